@@ -1,0 +1,1 @@
+//! Wire types and clients of the Portcullis mediator.

@@ -1,0 +1,159 @@
+//! One decision, as the audit log stores it and a `json` alert carries it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use portcullis_policies::Reason;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, Serializer};
+use uuid::Uuid;
+
+/// The version of the stored format.
+const VERSION: u32 = 1;
+
+/// No field ever holds a token, a secret, a query string or a body.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub version: u32,
+    pub id: Uuid,
+    #[serde(serialize_with = "milliseconds")]
+    pub timestamp: Timestamp,
+    #[serde(rename = "type")]
+    pub kind: Kind,
+    pub severity: Severity,
+    pub reason: Option<Reason>,
+    pub session: Option<String>,
+    /// An address, or `uid:N` for a peer on a unix socket.
+    pub caller: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    /// The deciding rule, as `file:line`.
+    pub rule: Option<String>,
+    /// How many decisions this event stands for.
+    pub count: u64,
+    /// The address that was dialled, or refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<IpAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_sent: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_received: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credential: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
+    /// A token's id, by which an API's own log can be joined to this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jti: Option<String>,
+    /// A token's life, in seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ttl: Option<u64>,
+    /// What happened, for a person.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    /// The session's labels.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Kind {
+    #[serde(rename = "egress.allowed")]
+    EgressAllowed,
+    #[serde(rename = "egress.denied")]
+    EgressDenied,
+    #[serde(rename = "egress.failed")]
+    EgressFailed,
+    /// The end of an exchange whose `egress.allowed` was written while it was still open.
+    #[serde(rename = "egress.closed")]
+    EgressClosed,
+    #[serde(rename = "token.issued")]
+    TokenIssued,
+    #[serde(rename = "token.denied")]
+    TokenDenied,
+    #[serde(rename = "policy.loaded")]
+    PolicyLoaded,
+    #[serde(rename = "policy.rejected")]
+    PolicyRejected,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Info,
+    Low,
+    Medium,
+    High,
+    Critical,
+}
+
+impl Event {
+    /// An event of this moment, with a new id and no details yet.
+    pub fn new(kind: Kind, severity: Severity) -> Self {
+        Self {
+            version: VERSION,
+            id: Uuid::new_v4(),
+            timestamp: Timestamp::now(),
+            kind,
+            severity,
+            reason: None,
+            session: None,
+            caller: None,
+            method: None,
+            host: None,
+            port: None,
+            rule: None,
+            count: 1,
+            address: None,
+            status: None,
+            bytes_sent: None,
+            bytes_received: None,
+            duration_ms: None,
+            credential: None,
+            scope: None,
+            jti: None,
+            ttl: None,
+            detail: None,
+            labels: BTreeMap::new(),
+        }
+    }
+
+    /// Text that a sandbox chose, made fit for a field: printable ASCII, of bounded length.
+    pub fn untrusted(text: &str) -> String {
+        const MAX: usize = 256;
+        let mut safe: String =
+            text.chars().take(MAX).map(|c| if matches!(c, ' '..='~') { c } else { '?' }).collect();
+        if text.chars().nth(MAX).is_some() {
+            safe.push_str("...");
+        }
+        safe
+    }
+}
+
+fn milliseconds<S: Serializer>(time: &Timestamp, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(&format_args!("{time:.3}"))
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,1 @@
+//! The credential mediator of Portcullis.

@@ -1,0 +1,157 @@
+//! A policy as it is written. The doc comments here are the descriptions in its JSON Schema.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, de};
+use toml::Spanned;
+
+use crate::{HostPattern, Network, Period, Scope};
+
+/// What a sandbox may do. Whatever is not allowed is denied.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "Portcullis policy")]
+pub(crate) struct PolicyFile {
+    /// Hosts that a sandbox may reach.
+    #[serde(default)]
+    #[schemars(with = "Vec<AllowEntry>")]
+    pub(crate) allow: Vec<Spanned<AllowEntry>>,
+    /// Hosts that it may not reach, whatever allows them.
+    #[serde(default)]
+    #[schemars(with = "Vec<DenyEntry>")]
+    pub(crate) deny: Vec<Spanned<DenyEntry>>,
+    /// Credentials that it may ask the mediator for.
+    #[serde(default)]
+    #[schemars(with = "Vec<GrantEntry>")]
+    pub(crate) grant: Vec<Spanned<GrantEntry>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct AllowEntry {
+    #[schemars(with = "Option<HostPattern>")]
+    pub(crate) host: Option<Spanned<HostPattern>>,
+    /// A regex that matches the whole host, anchored or not.
+    #[schemars(with = "Option<String>")]
+    pub(crate) host_regex: Option<Spanned<String>>,
+    /// Default: 80 and 443.
+    pub(crate) ports: Option<Ports>,
+    /// Non-public addresses that these hosts may resolve to. Default: none.
+    #[serde(default)]
+    pub(crate) addresses: Vec<Network>,
+    #[serde(default)]
+    pub(crate) tunnel: Tunnel,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct DenyEntry {
+    #[schemars(with = "Option<HostPattern>")]
+    pub(crate) host: Option<Spanned<HostPattern>>,
+    /// A regex that matches the whole host, anchored or not.
+    #[schemars(with = "Option<String>")]
+    pub(crate) host_regex: Option<Spanned<String>>,
+    /// Default: any.
+    pub(crate) ports: Option<Ports>,
+    /// With false, the denial is expected noise, recorded as `low`. Default: true.
+    pub(crate) alert: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct GrantEntry {
+    /// The name of one of the config's `[credentials]`.
+    #[schemars(with = "String")]
+    pub(crate) credential: Spanned<String>,
+    /// The scopes that a token may carry.
+    #[serde(default)]
+    pub(crate) scopes: Vec<Scope>,
+    /// The longest life of a token, at most the credential's `max_ttl`. Default: 30 s.
+    #[schemars(with = "Option<Period>")]
+    pub(crate) ttl: Option<Spanned<Period>>,
+}
+
+/// What a tunnel may carry.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Tunnel {
+    /// TLS or HTTP that names the host that was asked for.
+    #[default]
+    Web,
+    /// Any protocol.
+    Tcp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Ports {
+    Any,
+    Listed(Cow<'static, [u16]>),
+}
+
+impl Ports {
+    pub(crate) const WEB: Self = Self::Listed(Cow::Borrowed(&[80, 443]));
+
+    pub(crate) fn contains(&self, port: u16) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Listed(ports) => ports.contains(&port),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Ports {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(PortsVisitor)
+    }
+}
+
+struct PortsVisitor;
+
+impl<'de> de::Visitor<'de> for PortsVisitor {
+    type Value = Ports;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of ports\nwrite ports = [443, 8443], or ports = \"any\"")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Ports, E> {
+        match text.trim().eq_ignore_ascii_case("any") {
+            true => Ok(Ports::Any),
+            false => Err(E::invalid_value(de::Unexpected::Str(text), &self)),
+        }
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<Ports, A::Error> {
+        let mut ports = Vec::new();
+        while let Some(item) = items.next_element::<toml::Value>()? {
+            let port = item
+                .as_integer()
+                .and_then(|port| u16::try_from(port).ok())
+                .filter(|&port| port != 0);
+            ports.push(port.ok_or_else(|| {
+                de::Error::custom(format!(
+                    "{item} is not a port\nwrite a number from 1 to 65535, without quotes"
+                ))
+            })?);
+        }
+        if ports.is_empty() {
+            return Err(de::Error::custom(
+                "with no ports this rule matches nothing\nlist some, or leave `ports` out",
+            ));
+        }
+        Ok(Ports::Listed(ports.into()))
+    }
+}
+
+impl JsonSchema for Ports {
+    fn schema_name() -> Cow<'static, str> {
+        "Ports".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let port = json_schema!({ "type": "integer", "minimum": 1, "maximum": 65535 });
+        json_schema!({ "anyOf": [{ "const": "any" }, { "type": "array", "items": port, "minItems": 1 }] })
+    }
+}

@@ -1,0 +1,28 @@
+//! Host names, address classes, rules, and the allow-or-deny decision. Deciding does no I/O.
+//!
+//! Start at [`Policy::decide`].
+
+mod address;
+mod file;
+mod grant;
+mod host;
+mod index;
+mod load;
+mod pattern;
+mod policy;
+mod reason;
+mod rule;
+mod source;
+mod target;
+mod units;
+
+pub use address::{Network, is_public};
+pub use grant::{Grant, Scope};
+pub use host::{Host, HostName, InvalidHost};
+pub use pattern::HostPattern;
+pub use policy::{Denial, Permit, Policy};
+pub use reason::Reason;
+pub use rule::{Location, Rule};
+pub use source::{Invalid, Problem, Source, nearest};
+pub use target::Target;
+pub use units::{Period, Size};

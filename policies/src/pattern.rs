@@ -1,0 +1,212 @@
+//! What `host` and `host_regex` match.
+
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::str::FromStr;
+
+use regex_automata::meta::Regex;
+use regex_automata::nfa::thompson::WhichCaptures;
+use regex_syntax::hir::{Class, ClassBytes, ClassBytesRange, Hir, HirKind, Look, Repetition};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::host::is_name_byte;
+use crate::{Host, HostName, Target};
+
+const MAX_PATTERN: usize = 1024;
+const MAX_COMPILED: usize = 256 << 10;
+
+/// A host such as "api.openai.com", or "*.yourcompany.com" for its subdomains at any depth.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String")]
+pub enum HostPattern {
+    Exact(Host),
+    Subdomains(HostName),
+}
+
+impl HostPattern {
+    pub fn matches(&self, host: &Host) -> bool {
+        match (self, host) {
+            (Self::Exact(exact), host) => exact == host,
+            (Self::Subdomains(domain), Host::Name(name)) => {
+                name.as_str().strip_suffix(domain.as_str()).is_some_and(|rest| rest.ends_with('.'))
+            }
+            (Self::Subdomains(_), Host::Ip(_)) => false,
+        }
+    }
+}
+
+impl FromStr for HostPattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let parsed = match (text.strip_prefix("*."), text.parse::<Ipv6Addr>()) {
+            (Some(domain), _) => HostName::parse(domain).map(Self::Subdomains),
+            (None, Ok(ip)) => Ok(Self::Exact(Host::Ip(ip.to_canonical()))),
+            (None, Err(_)) => Host::parse(text).map(Self::Exact),
+        };
+        parsed.map_err(|cause| {
+            mend(text).unwrap_or_else(|| format!("{text:?} is not a host\n{cause}"))
+        })
+    }
+}
+
+/// Recognises what people write where a host belongs.
+fn mend(text: &str) -> Option<String> {
+    if text.contains(['^', '$', '\\', '(', '|']) {
+        return Some(format!("this is a regex, not a host\nwrite host_regex = '{text}'"));
+    }
+    if text.parse::<ipnet::IpNet>().is_ok() {
+        return Some(
+            "this is a network, not a host\nname the host, and put the network in `addresses`"
+                .into(),
+        );
+    }
+    if let Some(domain) = text.strip_prefix('.') {
+        return Some(format!(
+            "a host cannot start with a dot\nfor its subdomains, write host = \"*.{domain}\""
+        ));
+    }
+    if text.contains([',', ' ']) {
+        return Some("a rule has one host\nwrite a rule for each".into());
+    }
+    let rest = text.split_once("://").map_or(text, |(_, rest)| rest);
+    let authority = rest.split(['/', '?', '#']).next()?.rsplit('@').next()?;
+    let (star, authority) =
+        authority.strip_prefix("*.").map_or(("", authority), |domain| ("*.", domain));
+    if authority.contains('*') {
+        return Some(
+            "a `*` can only be the whole first label\nwrite \"*.example.com\", or use host_regex"
+                .into(),
+        );
+    }
+    let host = Target::parse(authority, Some(443)).ok()?.host;
+    let ports =
+        Target::parse(authority, None).map(|target| format!(" and ports = [{}]", target.port));
+    let what = if text.contains('/') { "a URL" } else { "a host with a port" };
+    Some(format!(
+        "this is {what}, where a host belongs\nwrite host = \"{star}{host}\"{}",
+        ports.unwrap_or_default()
+    ))
+}
+
+impl TryFrom<String> for HostPattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for HostPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exact(host) => host.fmt(f),
+            Self::Subdomains(domain) => write!(f, "*.{domain}"),
+        }
+    }
+}
+
+/// A regex that matches whole hosts, whatever the case that it was written in.
+#[derive(Debug)]
+pub(crate) struct HostRegex {
+    pub(crate) text: Box<str>,
+    /// Pieces of text that every matching host contains.
+    pub(crate) required: Vec<Box<[u8]>>,
+    regex: Regex,
+}
+
+impl HostRegex {
+    pub(crate) fn new(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let hir = Self::parse(text)?;
+        // On text as short as a host the DFAs gain nothing, and thousands of them cost time and memory.
+        let config = Regex::config()
+            .which_captures(WhichCaptures::Implicit)
+            .nfa_size_limit(Some(MAX_COMPILED))
+            .utf8_empty(false)
+            .auto_prefilter(false)
+            .onepass(false)
+            .hybrid(false)
+            .dfa(false);
+        let regex = Regex::builder().configure(config).build_from_hir(&hir).map_err(
+            |_| "this regex is too complex\nlower its repetition counts, or split the rule",
+        )?;
+        let required = match hir.kind() {
+            HirKind::Concat(parts) => parts.iter().filter_map(literal).collect(),
+            _ => Vec::new(),
+        };
+        Ok(Self { text: text.into(), required, regex })
+    }
+
+    /// The pattern, anchored at both ends and narrowed to the characters of a canonical host.
+    pub(crate) fn parse(text: &str) -> Result<Hir, String> {
+        if text.len() > MAX_PATTERN {
+            return Err(
+                "this pattern is longer than the limit of 1 KiB\nsplit it into several rules"
+                    .into(),
+            );
+        }
+        if !text.is_ascii() {
+            return Err(
+                "a regex matches ASCII names\nwrite the name in its xn-- form, or use `host`"
+                    .into(),
+            );
+        }
+        if text.contains("://") || text.contains(":\\/\\/") {
+            return Err("this regex is for a URL, but it is matched against a host\nleave out the scheme and path".into());
+        }
+        let mut parser = regex_syntax::ParserBuilder::new();
+        let hir = parser
+            .unicode(false)
+            .utf8(false)
+            .case_insensitive(true)
+            .nest_limit(50)
+            .build()
+            .parse(text);
+        let hir = hir.map_err(|error| {
+            let cause = error.to_string();
+            let cause = cause.rsplit("error: ").next().unwrap_or_default();
+            let mend = match text.starts_with("*.") {
+                true => format!("for a wildcard, write host = \"{text}\""),
+                false => "write a pattern like '^api\\.example\\.com$'".into(),
+            };
+            format!("this is not a regex: {cause}\n{mend}")
+        })?;
+        Ok(Hir::concat(vec![Hir::look(Look::Start), narrow(hir), Hir::look(Look::End)]))
+    }
+
+    pub(crate) fn matches(&self, host: &str) -> bool {
+        self.regex.is_match(host)
+    }
+}
+
+/// Drops from every class what no host contains. `[Aa]` becomes a literal `a`, which the index can use.
+fn narrow(hir: Hir) -> Hir {
+    match hir.into_kind() {
+        HirKind::Class(Class::Bytes(mut class)) => {
+            let bytes = (0..128).filter(|&byte| is_name_byte(byte) || byte == b':');
+            class.intersect(&ClassBytes::new(bytes.map(|byte| ClassBytesRange::new(byte, byte))));
+            Hir::class(Class::Bytes(class))
+        }
+        HirKind::Class(class) => Hir::class(class),
+        HirKind::Empty => Hir::empty(),
+        HirKind::Literal(literal) => Hir::literal(literal.0),
+        HirKind::Look(look) => Hir::look(look),
+        HirKind::Capture(group) => narrow(*group.sub),
+        HirKind::Repetition(repeat) => {
+            Hir::repetition(Repetition { sub: Box::new(narrow(*repeat.sub)), ..repeat })
+        }
+        HirKind::Concat(parts) => Hir::concat(parts.into_iter().map(narrow).collect()),
+        HirKind::Alternation(parts) => Hir::alternation(parts.into_iter().map(narrow).collect()),
+    }
+}
+
+fn literal(hir: &Hir) -> Option<Box<[u8]>> {
+    match hir.kind() {
+        HirKind::Literal(literal) => Some(literal.0.clone()),
+        _ => None,
+    }
+}

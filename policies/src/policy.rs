@@ -1,0 +1,119 @@
+//! The decision. Default deny, and a deny beats any allow.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use crate::address::embedded_v4;
+use crate::file::Tunnel;
+use crate::index::RuleSet;
+use crate::rule::{Effect, Terms};
+use crate::{Grant, Network, Reason, Rule, Target, is_public};
+
+/// What a sandbox may do. The default one denies everything.
+#[derive(Debug, Default)]
+pub struct Policy {
+    pub(crate) rules: RuleSet,
+    pub(crate) grants: Vec<Grant>,
+}
+
+/// Proof that a policy allows a target. Only [`Policy::decide`] makes one, and the proxy's resolver
+/// takes one, so a refused name cannot reach DNS.
+#[derive(Clone, Debug)]
+pub struct Permit {
+    target: Target,
+    /// Every allow for this host and port.
+    rules: Vec<Arc<Rule>>,
+}
+
+/// Why a policy refuses.
+#[derive(Clone, Debug)]
+pub struct Denial {
+    pub reason: Reason,
+    /// The rule that denies, or the one that came closest to allowing.
+    pub rule: Option<Arc<Rule>>,
+    /// False for expected noise.
+    pub alert: bool,
+}
+
+impl Policy {
+    pub fn decide(&self, target: &Target) -> Result<Permit, Denial> {
+        let mut allows = Vec::new();
+        let mut quiet_deny = None;
+        let mut other_port = None;
+        for rule in self.rules.matching(&target.host) {
+            match (&rule.effect, rule.ports.contains(target.port)) {
+                (Effect::Deny { alert: true }, true) => {
+                    return Err(Denial::new(Reason::HostDenied, Some(rule)));
+                }
+                (Effect::Deny { alert: false }, true) => quiet_deny = quiet_deny.or(Some(rule)),
+                (Effect::Deny { .. }, false) => {}
+                (Effect::Allow(_), true) => allows.push(rule.clone()),
+                (Effect::Allow(_), false) => other_port = other_port.or(Some(rule)),
+            }
+        }
+        if quiet_deny.is_some() {
+            return Err(Denial { alert: false, ..Denial::new(Reason::HostDenied, quiet_deny) });
+        }
+        if allows.is_empty() {
+            let reason =
+                if other_port.is_some() { Reason::PortNotAllowed } else { Reason::HostNotAllowed };
+            return Err(Denial::new(reason, other_port));
+        }
+        Ok(Permit { target: target.clone(), rules: allows })
+    }
+
+    pub fn grant(&self, credential: &str) -> Option<&Grant> {
+        self.grants.iter().find(|grant| grant.credential == credential)
+    }
+
+    pub fn grants(&self) -> &[Grant] {
+        &self.grants
+    }
+
+    /// Every `[[allow]]` and `[[deny]]`.
+    pub fn rules(&self) -> &[Arc<Rule>] {
+        self.rules.rules()
+    }
+}
+
+impl Permit {
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    /// The first rule that allows the target.
+    pub fn rule(&self) -> Option<&Arc<Rule>> {
+        self.rules.first()
+    }
+
+    /// Whether a tunnel may carry any protocol, unchecked.
+    pub fn any_protocol(&self) -> bool {
+        self.terms().any(|terms| terms.tunnel == Tunnel::Tcp)
+    }
+
+    /// The address guard: a non-public address must be listed by a rule or in `internal`. An address
+    /// that `is_own` counts as non-public, since it leads back to this host.
+    pub fn check_address(
+        &self,
+        ip: IpAddr,
+        internal: &[Network],
+        is_own: impl Fn(IpAddr) -> bool,
+    ) -> Result<(), Denial> {
+        let mut listed = self.terms().flat_map(|terms| &terms.addresses).chain(internal);
+        if listed.any(|network| network.contains(ip)) || (is_public(ip) && !is_own(embedded_v4(ip)))
+        {
+            return Ok(());
+        }
+        Err(Denial::new(Reason::AddressNotAllowed, self.rule()))
+    }
+
+    fn terms(&self) -> impl Iterator<Item = &Terms> {
+        self.rules.iter().filter_map(|rule| rule.terms())
+    }
+}
+
+impl Denial {
+    pub(crate) fn new(reason: Reason, rule: Option<&Arc<Rule>>) -> Self {
+        Self { reason, rule: rule.cloned(), alert: true }
+    }
+}

@@ -1,0 +1,71 @@
+//! One `[[allow]]` or `[[deny]]`, ready to match.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::file::{Ports, Tunnel};
+use crate::pattern::HostRegex;
+use crate::{HostPattern, Network};
+
+#[derive(Debug)]
+pub struct Rule {
+    pub(crate) location: Location,
+    pub(crate) hosts: Hosts,
+    pub(crate) ports: Ports,
+    pub(crate) effect: Effect,
+}
+
+#[derive(Debug)]
+pub(crate) enum Hosts {
+    Pattern(HostPattern),
+    Regex(HostRegex),
+}
+
+#[derive(Debug)]
+pub(crate) enum Effect {
+    Allow(Terms),
+    Deny { alert: bool },
+}
+
+/// What an `[[allow]]` says beside host and port.
+#[derive(Debug, Default)]
+pub(crate) struct Terms {
+    pub(crate) addresses: Vec<Network>,
+    pub(crate) tunnel: Tunnel,
+}
+
+/// A file and a line in it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Location {
+    pub file: Arc<str>,
+    pub line: usize,
+}
+
+impl Rule {
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    pub(crate) fn terms(&self) -> Option<&Terms> {
+        match &self.effect {
+            Effect::Allow(terms) => Some(terms),
+            Effect::Deny { .. } => None,
+        }
+    }
+}
+
+/// The rule's host key, as a policy spells it.
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.hosts {
+            Hosts::Pattern(pattern) => write!(f, "host = \"{pattern}\""),
+            Hosts::Regex(regex) => write!(f, "host_regex = '{}'", regex.text),
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}

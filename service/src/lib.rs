@@ -1,0 +1,1 @@
+//! The config, sockets, health and life cycle that both Portcullis services share.
