@@ -46,6 +46,11 @@ impl Policy {
         })
     }
 
+    /// The JSON Schema of a policy file.
+    pub fn schema() -> schemars::Schema {
+        schemars::schema_for!(PolicyFile)
+    }
+
     /// The text of the policy that applies when there is no config.
     pub fn starter() -> Source {
         Source::new("starter policy", include_str!("../examples/starter.toml"))

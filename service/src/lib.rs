@@ -1,1 +1,25 @@
-//! The config, sockets, health and life cycle that both Portcullis services share.
+//! What the proxy and the mediator both need: the config, the policies in force, sockets, health, and
+//! an orderly start and end.
+//!
+//! Start at [`run`].
+
+mod check;
+pub mod config;
+mod health;
+pub mod http;
+mod life;
+mod listen;
+mod policies;
+mod rate;
+mod stream;
+mod supervise;
+
+pub use check::Report;
+pub use config::Config;
+pub use health::Health;
+pub use life::{Context, Shutdown, run};
+pub use listen::Listener;
+pub use policies::Policies;
+pub use rate::PerMinute;
+pub use stream::{Peer, Stream};
+pub use supervise::supervise;

@@ -17,10 +17,10 @@ pub struct Problem {
     pub message: String,
     pub mend: Option<String>,
     pub file: String,
-    pub line: Option<usize>,
-    pub column: Option<usize>,
+    pub line: Option<u32>,
+    pub column: Option<u32>,
     #[serde(skip)]
-    excerpt: String,
+    excerpt: Box<str>,
 }
 
 /// Why a file cannot be used.
@@ -34,8 +34,8 @@ impl Problem {
         let (line, message) = redact::secrets(line, message);
         let shown = line.chars().skip(column.saturating_sub(CONTEXT)).take(2 * CONTEXT);
         Self {
-            line: Some(source.locate(span.start).line),
-            column: Some(column + 1),
+            line: source.locate(span.start).line.try_into().ok(),
+            column: (column + 1).try_into().ok(),
             excerpt: shown.map(|c| if c.is_control() { ' ' } else { c }).collect(),
             ..Self::about_file(source.name(), message)
         }
@@ -54,7 +54,7 @@ impl Problem {
             file: file.to_owned(),
             line: None,
             column: None,
-            excerpt: String::new(),
+            excerpt: Box::default(),
         }
     }
 

@@ -1,0 +1,34 @@
+//! `[credentials.NAME]`: what the mediator can hand out.
+
+use std::time::Duration;
+
+use portcullis_policies::Period;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// How long a credential lives unless the config and the grant both say otherwise.
+pub const DEFAULT_TTL: Period = Period::seconds(30);
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Credential {
+    Jwt(JwtCredential),
+}
+
+/// An access token as in RFC 9068.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JwtCredential {
+    /// The one API that accepts the token.
+    pub audience: String,
+    /// The longest life that a grant may give. Default: 30 s.
+    pub max_ttl: Option<Period>,
+}
+
+impl Credential {
+    pub fn max_ttl(&self) -> Duration {
+        match self {
+            Self::Jwt(jwt) => jwt.max_ttl.unwrap_or(DEFAULT_TTL).0,
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! `[limits]`.
+
+use std::num::NonZeroU32;
+
+use portcullis_policies::{Period, Size};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// Past a limit comes a quick refusal that names it, and other callers are served as before.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Limits {
+    /// The size of a request head or a ClientHello. Default: 64 KiB.
+    pub head_size: Size,
+    /// The time to send a request head or a ClientHello. Default: 10 s.
+    pub head_timeout: Period,
+    /// Open connections of one caller to one service. Default: 2,048.
+    pub connections_per_caller: NonZeroU32,
+    /// Past this, a caller's denials are 429, counted in one event a second. Default: 600.
+    pub denials_per_minute: NonZeroU32,
+    /// Tokens for one caller. Default: 600.
+    pub tokens_per_minute: NonZeroU32,
+    /// The body of a sandbox's request to the mediator. Default: 16 KiB.
+    pub token_request_size: Size,
+    /// The time to resolve an origin's name, and again to connect to it. Default: 10 s.
+    pub connect_timeout: Period,
+    /// Silence in a tunnel, or the wait for a response. Default: 30 min.
+    pub idle_timeout: Period,
+    /// Each audit log on disk. Default: 1 GiB.
+    pub audit_log_size: Size,
+    /// How long open connections may go on after SIGTERM. Default: 10 s.
+    pub drain: Period,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let count = |count| NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN);
+        Self {
+            head_size: Size(64 << 10),
+            head_timeout: Period::seconds(10),
+            connections_per_caller: count(2048),
+            denials_per_minute: count(600),
+            tokens_per_minute: count(600),
+            token_request_size: Size(16 << 10),
+            connect_timeout: Period::seconds(10),
+            idle_timeout: Period::seconds(30 * 60),
+            audit_log_size: Size(1 << 30),
+            drain: Period::seconds(10),
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! `[mediator]`.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Address;
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MediatorConfig {
+    /// The unix socket for sandboxes. Default: mediator.sock in `state_dir`.
+    pub socket: Option<PathBuf>,
+    /// Where APIs fetch the keys; also metrics and health. It never mints.
+    pub http: Option<Address>,
+    /// The `iss` of every token: the URL under which APIs reach `http`.
+    pub issuer: Option<String>,
+}
+
+impl MediatorConfig {
+    pub(super) fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        self.socket.iter_mut()
+    }
+}

@@ -1,0 +1,107 @@
+//! What the host knows. The doc comments here are the descriptions in the config's JSON Schema.
+
+mod credential;
+mod limits;
+mod mediator;
+mod proxy;
+mod vault;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use portcullis_events::AlertConfig;
+use portcullis_policies::{Invalid, Problem, Source};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub use credential::*;
+pub use limits::Limits;
+pub use mediator::MediatorConfig;
+pub use proxy::{Address, DnsConfig, Listen, ProxyConfig};
+pub use vault::*;
+
+/// The host's side of Portcullis. Relative paths start at this file's folder.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "Portcullis config")]
+pub struct Config {
+    /// Where logs, cursors and keys are kept.
+    #[serde(default = "default_state_dir")]
+    pub state_dir: PathBuf,
+    /// The policy for callers with no session. Left out, they get nothing.
+    pub policy: Option<PathBuf>,
+    #[serde(default)]
+    pub proxy: ProxyConfig,
+    #[serde(default)]
+    pub dns: DnsConfig,
+    #[serde(default)]
+    pub mediator: MediatorConfig,
+    /// Left out, a local key signs.
+    pub vault: Option<VaultConfig>,
+    /// What a policy may grant, by name.
+    #[serde(default)]
+    pub credentials: BTreeMap<String, Credential>,
+    /// Where alerts go.
+    #[serde(default)]
+    pub alerts: Vec<AlertConfig>,
+    #[serde(default)]
+    pub limits: Limits,
+    /// The file that this came from; `None` for the built-in config.
+    #[serde(skip)]
+    pub file: Option<PathBuf>,
+}
+
+fn default_state_dir() -> PathBuf {
+    "state".into()
+}
+
+impl Config {
+    /// Loads a config file, or with none the built-in config.
+    ///
+    /// No file is picked up from the current folder, since a sandbox may be able to write there.
+    pub fn load(file: Option<&Path>) -> Result<Self, Invalid> {
+        match file {
+            Some(file) => Self::parse(&Source::read(file)?, file),
+            None => Self::built_in(),
+        }
+    }
+
+    /// Parses the text of `file`.
+    pub fn parse(source: &Source, file: &Path) -> Result<Self, Invalid> {
+        let mut config: Self = source.parse()?;
+        config.anchor(file.parent().unwrap_or(Path::new("")));
+        config.file = Some(file.to_owned());
+        Ok(config)
+    }
+
+    fn built_in() -> Result<Self, Invalid> {
+        let source = Source::new("built-in config", include_str!("built_in.toml"));
+        let home =
+            std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|home| home.is_absolute());
+        let home =
+            home.or_else(|| Some(std::env::home_dir()?.join(".local/state"))).ok_or_else(|| {
+                Problem::about_file(
+                    source.name(),
+                    "there is no home folder for the state\nset HOME, or pass --config".into(),
+                )
+            })?;
+        Ok(Self { state_dir: home.join("portcullis"), ..source.parse()? })
+    }
+
+    fn anchor(&mut self, folder: &Path) {
+        let paths = std::iter::once(&mut self.state_dir)
+            .chain(&mut self.policy)
+            .chain(self.proxy.paths_mut())
+            .chain(self.mediator.paths_mut())
+            .chain(self.vault.iter_mut().flat_map(VaultConfig::paths_mut))
+            .chain(self.alerts.iter_mut().flat_map(AlertConfig::paths_mut));
+        for path in paths {
+            *path = folder.join(&*path);
+        }
+    }
+
+    /// The socket on which sandboxes with no session ask for tokens.
+    pub fn mediator_socket(&self) -> PathBuf {
+        self.mediator.socket.clone().unwrap_or_else(|| self.state_dir.join("mediator.sock"))
+    }
+}

@@ -1,0 +1,115 @@
+//! `[proxy]` and `[dns]`.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use portcullis_policies::{Host, HostPattern, Network};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct ProxyConfig {
+    /// Default: 127.0.0.1:8888.
+    pub listen: Vec<Listen>,
+    /// Who may use a TCP listener. Default: loopback.
+    pub clients: Vec<Network>,
+    /// Where /metrics, /healthz and /readyz are served.
+    pub metrics: Option<Address>,
+    /// The non-public addresses that hosts may resolve to, under every rule. It allows no host itself.
+    pub internal: HashMap<HostPattern, Vec<Network>>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct DnsConfig {
+    /// The servers to ask. Default: those in /etc/resolv.conf.
+    pub servers: Vec<DnsServer>,
+    /// Names with fixed addresses, which no server is asked about. The address guard still applies.
+    pub hosts: HashMap<HostPattern, Vec<IpAddr>>,
+}
+
+/// An address and a port such as "127.0.0.1:8888", or "unix:" and a path.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String")]
+pub enum Listen {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+/// An address and a port, such as "127.0.0.1:9464".
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String")]
+pub struct Address(pub SocketAddr);
+
+/// An address, with a port unless that is 53.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String")]
+pub struct DnsServer(pub SocketAddr);
+
+impl ProxyConfig {
+    /// The networks that `internal` opens for a host.
+    pub fn internal_for(&self, host: &Host) -> Vec<Network> {
+        let entries = self.internal.iter().filter(|(pattern, _)| pattern.matches(host));
+        entries.flat_map(|(_, networks)| networks).copied().collect()
+    }
+
+    pub(super) fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        self.listen.iter_mut().filter_map(|listen| match listen {
+            Listen::Unix(path) => Some(path),
+            Listen::Tcp(_) => None,
+        })
+    }
+}
+
+impl Default for ProxyConfig {
+    fn default() -> Self {
+        Self {
+            listen: vec![Listen::Tcp((Ipv4Addr::LOCALHOST, 8888).into())],
+            clients: Network::LOOPBACK.into(),
+            metrics: None,
+            internal: HashMap::new(),
+        }
+    }
+}
+
+impl TryFrom<String> for Listen {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match text.trim().strip_prefix("unix:") {
+            Some(path) => Ok(Self::Unix(path.strip_prefix("//").unwrap_or(path).into())),
+            None => Address::try_from(text)
+                .map(|address| Self::Tcp(address.0))
+                .map_err(|e| e + ", or \"unix:proxy.sock\""),
+        }
+    }
+}
+
+impl TryFrom<String> for Address {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let address =
+            text.trim().to_ascii_lowercase().replacen("localhost:", "127.0.0.1:", 1).parse();
+        address.map(Self).map_err(|_| {
+            format!("{text:?} is not an address and a port\nwrite one like \"127.0.0.1:8888\"")
+        })
+    }
+}
+
+impl TryFrom<String> for DnsServer {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let address =
+            text.trim().parse().or_else(|_| text.trim().parse().map(|ip| SocketAddr::new(ip, 53)));
+        address.map(Self).map_err(|_| {
+            format!("{text:?} is not an address\nwrite one like \"10.0.0.2\" or \"10.0.0.2:5353\"")
+        })
+    }
+}

@@ -1,0 +1,154 @@
+//! A service's life: lock its state, open its log, start, and drain at a signal.
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context as _, bail};
+use portcullis_events::{Audit, AuditOptions, Event, Kind, Severity};
+use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::{Config, Health, Policies};
+
+/// What a service starts with.
+#[derive(Clone)]
+pub struct Context {
+    pub config: Arc<Config>,
+    /// The policies in force.
+    pub policies: watch::Receiver<Arc<Policies>>,
+    pub audit: Audit,
+    pub health: Health,
+    pub shutdown: Shutdown,
+}
+
+/// Tells listeners to stop, and knows which tasks a drain waits for.
+#[derive(Clone, Default)]
+pub struct Shutdown {
+    asked: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Shutdown {
+    /// Spawns a task that a drain waits for.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(task);
+    }
+
+    /// The result of `work`, or `None` once the service has been told to stop.
+    pub async fn until<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.asked.run_until_cancelled(work).await
+    }
+
+    pub fn is_asked(&self) -> bool {
+        self.asked.is_cancelled()
+    }
+}
+
+/// Runs a service until SIGTERM or SIGINT. `start` binds, spawns its tasks and returns. What it
+/// returns is dropped after the drain and before the log closes, so that it can record what it cuts off.
+pub fn run<T>(
+    service: &'static str,
+    config: Config,
+    start: impl AsyncFnOnce(&Context) -> anyhow::Result<T>,
+) -> anyhow::Result<()> {
+    let policies = Policies::load(&config)?;
+    let _lock = lock(&config.state_dir.join(service), service)?;
+    prepare_process()?;
+    let mut runtime = match std::thread::available_parallelism().map(usize::from) {
+        Ok(1) => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    let runtime = runtime.enable_all().build()?;
+    let outcome = runtime.block_on(live(service, config, policies, start));
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn live<T>(
+    service: &'static str,
+    config: Config,
+    policies: Policies,
+    start: impl AsyncFnOnce(&Context) -> anyhow::Result<T>,
+) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let health = Health::default();
+    let options = AuditOptions {
+        service,
+        state_dir: config.state_dir.clone(),
+        budget: config.limits.audit_log_size.0,
+        alerts: config.alerts.clone(),
+        terminal: config.alerts.is_empty(),
+    };
+    let audit = Audit::open(options, health.registry())?;
+    let detail = format!("{service}: {} rules", policies.default.rules().len());
+    audit.record(&Event {
+        detail: Some(detail),
+        ..Event::new(Kind::PolicyLoaded, Severity::Info)
+    })?;
+    let (_publisher, policies) = watch::channel(Arc::new(policies));
+    let context = Context {
+        config: Arc::new(config),
+        policies,
+        audit,
+        health,
+        shutdown: Shutdown::default(),
+    };
+    let (audit, shutdown) = (context.audit.clone(), context.shutdown.clone());
+    context
+        .health
+        .require(move || if shutdown.is_asked() { Err("draining".into()) } else { audit.ready() });
+
+    let running = start(&context).await?;
+    tracing::info!("{service} ready");
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        () = crate::supervise::report_ready_until_orphaned() => {}
+    }
+
+    tracing::info!("{service} draining");
+    context.shutdown.asked.cancel();
+    context.shutdown.tasks.close();
+    tokio::select! {
+        () = context.shutdown.tasks.wait() => {}
+        () = tokio::time::sleep(context.config.limits.drain.0) => {}
+        _ = interrupt.recv() => {}
+    }
+    drop(running);
+    context.audit.close().await;
+    Ok(())
+}
+
+/// Two processes on one state folder would interleave their logs and cursors.
+fn lock(folder: &Path, service: &str) -> anyhow::Result<File> {
+    let create = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    let lock = create
+        .and_then(|()| File::open(folder))
+        .with_context(|| format!("cannot use {}", folder.display()))?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::WouldBlock) => {
+            bail!("{} is already in use by a running {service}", folder.display())
+        }
+        Err(TryLockError::Error(error)) => {
+            Err(error).with_context(|| format!("cannot lock {}", folder.display()))
+        }
+    }
+}
+
+fn prepare_process() -> anyhow::Result<()> {
+    // A tunnel takes two descriptors, and the usual soft limit is 1,024.
+    let Rlimit { maximum, .. } = process::getrlimit(Resource::Nofile);
+    if let Err(error) = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
+    // Secrets live in this memory: no core dump, and no ptrace by other processes of the same user.
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+        .context("cannot turn off core dumps")
+}

@@ -1,0 +1,161 @@
+//! Listening sockets: bound over a stale file but never over a live one, and accepting through any shortage.
+
+use std::fmt;
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::task::Poll;
+use std::time::Duration;
+
+use anyhow::{Context as _, bail};
+use parking_lot::Mutex;
+use rustix::io::Errno;
+use rustix::net::{SendFlags, sockopt};
+use tokio::net::{TcpListener, TcpSocket, UnixListener, UnixSocket, UnixStream};
+
+use crate::{Peer, Stream};
+
+const BACKLOG: u32 = 4096;
+const MAX_SOCKET_PATH: usize = 107;
+const SHED: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nRetry-After: 1\r\nContent-Length: 39\r\n\r\n\
+    Portcullis is out of file descriptors.\n";
+
+/// A descriptor held back, so that a connection can still be turned away when all others are taken.
+static SPARE: Mutex<Option<File>> = Mutex::new(None);
+
+#[derive(Debug)]
+pub struct Listener(Socket);
+
+#[derive(Debug)]
+enum Socket {
+    Tcp(TcpListener, SocketAddr),
+    Unix(UnixListener, PathBuf),
+}
+
+impl Listener {
+    pub fn tcp(address: SocketAddr) -> anyhow::Result<Self> {
+        let bind = || {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            // Accepted sockets inherit this, which saves each of them a system call.
+            sockopt::set_tcp_nodelay(&socket, true)?;
+            socket.bind(address)?;
+            let bound = socket.local_addr()?;
+            io::Result::Ok(Socket::Tcp(socket.listen(BACKLOG)?, bound))
+        };
+        bind().map(Self::new).with_context(|| format!("cannot listen on {address}"))
+    }
+
+    /// The file has `mode` before anyone can connect, and goes when the listener is dropped.
+    pub async fn unix(path: &Path, mode: u32) -> anyhow::Result<Self> {
+        let bind = async {
+            if path.as_os_str().len() > MAX_SOCKET_PATH {
+                bail!("a socket's path has at most {MAX_SOCKET_PATH} bytes; choose a shorter one");
+            }
+            remove_if_stale(path).await?;
+            fs::create_dir_all(path.parent().unwrap_or(path))?;
+            let socket = UnixSocket::new_stream()?;
+            socket.bind(path)?;
+            fs::set_permissions(path, Permissions::from_mode(mode))?;
+            Ok(Socket::Unix(socket.listen(BACKLOG)?, path.to_owned()))
+        };
+        bind.await.map(Self::new).with_context(|| format!("cannot listen on {}", path.display()))
+    }
+
+    fn new(socket: Socket) -> Self {
+        reserve(&mut SPARE.lock());
+        Self(socket)
+    }
+
+    /// The address that a TCP listener really has, which differs from the config's port 0.
+    pub fn address(&self) -> Option<SocketAddr> {
+        match self.0 {
+            Socket::Tcp(_, address) => Some(address),
+            Socket::Unix(..) => None,
+        }
+    }
+
+    /// The next connection. No error ends a listener.
+    pub async fn accept(&self) -> (Stream, Peer) {
+        loop {
+            match std::future::poll_fn(|cx| self.poll_accept(cx)).await {
+                Ok(accepted) => return accepted,
+                Err(error) => match Errno::from_io_error(&error) {
+                    Some(Errno::CONNABORTED) => {}
+                    Some(Errno::MFILE | Errno::NFILE) if self.shed() => {
+                        tokio::task::yield_now().await
+                    }
+                    _ => tokio::time::sleep(Duration::from_millis(20)).await,
+                },
+            }
+        }
+    }
+
+    fn poll_accept(&self, cx: &mut std::task::Context<'_>) -> Poll<io::Result<(Stream, Peer)>> {
+        match &self.0 {
+            Socket::Tcp(listener, _) => listener.poll_accept(cx).map_ok(|(stream, from)| {
+                (Stream::Tcp(stream), Peer::Address(from.ip().to_canonical()))
+            }),
+            Socket::Unix(listener, _) => listener.poll_accept(cx).map(|accepted| {
+                let stream = accepted?.0;
+                let uid = stream.peer_cred()?.uid();
+                Ok((Stream::Unix(stream), Peer::Uid(uid)))
+            }),
+        }
+    }
+
+    /// Turns one waiting connection away, and says whether there was one.
+    fn shed(&self) -> bool {
+        let mut spare = SPARE.lock();
+        *spare = None;
+        let accepted = match &self.0 {
+            Socket::Tcp(listener, _) => rustix::net::accept(listener),
+            Socket::Unix(listener, _) => rustix::net::accept(listener),
+        };
+        let shed = accepted.map(|socket| {
+            rustix::net::send(socket, SHED, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)
+        });
+        reserve(&mut spare);
+        shed.is_ok()
+    }
+}
+
+fn reserve(spare: &mut Option<File>) {
+    if spare.is_none() {
+        *spare = File::open("/dev/null").ok();
+    }
+}
+
+async fn remove_if_stale(path: &Path) -> anyhow::Result<()> {
+    match fs::symlink_metadata(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        Err(error) => return Err(error.into()),
+        Ok(found) if !found.file_type().is_socket() => bail!("it exists, and is not a socket"),
+        Ok(_) => {}
+    }
+    match UnixStream::connect(path).await {
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused => Ok(fs::remove_file(path)?),
+        Err(error) if error.kind() != ErrorKind::WouldBlock => Err(error.into()),
+        _ => bail!("it is already in use by a running process"),
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Socket::Unix(_, path) = &self.0 {
+            // A file that stays is stale, and the next start removes it.
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+impl fmt::Display for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Socket::Tcp(_, address) => address.fmt(f),
+            Socket::Unix(_, path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}

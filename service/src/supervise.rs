@@ -1,0 +1,101 @@
+//! Both services as two processes that end together.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context as _, bail};
+use rustix::process::{Pid, Signal};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::process::{Child, Command};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Set for a child of `serve`, whose standard input is then a socket to its parent.
+const SUPERVISED: &str = "PORTCULLIS_SUPERVISED";
+
+/// Runs the mediator and the proxy until a signal comes or either ends. `ready` is called once both serve.
+pub fn supervise(config: Option<&Path>, ready: impl FnOnce()) -> anyhow::Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut hangup = signal(SignalKind::hangup())?;
+        let mut mediator = Service::start("mediator", config).await?;
+        let mut proxy = match Service::start("proxy", config).await {
+            Ok(proxy) => proxy,
+            Err(error) => return mediator.stop().await.and(Err(error)),
+        };
+        ready();
+        loop {
+            let forward = tokio::select! {
+                _ = mediator.child.wait() => break,
+                _ = proxy.child.wait() => break,
+                _ = terminate.recv() => Signal::TERM,
+                _ = interrupt.recv() => Signal::INT,
+                _ = hangup.recv() => Signal::HUP,
+            };
+            proxy.signal(forward);
+            // The mediator outlasts the proxy's drain, since requests in flight may need it.
+            if forward == Signal::HUP {
+                mediator.signal(forward);
+            }
+        }
+        let proxy = proxy.stop().await;
+        mediator.stop().await.and(proxy)
+    })
+}
+
+struct Service {
+    name: &'static str,
+    child: Child,
+    /// The child drains when this closes, which it does even if we are killed.
+    lifeline: UnixStream,
+}
+
+impl Service {
+    async fn start(name: &'static str, config: Option<&Path>) -> anyhow::Result<Self> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let mut command = Command::new(std::env::current_exe()?);
+        command.arg(name).args(config.iter().flat_map(|config| [Path::new("--config"), config]));
+        // In a group of its own, a Ctrl-C reaches it only through us, and so in the right order.
+        command.env(SUPERVISED, "1").process_group(0);
+        let child = command.stdin(Stdio::from(OwnedFd::from(theirs.into_std()?))).spawn();
+        drop(command);
+        let child = child.with_context(|| format!("cannot start the {name}"))?;
+        let mut service = Self { name, child, lifeline: ours };
+        if service.lifeline.read_u8().await.is_err() {
+            service.child.wait().await?;
+            bail!("the {name} did not start");
+        }
+        Ok(service)
+    }
+
+    fn signal(&self, signal: Signal) {
+        if let Some(pid) = self.child.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) {
+            // It fails only if the child has just ended, which `wait` reports.
+            let _ = rustix::process::kill_process(pid, signal);
+        }
+    }
+
+    async fn stop(&mut self) -> anyhow::Result<()> {
+        self.signal(Signal::TERM);
+        let status = self.child.wait().await?;
+        if !status.success() {
+            bail!("the {} ended with {status}", self.name);
+        }
+        Ok(())
+    }
+}
+
+/// Says that this service is ready, and returns once a `serve` that started it is gone.
+pub(crate) async fn report_ready_until_orphaned() {
+    if std::env::var_os(SUPERVISED).is_none() {
+        return std::future::pending().await;
+    }
+    let parent = std::io::stdin().as_fd().try_clone_to_owned();
+    if let Ok(mut parent) = parent.and_then(|socket| UnixStream::from_std(socket.into()))
+        && parent.write_u8(1).await.is_ok()
+    {
+        let _ = parent.read_u8().await;
+    }
+}
