@@ -85,6 +85,9 @@ pub enum Kind {
     PolicyLoaded,
     #[serde(rename = "policy.rejected")]
     PolicyRejected,
+    /// Events could not be written, or were deleted before a sink had them.
+    #[serde(rename = "audit.lost")]
+    AuditLost,
 }
 
 #[derive(
@@ -139,6 +142,13 @@ impl Event {
             safe.push_str("...");
         }
         safe
+    }
+
+    /// Whether this belongs in the evidence log, where traffic cannot push it out.
+    pub(crate) fn is_evidence(&self) -> bool {
+        use Kind::{EgressAllowed, EgressClosed, EgressDenied, EgressFailed};
+        self.severity >= Severity::Medium
+            || !matches!(self.kind, EgressAllowed | EgressDenied | EgressFailed | EgressClosed)
     }
 }
 

@@ -1,5 +1,20 @@
 //! Events, the audit log that stores them, and the alert sinks that read it.
+//!
+//! Start at [`Audit::record`]. The log is also the outbox: a sink is a stored cursor on it.
 
+mod alerts;
+mod audit;
+mod error;
 mod event;
+mod files;
+mod log;
+mod metrics;
+mod recorder;
+mod terminal;
+mod worker;
 
+pub use alerts::AlertConfig;
+pub use audit::{Audit, AuditOptions};
+pub use error::AuditError;
 pub use event::{Event, Kind, Severity};
+pub use files::{read_secret, write_atomically};

@@ -1,0 +1,156 @@
+//! One task that follows one log for one sink, a window at a time.
+
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::cursors::{Cursor, Cursors};
+use super::sink::Sink;
+use super::window::Window;
+use crate::Severity;
+use crate::log::Log;
+
+/// How long a window stays open. It doubles for as long as a storm lasts.
+const SHORTEST_WINDOW: Duration = Duration::from_millis(500);
+const LONGEST_WINDOW: Duration = Duration::from_secs(4);
+const DISK_RETRY: Duration = Duration::from_secs(1);
+
+/// How far a lane has come, for the backlog metric and for noticing loss.
+pub(crate) struct Progress {
+    pub(crate) sink: String,
+    pub(crate) name: &'static str,
+    pub(crate) log: Arc<Log>,
+    pub(super) owed: AtomicU64,
+}
+
+impl Progress {
+    /// Nothing before this position remains to be sent.
+    pub(crate) fn owed(&self) -> u64 {
+        self.owed.load(Ordering::Relaxed)
+    }
+}
+
+pub(super) struct Lane {
+    pub(super) sink: Arc<Sink>,
+    pub(super) key: Uuid,
+    pub(super) severities: RangeInclusive<Severity>,
+    pub(super) progress: Arc<Progress>,
+    pub(super) cursors: Arc<Cursors>,
+    pub(super) closing: CancellationToken,
+}
+
+impl Lane {
+    pub(super) async fn run(self, mut cursor: Cursor) {
+        let mut period = SHORTEST_WINDOW;
+        loop {
+            let idle_since = Instant::now();
+            if !self.wait_beyond(cursor.from).await {
+                return;
+            }
+            if idle_since.elapsed() > period {
+                period = SHORTEST_WINDOW;
+            }
+            let mut window = Window::default();
+            let from = cursor.from;
+            let to = match cursor.to {
+                Some(to) => self.scan(from..to, &mut window).await,
+                None => self.follow(from, period, &mut window).await,
+            };
+            if window.first_repeat().is_some() {
+                // Stored first, so that after a crash the same digests go out under the same ids.
+                self.store(Cursor { from, to: Some(to) }).await;
+                for digest in window.digests(from..to) {
+                    self.sink.deliver(&digest).await;
+                }
+                period = (period * 2).min(LONGEST_WINDOW);
+            } else {
+                period = SHORTEST_WINDOW;
+            }
+            self.progress.owed.store(to, Ordering::Relaxed);
+            cursor = Cursor { from: to, to: None };
+            self.store(cursor).await;
+        }
+    }
+
+    /// Waits for the log to grow past a position. False if we are closing, and it has not.
+    async fn wait_beyond(&self, position: u64) -> bool {
+        let mut end = self.progress.log.watch_end();
+        tokio::select! {
+            _ = end.wait_for(|&end| end > position) => {}
+            () = self.closing.cancelled() => {}
+        }
+        self.progress.log.end() > position
+    }
+
+    /// Fills a window as the log grows, and returns where the window ends.
+    async fn follow(&self, from: u64, period: Duration, window: &mut Window) -> u64 {
+        let mut at = self.scan(from..self.progress.log.end(), window).await;
+        // Counted from here, so that what piled up during an outage joins this window.
+        let deadline = Instant::now() + period;
+        while !window.is_full() && Instant::now() < deadline {
+            tokio::select! {
+                grown = self.wait_beyond(at) => if !grown { break },
+                () = sleep_until(deadline) => break,
+            }
+            at = self.scan(at..self.progress.log.end(), window).await;
+        }
+        at
+    }
+
+    /// Sends the firsts in a range and counts the repeats. Stops early if the window fills.
+    async fn scan(&self, range: Range<u64>, window: &mut Window) -> u64 {
+        let mut at = range.start;
+        while at < range.end {
+            let log = Arc::clone(&self.progress.log);
+            let batch = persevere("read the audit log", move || log.read(at..range.end)).await;
+            for (position, event) in batch.events {
+                if !self.severities.contains(&event.severity) {
+                    continue;
+                }
+                self.reach(position, window);
+                if window.is_full() {
+                    return position;
+                }
+                if let Some(first) = window.add(position, event) {
+                    self.sink.deliver(&first).await;
+                }
+            }
+            at = batch.next;
+            self.reach(at, window);
+        }
+        at
+    }
+
+    fn reach(&self, position: u64, window: &Window) {
+        self.progress.owed.store(window.first_repeat().unwrap_or(position), Ordering::Relaxed);
+    }
+
+    async fn store(&self, cursor: Cursor) {
+        let (cursors, key, lane) = (Arc::clone(&self.cursors), self.key, self.progress.name);
+        persevere("store an alert cursor", move || cursors.store(key, lane, cursor)).await;
+    }
+}
+
+/// Repeats disk work until it succeeds: going on without it would lose or miscount alerts.
+async fn persevere<T: Send + 'static>(
+    action: &str,
+    work: impl Fn() -> std::io::Result<T> + Clone + Send + 'static,
+) -> T {
+    let mut warned = false;
+    loop {
+        match tokio::task::spawn_blocking(work.clone()).await {
+            Ok(Ok(done)) => return done,
+            Ok(Err(cause)) if !warned => {
+                tracing::error!("cannot {action}: {cause}; alerts wait until that is mended");
+                warned = true;
+            }
+            _ => {}
+        }
+        sleep(DISK_RETRY).await;
+    }
+}

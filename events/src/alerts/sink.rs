@@ -1,0 +1,72 @@
+//! Getting one alert to one receiver, however long that takes.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::webhook::{Outcome, Webhook};
+use crate::Event;
+use crate::metrics::SinkMetrics;
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
+/// A mistaken `Retry-After` must not silence the gate for days.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
+const REMIND_EVERY: Duration = Duration::from_secs(300);
+
+pub(super) struct Sink {
+    label: String,
+    webhook: Webhook,
+    metrics: SinkMetrics,
+    /// Shared by the lanes, since `Retry-After` speaks for the whole receiver.
+    not_before: Mutex<Instant>,
+}
+
+impl Sink {
+    pub(super) fn new(label: String, webhook: Webhook, metrics: SinkMetrics) -> Self {
+        Self { label, webhook, metrics, not_before: Mutex::new(Instant::now()) }
+    }
+
+    /// Returns once the receiver has accepted the event, or refused it for good.
+    pub(super) async fn deliver(&self, event: &Event) {
+        let label = &self.label;
+        let mut backoff = FIRST_BACKOFF;
+        let mut warned: Option<Instant> = None;
+        loop {
+            while let Some(time) = self.paused_until() {
+                sleep_until(time).await;
+            }
+            match self.webhook.post(event).await {
+                Outcome::Delivered => {
+                    if warned.is_some() {
+                        tracing::info!("alerts reach {label} again");
+                    }
+                    return self.metrics.delivered.inc();
+                }
+                Outcome::Refused(cause) => {
+                    tracing::error!("{label} refused alert {} for good: {cause}", event.id);
+                    return self.metrics.refused.inc();
+                }
+                Outcome::Failed { cause, retry_after } => {
+                    self.metrics.failures.inc();
+                    if warned.is_none_or(|time| time.elapsed() >= REMIND_EVERY) {
+                        tracing::warn!("cannot alert {label}: {cause}; alerts wait in the log");
+                        warned = Some(Instant::now());
+                    }
+                    if let Some(delay) = retry_after {
+                        let mut not_before = self.not_before.lock();
+                        *not_before =
+                            (*not_before).max(Instant::now() + delay.min(MAX_RETRY_AFTER));
+                    }
+                }
+            }
+            sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            backoff = (backoff * 2).min(MAX_BACKOFF);
+        }
+    }
+
+    fn paused_until(&self) -> Option<Instant> {
+        Some(*self.not_before.lock()).filter(|&time| time > Instant::now())
+    }
+}

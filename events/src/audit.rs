@@ -1,0 +1,87 @@
+//! A service's handle on its audit log and alert sinks.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use prometheus::Registry;
+
+use crate::alerts::Sinks;
+use crate::recorder::Recorder;
+use crate::worker::Worker;
+use crate::{AlertConfig, AuditError, Event};
+
+#[derive(Clone, Debug)]
+pub struct AuditOptions {
+    /// `"proxy"` or `"mediator"`: the name of this service's folders.
+    pub service: &'static str,
+    pub state_dir: PathBuf,
+    /// Bytes on disk, for each of the two logs.
+    pub budget: u64,
+    pub alerts: Vec<AlertConfig>,
+    /// Also show events of `medium` and above on standard error.
+    pub terminal: bool,
+}
+
+/// Cheap to clone. The sinks and threads stop when the last clone is dropped.
+#[derive(Clone)]
+pub struct Audit(Arc<Running>);
+
+struct Running {
+    recorder: Arc<Recorder>,
+    sinks: Sinks,
+    _workers: Vec<Worker>,
+    _lock: File,
+}
+
+impl Audit {
+    /// Opens the logs and starts the sinks. Call it inside a tokio runtime.
+    pub fn open(options: AuditOptions, registry: &Registry) -> Result<Self, AuditError> {
+        let state = options.state_dir.join(options.service);
+        let lock = lock(&options, &state)?;
+        let logs = options.state_dir.join("audit").join(options.service);
+        let recorder = Arc::new(Recorder::open(&logs, &options, registry)?);
+        let sinks = Sinks::start(&options.alerts, &state, &recorder, registry)?;
+        let workers = recorder.start(sinks.progress()).map_err(AuditError::start)?;
+        Ok(Self(Arc::new(Running { recorder, sinks, _workers: workers, _lock: lock })))
+    }
+
+    /// Records an event, and never waits for a sink or a sync.
+    ///
+    /// Evidence is in its file when this returns. Traffic follows within 50 ms.
+    pub fn record(&self, event: &Event) -> Result<(), AuditError> {
+        self.0.recorder.record(event)
+    }
+
+    /// Why the logs cannot be written, for as long as that lasts.
+    pub fn ready(&self) -> Result<(), String> {
+        let recorder = &self.0.recorder;
+        recorder.evidence.failure().or_else(|| recorder.traffic.failure()).map_or(Ok(()), Err)
+    }
+
+    /// Flushes and syncs, then gives the sinks a second. What they still owe goes at the next start.
+    pub async fn close(&self) {
+        let recorder = Arc::clone(&self.0.recorder);
+        let _ = tokio::task::spawn_blocking(move || recorder.settle()).await;
+        self.0.sinks.close().await;
+    }
+}
+
+/// Two writers would tear each other's lines and cursors. The kernel frees the lock when we die.
+fn lock(options: &AuditOptions, state: &Path) -> Result<File, AuditError> {
+    fs::create_dir_all(&options.state_dir)
+        .map_err(AuditError::file("create", &options.state_dir))?;
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(state);
+    created.map_err(AuditError::file("create", state))?;
+    let path = state.join("audit.lock");
+    let file = OpenOptions::new().append(true).create(true).mode(0o600).open(&path);
+    let file = file.map_err(AuditError::file("open", &path))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => {
+            Err(AuditError::InUse { service: options.service, path: options.state_dir.clone() })
+        }
+        Err(TryLockError::Error(cause)) => Err(AuditError::file("lock", &path)(cause)),
+    }
+}

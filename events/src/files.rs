@@ -1,0 +1,55 @@
+//! Reading a secret and replacing a state file, done one way in the whole workspace.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use secrecy::SecretString;
+use secrecy::zeroize::Zeroizing;
+use uuid::Uuid;
+
+const MAX_SECRET: usize = 64 * 1024;
+
+/// Reads a secret of up to 64 KiB, without a byte order mark or the final newline.
+///
+/// An error names the path, and never the content.
+pub fn read_secret(path: &Path) -> io::Result<SecretString> {
+    let invalid = |problem| {
+        let message = format!("the secret file {} {problem}", path.display());
+        io::Error::new(ErrorKind::InvalidData, message)
+    };
+    // Sized once, so that growing leaves no stray copy of the secret in freed memory.
+    let mut bytes = Zeroizing::new(Vec::with_capacity(MAX_SECRET + 1));
+    File::open(path)
+        .and_then(|file| file.take(MAX_SECRET as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|cause| {
+            let message = format!("cannot read the secret file {}: {cause}", path.display());
+            io::Error::new(cause.kind(), message)
+        })?;
+    if bytes.len() > MAX_SECRET {
+        return Err(invalid("is larger than 64 KiB"));
+    }
+    let text = str::from_utf8(&bytes).map_err(|_| invalid("is not UTF-8 text"))?;
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let text = text.strip_suffix("\r\n").or_else(|| text.strip_suffix('\n')).unwrap_or(text);
+    if text.trim().is_empty() {
+        return Err(invalid("is empty"));
+    }
+    Ok(text.into())
+}
+
+/// Replaces a file so that a crash or a power cut leaves the old content or the new, never a mix.
+///
+/// The file gets exactly `mode`, whatever the umask. Its folder must exist.
+pub fn write_atomically(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let folder = path.parent().filter(|p| !p.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let draft = folder.join(format!(".{}.tmp", Uuid::new_v4().simple()));
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft)?;
+    file.set_permissions(Permissions::from_mode(mode))
+        .and_then(|()| file.write_all(bytes))
+        .and_then(|()| file.sync_all())
+        .and_then(|()| fs::rename(&draft, path))
+        .inspect_err(|_| drop(fs::remove_file(&draft)))?;
+    File::open(folder)?.sync_all()
+}

@@ -1,0 +1,66 @@
+//! Lines on their way to the traffic log, so that a request makes no system call for its record.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Log;
+use crate::AuditError;
+use crate::worker::Bell;
+
+/// About 25,000 events. As much again may be in the middle of being written.
+const CAPACITY: usize = 8 << 20;
+/// What stays allocated after a burst.
+const RESTING: usize = 512 << 10;
+
+#[derive(Default)]
+pub(crate) struct Buffer {
+    filling: Mutex<Vec<u8>>,
+    /// Locked for the whole of a flush, which keeps lines in order.
+    draining: Mutex<Vec<u8>>,
+    /// Rung when there is something to flush.
+    pub(crate) filled: Arc<Bell>,
+}
+
+impl Buffer {
+    pub(crate) fn push(&self, line: &[u8]) -> Result<(), AuditError> {
+        let mut filling = self.filling.lock();
+        if filling.len() + line.len() > CAPACITY {
+            return Err(AuditError::Overrun);
+        }
+        let first = filling.is_empty();
+        filling.extend_from_slice(line);
+        drop(filling);
+        if first {
+            self.filled.ring();
+        }
+        Ok(())
+    }
+
+    /// Writes all that was pushed. What cannot be written is kept for the next flush.
+    pub(crate) fn flush(&self, log: &Log) -> Result<(), AuditError> {
+        let mut draining = self.draining.lock();
+        drain(&mut draining, log)?;
+        std::mem::swap(&mut *draining, &mut *self.filling.lock());
+        drain(&mut draining, log)
+    }
+}
+
+/// Writes in pieces of about a segment, so that a burst cannot make one that dwarfs the budget.
+fn drain(lines: &mut Vec<u8>, log: &Log) -> Result<(), AuditError> {
+    let piece = log.segment_size() as usize;
+    let mut written = 0;
+    while written < lines.len() {
+        let rest = &lines[written..];
+        let newline = rest.iter().skip(piece).position(|&byte| byte == b'\n');
+        let length = newline.map_or(rest.len(), |at| piece + at + 1);
+        if let Err(error) = log.append(&rest[..length]) {
+            lines.drain(..written);
+            return Err(error);
+        }
+        written += length;
+    }
+    lines.clear();
+    lines.shrink_to(RESTING);
+    Ok(())
+}

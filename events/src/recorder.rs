@@ -1,0 +1,131 @@
+//! Puts each event in the right log, keeps both within budget, and owns up to what was lost.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use prometheus::Registry;
+
+use crate::alerts::Progress;
+use crate::log::{Buffer, Log};
+use crate::metrics::EventMetrics;
+use crate::terminal::Terminal;
+use crate::worker::Worker;
+use crate::{AuditError, AuditOptions, Event, Kind, Severity};
+
+pub(crate) struct Recorder {
+    pub(crate) evidence: Arc<Log>,
+    pub(crate) traffic: Arc<Log>,
+    buffer: Buffer,
+    /// Events that could not be written, and that no `audit.lost` has yet told of.
+    unwritten: AtomicU64,
+    metrics: EventMetrics,
+    terminal: Option<Terminal>,
+}
+
+impl Recorder {
+    pub(crate) fn open(
+        folder: &Path,
+        options: &AuditOptions,
+        registry: &Registry,
+    ) -> Result<Self, AuditError> {
+        Ok(Self {
+            evidence: Arc::new(Log::open(folder, "evidence", options.budget)?),
+            traffic: Arc::new(Log::open(folder, "traffic", options.budget)?),
+            buffer: Buffer::default(),
+            unwritten: AtomicU64::new(0),
+            metrics: EventMetrics::register(registry).map_err(AuditError::start)?,
+            terminal: options
+                .terminal
+                .then(Terminal::start)
+                .transpose()
+                .map_err(AuditError::start)?,
+        })
+    }
+
+    pub(crate) fn record(&self, event: &Event) -> Result<(), AuditError> {
+        self.announce(event);
+        self.write(event).inspect_err(|_| {
+            self.metrics.unwritten.inc_by(event.count);
+            self.unwritten.fetch_add(event.count, Ordering::Relaxed);
+            self.evidence.written.ring();
+        })
+    }
+
+    fn announce(&self, event: &Event) {
+        self.metrics.count(event);
+        if let Some(terminal) = &self.terminal {
+            terminal.show(event);
+        }
+    }
+
+    fn write(&self, event: &Event) -> Result<(), AuditError> {
+        let mut line = Vec::with_capacity(512);
+        serde_json::to_writer(&mut line, event).map_err(AuditError::Encode)?;
+        line.push(b'\n');
+        if event.is_evidence() { self.evidence.append(&line) } else { self.buffer.push(&line) }
+    }
+
+    /// A thread each, so that a slow sync delays neither the flush nor the other log's sync.
+    /// The workers are in the order in which they must stop.
+    pub(crate) fn start(self: &Arc<Self>, lanes: &[Arc<Progress>]) -> std::io::Result<Vec<Worker>> {
+        let this = Arc::clone(self);
+        let flush = move || this.buffer.flush(&this.traffic).is_ok();
+        let mut workers = vec![Worker::spawn("audit-flush", &self.buffer.filled, flush)?];
+        for log in [&self.traffic, &self.evidence] {
+            let (this, kept, lanes) = (Arc::clone(self), Arc::clone(log), lanes.to_vec());
+            workers.push(Worker::spawn("audit-sync", &log.written, move || {
+                let synced = kept.sync().is_ok();
+                this.prune(&kept, &lanes);
+                this.report_unwritten() && synced
+            })?);
+        }
+        Ok(workers)
+    }
+
+    fn prune(&self, log: &Log, lanes: &[Arc<Progress>]) {
+        let Some(gone) = log.prune() else { return };
+        let behind =
+            |lane: &&Arc<Progress>| lane.log.name() == log.name() && lane.owed() < gone.end;
+        let mut sinks: Vec<&str> = lanes.iter().filter(behind).map(|lane| &*lane.sink).collect();
+        sinks.dedup();
+        if !sinks.is_empty() {
+            // A failure is counted like any other.
+            let _ = self.record(&lost(format!(
+                "the {} log is over its budget: {} bytes were deleted before all had reached {}",
+                log.name(),
+                gone.end - gone.start,
+                sinks.join(", "),
+            )));
+        }
+    }
+
+    /// This write is also how readiness comes back when nothing else is being recorded.
+    fn report_unwritten(&self) -> bool {
+        let count = self.unwritten.swap(0, Ordering::Relaxed);
+        if count == 0 {
+            return true;
+        }
+        let event = Event { count, ..lost("events could not be written to the audit log".into()) };
+        let written = self.write(&event).is_ok();
+        if written {
+            self.announce(&event);
+        } else {
+            self.unwritten.fetch_add(count, Ordering::Relaxed);
+        }
+        written
+    }
+
+    /// Flushes and syncs. The logs report their own failures.
+    pub(crate) fn settle(&self) {
+        let _ = self.buffer.flush(&self.traffic);
+        self.report_unwritten();
+        let _ = self.evidence.sync();
+        let _ = self.traffic.sync();
+    }
+}
+
+/// Critical, so that it passes every `min_severity` and overtakes the backlog that caused it.
+fn lost(detail: String) -> Event {
+    Event { detail: Some(detail), ..Event::new(Kind::AuditLost, Severity::Critical) }
+}

@@ -1,0 +1,78 @@
+//! A background thread that sleeps until it is told of work.
+
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+/// How long a worker lets work pile up, so that one system call serves many events.
+const GATHER: Duration = Duration::from_millis(25);
+const RETRY: Duration = Duration::from_millis(500);
+
+/// Tells a [`Worker`] that there is work. Ringing again before it starts wakes nobody.
+#[derive(Default)]
+pub(crate) struct Bell {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    rung: bool,
+    stopped: bool,
+}
+
+impl Bell {
+    pub(crate) fn ring(&self) {
+        if !std::mem::replace(&mut self.state.lock().rung, true) {
+            self.changed.notify_one();
+        }
+    }
+
+    /// Waits until a round of work is due. False means that it is the last.
+    fn wait(&self, retry: bool) -> bool {
+        let mut state = self.state.lock();
+        state.rung |= retry;
+        self.changed.wait_while(&mut state, |s| !s.rung && !s.stopped);
+        self.changed.wait_while_for(&mut state, |s| !s.stopped, if retry { RETRY } else { GATHER });
+        state.rung = false;
+        !state.stopped
+    }
+}
+
+/// Does one last round when it is dropped.
+pub(crate) struct Worker {
+    bell: Arc<Bell>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Worker {
+    /// Runs `work` shortly after each ring, and again for as long as it returns false.
+    pub(crate) fn spawn(
+        name: &str,
+        bell: &Arc<Bell>,
+        work: impl Fn() -> bool + Send + 'static,
+    ) -> io::Result<Self> {
+        let heard = Arc::clone(bell);
+        let thread = thread::Builder::new().name(name.to_owned()).spawn(move || {
+            let mut done = true;
+            while heard.wait(!done) {
+                done = work();
+            }
+            work();
+        })?;
+        Ok(Self { bell: Arc::clone(bell), thread: Some(thread) })
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.bell.state.lock().stopped = true;
+        self.bell.changed.notify_one();
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
