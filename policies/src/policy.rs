@@ -1,5 +1,6 @@
 //! The decision. Default deny, and a deny beats any allow.
 
+use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -115,5 +116,18 @@ impl Permit {
 impl Denial {
     pub(crate) fn new(reason: Reason, rule: Option<&Arc<Rule>>) -> Self {
         Self { reason, rule: rule.cloned(), alert: true }
+    }
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.reason {
+            Reason::HostDenied => "the policy denies this host",
+            Reason::PortNotAllowed => "the policy allows this host only on other ports",
+            Reason::AddressNotAllowed => {
+                "it leads to a non-public address that its rule's `addresses` do not list"
+            }
+            _ => "this host is not on the allowlist",
+        })
     }
 }

@@ -1,1 +1,115 @@
-//! The allowlist proxy of Portcullis.
+//! The allowlist proxy. A connection passes through the modules in this order:
+//!
+//! `accept` → `identify` → `client` → `decide` → `resolve` → `dial` → `tunnel` and `relay`, or `forward` → `record`
+
+mod accept;
+mod client;
+mod decide;
+mod dial;
+mod explain;
+mod forward;
+mod hello;
+mod identify;
+mod metrics;
+mod record;
+mod refusal;
+mod relay;
+mod resolve;
+mod tap;
+mod tunnel;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::StatusCode;
+use hyper::server::conn::http1;
+use portcullis_service::config::Listen;
+use portcullis_service::{Context, Listener, http as routes};
+
+pub use explain::Explanation;
+use identify::Callers;
+use metrics::Metrics;
+use record::Recorder;
+use relay::Pipes;
+use resolve::{Guard, Resolver};
+
+/// Any local user may connect, as on loopback. The socket's folder decides who can reach it.
+const SOCKET_MODE: u32 = 0o666;
+
+/// What every connection shares.
+struct Proxy {
+    context: Context,
+    server: http1::Builder,
+    callers: Callers,
+    resolver: Resolver,
+    pipes: Pipes,
+    metrics: Metrics,
+}
+
+/// A proxy that serves. Dropping it records the exchanges that are still open.
+pub struct Running(Arc<Proxy>);
+
+/// Binds every listener and starts serving.
+pub async fn start(context: &Context) -> anyhow::Result<Running> {
+    let config = &context.config;
+    let mut listeners = Vec::new();
+    for listen in &config.proxy.listen {
+        listeners.push(match listen {
+            Listen::Tcp(address) => Listener::tcp(*address)?,
+            Listen::Unix(path) => Listener::unix(path, SOCKET_MODE).await?,
+        });
+    }
+    let health = config.proxy.metrics.map(|address| Listener::tcp(address.0)).transpose()?;
+
+    let metrics = Metrics::register(context.health.registry())?;
+    let guard =
+        Guard::new(config.clone(), listeners.iter().filter_map(Listener::address).collect())?;
+    let descriptors = accept::Descriptors::share();
+    let mut server = routes::server(&config.limits);
+    server.preserve_header_case(true).title_case_headers(true);
+    let recorder =
+        Recorder { audit: context.audit.clone(), metrics: metrics.clone(), limits: config.limits };
+    let proxy = Arc::new(Proxy {
+        context: context.clone(),
+        server,
+        callers: Callers::new(context, recorder, descriptors.connections),
+        resolver: Resolver::new(config.clone(), guard, metrics.dns_lookups.clone())?,
+        pipes: Pipes::new(descriptors.pipes),
+        metrics,
+    });
+
+    for listener in listeners {
+        tracing::info!("proxy listening on {listener}");
+        context.shutdown.spawn(accept::serve(proxy.clone(), listener));
+    }
+    if let Some(listener) = health {
+        tracing::info!("proxy metrics on {listener}");
+        let health = context.health.clone();
+        routes::serve(context, listener, move |request| {
+            let missing =
+                || routes::text(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n");
+            std::future::ready(health.route(request.uri().path()).unwrap_or_else(missing))
+        });
+    }
+    tokio::spawn(keep_house(proxy.clone()));
+    Ok(Running(proxy))
+}
+
+/// One timer for all that must happen in time, so that no tunnel needs its own.
+async fn keep_house(proxy: Arc<Proxy>) {
+    let mut seconds = tokio::time::interval(Duration::from_secs(1));
+    seconds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    for second in 1u64.. {
+        seconds.tick().await;
+        proxy.callers.sweep(Instant::now());
+        if second % 5 == 0 {
+            proxy.resolver.guard.refresh();
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.callers.close();
+    }
+}

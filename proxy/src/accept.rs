@@ -1,0 +1,71 @@
+//! Takes connections in, as far as there are descriptors for them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::net::SendFlags;
+use rustix::process::{Resource, getrlimit};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::Semaphore;
+
+use crate::Proxy;
+use crate::client::Client;
+use crate::record::Subject;
+use portcullis_service::Listener;
+
+/// Connections over the limit that may wait for their client to read the refusal.
+static LINGERING: Semaphore = Semaphore::const_new(16);
+
+pub(crate) async fn serve(proxy: Arc<Proxy>, listener: Listener) {
+    let shutdown = &proxy.context.shutdown;
+    let accepting = async {
+        loop {
+            let (stream, peer) = listener.accept().await;
+            let caller = proxy.callers.identify(peer);
+            match proxy.callers.admit(&caller) {
+                Ok(place) => {
+                    shutdown.spawn(Client::new(proxy.clone(), caller, place).serve(stream))
+                }
+                Err(refusal) => {
+                    let answer = caller.refuse(&Subject::default(), refusal).into_bytes();
+                    let _ = rustix::net::send(
+                        &stream,
+                        &answer,
+                        SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
+                    );
+                    if let Ok(place) = LINGERING.try_acquire() {
+                        tokio::spawn(async move { (close_gently(stream).await, place) });
+                    }
+                }
+            }
+        }
+    };
+    shutdown.until::<()>(accepting).await;
+}
+
+/// Closing over unread bytes sends a reset, which can destroy an answer that the client has yet to read.
+pub(crate) async fn close_gently(mut io: impl AsyncRead + AsyncWrite + Unpin) {
+    let drain = async {
+        io.shutdown().await?;
+        tokio::io::copy(&mut io, &mut tokio::io::sink()).await
+    };
+    let _ = tokio::time::timeout(Duration::from_secs(1), drain).await;
+}
+
+/// How the process's file descriptors are shared out.
+pub(crate) struct Descriptors {
+    pub(crate) connections: usize,
+    pub(crate) pipes: usize,
+}
+
+impl Descriptors {
+    /// A connection takes two, and so does a pipe. The rest are for logs, sinks, DNS and idle origins.
+    pub(crate) fn share() -> Self {
+        let limit =
+            getrlimit(Resource::Nofile).current.and_then(|limit| usize::try_from(limit).ok());
+        let limit = limit.unwrap_or(1 << 20);
+        let pipes = (limit / 128).min(256);
+        let rest = 40 + limit / 32;
+        Self { connections: (limit.saturating_sub(rest + 2 * pipes) / 2).max(2), pipes }
+    }
+}

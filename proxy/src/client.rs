@@ -1,0 +1,176 @@
+//! One client's connection: HTTP requests, until one of them turns it into a tunnel.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Method, Request, Response};
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use portcullis_policies::Target;
+use portcullis_service::Stream;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio_util::sync::CancellationToken;
+
+use crate::accept::close_gently;
+use crate::dial::Origin;
+use crate::forward::{self, Body};
+use crate::identify::{Caller, Place};
+use crate::record::{Passage, Subject};
+use crate::refusal::{Answer, Refusal};
+use crate::tap::{Heads, Tap};
+use crate::{Proxy, decide, relay, tunnel};
+
+pub(crate) struct Client {
+    pub(crate) proxy: Arc<Proxy>,
+    pub(crate) caller: Caller,
+    /// Cancelling this ends the connection at once.
+    pub(crate) line: CancellationToken,
+    _place: Place,
+}
+
+/// Where on a connection requests are being read.
+#[derive(Clone, Copy)]
+pub(crate) enum Scope<'t> {
+    /// At the proxy itself, where each request names its own target.
+    Proxy,
+    /// Inside a tunnel, where each must name the tunnel's.
+    Tunnel(&'t Target),
+}
+
+/// What a connection becomes once an answer has been sent.
+pub(crate) enum Switch {
+    Tunnel(Passage, Origin),
+    WebSocket(Passage, Upgraded),
+}
+
+/// A tunnel that has been granted, and what the client has already sent into it.
+pub(crate) struct Granted {
+    pub(crate) passage: Passage,
+    pub(crate) origin: Origin,
+    pub(crate) early: Bytes,
+}
+
+impl Client {
+    pub(crate) fn new(proxy: Arc<Proxy>, caller: Caller, place: Place) -> Self {
+        Self { proxy, caller, line: CancellationToken::new(), _place: place }
+    }
+
+    pub(crate) async fn serve(self, mut stream: Stream) {
+        let serving = async {
+            // Boxed, so that an idle tunnel does not carry hyper's state.
+            if let Some(granted) =
+                Box::pin(self.serve_http(&mut stream, Bytes::new(), Scope::Proxy)).await
+            {
+                tunnel::carry(&self, &mut stream, granted).await;
+            }
+        };
+        if self.line.run_until_cancelled(serving).await.is_none() {
+            relay::discard_unsent(&stream);
+        }
+    }
+
+    /// Answers requests until the connection ends or a tunnel is granted.
+    pub(crate) async fn serve_http<I>(
+        &self,
+        io: &mut I,
+        unread: Bytes,
+        scope: Scope<'_>,
+    ) -> Option<Granted>
+    where
+        I: AsyncRead + AsyncWrite + Unpin + Send,
+    {
+        let heads = Mutex::new(Heads::default());
+        let switch = &Mutex::new(None);
+        let service = service_fn(|request| {
+            let framed_twice = heads.lock().pass(&request);
+            Box::pin(async move {
+                let close = request.method() == Method::CONNECT || framed_twice;
+                let answered = self.answer(request, framed_twice, scope).await;
+                let (response, next) =
+                    answered.unwrap_or_else(|refusal| (refusal.into_response(close), None));
+                *switch.lock() = next;
+                Ok::<_, Infallible>(response)
+            })
+        });
+        let mut connection = self
+            .proxy
+            .server
+            .serve_connection(TokioIo::new(Tap { io, unread, heads: &heads }), service);
+        let outcome = match self
+            .proxy
+            .context
+            .shutdown
+            .until(poll_fn(|cx| connection.poll_without_shutdown(cx)))
+            .await
+        {
+            Some(outcome) => outcome,
+            None => {
+                Pin::new(&mut connection).graceful_shutdown();
+                poll_fn(|cx| connection.poll_without_shutdown(cx)).await
+            }
+        };
+        let parts = connection.into_parts();
+        let Tap { io, unread, .. } = parts.io.into_inner();
+        let early = Bytes::from([parts.read_buf, unread].concat());
+        let switch = switch.lock().take();
+        match (outcome, switch) {
+            (Ok(()), Some(Switch::Tunnel(passage, origin))) => {
+                return Some(Granted { passage, origin, early });
+            }
+            (Ok(()), Some(Switch::WebSocket(passage, origin))) => {
+                Box::pin(relay::copy(&mut *io, &early, TokioIo::new(origin), &passage)).await;
+            }
+            (Ok(()), None) => {}
+            (Err(error), _) => {
+                let answer = self.last_word(&error, &heads.lock(), scope);
+                let timeout = self.proxy.context.config.limits.head_timeout.0;
+                let _ =
+                    tokio::time::timeout(timeout, io.write_all(&answer.unwrap_or_default())).await;
+            }
+        }
+        Box::pin(close_gently(io)).await;
+        None
+    }
+
+    /// The main path. Every error has been recorded by the time it is an [`Answer`].
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        framed_twice: bool,
+        scope: Scope<'_>,
+    ) -> Result<(Response<Body>, Option<Switch>), Answer> {
+        let mut subject = Subject { method: Some(request.method().clone()), ..Subject::default() };
+        let decided = decide::target(&request, scope, &mut subject)
+            .and_then(|target| self.caller.decide(request.method(), target, &self.line));
+        let passage = decided.map_err(|refusal| self.caller.refuse(&subject, refusal))?;
+        if let Err(refusal) = decide::form(&request, framed_twice, scope, passage.permit.target()) {
+            return Err(passage.refuse(refusal));
+        }
+        if request.method() != Method::CONNECT {
+            return forward::request(&self.proxy, passage, request).await;
+        }
+        match self.proxy.connect(&passage).await {
+            Ok(origin) => Ok((
+                Response::new(Body::text(String::new())),
+                Some(Switch::Tunnel(passage, origin)),
+            )),
+            Err(refusal) => Err(passage.refuse(refusal)),
+        }
+    }
+
+    /// Records a head that hyper gave up on, and gives the answer if hyper's own has not gone out.
+    fn last_word(&self, error: &hyper::Error, heads: &Heads, scope: Scope<'_>) -> Option<Vec<u8>> {
+        let (subject, refusal) = decide::unreadable(error, heads, scope)?;
+        // A tunnel that never spoke HTTP would make nothing of an answer.
+        let silent =
+            matches!(refusal, Refusal::Protocol(_)) || (heads.any_request() && error.is_parse());
+        let answer = self.caller.refuse(&subject, refusal);
+        (!silent).then(|| answer.into_bytes())
+    }
+}

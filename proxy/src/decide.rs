@@ -1,0 +1,151 @@
+//! What a request asks for, and whether it says so beyond doubt. The policy decides the rest.
+
+use http::header::{HOST, TRANSFER_ENCODING};
+use http::uri::Scheme;
+use http::{Method, Request};
+use hyper::body::{Body, Incoming};
+use portcullis_events::Event;
+use portcullis_policies::{InvalidHost, Target};
+
+use crate::client::Scope;
+use crate::record::Subject;
+use crate::refusal::Refusal;
+use crate::tap::Heads;
+
+pub(crate) const NOT_WEB: &str =
+    "a tunnel carries only TLS or HTTP/1, unless its rule says tunnel = \"tcp\"";
+
+/// The target to ask the policy about. `subject` keeps it, or what stood in its place.
+pub(crate) fn target<'s>(
+    request: &Request<Incoming>,
+    scope: Scope<'_>,
+    subject: &'s mut Subject,
+) -> Result<&'s Target, Refusal> {
+    let uri = request.uri();
+    let authority = uri.authority().map(|authority| authority.as_str());
+    let parsed = match (scope, authority) {
+        (Scope::Tunnel(target), _) => Ok(target.clone()),
+        // hyper takes any URI for a CONNECT target.
+        (_, Some(authority)) if request.method() == Method::CONNECT && uri.scheme().is_none() => {
+            Target::parse(authority, None)
+        }
+        _ if request.method() == Method::CONNECT => Err(InvalidHost::Character),
+        (_, Some(authority)) if uri.scheme().is_some() => {
+            Target::parse(authority, Some(default_port(uri.scheme_str())))
+        }
+        _ => {
+            return Err(Refusal::Malformed(
+                "this is a proxy, so a request needs a whole URL; set HTTP_PROXY to it",
+            ));
+        }
+    };
+    match parsed {
+        Ok(target) => Ok(subject.target.insert(target)),
+        Err(invalid) => {
+            subject.invalid_host = authority.map(shown);
+            Err(invalid.into())
+        }
+    }
+}
+
+pub(crate) fn default_port(scheme: Option<&str>) -> u16 {
+    if matches!(scheme, Some("https" | "wss")) { 443 } else { 80 }
+}
+
+/// Refuses a request that an origin could read as one for another host, or as two requests.
+pub(crate) fn form(
+    request: &Request<Incoming>,
+    framed_twice: bool,
+    scope: Scope<'_>,
+    target: &Target,
+) -> Result<(), Refusal> {
+    let (uri, headers) = (request.uri(), request.headers());
+    let in_tunnel = matches!(scope, Scope::Tunnel(_));
+    if framed_twice {
+        return Err(Refusal::Ambiguous(
+            "a request cannot have both Content-Length and Transfer-Encoding",
+        ));
+    }
+    let mut codings = headers.get_all(TRANSFER_ENCODING).iter();
+    if codings.next().is_some_and(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked"))
+        || codings.next().is_some()
+    {
+        return Err(Refusal::Ambiguous(
+            "the only Transfer-Encoding that passes is a single `chunked`",
+        ));
+    }
+    if request.method() == Method::CONNECT {
+        return match (in_tunnel, request.body().is_end_stream()) {
+            (true, _) => Err(Refusal::Protocol("a tunnel cannot carry another CONNECT")),
+            (false, false) => Err(Refusal::Ambiguous("a CONNECT cannot have a body")),
+            (false, true) => Ok(()),
+        };
+    }
+    if uri.scheme().is_some_and(|scheme| *scheme != Scheme::HTTP) {
+        return Err(Refusal::Protocol(
+            "only http:// URLs are forwarded; for https://, the client must use CONNECT",
+        ));
+    }
+    let mut hosts = headers.get_all(HOST).iter().map(|host| host.to_str().unwrap_or("?"));
+    let (host, another) = (hosts.next(), hosts.next());
+    let in_url = uri.authority().map(|authority| authority.as_str()).filter(|_| in_tunnel);
+    for named in [host, another, in_url].into_iter().flatten() {
+        if Target::parse(named, Some(target.port)).as_ref() != Ok(target) {
+            return Err(Refusal::HostMismatch(shown(named)));
+        }
+    }
+    match (host, another) {
+        (None, _) if uri.authority().is_none() => Err(Refusal::HostMismatch("missing".into())),
+        (_, Some(_)) => Err(Refusal::Ambiguous("a request cannot have two Host headers")),
+        _ => Ok(()),
+    }
+}
+
+/// The refusal for a head that hyper gave up on, or `None` if the connection merely ended.
+pub(crate) fn unreadable(
+    error: &hyper::Error,
+    heads: &Heads,
+    scope: Scope<'_>,
+) -> Option<(Subject, Refusal)> {
+    let head = heads.pending();
+    if !(error.is_parse() || error.is_timeout() && !head.is_empty()) {
+        return None;
+    }
+    let mut subject = Subject::default();
+    let line =
+        String::from_utf8_lossy(head.split(|&byte| byte == b'\n').next().unwrap_or_default());
+    let request = line.rsplit_once(" HTTP/1.").and_then(|(request, _)| request.split_once(' '));
+    subject.method = request.and_then(|(method, _)| method.parse().ok());
+    let invalid_host = match scope {
+        Scope::Tunnel(target) => {
+            subject.target = Some(target.clone());
+            None
+        }
+        Scope::Proxy => request.and_then(|(_, url)| {
+            let (scheme, rest) =
+                url.split_once("://").map_or((None, url), |(scheme, rest)| (Some(scheme), rest));
+            let authority = rest.split(['/', '?']).next()?;
+            let parsed = Target::parse(authority, Some(default_port(scheme)));
+            subject.invalid_host = Some(shown(authority));
+            subject.target = parsed.clone().ok().filter(|_| authority.is_ascii());
+            subject.target.is_none().then(|| parsed.err().unwrap_or(InvalidHost::Character))
+        }),
+    };
+    let refusal = match (invalid_host, scope) {
+        _ if error.is_parse_too_large() => Refusal::HeadTooLarge,
+        (_, Scope::Tunnel(_)) if request.is_none() => Refusal::Protocol(NOT_WEB),
+        _ if error.is_timeout() => Refusal::HeadTimeout,
+        (Some(invalid), _) => invalid.into(),
+        _ if request.is_some() => {
+            Refusal::Ambiguous("the request's URL, a header or its framing is malformed")
+        }
+        _ => Refusal::Malformed("this is not an HTTP/1 request"),
+    };
+    Some((subject, refusal))
+}
+
+/// What stood for a host, fit for a log: no password, and too short to hold a token.
+pub(crate) fn shown(authority: &str) -> String {
+    let host = authority.rsplit('@').next().unwrap_or_default();
+    Event::untrusted(&host.chars().take(64).collect::<String>())
+}

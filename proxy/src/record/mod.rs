@@ -1,0 +1,110 @@
+//! One event for every decision: a refusal's before it is answered, an allowed exchange's when it is dropped.
+
+mod passage;
+
+use std::time::Instant;
+
+use http::Method;
+use portcullis_events::{Audit, Event, Kind, Severity};
+use portcullis_policies::Target;
+use portcullis_service::config::Limits;
+use portcullis_service::{Peer, PerMinute};
+
+use crate::identify::{Account, Caller};
+use crate::metrics::Metrics;
+use crate::refusal::{Answer, Refusal};
+pub(crate) use passage::{Flow, Passage};
+
+pub(crate) struct Recorder {
+    pub(crate) audit: Audit,
+    pub(crate) metrics: Metrics,
+    pub(crate) limits: Limits,
+}
+
+/// What a request asked for, as far as that is known.
+#[derive(Clone, Default)]
+pub(crate) struct Subject {
+    pub(crate) method: Option<Method>,
+    pub(crate) target: Option<Target>,
+    /// What stood where a host belongs, if it was not one.
+    pub(crate) invalid_host: Option<String>,
+}
+
+/// A caller's recent denials.
+#[derive(Default)]
+pub(crate) struct Denials {
+    rate: PerMinute,
+    /// Stands for those past the limit since the last sweep.
+    flood: Option<Box<Event>>,
+}
+
+impl Denials {
+    pub(crate) fn is_idle(&self, now: Instant) -> bool {
+        self.flood.is_none() && self.rate.is_idle(now)
+    }
+}
+
+impl Caller {
+    /// Records a refusal, and only then gives the answer.
+    pub(crate) fn refuse(&self, subject: &Subject, refusal: Refusal) -> Answer {
+        self.account.refuse(self.peer, subject, &refusal)
+    }
+}
+
+impl Account {
+    fn refuse(&self, peer: Peer, subject: &Subject, refusal: &Refusal) -> Answer {
+        let event = self.refusal_event(peer, subject, refusal);
+        if matches!(event.severity, Severity::Medium | Severity::High) {
+            let mut denials = self.denials.lock();
+            if denials.rate.take(self.recorder.limits.denials_per_minute, Instant::now()).is_err() {
+                let limit = Refusal::Limit("denials_per_minute");
+                let first = || {
+                    Box::new(Event {
+                        count: 0,
+                        ..self.refusal_event(peer, &Subject::default(), &limit)
+                    })
+                };
+                let flood = denials.flood.get_or_insert_with(first);
+                flood.count += 1;
+                let told = if matches!(refusal, Refusal::Limit(_)) { refusal } else { &limit };
+                return told.answer(&Event { id: flood.id, ..event });
+            }
+        }
+        self.record(&event);
+        refusal.answer(&event)
+    }
+
+    pub(crate) fn record_flood(&self) {
+        let flood = self.denials.lock().flood.take();
+        flood.iter().for_each(|event| self.record(event));
+    }
+
+    fn refusal_event(&self, peer: Peer, subject: &Subject, refusal: &Refusal) -> Event {
+        let class = refusal.class();
+        let kind = if class.reason.is_some() { Kind::EgressDenied } else { Kind::EgressFailed };
+        Event {
+            reason: class.reason,
+            rule: refusal.rule().map(|rule| rule.location().to_string()),
+            address: refusal.address(),
+            status: Some(class.status.as_u16()),
+            detail: Some(refusal.to_string()),
+            ..self.event(kind, class.severity, peer, subject)
+        }
+    }
+
+    fn event(&self, kind: Kind, severity: Severity, peer: Peer, subject: &Subject) -> Event {
+        let host = subject.target.as_ref().map(|target| target.host.text().into_owned());
+        Event {
+            caller: Some(peer.to_string()),
+            method: subject.method.as_ref().map(|method| Event::untrusted(method.as_str())),
+            host: host.or_else(|| subject.invalid_host.clone()),
+            port: subject.target.as_ref().map(|target| target.port),
+            ..Event::new(kind, severity)
+        }
+    }
+
+    /// A log that cannot be written changes no verdict. It fails readiness, and reports the gap itself.
+    fn record(&self, event: &Event) {
+        let _ = self.recorder.audit.record(event);
+    }
+}

@@ -1,0 +1,205 @@
+//! An allowed exchange, from its decision to its record.
+
+use std::net::IpAddr;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use http::{Method, StatusCode};
+use parking_lot::Mutex;
+use portcullis_events::{Event, Kind, Severity};
+use portcullis_policies::{Permit, Target};
+use portcullis_service::Peer;
+use tokio_util::sync::CancellationToken;
+
+use super::Subject;
+use crate::identify::{Account, Caller};
+use crate::refusal::{Answer, Refusal};
+use crate::resolve::CheckedAddr;
+
+/// An exchange that lasts longer is recorded while it is open, so that a crash cannot hide it.
+const ANNOUNCE_AFTER: Duration = Duration::from_millis(500);
+
+/// Holds an exchange's place in its account. The event is written on drop, so no path skips it.
+pub(crate) struct Passage {
+    account: Arc<Account>,
+    key: usize,
+    flow: Arc<Flow>,
+}
+
+/// An open tunnel or request.
+pub(crate) struct Flow {
+    pub(crate) permit: Permit,
+    pub(crate) sent: AtomicU64,
+    pub(crate) received: AtomicU64,
+    peer: Peer,
+    method: Method,
+    started: Instant,
+    /// Ends the client's connection.
+    line: CancellationToken,
+    progress: Mutex<Progress>,
+}
+
+struct Progress {
+    address: Option<IpAddr>,
+    status: Option<StatusCode>,
+    recorded: Recorded,
+    /// False while something else times the silence.
+    watched: bool,
+    /// The bytes sent and received that the metrics hold, and when they last grew.
+    counted: (u64, u64),
+    moved: Instant,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Recorded {
+    Nothing,
+    Opening,
+    All,
+}
+
+impl Caller {
+    /// Asks the caller's policy. `line` is cancelled if the exchange has to end early.
+    pub(crate) fn decide(
+        &self,
+        method: &Method,
+        target: &Target,
+        line: &CancellationToken,
+    ) -> Result<Passage, Refusal> {
+        let mut state = self.account.state.lock();
+        let permit = state.standing.policy()?.decide(target)?;
+        let started = Instant::now();
+        let progress = Progress {
+            address: None,
+            status: None,
+            recorded: Recorded::Nothing,
+            watched: false,
+            counted: (0, 0),
+            moved: started,
+        };
+        let flow = Arc::new(Flow {
+            permit,
+            sent: AtomicU64::new(0),
+            received: AtomicU64::new(0),
+            peer: self.peer,
+            method: method.clone(),
+            started,
+            line: line.clone(),
+            progress: Mutex::new(progress),
+        });
+        Ok(Passage { key: state.flows.insert(flow.clone()), account: self.account.clone(), flow })
+    }
+}
+
+impl Passage {
+    pub(crate) fn account(&self) -> &Account {
+        &self.account
+    }
+
+    pub(crate) fn flow(&self) -> Arc<Flow> {
+        self.flow.clone()
+    }
+
+    pub(crate) fn connected(&self, address: CheckedAddr) {
+        self.progress.lock().address = Some(address.socket().ip());
+    }
+
+    /// From now on, silence past the limit ends the connection.
+    pub(crate) fn relaying(&self, status: Option<StatusCode>) {
+        let mut progress = self.progress.lock();
+        (progress.status, progress.watched, progress.moved) = (status, true, Instant::now());
+    }
+
+    /// Ends the exchange with a refusal, which is recorded in place of its success.
+    pub(crate) fn refuse(self, refusal: Refusal) -> Answer {
+        self.progress.lock().recorded = Recorded::All;
+        self.account.refuse(self.peer, &self.subject(), &refusal)
+    }
+}
+
+impl Deref for Passage {
+    type Target = Flow;
+
+    fn deref(&self) -> &Flow {
+        &self.flow
+    }
+}
+
+impl Drop for Passage {
+    fn drop(&mut self) {
+        self.account.state.lock().flows.remove(self.key);
+        self.flow.finish(&self.account, None);
+    }
+}
+
+impl Flow {
+    pub(crate) fn sweep(&self, account: &Account, now: Instant) {
+        let mut progress = self.progress.lock();
+        if self.count(account, &mut progress) {
+            progress.moved = now;
+        }
+        if progress.recorded == Recorded::Nothing
+            && progress.address.is_some()
+            && now - self.started > ANNOUNCE_AFTER
+        {
+            progress.recorded = Recorded::Opening;
+            account.record(&self.event(account, Kind::EgressAllowed, &progress));
+        }
+        if progress.watched && now - progress.moved >= account.recorder.limits.idle_timeout.0 {
+            drop(progress);
+            self.cut(account, "silent for longer than the limit idle_timeout");
+        }
+    }
+
+    /// Ends the client's connection, and records why.
+    pub(crate) fn cut(&self, account: &Account, why: &str) {
+        self.finish(account, Some(why));
+        self.line.cancel();
+    }
+
+    fn finish(&self, account: &Account, detail: Option<&str>) {
+        let mut progress = self.progress.lock();
+        self.count(account, &mut progress);
+        let kind = match std::mem::replace(&mut progress.recorded, Recorded::All) {
+            Recorded::Nothing => Kind::EgressAllowed,
+            Recorded::Opening => Kind::EgressClosed,
+            Recorded::All => return,
+        };
+        account.record(&Event {
+            bytes_sent: Some(progress.counted.0),
+            bytes_received: Some(progress.counted.1),
+            duration_ms: self.started.elapsed().as_millis().try_into().ok(),
+            detail: detail.map(str::to_owned),
+            ..self.event(account, kind, &progress)
+        });
+    }
+
+    /// Brings the metrics up to date, and says whether any bytes have moved.
+    fn count(&self, account: &Account, progress: &mut Progress) -> bool {
+        let now = (self.sent.load(Relaxed), self.received.load(Relaxed));
+        let before = std::mem::replace(&mut progress.counted, now);
+        if now != before {
+            account.recorder.metrics.bytes_sent.inc_by(now.0 - before.0);
+            account.recorder.metrics.bytes_received.inc_by(now.1 - before.1);
+        }
+        now != before
+    }
+
+    fn event(&self, account: &Account, kind: Kind, progress: &Progress) -> Event {
+        Event {
+            rule: self.permit.rule().map(|rule| rule.location().to_string()),
+            address: progress.address,
+            status: progress.status.map(|status| status.as_u16()),
+            ..account.event(kind, Severity::Info, self.peer, &self.subject())
+        }
+    }
+
+    fn subject(&self) -> Subject {
+        Subject {
+            method: Some(self.method.clone()),
+            target: Some(self.permit.target().clone()),
+            invalid_host: None,
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Every way to say no, with its status, `Proxy-Status`, reason, severity and words in one place.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::header::{CONNECTION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use http::{Response, StatusCode};
+use portcullis_events::{Event, Severity};
+use portcullis_policies::{Denial, InvalidHost, Reason, Rule};
+
+use crate::forward::Body;
+
+/// The text is what the client reads and the event's `detail`. Whatever a sandbox chose in it has
+/// been through [`Event::untrusted`].
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("{0}")]
+    Policy(Denial),
+    #[error("{0}")]
+    Address(Denial, IpAddr),
+    #[error("this address is the proxy's own")]
+    Loop(IpAddr),
+    #[error("this client's address is not in the proxy's `clients`")]
+    Client,
+    #[error("{0}")]
+    InvalidHost(#[from] InvalidHost),
+    #[error("the TLS handshake names {0}, not the host that the tunnel is for")]
+    SniMismatch(String),
+    #[error("the request's Host is {0}, not the host that was asked for")]
+    HostMismatch(String),
+    #[error("{0}")]
+    Protocol(&'static str),
+    #[error("{0}")]
+    Ambiguous(&'static str),
+    #[error("this caller is over the limit {0}")]
+    Limit(&'static str),
+    #[error("the proxy is short of file descriptors, and this caller holds its share of them")]
+    Overloaded,
+
+    #[error("{0}")]
+    Malformed(&'static str),
+    #[error("the request head is over the limit head_size")]
+    HeadTooLarge,
+    #[error("the request head took longer than the limit head_timeout")]
+    HeadTimeout,
+    #[error("the name did not resolve: {0}")]
+    Dns(&'static str),
+    #[error("no DNS server answered within the limit connect_timeout")]
+    DnsTimeout,
+    #[error("cannot connect: {0}")]
+    Connect(io::Error),
+    #[error("the origin's answer is unusable: {0}")]
+    Origin(String),
+    #[error("the origin did not answer within the limit idle_timeout")]
+    OriginTimeout,
+}
+
+/// How a refusal is told.
+pub(crate) struct Class {
+    pub(crate) status: StatusCode,
+    /// The error type of RFC 9209.
+    proxy_error: &'static str,
+    /// `None` for a failure, which is no verdict on the caller.
+    pub(crate) reason: Option<Reason>,
+    pub(crate) severity: Severity,
+}
+
+impl Refusal {
+    pub(crate) fn class(&self) -> Class {
+        use Severity::{High, Low, Medium};
+        const DENIED: &str = "http_request_denied";
+        const BAD: &str = "http_request_error";
+        let (status, proxy_error, reason, severity) = match self {
+            Self::Policy(denial) => {
+                (403, DENIED, Some(denial.reason), if denial.alert { High } else { Low })
+            }
+            Self::Address(denial, _) => {
+                (403, "destination_ip_prohibited", Some(denial.reason), High)
+            }
+            Self::Loop(_) => (403, "proxy_loop_detected", Some(Reason::AddressNotAllowed), High),
+            Self::Client => (403, DENIED, Some(Reason::ClientNotAllowed), Medium),
+            Self::InvalidHost(_) => (400, BAD, Some(Reason::InvalidHost), Medium),
+            Self::SniMismatch(_) => (403, DENIED, Some(Reason::SniMismatch), High),
+            Self::HostMismatch(_) => (403, DENIED, Some(Reason::HostMismatch), High),
+            Self::Protocol(_) => (403, DENIED, Some(Reason::ProtocolNotAllowed), Medium),
+            Self::Ambiguous(_) => (400, BAD, Some(Reason::ProtocolNotAllowed), Medium),
+            Self::Limit(_) => (429, DENIED, Some(Reason::RateLimited), Medium),
+            Self::Overloaded => {
+                (503, "connection_limit_reached", Some(Reason::RateLimited), Medium)
+            }
+            Self::Malformed(_) => (400, BAD, None, Low),
+            Self::HeadTooLarge => (431, BAD, None, Low),
+            Self::HeadTimeout => (408, BAD, None, Low),
+            Self::Dns(_) => (502, "dns_error", None, Low),
+            Self::DnsTimeout => (504, "dns_timeout", None, Low),
+            Self::Connect(error) => match error.kind() {
+                io::ErrorKind::TimedOut => (504, "connection_timeout", None, Low),
+                io::ErrorKind::ConnectionRefused => (502, "connection_refused", None, Low),
+                _ => (502, "destination_unavailable", None, Low),
+            },
+            Self::Origin(_) => (502, "http_protocol_error", None, Low),
+            Self::OriginTimeout => (504, "http_response_timeout", None, Low),
+        };
+        Class {
+            status: StatusCode::from_u16(status).unwrap_or(StatusCode::FORBIDDEN),
+            proxy_error,
+            reason,
+            severity,
+        }
+    }
+
+    pub(crate) fn rule(&self) -> Option<&Arc<Rule>> {
+        match self {
+            Self::Policy(denial) | Self::Address(denial, _) => denial.rule.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// For the log alone: a sandbox is not told what an internal name resolves to.
+    pub(crate) fn address(&self) -> Option<IpAddr> {
+        match self {
+            Self::Address(_, ip) | Self::Loop(ip) => Some(*ip),
+            _ => None,
+        }
+    }
+
+    /// The answer for a client, which points to the event that recorded the refusal.
+    pub(crate) fn answer(&self, event: &Event) -> Answer {
+        let Class { status, proxy_error, reason, .. } = self.class();
+        let what = match (&event.host, event.port) {
+            (Some(host), Some(port)) if host.contains(':') => format!("[{host}]:{port}"),
+            (Some(host), Some(port)) => format!("{host}:{port}"),
+            (host, _) => host.as_deref().unwrap_or("this request").to_owned(),
+        };
+        let id = event.id;
+        let (text, proxy_status) = match reason {
+            Some(reason) => (
+                format!("Portcullis refused {what}: {self}.\nreason: {reason}\nevent: {id}\n"),
+                format!("portcullis; error={proxy_error}; details=\"{reason}, event {id}\""),
+            ),
+            None => (
+                format!("Portcullis could not serve {what}: {self}.\nevent: {id}\n"),
+                format!("portcullis; error={proxy_error}; details=\"event {id}\""),
+            ),
+        };
+        Answer { status, proxy_status, text }
+    }
+}
+
+impl From<Denial> for Refusal {
+    fn from(denial: Denial) -> Self {
+        Self::Policy(denial)
+    }
+}
+
+/// A refusal that has been recorded, ready for the wire.
+pub(crate) struct Answer {
+    status: StatusCode,
+    proxy_status: String,
+    text: String,
+}
+
+impl Answer {
+    /// With `close`, whatever the client has sent behind its request is never read as another.
+    pub(crate) fn into_response(self, close: bool) -> Response<Body> {
+        let mut response = Response::new(Body::text(self.text));
+        *response.status_mut() = self.status;
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        headers.insert("x-content-type-options", HeaderValue::from_static("nosniff"));
+        if let Ok(proxy_status) = self.proxy_status.try_into() {
+            headers.insert("proxy-status", proxy_status);
+        }
+        if self.status == StatusCode::TOO_MANY_REQUESTS {
+            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        if close {
+            headers.insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
+
+    /// For a connection on which hyper has no request to answer.
+    pub(crate) fn into_bytes(self) -> Vec<u8> {
+        let Self { status, proxy_status, text } = self;
+        let length = text.len();
+        format!(
+            "HTTP/1.1 {status}\r\nContent-Type: text/plain; charset=utf-8\r\nX-Content-Type-Options: nosniff\r\n\
+             Proxy-Status: {proxy_status}\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{text}"
+        )
+        .into_bytes()
+    }
+}

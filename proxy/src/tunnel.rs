@@ -1,0 +1,100 @@
+//! A granted CONNECT: see what it carries before a byte reaches the origin, then carry it.
+
+use portcullis_policies::Host;
+use portcullis_service::Stream;
+use portcullis_service::config::Limits;
+use rustix::net::RecvFlags;
+use tokio::io::AsyncReadExt;
+
+use crate::client::{Client, Granted, Scope};
+use crate::decide::NOT_WEB;
+use crate::hello::{self, Hello};
+use crate::refusal::Refusal;
+use crate::{forward, relay};
+
+/// What a client began a tunnel with.
+enum Opening {
+    /// A ClientHello for the right host, or anything where the rule allows that.
+    Opaque,
+    /// Not TLS, so it has to be HTTP.
+    Plain,
+    /// The client gave up, or never meant to use it: browsers open tunnels in advance.
+    Nothing,
+}
+
+pub(crate) async fn carry(
+    client: &Client,
+    stream: &mut Stream,
+    Granted { passage, origin, early }: Granted,
+) {
+    let mut early = Vec::from(early);
+    let target = passage.permit.target();
+    let opening = match passage.permit.any_protocol() {
+        true => Ok(Opening::Opaque),
+        false => {
+            Box::pin(opening(stream, &mut early, &target.host, &client.proxy.context.config.limits))
+                .await
+        }
+    };
+    let refusal = match opening {
+        Ok(Opening::Opaque) => {
+            passage.relaying(None);
+            return relay::splice(stream, early, origin.stream, &passage, &client.proxy.pipes)
+                .await;
+        }
+        Ok(Opening::Plain) => {
+            Box::pin(forward::keep(&passage, origin)).await;
+            Box::pin(client.serve_http(stream, early.into(), Scope::Tunnel(target))).await;
+            return;
+        }
+        Ok(Opening::Nothing) if has_spoken(&origin.stream) => Refusal::Protocol(NOT_WEB),
+        Ok(Opening::Nothing) => return,
+        Err(refusal) => refusal,
+    };
+    passage.refuse(refusal);
+}
+
+/// Reads into `bytes` until it is clear what the tunnel carries.
+async fn opening(
+    stream: &mut Stream,
+    bytes: &mut Vec<u8>,
+    host: &Host,
+    limits: &Limits,
+) -> Result<Opening, Refusal> {
+    let limit = usize::try_from(limits.head_size.0).unwrap_or(usize::MAX);
+    let reading = async {
+        let (mut hello, mut fed) = (Hello::default(), 0);
+        loop {
+            if bytes.first().is_some_and(|&first| first != hello::HANDSHAKE) {
+                return Ok(Opening::Plain);
+            }
+            let end = bytes.len().min(limit);
+            if hello.feed(&bytes[fed..end], host)? {
+                return Ok(Opening::Opaque);
+            }
+            if end == limit {
+                return Err(Refusal::Protocol("the TLS ClientHello is over the limit head_size"));
+            }
+            fed = end;
+            bytes.reserve(2048);
+            if stream.read_buf(bytes).await.unwrap_or(0) == 0 {
+                return Ok(Opening::Nothing);
+            }
+        }
+    };
+    match tokio::time::timeout(limits.head_timeout.0, reading).await {
+        Ok(opening) => opening,
+        Err(_) if bytes.is_empty() => Ok(Opening::Nothing),
+        Err(_) => {
+            Err(Refusal::Protocol("the TLS ClientHello took longer than the limit head_timeout"))
+        }
+    }
+}
+
+/// A server that speaks first is neither TLS nor HTTP, and its client has been waiting for it.
+fn has_spoken(origin: &Stream) -> bool {
+    let mut start = [0; 5];
+    let peeked = rustix::net::recv(origin, &mut start, RecvFlags::PEEK | RecvFlags::DONTWAIT);
+    // A web server may tire of the silence first, and say so with a 408 or a TLS alert.
+    peeked.is_ok_and(|(length, _)| length > 0) && start != *b"HTTP/" && start[..2] != [0x15, 0x03]
+}
