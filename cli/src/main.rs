@@ -1,1 +1,91 @@
-fn main() {}
+//! The one binary. Each subcommand has a file; this one parses the arguments and sets the exit status.
+
+mod check;
+mod explain;
+mod output;
+mod proxy;
+mod serve;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use portcullis_policies::Invalid;
+use portcullis_service::Config;
+
+/// The gate of an AI agent's sandbox: an allowlist proxy, SOC alerts and 30-second credentials.
+#[derive(Parser)]
+#[command(
+    name = "portcullis",
+    version,
+    after_help = "Exit status: 0 yes, 1 no (denied, or a finding), 2 could not run."
+)]
+struct Cli {
+    #[command(flatten)]
+    config: ConfigFlag,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Args)]
+struct ConfigFlag {
+    /// The config file [default: a built-in config, for trying things out]
+    #[arg(
+        long = "config",
+        short = 'c',
+        value_name = "FILE",
+        env = "PORTCULLIS_CONFIG",
+        global = true
+    )]
+    path: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the proxy and the mediator, as two processes that end together
+    Serve,
+    /// Run the proxy alone
+    Proxy,
+    /// Find the errors in a config or a policy
+    Check(check::Args),
+    /// Say whether a URL is allowed, and by which rule
+    Explain(explain::Args),
+}
+
+/// What a command that could run found.
+#[derive(Clone, Copy)]
+enum Answer {
+    Yes,
+    No,
+}
+
+fn main() -> ExitCode {
+    let Cli { config, command } = Cli::parse();
+    output::log_to_stderr();
+    let answer = match command {
+        Command::Serve => serve::run(&config),
+        Command::Proxy => proxy::run(&config),
+        Command::Check(args) => check::run(&config, &args),
+        Command::Explain(args) => explain::run(&config, &args),
+    };
+    match answer {
+        Ok(Answer::Yes) => ExitCode::SUCCESS,
+        Ok(Answer::No) => ExitCode::from(1),
+        Err(error) => {
+            output::error(&error);
+            ExitCode::from(2)
+        }
+    }
+}
+
+impl ConfigFlag {
+    fn load(&self) -> Result<Config, Invalid> {
+        Config::load(self.path.as_deref())
+    }
+}
+
+impl From<bool> for Answer {
+    fn from(yes: bool) -> Self {
+        if yes { Self::Yes } else { Self::No }
+    }
+}

@@ -1,0 +1,25 @@
+//! `portcullis check`.
+
+use std::path::PathBuf;
+
+use portcullis_service::Report;
+
+use crate::{Answer, ConfigFlag, output};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A config or a policy [default: the config, with its policies]
+    file: Option<PathBuf>,
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
+    let report = Report::check(args.file.as_deref(), config.path.as_deref())?;
+    match args.json {
+        true => output::json(&report)?,
+        false => output::line(&report)?,
+    }
+    Ok(report.ok.into())
+}

@@ -1,0 +1,40 @@
+//! `portcullis explain`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use portcullis_policies::{Policy, Source};
+use portcullis_proxy::Explanation;
+use portcullis_service::Policies;
+
+use crate::{Answer, ConfigFlag, output};
+
+#[derive(clap::Args)]
+#[command(allow_missing_positional = true)]
+pub(crate) struct Args {
+    /// The request's method [default: GET]
+    method: Option<String>,
+    /// A URL, or HOST[:PORT] for a tunnel
+    url: String,
+    /// The policy to ask [default: the config's]
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Print the verdict as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
+    let config = Arc::new(config.load()?);
+    let policy = match &args.policy {
+        Some(file) => Arc::new(Policy::parse(&Source::read(file)?)?),
+        None => Policies::load(&config)?.default,
+    };
+    let explanation =
+        Explanation::of(config, &policy, args.method.as_deref().unwrap_or("GET"), &args.url)?;
+    match args.json {
+        true => output::json(&explanation)?,
+        false => output::line(&explanation)?,
+    }
+    Ok(explanation.allowed.into())
+}

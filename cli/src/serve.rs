@@ -1,0 +1,48 @@
+//! `portcullis serve`.
+
+use std::path::Path;
+
+use portcullis_service::{Config, Policies, supervise};
+
+use crate::{Answer, ConfigFlag, output};
+
+pub(crate) fn run(flag: &ConfigFlag) -> anyhow::Result<Answer> {
+    // An error in a file is told once here, and not by both services.
+    let config = flag.load()?;
+    Policies::load(&config)?;
+    supervise(flag.path.as_deref(), || {
+        if config.file.is_none() {
+            output::note(welcome(&config));
+        }
+    })?;
+    Ok(Answer::Yes)
+}
+
+fn welcome(config: &Config) -> String {
+    let state = config.state_dir.display();
+    let socket = config.mediator_socket();
+    let socket = socket.display();
+    let own = match Path::new("portcullis.toml").exists() {
+        true => {
+            "There is a portcullis.toml here, which is used only with --config portcullis.toml."
+        }
+        false => "For your own policy, Vault and SOC, write a config and pass --config FILE.",
+    };
+    format!(
+        "
+Portcullis is running with no config file, so:
+  - the proxy listens on 127.0.0.1:8888, with the starter policy: it allows only
+    api.openai.com, api.anthropic.com and api.yourcompany.com
+  - a local key signs tokens, not Vault
+  - alerts show on this terminal, and the audit log is in {state}/audit
+
+Try, in another terminal:
+  curl -x http://127.0.0.1:8888 https://api.openai.com/v1/models    # allowed
+  curl -x http://127.0.0.1:8888 http://attacker.example/            # refused, with an alert here
+  curl --unix-socket '{socket}' http://localhost/v1/token -d credential=demo    # a 30-second token
+
+{own}
+Ctrl-C stops it.
+"
+    )
+}
