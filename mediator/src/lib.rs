@@ -1,1 +1,72 @@
-//! The credential mediator of Portcullis.
+//! The credential mediator: identify → decide → mint → record. The only code that knows Vault.
+//!
+//! Start at [`start`], and follow a request in `routes.rs`.
+
+mod caller;
+mod decide;
+mod mint;
+mod public;
+mod record;
+mod refusal;
+mod request;
+mod routes;
+pub mod setup;
+mod signer;
+mod socket;
+mod vault;
+
+use std::sync::Arc;
+
+use portcullis_service::config::{Credential, DEFAULT_TTL};
+use portcullis_service::{Context, Listener};
+
+use crate::caller::Callers;
+use crate::mint::Minter;
+use crate::record::Recorder;
+use crate::routes::Mediator;
+pub use crate::signer::KeyType;
+use crate::signer::Signer;
+use crate::vault::Vault;
+
+/// Sandboxes run under other uids. Who can reach the socket is up to its folder, or to a mount.
+const SOCKET_MODE: u32 = 0o666;
+
+/// Binds, spawns the mediator's tasks, and returns. Vault need not be up yet.
+pub async fn start(context: &Context) -> anyhow::Result<()> {
+    let config = &context.config;
+    let socket = Listener::unix(&config.mediator_socket(), SOCKET_MODE).await?;
+    let http = config.mediator.http.map(|address| Listener::tcp(address.0)).transpose()?;
+    let issuer = match (&config.mediator.issuer, &http) {
+        (Some(issuer), _) => issuer.clone(),
+        (None, Some(http)) => format!("http://{http}"),
+        (None, None) => "http://portcullis.internal".to_owned(),
+    };
+
+    let signer = Arc::new(match &config.vault {
+        Some(settings) => {
+            let vault = Arc::new(Vault::new(settings)?);
+            tokio::spawn(Arc::clone(&vault).keep_alive());
+            tracing::info!("mediator uses the Vault at {}", settings.origin());
+            let longest_ttl = config.credentials.values().map(Credential::max_ttl).max();
+            let longest_ttl = longest_ttl.unwrap_or(DEFAULT_TTL.0);
+            Signer::transit(vault, settings.signing_key.clone(), longest_ttl).await
+        }
+        None => Signer::local(&config.state_dir.join("mediator/signing-key.json"))?,
+    });
+    let checked = Arc::clone(&signer);
+    context.health.require(move || checked.ready().map_err(|why| why.0));
+
+    if let Some(http) = http {
+        tracing::info!("mediator publishes its keys at http://{http}{}", public::JWKS);
+        public::serve(context, http, &issuer, Arc::clone(&signer));
+    }
+    tracing::info!("mediator listens on {socket}, and issues as {issuer}");
+    let mediator = Mediator {
+        config: Arc::clone(config),
+        callers: Callers::new(context.policies.clone(), config.limits),
+        minter: Minter::new(issuer, signer),
+        recorder: Recorder::new(context)?,
+    };
+    socket::serve(context, socket, Arc::new(mediator));
+    Ok(())
+}

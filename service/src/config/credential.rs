@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use portcullis_policies::Period;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 
 /// How long a credential lives unless the config and the grant both say otherwise.
 pub const DEFAULT_TTL: Period = Period::seconds(30);
@@ -20,6 +20,7 @@ pub enum Credential {
 #[serde(deny_unknown_fields)]
 pub struct JwtCredential {
     /// The one API that accepts the token.
+    #[serde(deserialize_with = "audience")]
     pub audience: String,
     /// The longest life that a grant may give. Default: 30 s.
     pub max_ttl: Option<Period>,
@@ -30,5 +31,14 @@ impl Credential {
         match self {
             Self::Jwt(jwt) => jwt.max_ttl.unwrap_or(DEFAULT_TTL).0,
         }
+    }
+}
+
+fn audience<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    match String::deserialize(from)?.trim() {
+        "" => Err(de::Error::custom(
+            "the audience is empty\nname the API, like \"https://api.yourcompany.com\"",
+        )),
+        audience => Ok(audience.to_owned()),
     }
 }

@@ -1,0 +1,51 @@
+//! `portcullis vault-setup`.
+
+use anyhow::Context;
+use portcullis_mediator::{KeyType, setup};
+use secrecy::SecretString;
+
+use crate::{Answer, ConfigFlag, output};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Make what is missing, with the token in VAULT_TOKEN or ~/.vault-token
+    #[arg(long)]
+    apply: bool,
+    /// For a new key: ecdsa-p256, ed25519, rsa-2048, rsa-3072 or rsa-4096 [default: ecdsa-p256]
+    #[arg(long, value_name = "TYPE")]
+    key_type: Option<KeyType>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
+    let vault = config.load()?.vault.context("pass --config with a file that has a [vault]")?;
+    if !args.apply {
+        let plan = setup::Plan::new(&vault, args.key_type.unwrap_or_default());
+        match args.json {
+            true => output::json(&plan)?,
+            false => output::line(&plan)?,
+        }
+        return Ok(Answer::Yes);
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let steps = runtime
+        .block_on(setup::apply(&vault, args.key_type, &operator_token()?))
+        .with_context(|| format!("cannot set up {}", vault.origin()))?;
+    match args.json {
+        true => output::json(&serde_json::json!({ "steps": steps }))?,
+        false => steps.iter().try_for_each(output::line)?,
+    }
+    Ok(Answer::Yes)
+}
+
+/// Where the `vault` command looks.
+fn operator_token() -> anyhow::Result<SecretString> {
+    if let Some(token) = std::env::var("VAULT_TOKEN").ok().filter(|token| !token.is_empty()) {
+        return Ok(token.into());
+    }
+    let file = std::env::home_dir().unwrap_or_else(|| "/".into()).join(".vault-token");
+    portcullis_events::read_secret(&file)
+        .context("--apply needs an operator's token: set VAULT_TOKEN, or run `vault login`")
+}

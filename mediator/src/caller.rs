@@ -1,0 +1,178 @@
+//! Identify: who is asking, under which policy, and how much they have had already.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use portcullis_policies::Policy;
+use portcullis_service::config::Limits;
+use portcullis_service::{Peer, PerMinute, Policies};
+use tokio::sync::watch;
+
+use crate::refusal::Refusal;
+
+/// So many connections past the limit stay open to be told 429. Any more are closed unread.
+const TOLD: u32 = 64;
+
+pub(crate) struct Callers {
+    policies: watch::Receiver<Arc<Policies>>,
+    limits: Limits,
+    usage: Mutex<HashMap<Peer, Arc<Mutex<Usage>>>>,
+}
+
+#[derive(Default)]
+struct Usage {
+    admitted: u32,
+    turned_away: u32,
+    tokens: PerMinute,
+    denials: PerMinute,
+    /// Refusals that have no event of their own, since the last sweep.
+    unrecorded: u64,
+}
+
+/// An open connection, which counts against its peer until it is dropped.
+pub(crate) struct Connection {
+    peer: Peer,
+    usage: Arc<Mutex<Usage>>,
+    over_limit: bool,
+}
+
+/// The asker of one request, with the policy in force as it began.
+pub(crate) struct Caller {
+    pub(crate) peer: Peer,
+    pub(crate) policy: Arc<Policy>,
+    limits: Limits,
+    usage: Arc<Mutex<Usage>>,
+}
+
+impl Callers {
+    pub(crate) fn new(policies: watch::Receiver<Arc<Policies>>, limits: Limits) -> Self {
+        Self { policies, limits, usage: Mutex::default() }
+    }
+
+    pub(crate) fn connect(&self, peer: Peer) -> Option<Connection> {
+        let usage = Arc::clone(self.usage.lock().entry(peer).or_default());
+        let mut used = usage.lock();
+        let over_limit = used.admitted >= self.limits.connections_per_caller.get();
+        if over_limit && used.turned_away >= TOLD {
+            used.unrecorded += 1;
+            return None;
+        }
+        *used.open(over_limit) += 1;
+        drop(used);
+        Some(Connection { peer, usage, over_limit })
+    }
+
+    pub(crate) fn identify(&self, connection: &Connection) -> Caller {
+        Caller {
+            peer: connection.peer,
+            policy: Arc::clone(&self.policies.borrow().default),
+            limits: self.limits,
+            usage: Arc::clone(&connection.usage),
+        }
+    }
+
+    /// Takes each caller's count of unrecorded refusals, and forgets those who have gone quiet.
+    pub(crate) fn sweep(&self) -> Vec<(Peer, u64)> {
+        let (now, mut floods) = (Instant::now(), Vec::new());
+        self.usage.lock().retain(|&peer, usage| {
+            let mut used = usage.lock();
+            if used.unrecorded > 0 {
+                floods.push((peer, std::mem::take(&mut used.unrecorded)));
+            }
+            Arc::strong_count(usage) > 1 || !used.tokens.is_idle(now) || !used.denials.is_idle(now)
+        });
+        floods
+    }
+}
+
+impl Usage {
+    fn open(&mut self, over_limit: bool) -> &mut u32 {
+        if over_limit { &mut self.turned_away } else { &mut self.admitted }
+    }
+}
+
+impl Connection {
+    pub(crate) fn is_over_limit(&self) -> bool {
+        self.over_limit
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        *self.usage.lock().open(self.over_limit) -= 1;
+    }
+}
+
+impl Caller {
+    pub(crate) fn take_token(&self) -> Result<(), Refusal> {
+        let limit = self.limits.tokens_per_minute;
+        let taken = self.usage.lock().tokens.take(limit, Instant::now());
+        taken.map_err(|wait| Refusal::TooOften { name: "tokens_per_minute", limit, wait })
+    }
+
+    /// Whether a refusal may have its own event. If not, it is counted for the next sweep.
+    pub(crate) fn take_denial(&self) -> Result<(), Refusal> {
+        let limit = self.limits.denials_per_minute;
+        let mut used = self.usage.lock();
+        used.denials.take(limit, Instant::now()).map_err(|wait| {
+            used.unrecorded += 1;
+            Refusal::TooOften { name: "denials_per_minute", limit, wait }
+        })
+    }
+
+    #[cfg(test)]
+    pub(crate) fn under(policy: Policy) -> Self {
+        let (policy, limits) = (Arc::new(policy), Limits::default());
+        Self { peer: Peer::Uid(7), policy, limits, usage: Arc::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::num::NonZeroU32;
+
+    use super::*;
+
+    fn one_of_each() -> Callers {
+        let limits = Limits {
+            connections_per_caller: NonZeroU32::MIN,
+            tokens_per_minute: NonZeroU32::MIN,
+            denials_per_minute: NonZeroU32::MIN,
+            ..Limits::default()
+        };
+        Callers::new(watch::channel(Arc::default()).1, limits)
+    }
+
+    #[test]
+    fn connections_are_bounded_for_each_caller_alone() {
+        let callers = one_of_each();
+        let mut open: Vec<_> = (0..1000).filter_map(|_| callers.connect(Peer::Uid(1))).collect();
+        assert_eq!(open.len(), 1 + TOLD as usize);
+        assert!(open[1..].iter().all(Connection::is_over_limit));
+        assert!(!callers.connect(Peer::Uid(2)).unwrap().is_over_limit());
+        drop(open.remove(0));
+        assert!(!callers.connect(Peer::Uid(1)).unwrap().is_over_limit());
+    }
+
+    #[test]
+    fn reconnecting_gives_no_new_allowance() {
+        let callers = one_of_each();
+        let caller = |uid| callers.identify(&callers.connect(Peer::Uid(uid)).unwrap());
+        assert!(caller(1).take_token().is_ok());
+        callers.sweep();
+        assert!(caller(1).take_token().is_err());
+        assert!(caller(2).take_token().is_ok());
+    }
+
+    #[test]
+    fn flood_of_denials_is_one_count() {
+        let callers = one_of_each();
+        let caller = callers.identify(&callers.connect(Peer::Uid(1)).unwrap());
+        assert_eq!((0..50).filter(|_| caller.take_denial().is_ok()).count(), 1);
+        assert_eq!(callers.sweep(), [(Peer::Uid(1), 49)]);
+        assert_eq!(callers.sweep(), []);
+        assert!(caller.take_token().is_ok());
+    }
+}

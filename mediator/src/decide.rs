@@ -1,0 +1,134 @@
+//! Decide: what the caller's policy lets it have. No I/O.
+
+use portcullis_api::{Granted, Grants, TokenRequest};
+use portcullis_events::Event;
+use portcullis_policies::{Grant, Scope};
+use portcullis_service::Config;
+use portcullis_service::config::{Credential, DEFAULT_TTL};
+
+use crate::caller::Caller;
+use crate::refusal::Refusal;
+
+/// Only [`decide`] makes one, and minting takes nothing else. None of it is text from the request.
+pub(crate) struct Permit<'a> {
+    pub(crate) caller: &'a Caller,
+    pub(crate) grant: &'a Grant,
+    pub(crate) credential: &'a Credential,
+    /// Space-separated.
+    pub(crate) scope: String,
+    /// Seconds.
+    pub(crate) ttl: u64,
+    _decided: (),
+}
+
+pub(crate) fn decide<'a>(
+    caller: &'a Caller,
+    config: &'a Config,
+    asked: &TokenRequest,
+) -> Result<Permit<'a>, Refusal> {
+    if caller.policy.grants().is_empty() {
+        return Err(Refusal::NoGrants);
+    }
+    // One answer whether or not the config has it, so that other callers' credentials stay unknown.
+    let (grant, credential) = (caller.policy.grant(&asked.credential))
+        .zip(config.credentials.get(&asked.credential))
+        .ok_or_else(|| Refusal::NotGranted { credential: Event::untrusted(&asked.credential) })?;
+    let scope = scope(grant, asked.scope.as_deref().unwrap_or_default())?;
+    let ttl = longest_ttl(grant, credential).min(asked.ttl.unwrap_or(u64::MAX));
+    Ok(Permit { caller, grant, credential, scope, ttl, _decided: () })
+}
+
+pub(crate) fn grants(caller: &Caller, config: &Config) -> Grants {
+    let grants = caller.policy.grants().iter().filter_map(|grant| {
+        let credential = config.credentials.get(&grant.credential)?;
+        let (kind, audience) = match credential {
+            Credential::Jwt(jwt) => ("jwt", Some(jwt.audience.clone())),
+        };
+        Some(Granted {
+            credential: grant.credential.clone(),
+            kind: kind.to_owned(),
+            audience,
+            scopes: grant.scopes.iter().map(Scope::to_string).collect(),
+            ttl: longest_ttl(grant, credential),
+        })
+    });
+    Grants { grants: grants.collect() }
+}
+
+fn scope(grant: &Grant, asked: &str) -> Result<String, Refusal> {
+    let granted: Vec<&str> = grant.scopes.iter().map(Scope::as_str).collect();
+    let mut chosen = Vec::new();
+    for word in asked.split(' ').filter(|word| !word.is_empty()) {
+        let Some(&scope) = granted.iter().find(|&&scope| scope == word) else {
+            let (scope, choices) = (Event::untrusted(word), granted.join(" "));
+            return Err(Refusal::ScopeNotGranted { scope, choices });
+        };
+        if !chosen.contains(&scope) {
+            chosen.push(scope);
+        }
+    }
+    match (chosen.len(), granted.len()) {
+        (0, 2..) => Err(Refusal::ScopeNotChosen { choices: granted.join(" ") }),
+        (0, _) => Ok(granted.join(" ")),
+        _ => Ok(chosen.join(" ")),
+    }
+}
+
+/// A token's times are whole seconds, so one is the least.
+fn longest_ttl(grant: &Grant, credential: &Credential) -> u64 {
+    grant.ttl.unwrap_or(DEFAULT_TTL.0).min(credential.max_ttl()).as_secs().max(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use portcullis_policies::{Policy, Source};
+
+    use super::*;
+
+    const CONFIG: &str = "[credentials]
+        one = { kind = 'jwt', audience = 'a', max_ttl = '5m' }
+        two = { kind = 'jwt', audience = 'b' }
+        short = { kind = 'jwt', audience = 'c', max_ttl = '5s' }
+        other = { kind = 'jwt', audience = 'd' }";
+    const POLICY: &str = "grant = [
+        { credential = 'one', scopes = ['read'] },
+        { credential = 'two', scopes = ['read', 'list'], ttl = '10s' },
+        { credential = 'short', scopes = ['read'] }]";
+
+    fn ask(policy: &str, form: &str) -> Result<(String, u64), Refusal> {
+        let config: Config = Source::new("config", CONFIG).parse().unwrap();
+        let caller = Caller::under(Policy::parse(&Source::new("policy", policy)).unwrap());
+        let asked = serde_urlencoded::from_str(form).unwrap();
+        decide(&caller, &config, &asked).map(|permit| (permit.scope, permit.ttl))
+    }
+
+    #[test]
+    fn permit_has_no_more_than_was_asked_and_granted() {
+        for (form, scope, ttl) in [
+            ("credential=one", "read", 30),
+            ("credential=one&ttl=300", "read", 30),
+            ("credential=short", "read", 5),
+            ("credential=two&scope=list&ttl=3", "list", 3),
+            ("credential=two&scope=list++read+list&ttl=18446744073709551615", "list read", 10),
+        ] {
+            assert_eq!(ask(POLICY, form).unwrap(), (scope.to_owned(), ttl), "{form}");
+        }
+    }
+
+    #[test]
+    fn wider_scope_is_never_permitted() {
+        for scope in ["admin", "read+admin", "READ", "rea", "read%09list", "read,list", "*"] {
+            let refusal = ask(POLICY, &format!("credential=two&scope={scope}")).unwrap_err();
+            assert!(matches!(refusal, Refusal::ScopeNotGranted { .. }), "{scope}");
+        }
+        assert!(ask(POLICY, "credential=two").unwrap_err().to_string().contains("read list"));
+    }
+
+    #[test]
+    fn ungranted_credential_looks_like_an_unknown_one() {
+        for form in ["credential=other", "credential=unknown"] {
+            assert!(matches!(ask(POLICY, form), Err(Refusal::NotGranted { .. })));
+            assert!(matches!(ask("", form), Err(Refusal::NoGrants)));
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Mint: the credential that a permit describes.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use portcullis_api::Token;
+use portcullis_service::config::{Credential, JwtCredential};
+use serde_json::json;
+use uuid::Uuid;
+
+use crate::decide::Permit;
+use crate::refusal::Refusal;
+use crate::signer::Signer;
+
+pub(crate) struct Minter {
+    issuer: String,
+    signer: Arc<Signer>,
+}
+
+/// A credential that may not leave before it is recorded.
+pub(crate) struct Minted {
+    pub(crate) id: Uuid,
+    pub(crate) token: Token,
+}
+
+impl Minter {
+    pub(crate) fn new(issuer: String, signer: Arc<Signer>) -> Self {
+        Self { issuer, signer }
+    }
+
+    pub(crate) async fn mint(&self, permit: &Permit<'_>) -> Result<Minted, Refusal> {
+        match permit.credential {
+            Credential::Jwt(jwt) => self.jwt(permit, jwt).await,
+        }
+    }
+
+    /// An access token as in RFC 9068.
+    async fn jwt(&self, permit: &Permit<'_>, jwt: &JwtCredential) -> Result<Minted, Refusal> {
+        let (id, subject) = (Uuid::new_v4(), permit.caller.peer.to_string());
+        // Rounded down, so that the token never outlives its ttl.
+        let now = Timestamp::now().as_second();
+        let claims = json!({
+            "iss": self.issuer,
+            "sub": subject,
+            "aud": jwt.audience,
+            "iat": now,
+            "exp": now.saturating_add_unsigned(permit.ttl),
+            "jti": id,
+            "client_id": subject,
+            "scope": permit.scope,
+        });
+        let signed = self.signer.sign(claims.to_string().into_bytes()).await;
+        let token = Token {
+            access_token: signed.map_err(|why| Refusal::Unavailable { cause: why.0 })?.into(),
+            token_type: "Bearer".to_owned(),
+            expires_in: permit.ttl,
+            scope: permit.scope.clone(),
+        };
+        Ok(Minted { id, token })
+    }
+}

@@ -1,0 +1,81 @@
+//! What a sandbox can ask of the mediator.
+
+use std::sync::Arc;
+
+use http::header::{CACHE_CONTROL, HeaderValue};
+use http::{Method, Request, StatusCode};
+use hyper::body::Incoming;
+use portcullis_api::{Token, TokenRequest};
+use portcullis_service::Config;
+use portcullis_service::http::{Response, respond, text};
+use serde::Serialize;
+
+use crate::caller::{Caller, Callers, Connection};
+use crate::decide::{decide, grants};
+use crate::mint::Minter;
+use crate::record::Recorder;
+use crate::refusal::Refusal;
+use crate::request;
+
+pub(crate) struct Mediator {
+    pub(crate) config: Arc<Config>,
+    pub(crate) callers: Callers,
+    pub(crate) minter: Minter,
+    pub(crate) recorder: Recorder,
+}
+
+impl Mediator {
+    pub(crate) async fn answer(&self, via: &Connection, request: Request<Incoming>) -> Response {
+        let caller = self.callers.identify(via);
+        let mut response = match (request.method(), request.uri().path()) {
+            _ if via.is_over_limit() => {
+                let limit = self.config.limits.connections_per_caller;
+                self.refuse(&caller, None, Refusal::TooManyConnections { limit })
+            }
+            (&Method::POST, "/v1/token") => self.token(&caller, request).await,
+            (&Method::GET, "/v1/grants") => json(StatusCode::OK, &grants(&caller, &self.config)),
+            (_, "/v1/token") => Refusal::WrongMethod { allow: "POST" }.response(),
+            (_, "/v1/grants") => Refusal::WrongMethod { allow: "GET" }.response(),
+            _ => Refusal::NoRoute.response(),
+        };
+        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        response
+    }
+
+    async fn token(&self, caller: &Caller, request: Request<Incoming>) -> Response {
+        let asked = match request::read(request.into_body(), &self.config.limits).await {
+            Ok(asked) => asked,
+            Err(refusal) => return self.refuse(caller, None, refusal),
+        };
+        match self.issue(caller, &asked).await {
+            Ok(token) => json(StatusCode::OK, &token),
+            Err(refusal) => self.refuse(caller, Some(&asked), refusal),
+        }
+    }
+
+    async fn issue(&self, caller: &Caller, asked: &TokenRequest) -> Result<Token, Refusal> {
+        let permit = decide(caller, &self.config, asked)?;
+        caller.take_token()?;
+        let minted = self.minter.mint(&permit).await?;
+        self.recorder.issued(&permit, minted)
+    }
+
+    fn refuse(&self, caller: &Caller, asked: Option<&TokenRequest>, refusal: Refusal) -> Response {
+        let Err(flooding) = caller.take_denial() else {
+            self.recorder.denied(caller, asked, &refusal);
+            return refusal.response();
+        };
+        // An outage is not the caller's doing, and another limit's 429 is the more useful one.
+        match refusal.status() {
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => refusal.response(),
+            _ => flooding.response(),
+        }
+    }
+}
+
+pub(crate) fn json(status: StatusCode, body: &impl Serialize) -> Response {
+    match serde_json::to_vec(body) {
+        Ok(body) => respond(status, "application/json", body),
+        Err(_) => text(StatusCode::INTERNAL_SERVER_ERROR, "cannot write the answer\n"),
+    }
+}

@@ -1,0 +1,107 @@
+//! Makes what a [`Plan`] describes, leaving alone whatever is already right.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use portcullis_service::config::{SigningKey, VaultConfig, VaultLogin};
+use secrecy::SecretString;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Plan, login};
+use crate::KeyType;
+use crate::vault::{Client, VaultError};
+
+/// Making an RSA key can take Vault many seconds.
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// One thing that was made, or found in order.
+#[derive(Debug, Serialize)]
+pub struct Step {
+    what: String,
+    changed: bool,
+}
+
+impl Step {
+    pub(super) fn new(what: String, changed: bool) -> Self {
+        Self { what, changed }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", if self.changed { "made" } else { "kept" }, self.what)
+    }
+}
+
+/// `key_type` is what the operator asked for, if anything. A key that exists is never replaced.
+pub async fn apply(
+    config: &VaultConfig,
+    key_type: Option<KeyType>,
+    operator_token: &SecretString,
+) -> anyhow::Result<Vec<Step>> {
+    let plan = Plan::new(config, key_type.unwrap_or_default());
+    let anonymous = Client::new(&config.address, config.ca_file.as_deref(), TIMEOUT)?;
+    let vault = anonymous.with_token(operator_token)?;
+    let mut steps = vec![
+        enable(&vault, "sys/mounts", config.signing_key.mount(), "transit").await?,
+        key(&vault, &config.signing_key, key_type).await?,
+        policy(&vault, &plan).await?,
+    ];
+    match &config.login {
+        VaultLogin::TokenFile(path) => steps.push(login::token(&vault, &plan.name, path).await?),
+        VaultLogin::AppRole(role) => {
+            steps.push(enable(&vault, "sys/auth", role.mount.as_str(), "approle").await?);
+            steps.extend(login::approle(&vault, &anonymous, &plan.name, role).await?);
+        }
+    }
+    Ok(steps)
+}
+
+async fn enable(vault: &Client, table: &str, mount: &str, kind: &str) -> anyhow::Result<Step> {
+    let mounts = vault.call(table, None).await?;
+    let found = mounts["data"][format!("{mount}/")]["type"].as_str();
+    match found {
+        Some(other) if other != kind => bail!("{mount}/ is a {other} mount, and not {kind}"),
+        Some(_) => {}
+        None => _ = vault.call(&format!("{table}/{mount}"), Some(&json!({ "type": kind }))).await?,
+    }
+    Ok(Step::new(format!("{kind} mount {mount}/"), found.is_none()))
+}
+
+async fn key(vault: &Client, key: &SigningKey, wanted: Option<KeyType>) -> anyhow::Result<Step> {
+    let path = key.path("keys");
+    let Some(found) = read(vault, &path).await? else {
+        let name = wanted.unwrap_or_default().name;
+        vault.call(&path, Some(&json!({ "type": name }))).await?;
+        return Ok(Step::new(format!("{name} key {key}"), true));
+    };
+    let found: KeyType = (found["type"].as_str().unwrap_or_default().parse())
+        .map_err(anyhow::Error::msg)
+        .with_context(|| format!("{key} already exists"))?;
+    ensure!(
+        wanted.is_none_or(|wanted| wanted == found),
+        "{key} already exists as {}; for another type, name a new signing_key in the config",
+        found.name
+    );
+    Ok(Step::new(format!("{} key {key}", found.name), false))
+}
+
+async fn policy(vault: &Client, plan: &Plan) -> anyhow::Result<Step> {
+    let path = format!("sys/policies/acl/{}", plan.name);
+    let changed = read(vault, &path).await?.is_none_or(|found| found["policy"] != plan.policy);
+    if changed {
+        vault.call(&path, Some(&json!({ "policy": plan.policy }))).await?;
+    }
+    Ok(Step::new(format!("ACL policy {}", plan.name), changed))
+}
+
+/// The `data` at a path, if there is any.
+pub(super) async fn read(vault: &Client, path: &str) -> Result<Option<Value>, VaultError> {
+    match vault.call(path, None).await {
+        Ok(answer) => Ok(answer.get("data").cloned()),
+        Err(VaultError::Status { status: 404, .. }) => Ok(None),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,8 @@
+//! `portcullis vault-setup`: the least that a config needs of Vault.
+
+mod apply;
+mod login;
+mod plan;
+
+pub use self::apply::{Step, apply};
+pub use self::plan::Plan;

@@ -1,0 +1,147 @@
+//! vaultrs, made safe to hold our token.
+//!
+//! Left to itself it reads `VAULT_SKIP_VERIFY` and `HTTP_PROXY`, waits forever, follows redirects
+//! with the token, panics on an odd token, and logs each failure. None of that gets past this file.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use rustify::enums::{RequestMethod, RequestType, ResponseType};
+use rustify::errors::ClientError as RestError;
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+use tracing::Dispatch;
+use tracing::instrument::WithSubscriber;
+use url::Url;
+use vaultrs::api::{AuthInfo, EndpointMiddleware};
+use vaultrs::client::{VaultClient, VaultClientSettings};
+use vaultrs::error::ClientError;
+
+use super::VaultError;
+
+/// One Vault, and one token or none. It has no `Debug`, since vaultrs's would print the token.
+pub(crate) struct Client(VaultClient);
+
+impl Client {
+    /// With a `ca_file`, only its certificates are trusted.
+    pub(crate) fn new(
+        address: &Url,
+        ca_file: Option<&std::path::Path>,
+        timeout: Duration,
+    ) -> anyhow::Result<Self> {
+        let mut http = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .timeout(timeout);
+        if let Some(path) = ca_file {
+            let about = || format!("cannot use [vault] ca_file {}", path.display());
+            let pem = std::fs::read(path).with_context(about)?;
+            let roots = reqwest::Certificate::from_pem_bundle(&pem).with_context(about)?;
+            anyhow::ensure!(!roots.is_empty(), "{}: it holds no PEM certificate", about());
+            http = http.tls_certs_only(roots);
+        } else if address.scheme() == "http" {
+            // Otherwise a host with no system roots could not even make the client.
+            http = http.tls_certs_only([]);
+        }
+        let http = http.build().context("cannot set up TLS for Vault")?;
+        Ok(Self::assemble(address.clone(), http, ""))
+    }
+
+    /// The same Vault and connection pool, as someone else.
+    pub(crate) fn with_token(&self, token: &SecretString) -> Result<Self, VaultError> {
+        let token = token.expose_secret().trim();
+        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(VaultError::Login("the token is not one word of ASCII".to_owned()));
+        }
+        Ok(Self::assemble(self.0.settings.address.clone(), self.0.http.http.clone(), token))
+    }
+
+    /// Field by field, because vaultrs's builders fill the gaps from the environment.
+    fn assemble(address: Url, http: reqwest::Client, token: &str) -> Self {
+        Self(VaultClient {
+            http: rustify::clients::reqwest::Client::new(address.as_str(), http),
+            middle: EndpointMiddleware {
+                token: token.to_owned(),
+                version: "v1".to_owned(),
+                wrap: None,
+                namespace: None,
+            },
+            settings: VaultClientSettings {
+                address,
+                ca_certs: Vec::new(),
+                identity: None,
+                timeout: None,
+                token: String::new(),
+                verify: true,
+                version: 1,
+                wrapping: false,
+                namespace: None,
+                proxy: None,
+            },
+        })
+    }
+
+    pub(crate) fn has_token(&self, token: &SecretString) -> bool {
+        self.0.middle.token == token.expose_secret().trim()
+    }
+
+    /// A GET, or with a body a POST. The answer is whole, with its lease, which vaultrs's helpers drop.
+    pub(crate) async fn call(&self, path: &str, body: Option<&Value>) -> Result<Value, VaultError> {
+        let answer = vaultrs::api::exec_with_no_result(&self.0, Call { path, body });
+        quietly(path, async {
+            match answer.await {
+                // A 204.
+                Err(ClientError::RestClientError {
+                    source: RestError::ResponseParseError { content: Some(content), .. },
+                }) if content.is_empty() => Ok(Value::Null),
+                other => other,
+            }
+        })
+        .await
+    }
+
+    pub(crate) async fn approle_login(
+        &self,
+        mount: &str,
+        role_id: &SecretString,
+        secret_id: &SecretString,
+    ) -> Result<AuthInfo, VaultError> {
+        let (role_id, secret_id) = (role_id.expose_secret(), secret_id.expose_secret());
+        let login = vaultrs::auth::approle::login(&self.0, mount, role_id.trim(), secret_id.trim());
+        quietly(&format!("auth/{mount}/login"), login).await
+    }
+
+    pub(crate) async fn renew(&self) -> Result<AuthInfo, VaultError> {
+        quietly("auth/token/renew-self", vaultrs::token::renew_self(&self.0, None)).await
+    }
+}
+
+async fn quietly<T>(
+    path: &str,
+    call: impl Future<Output = Result<T, ClientError>>,
+) -> Result<T, VaultError> {
+    call.with_subscriber(Dispatch::none()).await.map_err(|error| VaultError::of(path, error))
+}
+
+struct Call<'a> {
+    path: &'a str,
+    body: Option<&'a Value>,
+}
+
+impl rustify::Endpoint for Call<'_> {
+    type Response = Value;
+    const REQUEST_BODY_TYPE: RequestType = RequestType::JSON;
+    const RESPONSE_BODY_TYPE: ResponseType = ResponseType::JSON;
+
+    fn path(&self) -> String {
+        self.path.to_owned()
+    }
+
+    fn method(&self) -> RequestMethod {
+        if self.body.is_some() { RequestMethod::POST } else { RequestMethod::GET }
+    }
+
+    fn body(&self) -> Result<Option<Vec<u8>>, RestError> {
+        Ok(self.body.map(|body| body.to_string().into_bytes()))
+    }
+}

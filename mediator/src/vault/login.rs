@@ -1,0 +1,131 @@
+//! Getting a token, and knowing when to renew or replace it.
+
+use std::path::Path;
+use std::time::Duration;
+
+use portcullis_events::read_secret;
+use portcullis_service::config::{AppRole, VaultLogin};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::time::Instant;
+
+use super::{Client, VaultError};
+
+/// Five refused logins lock a role out, and Vault forgets its count after 15 quiet minutes.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(16 * 60);
+
+/// Keeps a lease of any length within what an `Instant` can hold.
+const LONGEST_WAIT: Duration = Duration::from_secs(12 * 3600);
+
+pub(super) struct Login {
+    anonymous: Client,
+    method: VaultLogin,
+    next: Next,
+    refused: Option<Refused>,
+}
+
+/// What the token in use needs next.
+enum Next {
+    /// `full` is the lease that it began with, or zero where we never saw that.
+    Renew {
+        at: Instant,
+        full: u64,
+    },
+    Replace {
+        at: Instant,
+    },
+    Nothing,
+}
+
+struct Refused {
+    ids: [SecretString; 2],
+    at: Instant,
+    error: VaultError,
+}
+
+impl Login {
+    pub(super) fn new(anonymous: Client, method: VaultLogin) -> Self {
+        Self { anonymous, method, next: Next::Nothing, refused: None }
+    }
+
+    /// A client with another token than `old` has.
+    pub(super) async fn log_in(&mut self, old: Option<&Client>) -> Result<Client, VaultError> {
+        match self.method.clone() {
+            VaultLogin::TokenFile(path) => self.by_token_file(&path, old),
+            VaultLogin::AppRole(role) => self.by_approle(&role).await,
+        }
+    }
+
+    fn by_token_file(&mut self, path: &Path, old: Option<&Client>) -> Result<Client, VaultError> {
+        let token = read(path)?;
+        if old.is_some_and(|old| old.has_token(&token)) {
+            let why = format!("the token in {} is invalid, expired or revoked", path.display());
+            return Err(VaultError::Login(why));
+        }
+        let client = self.anonymous.with_token(&token)?;
+        // The least ACL has no lookup, so a renewal is how we learn the lease.
+        self.next = Next::Renew { at: Instant::now(), full: 0 };
+        Ok(client)
+    }
+
+    async fn by_approle(&mut self, role: &AppRole) -> Result<Client, VaultError> {
+        let ids = [read(&role.role_id_file)?, read(&role.secret_id_file)?];
+        if let Some(refused) = &self.refused
+            && refused.at.elapsed() < REFUSAL_PAUSE
+            && refused.ids.iter().zip(&ids).all(|(a, b)| a.expose_secret() == b.expose_secret())
+        {
+            return Err(refused.error.clone());
+        }
+        let auth = match self.anonymous.approle_login(role.mount.as_str(), &ids[0], &ids[1]).await {
+            Ok(auth) => auth,
+            Err(error) if error.is_refusal() => {
+                let file = role.secret_id_file.display();
+                let error = VaultError::Login(format!("{error}; waiting for a new id in {file}"));
+                tracing::warn!("{error}");
+                self.refused = Some(Refused { ids, at: Instant::now(), error: error.clone() });
+                return Err(error);
+            }
+            Err(error) => return Err(error),
+        };
+        self.refused = None;
+        self.next = match auth.lease_duration {
+            0 => Next::Nothing,
+            full if auth.renewable => Next::Renew { at: halfway(full), full },
+            lease => Next::Replace { at: halfway(lease) },
+        };
+        self.anonymous.with_token(&auth.client_token.into())
+    }
+
+    /// Renews the token if that is due, and tells whether it is time for another.
+    pub(super) async fn wants_new_token(&mut self, current: &Client) -> bool {
+        if let Next::Renew { at, full } = self.next
+            && at <= Instant::now()
+        {
+            match current.renew().await.map(|auth| auth.lease_duration) {
+                Ok(0) => self.next = Next::Nothing,
+                // A shrinking lease is nearing the token's maximum life.
+                Ok(lease) if lease < full => self.next = Next::Replace { at: halfway(lease) },
+                Ok(lease) => self.next = Next::Renew { at: halfway(lease), full },
+                Err(error) if error.is_refusal() => {
+                    tracing::info!("the Vault token is not being renewed: {error}");
+                    self.next = Next::Replace { at: Instant::now() };
+                }
+                // Vault is away, and the renewal stays due.
+                Err(_) => {}
+            }
+        }
+        match &self.method {
+            VaultLogin::TokenFile(path) => read(path).is_ok_and(|new| !current.has_token(&new)),
+            VaultLogin::AppRole(_) => {
+                matches!(self.next, Next::Replace { at } if at <= Instant::now())
+            }
+        }
+    }
+}
+
+fn halfway(lease_seconds: u64) -> Instant {
+    Instant::now() + (Duration::from_secs(lease_seconds) / 2).min(LONGEST_WAIT)
+}
+
+fn read(path: &Path) -> Result<SecretString, VaultError> {
+    read_secret(path).map_err(|error| VaultError::Login(error.to_string()))
+}

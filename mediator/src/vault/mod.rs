@@ -1,0 +1,84 @@
+//! Vault, with a token that is kept alive.
+
+mod client;
+mod error;
+mod login;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use portcullis_service::config::VaultConfig;
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+pub(crate) use self::client::Client;
+pub(crate) use self::error::VaultError;
+use self::login::Login;
+
+/// The longest that anyone waits for Vault.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
+
+/// How often a token's file and lease are looked at.
+const UPKEEP: Duration = Duration::from_millis(500);
+
+pub(crate) struct Vault {
+    /// Read without a lock, so that a slow renewal holds up no request.
+    current: ArcSwapOption<Client>,
+    login: Mutex<Login>,
+}
+
+impl Vault {
+    /// Makes no call yet, so it succeeds with Vault away.
+    pub(crate) fn new(config: &VaultConfig) -> anyhow::Result<Self> {
+        let anonymous = Client::new(&config.address, config.ca_file.as_deref(), PATIENCE)?;
+        let login = Login::new(anonymous, config.login.clone());
+        Ok(Self { current: ArcSwapOption::empty(), login: Mutex::new(login) })
+    }
+
+    /// As [`Client::call`], logging in first or again where that is needed.
+    pub(crate) async fn call(&self, path: &str, body: Option<&Value>) -> Result<Value, VaultError> {
+        let client = match self.current.load_full() {
+            Some(client) => client,
+            None => self.replace(None).await?,
+        };
+        match client.call(path, body).await {
+            Err(VaultError::DeadToken) => self.replace(Some(&client)).await?.call(path, body).await,
+            other => other,
+        }
+    }
+
+    /// Of many who find the same token dead, only the first logs in.
+    async fn replace(&self, dead: Option<&Arc<Client>>) -> Result<Arc<Client>, VaultError> {
+        let mut login = self.login.lock().await;
+        if let Some(current) = self.current.load_full()
+            && !dead.is_some_and(|dead| Arc::ptr_eq(dead, &current))
+        {
+            return Ok(current);
+        }
+        let client = Arc::new(login.log_in(dead.map(Arc::as_ref)).await?);
+        self.current.store(Some(Arc::clone(&client)));
+        Ok(client)
+    }
+
+    /// Renews the token, or takes a new one before it ends. Never returns.
+    pub(crate) async fn keep_alive(self: Arc<Self>) {
+        loop {
+            self.upkeep().await;
+            tokio::time::sleep(UPKEEP).await;
+        }
+    }
+
+    async fn upkeep(&self) {
+        let mut login = self.login.lock().await;
+        let Some(current) = self.current.load_full() else { return };
+        // A failure leaves the old token in place, for as long as it lasts.
+        if login.wants_new_token(&current).await
+            && let Ok(client) = login.log_in(Some(&current)).await
+        {
+            self.current.store(Some(Arc::new(client)));
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The client's guards and the login's restraint, against a stand-in that counts what it is sent
+//! and can misbehave as a real Vault won't. The end-to-end tests use the real one.
+
+use std::convert::Infallible;
+use std::fs;
+use std::path::Path;
+
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use portcullis_policies::Source;
+use portcullis_service::http::respond;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio_rustls::rustls;
+
+use super::*;
+
+const DEAD: (u16, &str) = (403, r#"{"errors":["permission denied\n\t* invalid token"]}"#);
+
+/// Each request, as its path and its token.
+type Seen = Arc<parking_lot::Mutex<Vec<String>>>;
+
+async fn stand_in(answer: fn(&str) -> (u16, &'static str)) -> (String, Seen) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (address, seen) = (format!("http://{}", listener.local_addr().unwrap()), Seen::default());
+    let log = Arc::clone(&seen);
+    let service = hyper::service::service_fn(move |request| {
+        let token = request.headers().get("x-vault-token").map_or("", |t| t.to_str().unwrap());
+        let line = format!("{} {token}", request.uri());
+        let (status, body) = answer(&line);
+        log.lock().push(line);
+        let mut response = respond(status.try_into().unwrap(), "application/json", body);
+        response.headers_mut().insert("location", "/elsewhere".parse().unwrap());
+        std::future::ready(Ok::<_, Infallible>(response))
+    });
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let stream = TokioIo::new(stream);
+            tokio::spawn(http1::Builder::new().serve_connection(stream, service.clone()));
+        }
+    });
+    (address, seen)
+}
+
+fn vault(address: &str, login: &str) -> Vault {
+    let text = format!("address = '{address}'\n{login}");
+    Vault::new(&Source::new("config", &text).parse().unwrap()).unwrap()
+}
+
+fn with_token(address: &str, file: &Path, token: &str) -> Vault {
+    fs::write(file, token).unwrap();
+    vault(address, &format!("token_file = {file:?}"))
+}
+
+#[tokio::test]
+async fn redirect_is_not_followed_with_the_token() {
+    let (address, seen) = stand_in(|_| (307, "")).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let error = with_token(&address, file.path(), "one\n").call("a", None).await.unwrap_err();
+    assert!(error.to_string().contains("redirect"), "{error}");
+    assert_eq!(*seen.lock(), ["/v1/a one"]);
+}
+
+#[tokio::test]
+async fn silent_vault_is_given_up_on() {
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let vault = with_token(&format!("http://{}", silent.local_addr().unwrap()), file.path(), "one");
+    assert!(matches!(vault.call("a", None).await, Err(VaultError::Away(_))));
+}
+
+#[tokio::test]
+async fn odd_token_is_an_error_that_does_not_show_it() {
+    let (address, seen) = stand_in(|_| (200, "{}")).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let error = with_token(&address, file.path(), "hvs.a\nb").call("a", None).await.unwrap_err();
+    assert!(matches!(&error, VaultError::Login(why) if !why.contains("hvs")), "{error}");
+    assert!(seen.lock().is_empty());
+}
+
+#[tokio::test]
+async fn answer_keeps_its_lease() {
+    let (address, _) = stand_in(|_| (200, r#"{"lease_id":"l","data":{}}"#)).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let answer = with_token(&address, file.path(), "one").call("a", Some(&json!({}))).await;
+    assert_eq!(answer.unwrap()["lease_id"], "l");
+}
+
+#[tokio::test]
+async fn dead_token_gives_way_to_the_next_in_its_file() {
+    let (address, seen) =
+        stand_in(|line| if line.ends_with("old") { DEAD } else { (204, "") }).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let vault = with_token(&address, file.path(), "old");
+    assert!(matches!(vault.call("a", None).await, Err(VaultError::Login(_))));
+    fs::write(file.path(), "new").unwrap();
+    vault.call("a", None).await.unwrap();
+    assert_eq!(*seen.lock(), ["/v1/a old", "/v1/a old", "/v1/a new"]);
+}
+
+#[tokio::test]
+async fn refused_secret_id_is_sent_once() {
+    let (address, seen) = stand_in(|_| (400, r#"{"errors":["invalid role or secret ID"]}"#)).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let login =
+        format!("approle = {{ role_id_file = {0:?}, secret_id_file = {0:?} }}", file.path());
+    let vault = vault(&address, &login);
+    for (id, logins) in [("first", 1), ("second", 2)] {
+        fs::write(file.path(), id).unwrap();
+        for _ in 0..10 {
+            assert!(matches!(vault.call("a", None).await, Err(VaultError::Login(_))));
+            vault.upkeep().await;
+        }
+        assert_eq!(seen.lock().len(), logins);
+    }
+}
+
+/// Runs itself again in a child, since a test cannot safely change its own environment.
+#[tokio::test]
+async fn environment_neither_diverts_nor_weakens_the_client() {
+    if std::env::var_os("PORTCULLIS_TEST_CHILD").is_none() {
+        let (proxy, proxied) = stand_in(|_| (502, "")).await;
+        let child = tokio::process::Command::new(std::env::current_exe().unwrap())
+            .arg("environment_neither_diverts_nor_weakens_the_client")
+            .env_clear()
+            .envs([("PORTCULLIS_TEST_CHILD", "1"), ("VAULT_TOKEN", "ambient")])
+            .envs([("HTTP_PROXY", &proxy), ("HTTPS_PROXY", &proxy), ("VAULT_ADDR", &proxy)])
+            .env("VAULT_SKIP_VERIFY", "true")
+            .output();
+        let output = String::from_utf8(child.await.unwrap().stdout).unwrap();
+        assert!(output.contains("1 passed") && proxied.lock().is_empty(), "{output}");
+        return;
+    }
+    let (address, seen) = stand_in(|_| (204, "")).await;
+    let client = Client::new(&address.parse().unwrap(), None, PATIENCE).unwrap();
+    client.call("a", None).await.unwrap();
+    assert_eq!(*seen.lock(), ["/v1/a "]);
+
+    let (ours, other) = (self_signed(), self_signed());
+    let address = tls_server(&ours).await;
+    let ca_file = tempfile::NamedTempFile::new().unwrap();
+    for (trusted, accepted) in [(&ours, true), (&other, false)] {
+        fs::write(ca_file.path(), trusted.cert.pem()).unwrap();
+        let client = Client::new(&address, Some(ca_file.path()), PATIENCE * 5).unwrap();
+        assert_eq!(client.call("a", None).await.is_ok(), accepted);
+    }
+}
+
+fn self_signed() -> rcgen::CertifiedKey<rcgen::KeyPair> {
+    rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap()
+}
+
+async fn tls_server(identity: &rcgen::CertifiedKey<rcgen::KeyPair>) -> url::Url {
+    let key = identity.signing_key.serialize_der().try_into().unwrap();
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let config = rustls::ServerConfig::builder_with_provider(provider);
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let config = config.with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
+    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = format!("https://{}", listener.local_addr().unwrap());
+    let service = hyper::service::service_fn(|_| {
+        std::future::ready(Ok::<_, Infallible>(respond(http::StatusCode::OK, "text/plain", "{}")))
+    });
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            if let Ok(stream) = acceptor.accept(stream).await {
+                tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+            }
+        }
+    });
+    address.parse().unwrap()
+}
