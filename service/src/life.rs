@@ -1,11 +1,10 @@
-//! A service's life: lock its state, open its log, start, and drain at a signal.
+//! A service's life: open its log, start, and drain at a signal.
 
-use std::fs::{DirBuilder, File, TryLockError};
+use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context as _, bail};
+use anyhow::Context as _;
 use portcullis_events::{Audit, AuditOptions, Event, Kind, Severity};
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -57,7 +56,9 @@ pub fn run<T>(
     start: impl AsyncFnOnce(&Context) -> anyhow::Result<T>,
 ) -> anyhow::Result<()> {
     let policies = Policies::load(&config)?;
-    let _lock = lock(&config.state_dir.join(service), service)?;
+    // Private unless the operator has made it otherwise: the default sockets lie in it.
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(&config.state_dir);
+    created.with_context(|| format!("cannot create {}", config.state_dir.display()))?;
     prepare_process()?;
     let mut runtime = match std::thread::available_parallelism().map(usize::from) {
         Ok(1) => tokio::runtime::Builder::new_current_thread(),
@@ -123,23 +124,6 @@ async fn live<T>(
     drop(running);
     context.audit.close().await;
     Ok(())
-}
-
-/// Two processes on one state folder would interleave their logs and cursors.
-fn lock(folder: &Path, service: &str) -> anyhow::Result<File> {
-    let create = DirBuilder::new().recursive(true).mode(0o700).create(folder);
-    let lock = create
-        .and_then(|()| File::open(folder))
-        .with_context(|| format!("cannot use {}", folder.display()))?;
-    match lock.try_lock() {
-        Ok(()) => Ok(lock),
-        Err(TryLockError::WouldBlock) => {
-            bail!("{} is already in use by a running {service}", folder.display())
-        }
-        Err(TryLockError::Error(error)) => {
-            Err(error).with_context(|| format!("cannot lock {}", folder.display()))
-        }
-    }
 }
 
 fn prepare_process() -> anyhow::Result<()> {
