@@ -2,9 +2,12 @@
 
 mod check;
 mod explain;
+mod mediator;
 mod output;
 mod proxy;
 mod serve;
+mod token;
+mod vault_setup;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -46,6 +49,12 @@ enum Command {
     Serve,
     /// Run the proxy alone
     Proxy,
+    /// Run the mediator alone
+    Mediator,
+    /// Ask the mediator for a token, from inside a sandbox
+    Token(token::Args),
+    /// Print the least Vault set-up that the config needs, or make it
+    VaultSetup(vault_setup::Args),
     /// Find the errors in a config or a policy
     Check(check::Args),
     /// Say whether a URL is allowed, and by which rule
@@ -65,6 +74,9 @@ fn main() -> ExitCode {
     let answer = match command {
         Command::Serve => serve::run(&config),
         Command::Proxy => proxy::run(&config),
+        Command::Mediator => mediator::run(&config),
+        Command::Token(args) => token::run(&config, args),
+        Command::VaultSetup(args) => vault_setup::run(&config, &args),
         Command::Check(args) => check::run(&config, &args),
         Command::Explain(args) => explain::run(&config, &args),
     };
