@@ -54,7 +54,8 @@ impl Heads {
             (self.seen, self.skip, self.lost) = (Vec::new(), 0, true);
             return twice;
         };
-        let next = (start + end + if head[end + 1] == b'\r' { 3 } else { 2 }) as u64 + length;
+        let body = (start + end + if head[end + 1] == b'\r' { 3 } else { 2 }) as u64;
+        let next = body.saturating_add(length);
         let here = next.min(self.seen.len() as u64);
         self.seen.drain(..here as usize);
         (self.skip, self.lost) = (next - here, false);
