@@ -134,11 +134,26 @@ impl HostRegex {
         let regex = Regex::builder().configure(config).build_from_hir(&hir).map_err(
             |_| "this regex is too complex\nlower its repetition counts, or split the rule",
         )?;
-        let required = match hir.kind() {
+        let required: Vec<_> = match hir.kind() {
             HirKind::Concat(parts) => parts.iter().filter_map(literal).collect(),
             _ => Vec::new(),
         };
+        Self::refuse_more_than_a_host(&required.concat())?;
         Ok(Self { text: text.into(), required, regex })
+    }
+
+    /// Such a regex matches nothing, so a `[[deny]]` with it would silently let its host through.
+    fn refuse_more_than_a_host(required: &[u8]) -> Result<(), &'static str> {
+        if required.contains(&b'/') {
+            return Err("this regex has a path, but it is matched against a host\n\
+                leave out the slash and what follows");
+        }
+        // An IPv6 address has colons, but no dots.
+        if required.contains(&b':') && required.contains(&b'.') {
+            return Err("this regex has a port, but it is matched against a host\n\
+                leave out the colon and what follows, and list the port in `ports`");
+        }
+        Ok(())
     }
 
     /// The pattern, anchored at both ends and narrowed to the characters of a canonical host.
@@ -208,5 +223,17 @@ fn literal(hir: &Hir) -> Option<Box<[u8]>> {
     match hir.kind() {
         HirKind::Literal(literal) => Some(literal.0.clone()),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::HostRegex;
+
+    #[test]
+    fn a_regex_with_a_port_or_a_path_is_refused() {
+        assert!(HostRegex::new(r"^a\.test:443$").unwrap_err().contains("has a port"));
+        assert!(HostRegex::new(r"a\.test/.*").unwrap_err().contains("has a path"));
+        assert!(HostRegex::new("2001:db8::.*").unwrap().matches("2001:db8::1"));
     }
 }
