@@ -24,7 +24,12 @@ pub fn read_secret(path: &Path) -> io::Result<SecretString> {
     File::open(path)
         .and_then(|file| file.take(MAX_SECRET as u64 + 1).read_to_end(&mut bytes))
         .map_err(|cause| {
-            let message = format!("cannot read the secret file {}: {cause}", path.display());
+            let message = match holds_secret(path) {
+                true => {
+                    "a secret stands where the name of its file belongs: move it to a file".into()
+                }
+                false => format!("cannot read the secret file {}: {cause}", path.display()),
+            };
             io::Error::new(cause.kind(), message)
         })?;
     if bytes.len() > MAX_SECRET {
@@ -37,6 +42,13 @@ pub fn read_secret(path: &Path) -> io::Result<SecretString> {
         return Err(invalid("is empty"));
     }
     Ok(text.into())
+}
+
+/// Whether a Vault token or a signing secret was pasted in place of a path.
+fn holds_secret(path: &Path) -> bool {
+    let path = path.to_string_lossy();
+    let mut tails = ["hvs.", "whsec_"].into_iter().filter_map(|start| path.split_once(start));
+    tails.any(|(_, tail)| tail.len() >= 24)
 }
 
 /// Replaces a file so that a crash or a power cut leaves the old content or the new, never a mix.

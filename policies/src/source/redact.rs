@@ -9,6 +9,8 @@ static SECRETS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     [
         // The value of a key such as `token` or `secret_id`, but not of `token_file`.
         r#"(?i)(?:token|secret|password|approle|authorization|_id|(?:api|routing).?key)"?\s*[=:]\s*["']?([^"'{\s][^"']*)"#,
+        // A Vault token or a signing secret, wherever it stands.
+        r"\b(?:hv[sbr]\.|whsec_)([\w+/=-]{16,})",
         // A URL's user and password.
         r#"://([^/@\s"']+)@"#,
         // A webhook's path, which often is its secret.
@@ -46,6 +48,7 @@ mod tests {
             r#"approle = { secret_id = 'hunter2hunter2hunter2' }"#,
             r#"address = "https://me:hunter2hunter2hunter2@vault.test""#,
             r#"url = "htps://chat.test/hooks/hunter2hunter2hunter2""#,
+            "hvs.hunter2hunter2hunter2",
         ] {
             let (shown, message) = secrets(line, &format!("cannot use {line}"));
             assert!(
