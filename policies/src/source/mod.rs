@@ -119,6 +119,12 @@ impl Source {
             "write the table's name in double brackets, like [[allow]]"
         } else if message.ends_with("expected a sequence") {
             "put the value in square brackets, even if there is only one"
+        } else if message == "invalid type: sequence, expected a string" {
+            "write one value, without square brackets; for several hosts, write a rule for each"
+        } else if message.ends_with("struct AllowEntry") || message.ends_with("struct DenyEntry") {
+            "write each rule as a table: [[allow]] or [[deny]], then host = \"api.example.com\""
+        } else if message.ends_with("expected a nonzero u32") {
+            "write a whole number above zero, without quotes"
         } else if message.starts_with("duplicate key") {
             "a table takes each key once; start another [[table]] for another entry"
         } else {
