@@ -30,6 +30,11 @@ pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
         Some(file) => Arc::new(Policy::parse(&Source::read(file)?)?),
         None => Policies::load(&config)?.default,
     };
+    if args.policy.is_none() && config.file.is_none() {
+        output::note(
+            "note: this is the starter policy's verdict; pass --config or --policy for yours",
+        );
+    }
     let explanation =
         Explanation::of(config, &policy, args.method.as_deref().unwrap_or("GET"), &args.url)?;
     match args.json {
