@@ -100,6 +100,8 @@ fn an_error_says_where_what_and_what_to_do() {
         (r#"host_regex = "a\.test""#, "single quotes"),
         ("host_regex = '*.a.test'", r#"write host = "*.a.test""#),
         ("host_regex = '(a{200}){200}'", "too complex"),
+        ("host =\u{a0}'a.test'", "no-break space"),
+        ("```", "Markdown fence"),
         ("ports = 443", "write ports = [443, 8443]"),
         ("ports = [70000]", "from 1 to 65535"),
     ] {

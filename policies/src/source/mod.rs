@@ -113,6 +113,10 @@ impl Source {
             return message.to_owned();
         } else if line.contains(['“', '”', '‘', '’']) {
             "use straight quotes"
+        } else if line.contains('\u{a0}') {
+            "this line has a no-break space, as web pages give; type a plain one"
+        } else if line.starts_with("```") {
+            "remove this Markdown fence"
         } else if message.contains("escape") {
             "put a pattern in single quotes, where a backslash stands for itself"
         } else if message == "invalid type: map, expected a sequence" {
