@@ -32,6 +32,8 @@ pub enum InvalidHost {
     Character,
     #[error("an IPv4 address must be four decimal numbers with no leading zeros")]
     NumberNotCanonical,
+    #[error("a user and a password go in a header, not in front of the host")]
+    UserInfo,
     #[error("only an IPv6 address may stand in brackets")]
     Brackets,
     #[error("the port must be a number from 1 to 65535")]

@@ -13,6 +13,9 @@ pub struct Target {
 impl Target {
     /// Parses `host:port`. With no `default_port`, the port is required.
     pub fn parse(authority: &str, default_port: Option<u16>) -> Result<Self, InvalidHost> {
+        if authority.contains('@') {
+            return Err(InvalidHost::UserInfo);
+        }
         let (host, port) = match authority.rsplit_once(':') {
             Some((host, port)) if !authority.ends_with(']') => (host, port),
             _ => (authority, ""),

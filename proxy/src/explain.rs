@@ -39,7 +39,9 @@ impl Explanation {
         let method: Method = method
             .to_ascii_uppercase()
             .parse()
-            .with_context(|| format!("{method:?} is not a method"))?;
+            .ok()
+            .filter(|_| !method.contains('.'))
+            .with_context(|| format!("{method:?} is not a method; the URL comes last"))?;
         let (scheme, rest) = url.trim().split_once("://").unwrap_or(("https", url.trim()));
         let scheme = scheme.to_ascii_lowercase();
         if !matches!(scheme.as_str(), "http" | "https" | "ws" | "wss") {

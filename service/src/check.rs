@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
-use portcullis_policies::{Invalid, Policy, Problem, Source};
+use portcullis_policies::{Invalid, Policy, Problem, Source, nearest};
 use serde::Serialize;
 
 use crate::{Config, Policies};
@@ -64,11 +64,17 @@ fn totals(policy: &Policy) -> (usize, usize) {
 fn is_config(source: &Source) -> bool {
     let count = |schema: schemars::Schema| {
         let keys = schema.get("properties").and_then(|keys| keys.as_object());
+        let keys = || keys.into_iter().flat_map(|keys| keys.keys()).map(String::as_str);
         let starts = source
             .text()
             .lines()
             .filter_map(|line| line.split(['[', ']', '.', '=', ' ']).find(|w| !w.is_empty()));
-        starts.filter(|word| keys.is_some_and(|keys| keys.contains_key(*word))).count()
+        let is_near = |word: &str| {
+            nearest(word, keys()).is_some_and(|key| key.len().abs_diff(word.len()) < 2)
+        };
+        starts
+            .map(|word| 2 * usize::from(keys().any(|key| key == word)) + usize::from(is_near(word)))
+            .sum::<usize>()
     };
     match count(schemars::schema_for!(Config)).cmp(&count(Policy::schema())) {
         std::cmp::Ordering::Equal => {

@@ -107,19 +107,24 @@ async fn live<T>(
 
     let running = start(&context).await?;
     tracing::info!("{service} ready");
+    let drain = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("{service} draining");
+        context.shutdown.asked.cancel();
+        context.shutdown.tasks.close();
+        tokio::select! {
+            () = context.shutdown.tasks.wait() => {}
+            () = tokio::time::sleep(context.config.limits.drain.0) => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    // A `serve` that was killed is about to be started again, and needs our locks and sockets.
     tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = drain => {}
         () = crate::supervise::report_ready_until_orphaned() => {}
-    }
-
-    tracing::info!("{service} draining");
-    context.shutdown.asked.cancel();
-    context.shutdown.tasks.close();
-    tokio::select! {
-        () = context.shutdown.tasks.wait() => {}
-        () = tokio::time::sleep(context.config.limits.drain.0) => {}
-        _ = interrupt.recv() => {}
     }
     drop(running);
     context.audit.close().await;

@@ -48,7 +48,7 @@ pub fn supervise(config: Option<&Path>, ready: impl FnOnce()) -> anyhow::Result<
 struct Service {
     name: &'static str,
     child: Child,
-    /// The child drains when this closes, which it does even if we are killed.
+    /// The child ends when this closes, which it does even if we are killed.
     lifeline: UnixStream,
 }
 

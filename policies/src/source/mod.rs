@@ -10,6 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
+use toml::de::DeTable;
 
 use crate::Location;
 pub use problem::{Invalid, Problem};
@@ -77,6 +78,17 @@ impl Source {
     /// An error at these bytes. A second line in `message` is the mend.
     pub fn error(&self, span: Range<usize>, message: &str) -> Problem {
         Problem::at(self, span, message)
+    }
+
+    /// An error at the value of a key, given with its tables, or at the nearest table that is there.
+    pub fn error_at_key(&self, path: &[&str], message: &str) -> Problem {
+        let root = DeTable::parse(&self.text).ok();
+        let (mut table, mut span) = (root.as_ref().map(|root| root.get_ref()), 0..0);
+        for key in path {
+            let Some(value) = table.and_then(|table| table.get(*key)) else { break };
+            (table, span) = (value.get_ref().as_table(), value.span());
+        }
+        self.error(span, message)
     }
 
     fn explain(&self, error: &toml::de::Error) -> Problem {

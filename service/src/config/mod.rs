@@ -4,6 +4,7 @@ mod credential;
 mod limits;
 mod mediator;
 mod proxy;
+mod validate;
 mod vault;
 
 use std::collections::BTreeMap;
@@ -69,6 +70,7 @@ impl Config {
     /// Parses the text of `file`.
     pub fn parse(source: &Source, file: &Path) -> Result<Self, Invalid> {
         let mut config: Self = source.parse()?;
+        config.validate(source)?;
         config.anchor(file.parent().unwrap_or(Path::new("")));
         config.file = Some(file.to_owned());
         Ok(config)

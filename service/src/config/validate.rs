@@ -1,0 +1,40 @@
+//! Values that have the right type and still cannot work.
+
+use std::time::Duration;
+
+use portcullis_policies::{Invalid, Source};
+use url::Url;
+
+use super::Config;
+
+impl Config {
+    pub(super) fn validate(&self, source: &Source) -> Result<(), Invalid> {
+        let mut problems = Vec::new();
+        let mut require = |holds: bool, key: &[&str], message: &str| {
+            if !holds {
+                problems.push(source.error_at_key(key, message));
+            }
+        };
+        let message = "the proxy would listen nowhere\nwrite listen = [\"127.0.0.1:8888\"]";
+        require(!self.proxy.listen.is_empty(), &["proxy", "listen"], message);
+
+        let is_url = |text: &String| Url::parse(text).is_ok_and(|url| url.has_host());
+        let message = "the issuer is not a URL\nwrite the one under which APIs reach `http`";
+        require(self.mediator.issuer.as_ref().is_none_or(is_url), &["mediator", "issuer"], message);
+
+        for (name, credential) in &self.credentials {
+            let message = "a credential lives whole seconds\nwrite \"1s\" or more";
+            let whole = credential.max_ttl() >= Duration::from_secs(1);
+            require(whole, &["credentials", name, "max_ttl"], message);
+        }
+        for (key, size, least) in [
+            ("head_size", self.limits.head_size, 256),
+            ("token_request_size", self.limits.token_request_size, 64),
+            ("audit_log_size", self.limits.audit_log_size, 4096),
+        ] {
+            let message = format!("nothing would fit in {size}\nwrite \"{least} B\" or more");
+            require(size.0 >= least, &["limits", key], &message);
+        }
+        Invalid::unless(problems, ())
+    }
+}
