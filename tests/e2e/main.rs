@@ -1,0 +1,19 @@
+//! End-to-end tests: the built binary, real clients and a real Vault. See docs/testing.md.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, unreachable_pub)]
+
+mod harness;
+
+mod alerts;
+mod check;
+mod egress;
+mod explain;
+mod first_run;
+mod relay;
+mod resolving;
+mod services;
+mod tokens;
+mod vault_login;
+mod vault_setup;
+mod vault_signing;
+mod whole_gate;
