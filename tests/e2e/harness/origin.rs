@@ -16,7 +16,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-use super::{Ca, Port, allow, wait_until};
+use super::{Ca, Port, allow, wait_for, wait_until};
 
 /// Answers 200, with the request's body if it has one, else with "hello".
 pub struct Origin {
@@ -96,7 +96,9 @@ impl Origin {
 
     pub fn revive(&mut self) {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let listener = runtime.block_on(TcpListener::bind(self.port.address())).unwrap();
+        // A child that another test has just forked holds the old listener until its exec.
+        let bind = || runtime.block_on(TcpListener::bind(self.port.address())).ok();
+        let listener = wait_for("the origin's port", bind);
         runtime.spawn(accept(listener, self.tls.clone(), self.state.clone()));
         self.runtime = Some(runtime);
     }
