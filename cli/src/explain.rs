@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use portcullis_policies::{Policy, Source};
 use portcullis_proxy::Explanation;
-use portcullis_service::Policies;
 
 use crate::{Answer, ConfigFlag, output};
 
@@ -25,10 +24,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
-    let config = Arc::new(config.load()?);
-    let policy = match &args.policy {
-        Some(file) => Arc::new(Policy::parse(&Source::read(file)?)?),
-        None => Policies::load(&config)?.default,
+    let (config, policy) = match &args.policy {
+        Some(file) => (Arc::new(config.load()?), Arc::new(Policy::parse(&Source::read(file)?)?)),
+        None => config.loader()().map(|policies| (policies.config, policies.default))?,
     };
     if args.policy.is_none() && config.file.is_none() {
         output::note(

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use portcullis_policies::Invalid;
-use portcullis_service::Config;
+use portcullis_service::{Config, Policies};
 
 /// The gate of an AI agent's sandbox: an allowlist proxy, SOC alerts and 30-second credentials.
 #[derive(Parser)]
@@ -93,6 +93,12 @@ fn main() -> ExitCode {
 impl ConfigFlag {
     fn load(&self) -> Result<Config, Invalid> {
         Config::load(self.path.as_deref())
+    }
+
+    /// Reads the config and its policies each time that it is called.
+    fn loader(&self) -> impl Fn() -> Result<Policies, Invalid> + use<> {
+        let path = self.path.clone();
+        move || Policies::load(Config::load(path.as_deref())?)
     }
 }
 

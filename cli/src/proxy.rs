@@ -3,6 +3,6 @@
 use crate::{Answer, ConfigFlag};
 
 pub(crate) fn run(config: &ConfigFlag) -> anyhow::Result<Answer> {
-    portcullis_service::run("proxy", config.load()?, portcullis_proxy::start)?;
+    portcullis_service::run("proxy", config.loader(), portcullis_proxy::start)?;
     Ok(Answer::Yes)
 }

@@ -2,14 +2,13 @@
 
 use std::path::Path;
 
-use portcullis_service::{Config, Policies, supervise};
+use portcullis_service::{Config, supervise};
 
 use crate::{Answer, ConfigFlag, output};
 
 pub(crate) fn run(flag: &ConfigFlag) -> anyhow::Result<Answer> {
     // An error in a file is told once here, and not by both services.
-    let config = flag.load()?;
-    Policies::load(&config)?;
+    let config = flag.loader()()?.config;
     supervise(flag.path.as_deref(), || {
         if config.file.is_none() {
             output::note(welcome(&config));

@@ -27,6 +27,9 @@ pub struct Event {
     pub session: Option<String>,
     /// An address, or `uid:N` for a peer on a unix socket.
     pub caller: Option<String>,
+    /// The name under which the caller logged in to the proxy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -114,6 +117,7 @@ impl Event {
             reason: None,
             session: None,
             caller: None,
+            user: None,
             method: None,
             host: None,
             port: None,

@@ -7,7 +7,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use portcullis_policies::Policy;
 use portcullis_service::config::Limits;
-use portcullis_service::{Peer, PerMinute, Policies};
+use portcullis_service::{Config, Peer, PerMinute, Policies};
 use tokio::sync::watch;
 
 use crate::refusal::Refusal;
@@ -42,6 +42,8 @@ pub(crate) struct Connection {
 pub(crate) struct Caller {
     pub(crate) peer: Peer,
     pub(crate) policy: Arc<Policy>,
+    /// The config that was read with that policy.
+    pub(crate) config: Arc<Config>,
     limits: Limits,
     usage: Arc<Mutex<Usage>>,
 }
@@ -65,9 +67,11 @@ impl Callers {
     }
 
     pub(crate) fn identify(&self, connection: &Connection) -> Caller {
+        let policies = self.policies.borrow();
         Caller {
             peer: connection.peer,
-            policy: Arc::clone(&self.policies.borrow().default),
+            policy: Arc::clone(&policies.default),
+            config: Arc::clone(&policies.config),
             limits: self.limits,
             usage: Arc::clone(&connection.usage),
         }
@@ -123,9 +127,9 @@ impl Caller {
     }
 
     #[cfg(test)]
-    pub(crate) fn under(policy: Policy) -> Self {
+    pub(crate) fn under(policy: Policy, config: Config) -> Self {
         let (policy, limits) = (Arc::new(policy), Limits::default());
-        Self { peer: Peer::Uid(7), policy, limits, usage: Arc::default() }
+        Self { peer: Peer::Uid(7), policy, config: Arc::new(config), limits, usage: Arc::default() }
     }
 }
 
@@ -142,7 +146,10 @@ mod tests {
             denials_per_minute: NonZeroU32::MIN,
             ..Limits::default()
         };
-        Callers::new(watch::channel(Arc::default()).1, limits)
+        let config = portcullis_policies::Source::new("config", "").parse().unwrap();
+        let policies =
+            Policies { config: Arc::new(config), default: Arc::default(), files: Vec::new() };
+        Callers::new(watch::channel(Arc::new(policies)).1, limits)
     }
 
     #[test]

@@ -3,7 +3,6 @@
 use portcullis_api::{Granted, Grants, TokenRequest};
 use portcullis_events::Event;
 use portcullis_policies::{Grant, Scope};
-use portcullis_service::Config;
 use portcullis_service::config::{Credential, DEFAULT_TTL};
 
 use crate::caller::Caller;
@@ -21,26 +20,22 @@ pub(crate) struct Permit<'a> {
     _decided: (),
 }
 
-pub(crate) fn decide<'a>(
-    caller: &'a Caller,
-    config: &'a Config,
-    asked: &TokenRequest,
-) -> Result<Permit<'a>, Refusal> {
+pub(crate) fn decide<'a>(caller: &'a Caller, asked: &TokenRequest) -> Result<Permit<'a>, Refusal> {
     if caller.policy.grants().is_empty() {
         return Err(Refusal::NoGrants);
     }
     // One answer whether or not the config has it, so that other callers' credentials stay unknown.
     let (grant, credential) = (caller.policy.grant(&asked.credential))
-        .zip(config.credentials.get(&asked.credential))
+        .zip(caller.config.credentials.get(&asked.credential))
         .ok_or_else(|| Refusal::NotGranted { credential: Event::untrusted(&asked.credential) })?;
     let scope = scope(grant, asked.scope.as_deref().unwrap_or_default())?;
     let ttl = longest_ttl(grant, credential).min(asked.ttl.unwrap_or(u64::MAX));
     Ok(Permit { caller, grant, credential, scope, ttl, _decided: () })
 }
 
-pub(crate) fn grants(caller: &Caller, config: &Config) -> Grants {
+pub(crate) fn grants(caller: &Caller) -> Grants {
     let grants = caller.policy.grants().iter().filter_map(|grant| {
-        let credential = config.credentials.get(&grant.credential)?;
+        let credential = caller.config.credentials.get(&grant.credential)?;
         let (kind, audience) = match credential {
             Credential::Jwt(jwt) => ("jwt", Some(jwt.audience.clone())),
         };
@@ -96,10 +91,10 @@ mod tests {
         { credential = 'short', scopes = ['read'] }]";
 
     fn ask(policy: &str, form: &str) -> Result<(String, u64), Refusal> {
-        let config: Config = Source::new("config", CONFIG).parse().unwrap();
-        let caller = Caller::under(Policy::parse(&Source::new("policy", policy)).unwrap());
+        let config = Source::new("config", CONFIG).parse().unwrap();
+        let caller = Caller::under(Policy::parse(&Source::new("policy", policy)).unwrap(), config);
         let asked = serde_urlencoded::from_str(form).unwrap();
-        decide(&caller, &config, &asked).map(|permit| (permit.scope, permit.ttl))
+        decide(&caller, &asked).map(|permit| (permit.scope, permit.ttl))
     }
 
     #[test]

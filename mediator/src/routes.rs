@@ -33,7 +33,7 @@ impl Mediator {
                 self.refuse(&caller, None, Refusal::TooManyConnections { limit })
             }
             (&Method::POST, "/v1/token") => self.token(&caller, request).await,
-            (&Method::GET, "/v1/grants") => json(StatusCode::OK, &grants(&caller, &self.config)),
+            (&Method::GET, "/v1/grants") => json(StatusCode::OK, &grants(&caller)),
             (_, "/v1/token") => Refusal::WrongMethod { allow: "POST" }.response(),
             (_, "/v1/grants") => Refusal::WrongMethod { allow: "GET" }.response(),
             _ => Refusal::NoRoute.response(),
@@ -54,7 +54,7 @@ impl Mediator {
     }
 
     async fn issue(&self, caller: &Caller, asked: &TokenRequest) -> Result<Token, Refusal> {
-        let permit = decide(caller, &self.config, asked)?;
+        let permit = decide(caller, asked)?;
         caller.take_token()?;
         let minted = self.minter.mint(&permit).await?;
         self.recorder.issued(&permit, minted)

@@ -108,6 +108,15 @@ impl Permit {
         Err(Denial::new(Reason::AddressNotAllowed, self.rule()))
     }
 
+    /// Passes if this permit lists every network that `other` does.
+    pub fn admits_addresses_of(&self, other: &Self) -> Result<(), Denial> {
+        let lists = |network| self.terms().any(|terms| terms.addresses.contains(network));
+        match other.terms().flat_map(|terms| &terms.addresses).all(lists) {
+            true => Ok(()),
+            false => Err(Denial::new(Reason::AddressNotAllowed, self.rule())),
+        }
+    }
+
     fn terms(&self) -> impl Iterator<Item = &Terms> {
         self.rules.iter().filter_map(|rule| rule.terms())
     }

@@ -22,7 +22,7 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, listener: Listener) {
         loop {
             let (stream, peer) = listener.accept().await;
             let caller = proxy.callers.identify(peer);
-            match proxy.callers.admit(&caller) {
+            match caller.account.admit() {
                 Ok(place) => {
                     shutdown.spawn(Client::new(proxy.clone(), caller, place).serve(stream))
                 }

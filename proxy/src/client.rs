@@ -31,7 +31,7 @@ pub(crate) struct Client {
     pub(crate) caller: Caller,
     /// Cancelling this ends the connection at once.
     pub(crate) line: CancellationToken,
-    _place: Place,
+    place: Mutex<Place>,
 }
 
 /// Where on a connection requests are being read.
@@ -39,8 +39,8 @@ pub(crate) struct Client {
 pub(crate) enum Scope<'t> {
     /// At the proxy itself, where each request names its own target.
     Proxy,
-    /// Inside a tunnel, where each must name the tunnel's.
-    Tunnel(&'t Target),
+    /// Inside a tunnel, where each is its opener's and must name its target.
+    Tunnel(&'t Caller, &'t Target),
 }
 
 /// What a connection becomes once an answer has been sent.
@@ -58,7 +58,7 @@ pub(crate) struct Granted {
 
 impl Client {
     pub(crate) fn new(proxy: Arc<Proxy>, caller: Caller, place: Place) -> Self {
-        Self { proxy, caller, line: CancellationToken::new(), _place: place }
+        Self { proxy, caller, line: CancellationToken::new(), place: Mutex::new(place) }
     }
 
     pub(crate) async fn serve(self, mut stream: Stream) {
@@ -146,21 +146,44 @@ impl Client {
         scope: Scope<'_>,
     ) -> Result<(Response<Body>, Option<Switch>), Answer> {
         let mut subject = Subject { method: Some(request.method().clone()), ..Subject::default() };
-        let decided = decide::target(&request, scope, &mut subject)
-            .and_then(|target| self.caller.decide(request.method(), target, &self.line));
-        let passage = decided.map_err(|refusal| self.caller.refuse(&subject, refusal))?;
+        let target = decide::target(&request, scope, &mut subject).cloned();
+        let logged_in = self
+            .log_in(&request, scope)
+            .map_err(|refusal| self.caller.refuse(&subject, refusal))?;
+        let caller = logged_in.as_ref().unwrap_or(self.caller_in(scope));
+        let decided =
+            target.and_then(|target| caller.decide(request.method(), &target, &self.line));
+        let passage = decided.map_err(|refusal| caller.refuse(&subject, refusal))?;
         if let Err(refusal) = decide::form(&request, framed_twice, scope, passage.permit.target()) {
             return Err(passage.refuse(refusal));
         }
         if request.method() != Method::CONNECT {
             return forward::request(&self.proxy, passage, request).await;
         }
-        match self.proxy.connect(&passage).await {
+        match self.proxy.connect_through(&passage).await {
             Ok(origin) => Ok((
                 Response::new(Body::text(String::new())),
                 Some(Switch::Tunnel(passage, origin)),
             )),
             Err(refusal) => Err(passage.refuse(refusal)),
+        }
+    }
+
+    fn log_in(
+        &self,
+        request: &Request<Incoming>,
+        scope: Scope<'_>,
+    ) -> Result<Option<Caller>, Refusal> {
+        let Scope::Proxy = scope else { return Ok(None) };
+        let caller = self.proxy.callers.authenticate(&self.caller, request.headers())?;
+        self.place.lock().move_to(&caller.as_ref().unwrap_or(&self.caller).account)?;
+        Ok(caller)
+    }
+
+    fn caller_in<'a>(&'a self, scope: Scope<'a>) -> &'a Caller {
+        match scope {
+            Scope::Proxy => &self.caller,
+            Scope::Tunnel(caller, _) => caller,
         }
     }
 
@@ -170,7 +193,7 @@ impl Client {
         // A tunnel that never spoke HTTP would make nothing of an answer.
         let silent =
             matches!(refusal, Refusal::Protocol(_)) || (heads.any_request() && error.is_parse());
-        let answer = self.caller.refuse(&subject, refusal);
+        let answer = self.caller_in(scope).refuse(&subject, refusal);
         (!silent).then(|| answer.into_bytes())
     }
 }

@@ -24,7 +24,7 @@ pub(crate) fn target<'s>(
     let uri = request.uri();
     let authority = uri.authority().map(|authority| authority.as_str());
     let parsed = match (scope, authority) {
-        (Scope::Tunnel(target), _) => Ok(target.clone()),
+        (Scope::Tunnel(_, target), _) => Ok(target.clone()),
         // hyper takes any URI for a CONNECT target.
         (_, Some(authority)) if request.method() == Method::CONNECT && uri.scheme().is_none() => {
             Target::parse(authority, None)
@@ -60,7 +60,7 @@ pub(crate) fn form(
     target: &Target,
 ) -> Result<(), Refusal> {
     let (uri, headers) = (request.uri(), request.headers());
-    let in_tunnel = matches!(scope, Scope::Tunnel(_));
+    let in_tunnel = matches!(scope, Scope::Tunnel(..));
     if framed_twice {
         return Err(Refusal::Ambiguous(
             "a request cannot have both Content-Length and Transfer-Encoding",
@@ -117,7 +117,7 @@ pub(crate) fn unreadable(
     let request = line.rsplit_once(" HTTP/1.").and_then(|(request, _)| request.split_once(' '));
     subject.method = request.and_then(|(method, _)| method.parse().ok());
     let invalid_host = match scope {
-        Scope::Tunnel(target) => {
+        Scope::Tunnel(_, target) => {
             subject.target = Some(target.clone());
             None
         }
@@ -133,7 +133,7 @@ pub(crate) fn unreadable(
     };
     let refusal = match (invalid_host, scope) {
         _ if error.is_parse_too_large() => Refusal::HeadTooLarge,
-        (_, Scope::Tunnel(_)) if request.is_none() => Refusal::Protocol(NOT_WEB),
+        (_, Scope::Tunnel(..)) if request.is_none() => Refusal::Protocol(NOT_WEB),
         _ if error.is_timeout() => Refusal::HeadTimeout,
         (Some(invalid), _) => invalid.into(),
         _ if request.is_some() => {

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use portcullis_service::Stream;
@@ -20,11 +21,26 @@ const HEAD_START: Duration = Duration::from_millis(250);
 pub(crate) struct Origin {
     pub(crate) stream: Stream,
     pub(crate) address: CheckedAddr,
+    /// What the origin said that was read along with a parent's answer.
+    pub(crate) early: Bytes,
 }
 
 impl Proxy {
+    /// A stream that leads to the target itself.
+    pub(crate) async fn connect_through(&self, passage: &Passage) -> Result<Origin, Refusal> {
+        let (origin, target) = (self.connect(passage).await?, passage.permit.target());
+        let Some(parent) = self.parents.of(&target.host) else { return Ok(origin) };
+        let limit = self.context.config.limits.connect_timeout.0;
+        let asked = timeout(limit, Box::pin(parent.tunnel(origin.stream, target))).await;
+        let (stream, early) =
+            asked.map_err(|_| Refusal::Connect(io::ErrorKind::TimedOut.into()))??;
+        Ok(Origin { stream, early, ..origin })
+    }
+
+    /// A stream to the next hop: the target, or its parent.
     pub(crate) async fn connect(&self, passage: &Passage) -> Result<Origin, Refusal> {
-        let addresses = self.resolver.resolve(&passage.permit).await?;
+        let parent = self.parents.of(&passage.permit.target().host);
+        let addresses = self.resolver.resolve(&passage.permit, parent).await?;
         let raced = timeout(self.context.config.limits.connect_timeout.0, race(&addresses)).await;
         let origin = raced
             .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
@@ -59,5 +75,5 @@ async fn race(addresses: &[CheckedAddr]) -> io::Result<Origin> {
 async fn dial(address: CheckedAddr) -> io::Result<Origin> {
     let stream = TcpStream::connect(address.socket()).await?;
     stream.set_nodelay(true)?;
-    Ok(Origin { stream: Stream::Tcp(stream), address })
+    Ok(Origin { stream: Stream::Tcp(stream), address, early: Bytes::new() })
 }

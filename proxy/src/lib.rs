@@ -11,6 +11,7 @@ mod forward;
 mod hello;
 mod identify;
 mod metrics;
+mod parent;
 mod record;
 mod refusal;
 mod relay;
@@ -29,6 +30,7 @@ use portcullis_service::{Context, Listener, http as routes};
 pub use explain::Explanation;
 use identify::Callers;
 use metrics::Metrics;
+use parent::Parents;
 use record::Recorder;
 use relay::Pipes;
 use resolve::{Guard, Resolver};
@@ -42,6 +44,7 @@ struct Proxy {
     server: http1::Builder,
     callers: Callers,
     resolver: Resolver,
+    parents: Parents,
     pipes: Pipes,
     metrics: Metrics,
 }
@@ -67,12 +70,18 @@ pub async fn start(context: &Context) -> anyhow::Result<Running> {
     let descriptors = accept::Descriptors::share();
     let mut server = routes::server(&config.limits);
     server.preserve_header_case(true).title_case_headers(true);
-    let recorder =
-        Recorder { audit: context.audit.clone(), metrics: metrics.clone(), limits: config.limits };
+    let recorder = Recorder {
+        audit: context.audit.clone(),
+        metrics: metrics.clone(),
+        limits: config.limits,
+        capacity: descriptors.connections,
+    };
+    let mut policies = context.policies.clone();
     let proxy = Arc::new(Proxy {
         context: context.clone(),
         server,
-        callers: Callers::new(context, recorder, descriptors.connections),
+        callers: Callers::new(policies.borrow_and_update().clone(), recorder)?,
+        parents: Parents::new(&config.proxy.parents)?,
         resolver: Resolver::new(config.clone(), guard, metrics.dns_lookups.clone())?,
         pipes: Pipes::new(descriptors.pipes),
         metrics,
@@ -92,6 +101,13 @@ pub async fn start(context: &Context) -> anyhow::Result<Running> {
         });
     }
     tokio::spawn(keep_house(proxy.clone()));
+    let reloading = proxy.clone();
+    tokio::spawn(async move {
+        while policies.changed().await.is_ok() {
+            let latest = policies.borrow_and_update().clone();
+            reloading.callers.reload(latest, &reloading.resolver.guard);
+        }
+    });
     Ok(Running(proxy))
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use http::header::{CONNECTION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use http::header::{CONNECTION, CONTENT_TYPE, HeaderValue, PROXY_AUTHENTICATE, RETRY_AFTER};
 use http::{Response, StatusCode};
 use portcullis_events::{Event, Severity};
 use portcullis_policies::{Denial, InvalidHost, Reason, Rule};
@@ -23,6 +23,8 @@ pub(crate) enum Refusal {
     Loop(IpAddr),
     #[error("this client's address is not in the proxy's `clients`")]
     Client,
+    #[error("the proxy's user name or password is wrong")]
+    WrongPassword,
     #[error("{0}")]
     InvalidHost(#[from] InvalidHost),
     #[error("the TLS handshake names {0}, not the host that the tunnel is for")]
@@ -38,6 +40,9 @@ pub(crate) enum Refusal {
     #[error("the proxy is short of file descriptors, and this caller holds its share of them")]
     Overloaded,
 
+    /// No verdict yet: many clients ask without a password first.
+    #[error("the proxy needs a user name and a password")]
+    NoPassword,
     #[error("{0}")]
     Malformed(&'static str),
     #[error("the request head is over the limit head_size")]
@@ -52,6 +57,8 @@ pub(crate) enum Refusal {
     Connect(io::Error),
     #[error("the origin's answer is unusable: {0}")]
     Origin(String),
+    #[error("the parent proxy did not pass it on: {0}")]
+    Parent(String),
     #[error("the origin did not answer within the limit idle_timeout")]
     OriginTimeout,
 }
@@ -80,6 +87,7 @@ impl Refusal {
             }
             Self::Loop(_) => (403, "proxy_loop_detected", Some(Reason::AddressNotAllowed), High),
             Self::Client => (403, DENIED, Some(Reason::ClientNotAllowed), Medium),
+            Self::WrongPassword => (407, DENIED, Some(Reason::ClientNotAllowed), Medium),
             Self::InvalidHost(_) => (400, BAD, Some(Reason::InvalidHost), Medium),
             Self::SniMismatch(_) => (403, DENIED, Some(Reason::SniMismatch), High),
             Self::HostMismatch(_) => (403, DENIED, Some(Reason::HostMismatch), High),
@@ -89,6 +97,7 @@ impl Refusal {
             Self::Overloaded => {
                 (503, "connection_limit_reached", Some(Reason::RateLimited), Medium)
             }
+            Self::NoPassword => (407, DENIED, None, Low),
             Self::Malformed(_) => (400, BAD, None, Low),
             Self::HeadTooLarge => (431, BAD, None, Low),
             Self::HeadTimeout => (408, BAD, None, Low),
@@ -100,6 +109,7 @@ impl Refusal {
                 _ => (502, "destination_unavailable", None, Low),
             },
             Self::Origin(_) => (502, "http_protocol_error", None, Low),
+            Self::Parent(_) => (502, "destination_unavailable", None, Low),
             Self::OriginTimeout => (504, "http_response_timeout", None, Low),
         };
         Class {
@@ -175,7 +185,11 @@ impl Answer {
         if self.status == StatusCode::TOO_MANY_REQUESTS {
             headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
         }
-        if close {
+        if self.status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+            // The connection stays open: git asks again on the same one.
+            headers
+                .insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"Portcullis\""));
+        } else if close {
             headers.insert(CONNECTION, HeaderValue::from_static("close"));
         }
         response

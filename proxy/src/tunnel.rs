@@ -39,15 +39,21 @@ pub(crate) async fn carry(
     let refusal = match opening {
         Ok(Opening::Opaque) => {
             passage.relaying(None);
-            return relay::splice(stream, early, origin.stream, &passage, &client.proxy.pipes)
-                .await;
+            return relay::splice(stream, early, origin, &passage, &client.proxy.pipes).await;
         }
         Ok(Opening::Plain) => {
             Box::pin(forward::keep(&passage, origin)).await;
-            Box::pin(client.serve_http(stream, early.into(), Scope::Tunnel(target))).await;
+            Box::pin(client.serve_http(
+                stream,
+                early.into(),
+                Scope::Tunnel(passage.caller(), target),
+            ))
+            .await;
             return;
         }
-        Ok(Opening::Nothing) if has_spoken(&origin.stream) => Refusal::Protocol(NOT_WEB),
+        Ok(Opening::Nothing) if !origin.early.is_empty() || has_spoken(&origin.stream) => {
+            Refusal::Protocol(NOT_WEB)
+        }
         Ok(Opening::Nothing) => return,
         Err(refusal) => refusal,
     };

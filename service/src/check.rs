@@ -22,12 +22,12 @@ impl Report {
     /// `config` if there is one. The error is a file that could not be read.
     pub fn check(file: Option<&Path>, config: Option<&Path>) -> Result<Self, Invalid> {
         let Some(path) = file.or(config) else {
-            return Ok(Self::new("built-in config", check_config(&Config::load(None)?)));
+            return Ok(Self::new("built-in config", check_config(Config::load(None)?)));
         };
         let source = Source::read(path)?;
         let outcome = match config {
             _ if file.is_none() || is_config(&source) => {
-                Config::parse(&source, path).and_then(|c| check_config(&c))
+                Config::parse(&source, path).and_then(check_config)
             }
             Some(config) => {
                 Policies::parse(&source, &Config::load(Some(config))?).map(|policy| totals(&policy))
@@ -46,14 +46,16 @@ impl Report {
     }
 }
 
-fn check_config(config: &Config) -> Result<(usize, usize), Invalid> {
+fn check_config(config: Config) -> Result<(usize, usize), Invalid> {
     let file = config.file.as_deref().unwrap_or(Path::new("")).display().to_string();
     let sinks = config.alerts.iter().filter_map(|sink| sink.check().err());
     let mut problems: Vec<_> =
         sinks.map(|error| Problem::about_file(&file, error.to_string())).collect();
-    let policies =
-        Policies::load(config).map_err(|invalid| problems.extend(invalid.0)).unwrap_or_default();
-    Invalid::unless(problems, totals(&policies.default))
+    let policies = Policies::load(config).map_err(|invalid| problems.extend(invalid.0));
+    Invalid::unless(
+        problems,
+        policies.map(|policies| totals(&policies.default)).unwrap_or_default(),
+    )
 }
 
 fn totals(policy: &Policy) -> (usize, usize) {

@@ -11,6 +11,7 @@ mod life;
 mod listen;
 mod policies;
 mod rate;
+mod reload;
 mod stream;
 mod supervise;
 

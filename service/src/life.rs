@@ -5,18 +5,21 @@ use std::os::unix::fs::DirBuilderExt;
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use portcullis_events::{Audit, AuditOptions, Event, Kind, Severity};
+use portcullis_events::{Audit, AuditOptions};
+use portcullis_policies::Invalid;
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::reload::{Load, Reloader};
 use crate::{Config, Health, Policies};
 
 /// What a service starts with.
 #[derive(Clone)]
 pub struct Context {
+    /// The config as it was at the start.
     pub config: Arc<Config>,
     /// The policies in force.
     pub policies: watch::Receiver<Arc<Policies>>,
@@ -48,14 +51,17 @@ impl Shutdown {
     }
 }
 
-/// Runs a service until SIGTERM or SIGINT. `start` binds, spawns its tasks and returns. What it
+/// Runs a service until SIGTERM or SIGINT. `load` is called again for each reload.
+///
+/// `start` binds, spawns its tasks and returns. What it
 /// returns is dropped after the drain and before the log closes, so that it can record what it cuts off.
 pub fn run<T>(
     service: &'static str,
-    config: Config,
+    load: impl Fn() -> Result<Policies, Invalid> + Send + Sync + 'static,
     start: impl AsyncFnOnce(&Context) -> anyhow::Result<T>,
 ) -> anyhow::Result<()> {
-    let policies = Policies::load(&config)?;
+    let policies = load()?;
+    let config = &policies.config;
     // Private unless the operator has made it otherwise: the default sockets lie in it.
     let created = DirBuilder::new().recursive(true).mode(0o700).create(&config.state_dir);
     created.with_context(|| format!("cannot create {}", config.state_dir.display()))?;
@@ -65,20 +71,20 @@ pub fn run<T>(
         _ => tokio::runtime::Builder::new_multi_thread(),
     };
     let runtime = runtime.enable_all().build()?;
-    let outcome = runtime.block_on(live(service, config, policies, start));
+    let outcome = runtime.block_on(live(service, Arc::new(load), policies, start));
     runtime.shutdown_background();
     outcome
 }
 
 async fn live<T>(
     service: &'static str,
-    config: Config,
+    load: Load,
     policies: Policies,
     start: impl AsyncFnOnce(&Context) -> anyhow::Result<T>,
 ) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let health = Health::default();
+    let (config, health) = (policies.config.clone(), Health::default());
     let options = AuditOptions {
         service,
         state_dir: config.state_dir.clone(),
@@ -87,19 +93,8 @@ async fn live<T>(
         terminal: config.alerts.is_empty(),
     };
     let audit = Audit::open(options, health.registry())?;
-    let detail = format!("{service}: {} rules", policies.default.rules().len());
-    audit.record(&Event {
-        detail: Some(detail),
-        ..Event::new(Kind::PolicyLoaded, Severity::Info)
-    })?;
-    let (_publisher, policies) = watch::channel(Arc::new(policies));
-    let context = Context {
-        config: Arc::new(config),
-        policies,
-        audit,
-        health,
-        shutdown: Shutdown::default(),
-    };
+    let policies = Reloader::start(service, load, policies, audit.clone())?;
+    let context = Context { config, policies, audit, health, shutdown: Shutdown::default() };
     let (audit, shutdown) = (context.audit.clone(), context.shutdown.clone());
     context
         .health

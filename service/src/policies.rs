@@ -1,25 +1,32 @@
 //! The policies that a config names, checked against that config.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use portcullis_policies::{Grant, Invalid, Period, Policy, Problem, Source, nearest};
 
 use crate::Config;
 
-#[derive(Debug, Default)]
+/// All that a reload changes.
+#[derive(Debug)]
 pub struct Policies {
+    /// The config as it was read with them. Its clients, users and credentials are the ones in force.
+    pub config: Arc<Config>,
     /// For callers with no session.
     pub default: Arc<Policy>,
+    /// A change to any of these brings a reload.
+    pub files: Vec<PathBuf>,
 }
 
 impl Policies {
-    pub fn load(config: &Config) -> Result<Self, Invalid> {
-        let source = match (&config.policy, &config.file) {
-            (Some(path), _) => Source::read(path)?,
-            (None, None) => Policy::starter(),
-            (None, Some(_)) => return Ok(Self::default()),
+    pub fn load(config: Config) -> Result<Self, Invalid> {
+        let default = match (&config.policy, &config.file) {
+            (Some(path), _) => Self::parse(&Source::read(path)?, &config)?,
+            (None, None) => Self::parse(&Policy::starter(), &config)?,
+            (None, Some(_)) => Policy::default(),
         };
-        Ok(Self { default: Arc::new(Self::parse(&source, config)?) })
+        let files = config.file.iter().chain(&config.policy).cloned().collect();
+        Ok(Self { config: Arc::new(config), default: Arc::new(default), files })
     }
 
     /// A policy whose every grant the config can honour.

@@ -20,6 +20,7 @@ pub fn supervise(config: Option<&Path>, ready: impl FnOnce()) -> anyhow::Result<
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let mut hangup = signal(SignalKind::hangup())?;
+        let mut user = signal(SignalKind::user_defined1())?;
         let mut mediator = Service::start("mediator", config).await?;
         let mut proxy = match Service::start("proxy", config).await {
             Ok(proxy) => proxy,
@@ -33,6 +34,7 @@ pub fn supervise(config: Option<&Path>, ready: impl FnOnce()) -> anyhow::Result<
                 _ = terminate.recv() => Signal::TERM,
                 _ = interrupt.recv() => Signal::INT,
                 _ = hangup.recv() => Signal::HUP,
+                _ = user.recv() => Signal::HUP,
             };
             proxy.signal(forward);
             // The mediator outlasts the proxy's drain, since requests in flight may need it.

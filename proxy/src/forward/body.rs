@@ -112,7 +112,7 @@ impl Drop for Download {
         if let Some(upstream) =
             self.upstream.take().filter(|_| self.complete || self.body.is_end_stream())
         {
-            self.passage.account().origins.put(upstream);
+            self.passage.caller().account.origins.put(upstream);
         }
     }
 }

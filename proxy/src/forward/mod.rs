@@ -41,9 +41,18 @@ pub(crate) async fn request(
     let exchange = async {
         let websocket = heads::for_origin(&mut head)?;
         passage.sent.fetch_add(heads::size(&head), Relaxed);
+        let target = passage.permit.target();
+        proxy
+            .parents
+            .of(&target.host)
+            .map_or(Ok(()), |parent| parent.readdress(&mut head, target))?;
         let (mut response, upstream) = send(proxy, &passage, head, body).await?;
         let upgraded = match response.status() {
             StatusCode::SWITCHING_PROTOCOLS => Some(hyper::upgrade::on(&mut response).await?),
+            // Passed on, this would ask the sandbox for a password that is not its to give.
+            StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
+                return Err(Refusal::Parent("it answered 407".into()));
+            }
             _ => None,
         };
         let (mut head, body) = response.into_parts();
@@ -64,12 +73,13 @@ pub(crate) async fn request(
     })
 }
 
-/// Keeps a tunnel's connection for the first request inside it.
+/// Keeps a tunnel's connection for the first request inside it. A parent is asked anew for each.
 pub(crate) async fn keep(passage: &Passage, origin: Origin) {
-    if let Ok(mut upstream) = Upstream::over(origin, passage.permit.target()).await
+    if origin.address.origin().is_some()
+        && let Ok(mut upstream) = Upstream::over(origin, passage.permit.target()).await
         && upstream.sender.ready().await.is_ok()
     {
-        passage.account().origins.put(upstream);
+        passage.caller().account.origins.put(upstream);
     }
 }
 
@@ -81,9 +91,8 @@ async fn send(
     body: Incoming,
 ) -> Result<(Response<Incoming>, Upstream), Refusal> {
     let permit = &passage.permit;
-    let idle = passage.account().origins.take(permit.target());
-    let idle =
-        idle.filter(|idle| proxy.resolver.guard.check(permit, idle.address.socket().ip()).is_ok());
+    let idle = passage.caller().account.origins.take(permit.target());
+    let idle = idle.filter(|idle| proxy.resolver.guard.recheck(permit, idle.address).is_ok());
     let body = Some(body).filter(|body| !body.is_end_stream());
     // An origin may close an idle connection just as it is used. Such a request is safe to send again.
     let spare =

@@ -10,9 +10,11 @@ use slab::Slab;
 use crate::forward::Pool;
 use crate::record::{Denials, Flow, Recorder};
 use crate::refusal::Refusal;
+use crate::resolve::Guard;
 
 pub(crate) struct Account {
     pub(crate) recorder: Arc<Recorder>,
+    pub(crate) user: Option<String>,
     pub(crate) state: Mutex<State>,
     pub(crate) denials: Mutex<Denials>,
     pub(crate) origins: Pool,
@@ -25,10 +27,16 @@ pub(crate) struct State {
     pub(crate) flows: Slab<Arc<Flow>>,
 }
 
+/// One of a caller's connections, counted until it is dropped.
+pub(crate) struct Place(Arc<Account>);
+
 /// What a caller may do at this moment.
 pub(crate) enum Standing {
     Good(Arc<Policy>),
+    /// Not in `clients`.
     Stranger,
+    /// Has yet to give a password.
+    Anonymous,
 }
 
 impl Standing {
@@ -36,14 +44,49 @@ impl Standing {
         match self {
             Self::Good(policy) => Ok(policy),
             Self::Stranger => Err(Refusal::Client),
+            Self::Anonymous => Err(Refusal::NoPassword),
         }
     }
 }
 
 impl Account {
-    pub(super) fn new(recorder: Arc<Recorder>, standing: Standing) -> Arc<Self> {
+    pub(super) fn new(
+        recorder: Arc<Recorder>,
+        user: Option<String>,
+        standing: Standing,
+    ) -> Arc<Self> {
         let state = Mutex::new(State { standing, connections: 0, flows: Slab::new() });
-        Arc::new(Self { recorder, state, denials: Mutex::default(), origins: Pool::default() })
+        Arc::new(Self {
+            recorder,
+            user,
+            state,
+            denials: Mutex::default(),
+            origins: Pool::default(),
+        })
+    }
+
+    /// Counts a new connection. Of the last eighth of the places, a caller gets only as many as it
+    /// leaves free, so that a greedy one cannot lock out another.
+    pub(crate) fn admit(self: &Arc<Self>) -> Result<Place, Refusal> {
+        let Recorder { metrics, limits, capacity, .. } = &*self.recorder;
+        let free = capacity.saturating_sub(metrics.connections.get().try_into().unwrap_or(0));
+        let mut state = self.state.lock();
+        if state.connections >= limits.connections_per_caller.get() as usize {
+            return Err(Refusal::Limit("connections_per_caller"));
+        }
+        if free <= state.connections.min(capacity.div_ceil(8)) {
+            return Err(Refusal::Overloaded);
+        }
+        state.connections += 1;
+        metrics.connections.inc();
+        Ok(Place(self.clone()))
+    }
+
+    /// Closes every open exchange that the new standing would not allow.
+    pub(super) fn change_standing(&self, standing: Standing, guard: &Guard) {
+        let mut state = self.state.lock();
+        state.flows.iter().for_each(|(_, flow)| flow.review(self, &standing, guard));
+        state.standing = standing;
     }
 
     pub(super) fn sweep(&self, now: Instant) {
@@ -59,5 +102,22 @@ impl Account {
     pub(super) fn close(&self) {
         self.state.lock().flows.iter().for_each(|(_, flow)| flow.cut(self, "the proxy stopped"));
         self.record_flood();
+    }
+}
+
+impl Place {
+    /// Makes the connection count against the account that it turns out to belong to.
+    pub(crate) fn move_to(&mut self, account: &Arc<Account>) -> Result<(), Refusal> {
+        if !Arc::ptr_eq(&self.0, account) {
+            *self = account.admit()?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.state.lock().connections -= 1;
+        self.0.recorder.metrics.connections.dec();
     }
 }

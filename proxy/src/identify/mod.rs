@@ -1,18 +1,22 @@
 //! Who is calling, and so which policy and which limits apply.
 
 mod account;
+mod password;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use http::HeaderMap;
+use http::header::PROXY_AUTHORIZATION;
 use parking_lot::Mutex;
-use portcullis_policies::Policy;
-use portcullis_service::{Config, Context, Peer};
+use portcullis_service::{Peer, Policies};
 
 use crate::record::Recorder;
 use crate::refusal::Refusal;
-pub(crate) use account::{Account, Standing};
+use crate::resolve::Guard;
+pub(crate) use account::{Account, Place, Standing};
+use password::{Login, Users};
 
 /// A peer, and the account that it acts on.
 #[derive(Clone)]
@@ -22,62 +26,78 @@ pub(crate) struct Caller {
 }
 
 pub(crate) struct Callers {
-    config: Arc<Config>,
     recorder: Arc<Recorder>,
-    /// How many connections there are descriptors for.
-    capacity: usize,
     /// One account for all who are not in `clients`, so that their number costs nothing.
     strangers: Arc<Account>,
     known: Mutex<Known>,
 }
 
 struct Known {
-    default_policy: Arc<Policy>,
-    peers: HashMap<Peer, Arc<Account>>,
+    policies: Arc<Policies>,
+    users: Users,
+    accounts: HashMap<(Peer, Option<Login>), Arc<Account>>,
 }
 
-/// One of a caller's connections, counted until it is dropped.
-pub(crate) struct Place(Arc<Account>);
-
 impl Callers {
-    pub(crate) fn new(context: &Context, recorder: Recorder, capacity: usize) -> Self {
+    pub(crate) fn new(policies: Arc<Policies>, recorder: Recorder) -> std::io::Result<Self> {
         let recorder = Arc::new(recorder);
-        let default_policy = context.policies.borrow().default.clone();
-        Self {
-            config: context.config.clone(),
-            capacity,
-            strangers: Account::new(recorder.clone(), Standing::Stranger),
-            known: Mutex::new(Known { default_policy, peers: HashMap::new() }),
+        let (users, failure) = Users::read(&policies.config.proxy.users);
+        failure.map_or(Ok(()), Err)?;
+        Ok(Self {
+            strangers: Account::new(recorder.clone(), None, Standing::Stranger),
+            known: Mutex::new(Known { policies, users, accounts: HashMap::new() }),
             recorder,
-        }
+        })
     }
 
+    /// Who a new connection is from.
     pub(crate) fn identify(&self, peer: Peer) -> Caller {
-        if let Peer::Address(ip) = peer
-            && !self.config.proxy.clients.iter().any(|network| network.contains(ip))
-        {
+        self.caller(&mut self.known.lock(), peer, None)
+    }
+
+    /// Who a request on that connection is from, if it has a password that makes it another's.
+    pub(crate) fn authenticate(
+        &self,
+        connected: &Caller,
+        headers: &HeaderMap,
+    ) -> Result<Option<Caller>, Refusal> {
+        let Some(header) = headers.get(PROXY_AUTHORIZATION) else { return Ok(None) };
+        let mut known = self.known.lock();
+        if !known.users.required || !known.admits(connected.peer) {
+            return Ok(None);
+        }
+        let login = Login::parse(header).filter(|login| known.users.accept(login));
+        Ok(Some(self.caller(
+            &mut known,
+            connected.peer,
+            Some(login.ok_or(Refusal::WrongPassword)?),
+        )))
+    }
+
+    fn caller(&self, known: &mut Known, peer: Peer, login: Option<Login>) -> Caller {
+        if !known.admits(peer) {
             return Caller { peer, account: self.strangers.clone() };
         }
-        let Known { default_policy, peers } = &mut *self.known.lock();
-        let open = || Account::new(self.recorder.clone(), Standing::Good(default_policy.clone()));
-        Caller { peer, account: peers.entry(peer).or_insert_with(open).clone() }
+        let standing = known.standing(peer, login.as_ref());
+        let account = known.accounts.entry((peer, login)).or_insert_with_key(|(_, login)| {
+            Account::new(
+                self.recorder.clone(),
+                login.as_ref().map(|login| login.name.clone()),
+                standing,
+            )
+        });
+        Caller { peer, account: account.clone() }
     }
 
-    /// Counts a new connection. Of the last eighth of the places, a caller gets only as many as it
-    /// leaves free, so that a greedy one cannot lock out another.
-    pub(crate) fn admit(&self, caller: &Caller) -> Result<Place, Refusal> {
-        let open = &self.recorder.metrics.connections;
-        let free = self.capacity.saturating_sub(open.get().try_into().unwrap_or(0));
-        let mut state = caller.account.state.lock();
-        if state.connections >= self.config.limits.connections_per_caller.get() as usize {
-            return Err(Refusal::Limit("connections_per_caller"));
+    /// Puts new policies in force for every caller, and closes what they forbid.
+    pub(crate) fn reload(&self, policies: Arc<Policies>, guard: &Guard) {
+        let (users, failure) = Users::read(&policies.config.proxy.users);
+        failure.iter().for_each(|error| tracing::error!("a user is locked out: {error}"));
+        let mut known = self.known.lock();
+        (known.policies, known.users) = (policies, users);
+        for ((peer, login), account) in &known.accounts {
+            account.change_standing(known.standing(*peer, login.as_ref()), guard);
         }
-        if free <= state.connections.min(self.capacity.div_ceil(8)) {
-            return Err(Refusal::Overloaded);
-        }
-        state.connections += 1;
-        open.inc();
-        Ok(Place(caller.account.clone()))
     }
 
     /// Does what is due in every account, and forgets those that have nothing to remember.
@@ -85,7 +105,7 @@ impl Callers {
         self.accounts().iter().for_each(|account| account.sweep(now));
         self.known
             .lock()
-            .peers
+            .accounts
             .retain(|_, account| Arc::strong_count(account) > 1 || !account.is_idle(now));
     }
 
@@ -95,13 +115,27 @@ impl Callers {
     }
 
     fn accounts(&self) -> Vec<Arc<Account>> {
-        self.known.lock().peers.values().chain([&self.strangers]).cloned().collect()
+        self.known.lock().accounts.values().chain([&self.strangers]).cloned().collect()
     }
 }
 
-impl Drop for Place {
-    fn drop(&mut self) {
-        self.0.state.lock().connections -= 1;
-        self.0.recorder.metrics.connections.dec();
+impl Known {
+    fn admits(&self, peer: Peer) -> bool {
+        match peer {
+            Peer::Address(ip) => {
+                self.policies.config.proxy.clients.iter().any(|network| network.contains(ip))
+            }
+            Peer::Uid(_) => true,
+        }
+    }
+
+    fn standing(&self, peer: Peer, login: Option<&Login>) -> Standing {
+        if !self.admits(peer) {
+            Standing::Stranger
+        } else if self.users.required && !login.is_some_and(|login| self.users.accept(login)) {
+            Standing::Anonymous
+        } else {
+            Standing::Good(self.policies.default.clone())
+        }
     }
 }

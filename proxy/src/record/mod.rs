@@ -19,6 +19,8 @@ pub(crate) struct Recorder {
     pub(crate) audit: Audit,
     pub(crate) metrics: Metrics,
     pub(crate) limits: Limits,
+    /// How many connections there are descriptors for.
+    pub(crate) capacity: usize,
 }
 
 /// What a request asked for, as far as that is known.
@@ -96,6 +98,7 @@ impl Account {
         let host = subject.target.as_ref().map(|target| target.host.text().into_owned());
         Event {
             caller: Some(peer.to_string()),
+            user: self.user.clone(),
             method: subject.method.as_ref().map(|method| Event::untrusted(method.as_str())),
             host: host.or_else(|| subject.invalid_host.clone()),
             port: subject.target.as_ref().map(|target| target.port),

@@ -1,6 +1,5 @@
 //! An allowed exchange, from its decision to its record.
 
-use std::net::IpAddr;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -14,16 +13,16 @@ use portcullis_service::Peer;
 use tokio_util::sync::CancellationToken;
 
 use super::Subject;
-use crate::identify::{Account, Caller};
+use crate::identify::{Account, Caller, Standing};
 use crate::refusal::{Answer, Refusal};
-use crate::resolve::CheckedAddr;
+use crate::resolve::{CheckedAddr, Guard};
 
 /// An exchange that lasts longer is recorded while it is open, so that a crash cannot hide it.
 const ANNOUNCE_AFTER: Duration = Duration::from_millis(500);
 
 /// Holds an exchange's place in its account. The event is written on drop, so no path skips it.
 pub(crate) struct Passage {
-    account: Arc<Account>,
+    caller: Caller,
     key: usize,
     flow: Arc<Flow>,
 }
@@ -42,7 +41,7 @@ pub(crate) struct Flow {
 }
 
 struct Progress {
-    address: Option<IpAddr>,
+    route: Option<CheckedAddr>,
     status: Option<StatusCode>,
     recorded: Recorded,
     /// False while something else times the silence.
@@ -71,7 +70,7 @@ impl Caller {
         let permit = state.standing.policy()?.decide(target)?;
         let started = Instant::now();
         let progress = Progress {
-            address: None,
+            route: None,
             status: None,
             recorded: Recorded::Nothing,
             watched: false,
@@ -88,13 +87,13 @@ impl Caller {
             line: line.clone(),
             progress: Mutex::new(progress),
         });
-        Ok(Passage { key: state.flows.insert(flow.clone()), account: self.account.clone(), flow })
+        Ok(Passage { key: state.flows.insert(flow.clone()), caller: self.clone(), flow })
     }
 }
 
 impl Passage {
-    pub(crate) fn account(&self) -> &Account {
-        &self.account
+    pub(crate) fn caller(&self) -> &Caller {
+        &self.caller
     }
 
     pub(crate) fn flow(&self) -> Arc<Flow> {
@@ -102,7 +101,7 @@ impl Passage {
     }
 
     pub(crate) fn connected(&self, address: CheckedAddr) {
-        self.progress.lock().address = Some(address.socket().ip());
+        self.progress.lock().route = Some(address);
     }
 
     /// From now on, silence past the limit ends the connection.
@@ -114,7 +113,7 @@ impl Passage {
     /// Ends the exchange with a refusal, which is recorded in place of its success.
     pub(crate) fn refuse(self, refusal: Refusal) -> Answer {
         self.progress.lock().recorded = Recorded::All;
-        self.account.refuse(self.peer, &self.subject(), &refusal)
+        self.caller.refuse(&self.subject(), refusal)
     }
 }
 
@@ -128,8 +127,8 @@ impl Deref for Passage {
 
 impl Drop for Passage {
     fn drop(&mut self) {
-        self.account.state.lock().flows.remove(self.key);
-        self.flow.finish(&self.account, None);
+        self.caller.account.state.lock().flows.remove(self.key);
+        self.flow.finish(&self.caller.account, None);
     }
 }
 
@@ -140,7 +139,7 @@ impl Flow {
             progress.moved = now;
         }
         if progress.recorded == Recorded::Nothing
-            && progress.address.is_some()
+            && progress.route.is_some()
             && now - self.started > ANNOUNCE_AFTER
         {
             progress.recorded = Recorded::Opening;
@@ -149,6 +148,31 @@ impl Flow {
         if progress.watched && now - progress.moved >= account.recorder.limits.idle_timeout.0 {
             drop(progress);
             self.cut(account, "silent for longer than the limit idle_timeout");
+        }
+    }
+
+    /// Ends the exchange unless it would also be allowed under `standing`.
+    pub(crate) fn review(&self, account: &Account, standing: &Standing, guard: &Guard) {
+        let route = self.progress.lock().route;
+        let verdict = standing.policy().and_then(|policy| {
+            let permit = policy.decide(self.permit.target())?;
+            if self.method == Method::CONNECT
+                && self.permit.any_protocol()
+                && !permit.any_protocol()
+            {
+                return Err(Refusal::Protocol(crate::decide::NOT_WEB));
+            }
+            match route {
+                Some(route) => guard.recheck(&permit, route),
+                // Its address is being checked against the old permit at this moment.
+                None => Ok(permit.admits_addresses_of(&self.permit)?),
+            }
+        });
+        if let Err(refusal) = verdict
+            && !self.line.is_cancelled()
+        {
+            self.cut(account, "it is no longer allowed");
+            account.refuse(self.peer, &self.subject(), &refusal);
         }
     }
 
@@ -189,7 +213,7 @@ impl Flow {
     fn event(&self, account: &Account, kind: Kind, progress: &Progress) -> Event {
         Event {
             rule: self.permit.rule().map(|rule| rule.location().to_string()),
-            address: progress.address,
+            address: progress.route.and_then(CheckedAddr::origin),
             status: progress.status.map(|status| status.as_u16()),
             ..account.event(kind, Severity::Info, self.peer, &self.subject())
         }

@@ -16,6 +16,7 @@ use portcullis_service::Stream;
 use rustix::pipe::SpliceFlags;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 
+use crate::dial::Origin;
 use crate::record::Flow;
 pub(crate) use copy::copy;
 pub(crate) use pipes::Pipes;
@@ -28,13 +29,15 @@ const SMALL: usize = 16 << 10;
 pub(crate) async fn splice(
     client: &mut Stream,
     early: Vec<u8>,
-    mut origin: Stream,
+    origin: Origin,
     flow: &Flow,
     pipes: &Pipes,
 ) {
+    let Origin { stream: mut origin, early: greeting, .. } = origin;
     flow.sent.fetch_add(early.len() as u64, Relaxed);
+    flow.received.fetch_add(greeting.len() as u64, Relaxed);
     let mut up = Direction::new(early.into(), &flow.sent, pipes);
-    let mut down = Direction::new(Bytes::new(), &flow.received, pipes);
+    let mut down = Direction::new(greeting, &flow.received, pipes);
     poll_fn(|cx| {
         let up_ended = up.poll(cx, client, &mut origin, down.ended);
         let down_ended = down.poll(cx, &mut origin, client, up.ended);

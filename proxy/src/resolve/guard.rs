@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 use arc_swap::ArcSwap;
-use portcullis_policies::Permit;
+use portcullis_policies::{Host, Permit};
 use portcullis_service::Config;
 
 use crate::refusal::Refusal;
@@ -17,11 +17,19 @@ const MAX_ADDRESSES: usize = 8;
 
 /// Only [`Guard`] makes one, and `dial` takes nothing else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct CheckedAddr(SocketAddr);
+pub(crate) struct CheckedAddr {
+    socket: SocketAddr,
+    is_parent: bool,
+}
 
 impl CheckedAddr {
     pub(crate) fn socket(self) -> SocketAddr {
-        self.0
+        self.socket
+    }
+
+    /// The origin's address, which is unknown behind a parent.
+    pub(crate) fn origin(self) -> Option<IpAddr> {
+        (!self.is_parent).then(|| self.socket.ip())
     }
 }
 
@@ -62,27 +70,65 @@ impl Guard {
         }
     }
 
-    pub(crate) fn check(&self, permit: &Permit, ip: IpAddr) -> Result<CheckedAddr, Refusal> {
+    /// The addresses of a parent proxy. The config chose it, so it may be anywhere but here.
+    pub(crate) fn check_parent(
+        &self,
+        permit: &Permit,
+        addresses: &[IpAddr],
+        port: u16,
+    ) -> Result<Vec<CheckedAddr>, Refusal> {
+        self.check_literal(permit)?;
+        addresses
+            .iter()
+            .take(MAX_ADDRESSES)
+            .map(|&ip| self.unless_own_listener(ip, port, true))
+            .collect()
+    }
+
+    /// Whether a connection that is already open may serve this permit.
+    pub(crate) fn recheck(&self, permit: &Permit, address: CheckedAddr) -> Result<(), Refusal> {
+        address
+            .origin()
+            .map_or_else(|| self.check_literal(permit), |ip| self.check(permit, ip).map(drop))
+    }
+
+    /// A parent resolves names itself, so only a host that is an address can be checked.
+    fn check_literal(&self, permit: &Permit) -> Result<(), Refusal> {
+        match permit.target().host {
+            Host::Ip(ip) => self.check(permit, ip).map(drop),
+            Host::Name(_) => Ok(()),
+        }
+    }
+
+    fn check(&self, permit: &Permit, ip: IpAddr) -> Result<CheckedAddr, Refusal> {
         let (ip, target) = (ip.to_canonical(), permit.target());
-        let is_own = |ip: IpAddr| self.own.load().contains(&ip);
         let internal = self.config.proxy.internal_for(&target.host);
         permit
-            .check_address(ip, &internal, is_own)
+            .check_address(ip, &internal, |ip| self.is_own(ip))
             .map_err(|denial| Refusal::Address(denial, ip))?;
-        // Whatever a rule says: through the proxy's own door, a sandbox would come back as another caller.
-        let leads_to = |listener: &SocketAddr| {
-            listener.ip() == ip
-                || ip.is_unspecified()
-                || listener.ip().is_unspecified() && (ip.is_loopback() || is_own(ip))
+        self.unless_own_listener(ip, target.port, false)
+    }
+
+    /// Whatever a rule says: through the proxy's own door, a sandbox would come back as another caller.
+    fn unless_own_listener(
+        &self,
+        ip: IpAddr,
+        port: u16,
+        is_parent: bool,
+    ) -> Result<CheckedAddr, Refusal> {
+        let is_here = || ip.is_loopback() || self.is_own(ip);
+        let leads_to = |listener: IpAddr| {
+            listener == ip || ip.is_unspecified() || listener.is_unspecified() && is_here()
         };
-        if self
-            .listeners
-            .iter()
-            .any(|listener| listener.port() == target.port && leads_to(listener))
+        if self.listeners.iter().any(|listener| listener.port() == port && leads_to(listener.ip()))
         {
             return Err(Refusal::Loop(ip));
         }
-        Ok(CheckedAddr(SocketAddr::new(ip, target.port)))
+        Ok(CheckedAddr { socket: SocketAddr::new(ip, port), is_parent })
+    }
+
+    fn is_own(&self, ip: IpAddr) -> bool {
+        self.own.load().contains(&ip)
     }
 }
 

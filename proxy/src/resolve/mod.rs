@@ -10,6 +10,7 @@ use portcullis_policies::{Host, HostPattern, Permit};
 use portcullis_service::Config;
 use prometheus::IntCounter;
 
+use crate::parent::Parent;
 use crate::refusal::Refusal;
 use dns::Dns;
 pub(crate) use guard::{CheckedAddr, Guard};
@@ -29,11 +30,20 @@ impl Resolver {
         Ok(Self { dns: Dns::new(&config, lookups)?, config, guard })
     }
 
-    /// At least one address, in the order to try them.
-    pub(crate) async fn resolve(&self, permit: &Permit) -> Result<Vec<CheckedAddr>, Refusal> {
-        match (fixed(&self.config, &permit.target().host), &permit.target().host) {
-            (None, Host::Name(name)) => self.guard.check_all(permit, &self.dns.lookup(name).await?),
-            (fixed, _) => self.guard.check_all(permit, fixed.unwrap_or_default()),
+    /// The addresses to try, in order: the target's, or those of the parent that its traffic takes.
+    pub(crate) async fn resolve(
+        &self,
+        permit: &Permit,
+        parent: Option<&Parent>,
+    ) -> Result<Vec<CheckedAddr>, Refusal> {
+        let host = parent.map_or(&permit.target().host, |parent| &parent.address.host);
+        let check = |addresses: &[IpAddr]| match parent {
+            Some(parent) => self.guard.check_parent(permit, addresses, parent.address.port),
+            None => self.guard.check_all(permit, addresses),
+        };
+        match (fixed(&self.config, host), host) {
+            (None, Host::Name(name)) => check(&self.dns.lookup(name).await?),
+            (fixed, _) => check(fixed.unwrap_or_default()),
         }
     }
 }

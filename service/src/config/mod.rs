@@ -3,6 +3,7 @@
 mod credential;
 mod limits;
 mod mediator;
+mod parent;
 mod proxy;
 mod validate;
 mod vault;
@@ -18,6 +19,7 @@ use serde::Deserialize;
 pub use credential::*;
 pub use limits::Limits;
 pub use mediator::MediatorConfig;
+pub use parent::{Parent, Secret, Site, User, Via};
 pub use proxy::{Address, DnsConfig, Listen, ProxyConfig};
 pub use vault::*;
 

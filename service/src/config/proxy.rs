@@ -8,6 +8,8 @@ use portcullis_policies::{Host, HostPattern, Network};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::{Parent, Secret, User};
+
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct ProxyConfig {
@@ -19,6 +21,10 @@ pub struct ProxyConfig {
     pub metrics: Option<Address>,
     /// The non-public addresses that hosts may resolve to, under every rule. It allows no host itself.
     pub internal: HashMap<HostPattern, Vec<Network>>,
+    /// With any of these, every request needs a name and a password.
+    pub users: Vec<User>,
+    /// Proxies that traffic leaves through.
+    pub parents: Vec<Parent>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -59,10 +65,14 @@ impl ProxyConfig {
     }
 
     pub(super) fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        self.listen.iter_mut().filter_map(|listen| match listen {
+        let sockets = self.listen.iter_mut().filter_map(|listen| match listen {
             Listen::Unix(path) => Some(path),
             Listen::Tcp(_) => None,
-        })
+        });
+        let passwords = self.users.iter_mut().map(|user| &mut user.password);
+        let passwords =
+            passwords.chain(self.parents.iter_mut().flat_map(|parent| &mut parent.password));
+        sockets.chain(passwords.filter_map(Secret::path_mut))
     }
 }
 
@@ -73,6 +83,8 @@ impl Default for ProxyConfig {
             clients: Network::LOOPBACK.into(),
             metrics: None,
             internal: HashMap::new(),
+            users: Vec::new(),
+            parents: Vec::new(),
         }
     }
 }

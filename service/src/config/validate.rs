@@ -18,6 +18,24 @@ impl Config {
         let message = "the proxy would listen nowhere\nwrite listen = [\"127.0.0.1:8888\"]";
         require(!self.proxy.listen.is_empty(), &["proxy", "listen"], message);
 
+        let message = "a user's name cannot be empty or hold a colon\nchoose another";
+        let is_name = |name: &String| !name.is_empty() && !name.contains(':');
+        require(
+            self.proxy.users.iter().all(|user| is_name(&user.name)),
+            &["proxy", "users"],
+            message,
+        );
+        for parent in &self.proxy.parents {
+            require(parent.user.as_ref().is_none_or(is_name), &["proxy", "parents"], message);
+            let message =
+                "a parent's `user` and `password_file` go together\ngive both, or neither";
+            require(
+                parent.user.is_some() == parent.password.is_some(),
+                &["proxy", "parents"],
+                message,
+            );
+        }
+
         let is_url = |text: &String| Url::parse(text).is_ok_and(|url| url.has_host());
         let message = "the issuer is not a URL\nwrite the one under which APIs reach `http`";
         require(self.mediator.issuer.as_ref().is_none_or(is_url), &["mediator", "issuer"], message);

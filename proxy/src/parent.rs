@@ -1,0 +1,95 @@
+//! Parent proxies: which one a host's traffic takes, and how it is asked.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use http::header::{HOST, PROXY_AUTHORIZATION, VIA};
+use http::{HeaderValue, Request, Uri, request};
+use http_body_util::Empty;
+use hyper::client::conn::http1::Builder;
+use hyper_util::rt::TokioIo;
+use portcullis_policies::{Host, Target};
+use portcullis_service::Stream;
+use portcullis_service::config::{self, Via};
+use secrecy::ExposeSecret;
+
+use crate::refusal::Refusal;
+
+pub(crate) struct Parents(Vec<(config::Parent, Option<Parent>)>);
+
+pub(crate) struct Parent {
+    pub(crate) address: Target,
+    authorization: Option<HeaderValue>,
+}
+
+impl Parents {
+    pub(crate) fn new(entries: &[config::Parent]) -> anyhow::Result<Self> {
+        let parents = entries.iter().map(|entry| Ok((entry.clone(), Parent::new(entry)?)));
+        parents.collect::<anyhow::Result<_>>().map(Self)
+    }
+
+    /// `None` for a host that is reached directly.
+    pub(crate) fn of(&self, host: &Host) -> Option<&Parent> {
+        self.0.iter().find(|(entry, _)| entry.serves(host))?.1.as_ref()
+    }
+}
+
+impl Parent {
+    fn new(entry: &config::Parent) -> anyhow::Result<Option<Self>> {
+        let Via::Proxy(address) = &entry.via else { return Ok(None) };
+        let mut authorization = None;
+        if let (Some(user), Some(password)) = (&entry.user, &entry.password) {
+            let pair = STANDARD.encode(format!("{user}:{}", password.read()?.expose_secret()));
+            authorization
+                .insert(HeaderValue::try_from(format!("Basic {pair}"))?)
+                .set_sensitive(true);
+        }
+        Ok(Some(Self { address: address.clone(), authorization }))
+    }
+
+    /// Readdresses a plain request to the parent. It names the host as it was decided on.
+    pub(crate) fn readdress(
+        &self,
+        head: &mut request::Parts,
+        target: &Target,
+    ) -> Result<(), Refusal> {
+        let authority =
+            if target.port == 80 { target.host.to_string() } else { target.to_string() };
+        let rest = head.uri.path_and_query().map(|rest| rest.as_str()).filter(|rest| *rest != "*");
+        let url = Uri::try_from(format!("http://{authority}{}", rest.unwrap_or_default()));
+        head.uri = url.map_err(|_| Refusal::Malformed("the request's URL is malformed"))?;
+        head.headers.extend(self.authorization.clone().map(|value| (PROXY_AUTHORIZATION, value)));
+        Ok(())
+    }
+
+    /// Asks for a tunnel. Gives the socket back, with whatever the origin has already said.
+    pub(crate) async fn tunnel(
+        &self,
+        mut stream: Stream,
+        target: &Target,
+    ) -> Result<(Stream, Bytes), Refusal> {
+        let authority = target.to_string();
+        let request =
+            Request::connect(&authority).header(HOST, &authority).header(VIA, "1.1 portcullis");
+        let mut request = request
+            .body(Empty::<Bytes>::new())
+            .map_err(|error| Refusal::Parent(error.to_string()))?;
+        request
+            .headers_mut()
+            .extend(self.authorization.clone().map(|value| (PROXY_AUTHORIZATION, value)));
+
+        let (mut sender, connection) =
+            Builder::new().title_case_headers(true).handshake(TokioIo::new(&mut stream)).await?;
+        let asking = async move {
+            let status = sender.send_request(request).await?.status();
+            if status.is_success() {
+                Ok(())
+            } else {
+                Err(Refusal::Parent(format!("it answered {status}")))
+            }
+        };
+        let driving = async { Ok(connection.without_shutdown().await?.read_buf) };
+        let ((), early) = tokio::try_join!(biased; asking, driving)?;
+        Ok((stream, early))
+    }
+}

@@ -1,0 +1,97 @@
+//! Changes the policies in force, all at once or not at all, at a signal or when their files change.
+
+mod watch;
+
+use std::sync::Arc;
+
+use portcullis_events::{Audit, Event, Kind, Severity};
+use portcullis_policies::Invalid;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::Policies;
+use watch::Watch;
+
+pub(crate) type Load = Arc<dyn Fn() -> Result<Policies, Invalid> + Send + Sync>;
+
+pub(crate) struct Reloader {
+    service: &'static str,
+    load: Load,
+    audit: Audit,
+    in_force: tokio::sync::watch::Sender<Arc<Policies>>,
+    watch: Watch,
+    hangup: Signal,
+    /// tinyproxy's signal for it.
+    user: Signal,
+}
+
+impl Reloader {
+    /// Puts the first policies in force, and follows their files from then on.
+    pub(crate) fn start(
+        service: &'static str,
+        load: Load,
+        first: Policies,
+        audit: Audit,
+    ) -> anyhow::Result<tokio::sync::watch::Receiver<Arc<Policies>>> {
+        audit.record(&loaded(service, &first))?;
+        let watch = Watch::new(&first.files);
+        let (in_force, policies) = tokio::sync::watch::channel(Arc::new(first));
+        let (hangup, user) = (signal(SignalKind::hangup())?, signal(SignalKind::user_defined1())?);
+        tokio::spawn(Self { service, load, audit, in_force, watch, hangup, user }.run());
+        Ok(policies)
+    }
+
+    async fn run(mut self) {
+        loop {
+            let asked = tokio::select! {
+                _ = self.hangup.recv() => true,
+                _ = self.user.recv() => true,
+                () = self.watch.changed() => false,
+            };
+            // A swap may have put other files and folders behind the same names.
+            self.follow();
+            let load = self.load.clone();
+            let Ok(outcome) = tokio::task::spawn_blocking(move || load()).await else { continue };
+            // A writer came back while we read, so this may be half a file. Its close will tell.
+            if !asked && self.watch.is_disturbed() {
+                continue;
+            }
+            self.apply(outcome);
+            self.follow();
+        }
+    }
+
+    fn follow(&mut self) {
+        self.watch.follow(&self.in_force.borrow().files);
+    }
+
+    fn apply(&self, outcome: Result<Policies, Invalid>) {
+        let service = self.service;
+        let event = match outcome {
+            Ok(policies) => {
+                let event = loaded(service, &policies);
+                self.in_force.send_replace(Arc::new(policies));
+                tracing::info!(
+                    "{service} reloaded its policies; listeners, DNS, parents, Vault, alerts and limits change at a restart"
+                );
+                event
+            }
+            Err(invalid) => {
+                tracing::error!("{service} keeps its old policies:\n{invalid}");
+                let first = invalid.0.first();
+                Event {
+                    rule: first.and_then(|it| Some(format!("{}:{}", it.file, it.line?))),
+                    detail: first
+                        .map(|it| format!("the {service} keeps its old policies: {}", it.message)),
+                    ..Event::new(Kind::PolicyRejected, Severity::High)
+                }
+            }
+        };
+        // A log that cannot be written fails readiness. It must not keep a stricter policy out.
+        let _ = self.audit.record(&event);
+    }
+}
+
+fn loaded(service: &str, policies: &Policies) -> Event {
+    let detail = format!("{service}: {} rules", policies.default.rules().len());
+    Event { detail: Some(detail), ..Event::new(Kind::PolicyLoaded, Severity::Info) }
+}
