@@ -6,6 +6,7 @@ mod harness;
 
 mod alerts;
 mod check;
+mod clients;
 mod egress;
 mod explain;
 mod first_run;

@@ -1,15 +1,22 @@
 //! What tests are made of. Each part cleans up when dropped, so a test has no teardown.
 
+mod client;
 mod curl;
 mod dns;
+mod files;
 mod gate;
+mod git;
+mod model_api;
 mod namespace;
 mod origin;
 mod port;
+mod postgres;
 mod process;
 mod python;
 mod setup;
+mod site;
 mod soc;
+mod sshd;
 mod tcp;
 mod tls;
 mod tools;
@@ -17,16 +24,21 @@ mod vault;
 mod wait;
 
 pub use curl::{Curl, Response};
+pub use files::FileOrigin;
 pub use gate::Gate;
+pub use git::GitOrigin;
+pub use model_api::ModelApi;
 pub use namespace::Namespace;
 pub use origin::Origin;
 pub use port::Port;
+pub use postgres::Postgres;
 pub use process::{Process, Run};
 pub use python::{Api, verify_webhook};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use setup::{AUDIENCE, BILLING, ISSUER, Setup, allow, read_audit_log};
 pub use soc::Soc;
+pub use sshd::Sshd;
 pub use tcp::{TcpOrigin, connect, read_to_end};
 pub use tls::Ca;
 pub use tools::{PORTCULLIS, checkout, command};
