@@ -87,10 +87,12 @@ impl Client {
     {
         let heads = Mutex::new(Heads::default());
         let switch = &Mutex::new(None);
-        let service = service_fn(|request| {
-            let framed_twice = heads.lock().pass(&request);
+        let service = service_fn(|mut request| {
+            let framed_twice = heads.lock().pass(&mut request);
             Box::pin(async move {
-                let close = request.method() == Method::CONNECT || framed_twice;
+                let close = request.method() == Method::CONNECT
+                    || framed_twice
+                    || decide::has_odd_coding(request.headers());
                 let answered = self.answer(request, framed_twice, scope).await;
                 let (response, next) =
                     answered.unwrap_or_else(|refusal| (refusal.into_response(close), None));

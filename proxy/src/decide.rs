@@ -2,7 +2,7 @@
 
 use http::header::{HOST, TRANSFER_ENCODING};
 use http::uri::Scheme;
-use http::{Method, Request};
+use http::{HeaderMap, Method, Request};
 use hyper::body::{Body, Incoming};
 use portcullis_events::Event;
 use portcullis_policies::{InvalidHost, Target};
@@ -66,10 +66,7 @@ pub(crate) fn form(
             "a request cannot have both Content-Length and Transfer-Encoding",
         ));
     }
-    let mut codings = headers.get_all(TRANSFER_ENCODING).iter();
-    if codings.next().is_some_and(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked"))
-        || codings.next().is_some()
-    {
+    if has_odd_coding(headers) {
         return Err(Refusal::Ambiguous(
             "the only Transfer-Encoding that passes is a single `chunked`",
         ));
@@ -101,6 +98,13 @@ pub(crate) fn form(
     }
 }
 
+/// Whether there is any `Transfer-Encoding` but a single `chunked`.
+pub(crate) fn has_odd_coding(headers: &HeaderMap) -> bool {
+    let mut codings = headers.get_all(TRANSFER_ENCODING).iter();
+    codings.next().is_some_and(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked"))
+        || codings.next().is_some()
+}
+
 /// The refusal for a head that hyper gave up on, or `None` if the connection merely ended.
 pub(crate) fn unreadable(
     error: &hyper::Error,
@@ -121,13 +125,14 @@ pub(crate) fn unreadable(
             subject.target = Some(target.clone());
             None
         }
-        Scope::Proxy => request.and_then(|(_, url)| {
+        Scope::Proxy => request.and_then(|(method, url)| {
             let (scheme, rest) =
                 url.split_once("://").map_or((None, url), |(scheme, rest)| (Some(scheme), rest));
             let authority = rest.split(['/', '?']).next()?;
             let parsed = Target::parse(authority, Some(default_port(scheme)));
             subject.invalid_host = Some(shown(authority));
-            subject.target = parsed.clone().ok().filter(|_| authority.is_ascii());
+            let bare = method != "CONNECT" || authority == url;
+            subject.target = parsed.clone().ok().filter(|_| bare && authority.is_ascii());
             subject.target.is_none().then(|| parsed.err().unwrap_or(InvalidHost::Character))
         }),
     };

@@ -19,8 +19,12 @@ impl Hello {
     pub(crate) fn feed(&mut self, mut bytes: &[u8], host: &Host) -> Result<bool, Refusal> {
         const MALFORMED: Refusal =
             Refusal::Protocol("the TLS ClientHello is malformed, or from before TLS 1.2");
+        // rustls holds no more than this, whatever the limit.
+        const TOO_LARGE: Refusal = Refusal::Protocol(
+            "the TLS ClientHello is over 64 KiB, the most that head_size can allow it",
+        );
         while !bytes.is_empty() {
-            self.acceptor.read_tls(&mut bytes).ok().filter(|&read| read > 0).ok_or(MALFORMED)?;
+            self.acceptor.read_tls(&mut bytes).ok().filter(|&read| read > 0).ok_or(TOO_LARGE)?;
             if let Some(accepted) = self.acceptor.accept().map_err(|_| MALFORMED)? {
                 return names(accepted.client_hello().server_name(), host).map(|()| true);
             }

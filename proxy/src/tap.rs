@@ -1,7 +1,7 @@
 //! A client's connection as hyper sees it, with a copy of the request head that is being read.
 //!
-//! hyper keeps three things to itself that a refusal needs: the head that it could not parse, whether
-//! a timeout came in the middle of one, and a `Content-Length` beside `Transfer-Encoding`. No verdict on
+//! hyper keeps four things to itself: the head that it could not parse, whether a timeout came in the
+//! middle of one, a `Content-Length` beside `Transfer-Encoding`, and an empty path. No verdict on
 //! a host rests on this copy, and hyper frames every forwarded message anew.
 
 use std::io::{self, IoSlice};
@@ -9,7 +9,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
-use http::Request;
+use http::{Method, Request};
 use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -25,41 +25,54 @@ pub(crate) struct Tap<'h, I> {
 pub(crate) struct Heads {
     /// What has been read from the start of the next head on.
     seen: Vec<u8>,
-    /// Bytes of a body that are still to come before that head.
+    /// Bytes of a body, or of one chunk, that are still to come before that head.
     skip: u64,
-    /// Only hyper knows where a chunked body ends. The next head is then taken to follow the answer.
-    lost: bool,
+    chunks: Option<Chunks>,
     any_request: bool,
 }
 
-const MAX_SEEN: usize = 128 << 10;
+/// Marks an OPTIONS whose URL has no path, which `http::Uri` cannot tell from `/`.
+#[derive(Clone)]
+pub(crate) struct WholeServer;
+
+/// The place in a chunked body. This only finds its end: hyper judges it.
+#[derive(Clone, Copy)]
+enum Chunks {
+    Size(u64),
+    AfterSize(u64),
+    Trailers { blank: bool },
+}
+
+/// The copy mirrors hyper's own buffer, so this is only a backstop.
+const MAX_SEEN: usize = 1 << 20;
 
 impl Heads {
-    /// Moves past a request that hyper has parsed, and says whether it gave its length in two ways.
-    pub(crate) fn pass(&mut self, request: &Request<Incoming>) -> bool {
+    /// Moves past a request that hyper has parsed, and says whether it may have given its length in two ways.
+    pub(crate) fn pass(&mut self, request: &mut Request<Incoming>) -> bool {
         self.any_request = true;
-        let head = self.pending();
-        let start = self.seen.len() - head.len();
-        let blank =
-            |at: usize| head[at..].starts_with(b"\n\r\n") || head[at..].starts_with(b"\n\n");
-        let end = (0..head.len())
-            .find(|&at| blank(at))
-            .filter(|_| head.starts_with(request.method().as_str().as_bytes()));
-        let (Some(end), Some(length)) = (end, request.body().size_hint().exact()) else {
-            let is_length = |line: &[u8]| {
-                line.get(..15).is_some_and(|name| name.eq_ignore_ascii_case(b"content-length:"))
-            };
-            let twice =
-                end.is_some_and(|end| head[..end].split(|&byte| byte == b'\n').any(is_length));
-            (self.seen, self.skip, self.lost) = (Vec::new(), 0, true);
-            return twice;
+        let length = request.body().size_hint().exact();
+        let seen = std::mem::take(&mut self.seen);
+        let Some((head, rest)) = split_head(seen.trim_ascii_start())
+            .filter(|(head, _)| head.starts_with(request.method().as_str().as_bytes()))
+        else {
+            return length.is_none();
         };
-        let body = (start + end + if head[end + 1] == b'\r' { 3 } else { 2 }) as u64;
-        let next = body.saturating_add(length);
-        let here = next.min(self.seen.len() as u64);
-        self.seen.drain(..here as usize);
-        (self.skip, self.lost) = (next - here, false);
-        false
+        let mut lines = head.split(|&byte| byte == b'\n');
+        let url = lines.next().and_then(|line| line.split(|&byte| byte == b' ').nth(1));
+        if request.method() == Method::OPTIONS
+            && url.and_then(|url| url.strip_prefix(b"http://")).is_some_and(|rest| {
+                request.uri().authority().is_some_and(|host| host.as_str().as_bytes() == rest)
+            })
+        {
+            request.extensions_mut().insert(WholeServer);
+        }
+        (self.skip, self.chunks) =
+            length.map_or((0, Some(Chunks::Size(0))), |length| (length, None));
+        self.read(rest);
+        length.is_none()
+            && lines.any(|line| {
+                line.get(..15).is_some_and(|name| name.eq_ignore_ascii_case(b"content-length:"))
+            })
     }
 
     /// As much of the next head as has come.
@@ -71,20 +84,47 @@ impl Heads {
         self.any_request
     }
 
-    fn read(&mut self, bytes: &[u8]) {
-        let skipped = self.skip.min(bytes.len() as u64);
-        self.skip -= skipped;
-        let bytes = &bytes[skipped as usize..];
+    fn read(&mut self, mut bytes: &[u8]) {
+        loop {
+            let skipped = self.skip.min(bytes.len() as u64);
+            self.skip -= skipped;
+            bytes = &bytes[skipped as usize..];
+            let (Some(chunks), Some((&byte, rest))) = (self.chunks, bytes.split_first()) else {
+                break;
+            };
+            (self.chunks, self.skip) = chunks.after(byte);
+            bytes = rest;
+        }
         self.seen.extend_from_slice(&bytes[..bytes.len().min(MAX_SEEN - self.seen.len())]);
     }
+}
 
-    /// Whether a write goes out. Before any request, it can only be hyper's bare error, which ours replaces.
-    fn write(&mut self) -> bool {
-        if self.lost {
-            self.seen.clear();
-        }
-        self.any_request
+impl Chunks {
+    /// The next place, or `None` at the body's end, and how many bytes lie before it.
+    fn after(self, byte: u8) -> (Option<Self>, u64) {
+        let next = match (self, byte) {
+            (Self::Size(0) | Self::AfterSize(0), b'\n') => Self::Trailers { blank: true },
+            (Self::Size(size) | Self::AfterSize(size), b'\n') => {
+                return (Some(Self::Size(0)), size.saturating_add(2));
+            }
+            (Self::Size(size), _) => match char::from(byte).to_digit(16) {
+                Some(digit) => Self::Size(size.saturating_mul(16).saturating_add(digit.into())),
+                None => Self::AfterSize(size),
+            },
+            (Self::AfterSize(_), _) | (Self::Trailers { .. }, b'\r') => self,
+            (Self::Trailers { blank: true }, b'\n') => return (None, 0),
+            (Self::Trailers { .. }, _) => Self::Trailers { blank: byte == b'\n' },
+        };
+        (Some(next), 0)
     }
+}
+
+/// A head, and what follows its blank line.
+fn split_head(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    (0..bytes.len()).find_map(|at| {
+        let (head, rest) = bytes.split_at(at);
+        Some((head, rest.strip_prefix(b"\n\r\n").or_else(|| rest.strip_prefix(b"\n\n"))?))
+    })
 }
 
 impl<I: AsyncRead + Unpin> AsyncRead for Tap<'_, I> {
@@ -120,7 +160,8 @@ impl<I: AsyncWrite + Unpin> AsyncWrite for Tap<'_, I> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if !self.heads.lock().write() {
+        // Before any request, this can only be hyper's bare error, which ours replaces.
+        if !self.heads.lock().any_request {
             return Poll::Ready(Ok(bufs.iter().map(|buf| buf.len()).sum()));
         }
         Pin::new(&mut self.io).poll_write_vectored(cx, bufs)

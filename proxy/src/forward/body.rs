@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use http::Version;
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 
 use super::pool::Upstream;
@@ -61,6 +62,8 @@ struct Download {
     passage: Passage,
     upstream: Option<Upstream>,
     complete: bool,
+    /// The client takes a close for the end of this body, so only a reset can tell it of a failure.
+    ends_by_close: bool,
 }
 
 impl Body {
@@ -68,8 +71,20 @@ impl Body {
         Self(Source::Text(Some(Bytes::from(text)).filter(|text| !text.is_empty())))
     }
 
-    pub(super) fn download(body: Incoming, passage: Passage, upstream: Upstream) -> Self {
-        Self(Source::Origin(Download { body, passage, upstream: Some(upstream), complete: false }))
+    pub(super) fn download(
+        body: Incoming,
+        passage: Passage,
+        upstream: Upstream,
+        client: Version,
+    ) -> Self {
+        let ends_by_close = client == Version::HTTP_10 && body.size_hint().exact().is_none();
+        Self(Source::Origin(Download {
+            body,
+            passage,
+            upstream: Some(upstream),
+            complete: false,
+            ends_by_close,
+        }))
     }
 }
 
@@ -80,8 +95,16 @@ impl hyper::body::Body for Body {
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
         match &mut self.0 {
             Source::Text(text) => Poll::Ready(text.take().map(|text| Ok(Frame::data(text)))),
+            // Cut, and about to be dropped with its connection.
+            Source::Origin(Download { upstream: None, .. }) => Poll::Pending,
             Source::Origin(download) => {
                 let frame = ready!(Pin::new(&mut download.body).poll_frame(cx));
+                if download.ends_by_close && matches!(frame, Some(Err(_))) {
+                    let passage = &download.passage;
+                    passage.cut(&passage.caller().account, "the origin's answer was cut short");
+                    download.upstream = None;
+                    return Poll::Pending;
+                }
                 download.passage.received.fetch_add(length(&frame), Relaxed);
                 download.complete =
                     frame.as_ref().is_none_or(|frame| frame.as_ref().is_ok_and(Frame::is_trailers));

@@ -8,6 +8,7 @@ use http::{
 };
 
 use crate::refusal::Refusal;
+use crate::tap::WholeServer;
 
 /// Makes a client's head the one for the origin. Says whether it asks for a WebSocket.
 pub(super) fn for_origin(head: &mut request::Parts) -> Result<bool, Refusal> {
@@ -36,6 +37,7 @@ pub(super) fn for_origin(head: &mut request::Parts) -> Result<bool, Refusal> {
     headers.append(VIA, via(head.version));
     head.version = Version::HTTP_11;
     head.uri = match head.uri.path_and_query().ok_or(BAD_URL)? {
+        _ if head.extensions.get::<WholeServer>().is_some() => Uri::from_static("*"),
         rest if rest.as_str().starts_with('?') => {
             Uri::try_from(format!("/{}", rest.as_str())).map_err(|_| BAD_URL)?
         }

@@ -38,6 +38,7 @@ pub(crate) async fn request(
     if heads::is_last_hop(&mut head) {
         return Ok((Response::new(Body::text(String::new())), None));
     }
+    let version = head.version;
     let exchange = async {
         let websocket = heads::for_origin(&mut head)?;
         passage.sent.fetch_add(heads::size(&head), Relaxed);
@@ -69,7 +70,9 @@ pub(crate) async fn request(
             Response::from_parts(head, Body::text(String::new())),
             Some(Switch::WebSocket(passage, origin)),
         ),
-        None => (Response::from_parts(head, Body::download(body, passage, upstream)), None),
+        None => {
+            (Response::from_parts(head, Body::download(body, passage, upstream, version)), None)
+        }
     })
 }
 
