@@ -3,6 +3,7 @@
 mod client;
 mod curl;
 mod dns;
+mod dual_dns;
 mod files;
 mod gate;
 mod git;
@@ -22,8 +23,10 @@ mod tls;
 mod tools;
 mod vault;
 mod wait;
+mod wire;
 
 pub use curl::{Curl, Response};
+pub use dual_dns::dual_dns;
 pub use files::FileOrigin;
 pub use gate::Gate;
 pub use git::GitOrigin;
@@ -44,3 +47,4 @@ pub use tls::Ca;
 pub use tools::{PORTCULLIS, checkout, command};
 pub use vault::{APPROLE, TOKEN_FILE, Vault};
 pub use wait::{assert_contains, assert_fields, has_fields, wait_for, wait_until};
+pub use wire::{Wire, dial_from, listen_with_no_room};

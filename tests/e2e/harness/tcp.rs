@@ -15,7 +15,7 @@ impl TcpOrigin {
         Self(listener)
     }
 
-    fn port(&self) -> u16 {
+    pub fn port(&self) -> u16 {
         self.0.local_addr().unwrap().port()
     }
 
