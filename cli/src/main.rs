@@ -2,6 +2,7 @@
 
 mod check;
 mod explain;
+mod import;
 mod mediator;
 mod output;
 mod proxy;
@@ -48,7 +49,7 @@ enum Command {
     /// Run the proxy and the mediator, as two processes that end together
     Serve,
     /// Run the proxy alone
-    Proxy,
+    Proxy(proxy::Args),
     /// Run the mediator alone
     Mediator,
     /// Ask the mediator for a token, from inside a sandbox
@@ -59,6 +60,8 @@ enum Command {
     Check(check::Args),
     /// Say whether a URL is allowed, and by which rule
     Explain(explain::Args),
+    /// Turn a tinyproxy.conf and its filter into a config and a policy
+    Import(import::Args),
 }
 
 /// What a command that could run found.
@@ -73,11 +76,12 @@ fn main() -> ExitCode {
     output::log_to_stderr();
     let answer = match command {
         Command::Serve => serve::run(&config),
-        Command::Proxy => proxy::run(&config),
+        Command::Proxy(args) => proxy::run(&config, args),
         Command::Mediator => mediator::run(&config),
         Command::Token(args) => token::run(&config, args),
         Command::VaultSetup(args) => vault_setup::run(&config, &args),
         Command::Check(args) => check::run(&config, &args),
+        Command::Import(args) => import::run(&args),
         Command::Explain(args) => explain::run(&config, &args),
     };
     match answer {

@@ -14,6 +14,7 @@ mod reason;
 mod rule;
 mod source;
 mod target;
+mod tinyproxy;
 mod units;
 
 pub use address::{Network, is_public};
@@ -25,4 +26,5 @@ pub use reason::Reason;
 pub use rule::{Location, Rule};
 pub use source::{Invalid, Problem, Source, nearest};
 pub use target::Target;
+pub use tinyproxy::{Filter, FilterPattern};
 pub use units::{Period, Size};

@@ -43,6 +43,7 @@ impl Policy {
         Ok(Self {
             rules: rules.map_err(|error| whole(format!("cannot index the rules: {error}")))?,
             grants,
+            prefilter: None,
         })
     }
 
@@ -60,7 +61,7 @@ impl Policy {
 fn allow(source: &Source, entry: Spanned<AllowEntry>) -> Result<Rule, Problem> {
     let (table, entry) = (entry.span(), entry.into_inner());
     let (location, hosts) = hosts(source, table, entry.host, entry.host_regex)?;
-    let terms = Terms { addresses: entry.addresses, tunnel: entry.tunnel };
+    let terms = Terms { addresses: entry.addresses, tunnel: entry.tunnel, as_tinyproxy: false };
     Ok(Rule {
         location,
         hosts,

@@ -4,10 +4,13 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use http::Uri;
+
 use crate::address::embedded_v4;
 use crate::file::Tunnel;
 use crate::index::RuleSet;
 use crate::rule::{Effect, Terms};
+use crate::tinyproxy::{self, Prefilter};
 use crate::{Grant, Network, Reason, Rule, Target, is_public};
 
 /// What a sandbox may do. The default one denies everything.
@@ -15,6 +18,7 @@ use crate::{Grant, Network, Reason, Rule, Target, is_public};
 pub struct Policy {
     pub(crate) rules: RuleSet,
     pub(crate) grants: Vec<Grant>,
+    pub(crate) prefilter: Option<Prefilter>,
 }
 
 /// Proof that a policy allows a target. Only [`Policy::decide`] makes one, and the proxy's resolver
@@ -38,6 +42,12 @@ pub struct Denial {
 
 impl Policy {
     pub fn decide(&self, target: &Target) -> Result<Permit, Denial> {
+        self.decide_url(target, None)
+    }
+
+    /// Decides on a request for `url`, or with none on a tunnel.
+    pub fn decide_url(&self, target: &Target, url: Option<&Uri>) -> Result<Permit, Denial> {
+        self.prefilter.iter().try_for_each(|prefilter| prefilter.check(target, url))?;
         let mut allows = Vec::new();
         let mut quiet_deny = None;
         let mut other_port = None;
@@ -92,6 +102,11 @@ impl Permit {
         self.terms().any(|terms| terms.tunnel == Tunnel::Tcp)
     }
 
+    /// Whether a tunnel that does not open with TLS may carry any protocol, as under tinyproxy.
+    pub fn checks_only_tls(&self) -> bool {
+        !matches!(self.target.port, 80 | 443) && self.terms().any(|terms| terms.as_tinyproxy)
+    }
+
     /// The address guard: a non-public address must be listed by a rule or in `internal`. An address
     /// that `is_own` counts as non-public, since it leads back to this host.
     pub fn check_address(
@@ -100,6 +115,9 @@ impl Permit {
         internal: &[Network],
         is_own: impl Fn(IpAddr) -> bool,
     ) -> Result<(), Denial> {
+        if self.terms().any(|terms| terms.as_tinyproxy) && tinyproxy::may_reach(ip) {
+            return Ok(());
+        }
         let mut listed = self.terms().flat_map(|terms| &terms.addresses).chain(internal);
         if listed.any(|network| network.contains(ip)) || (is_public(ip) && !is_own(embedded_v4(ip)))
         {

@@ -32,6 +32,8 @@ pub(crate) enum Effect {
 pub(crate) struct Terms {
     pub(crate) addresses: Vec<Network>,
     pub(crate) tunnel: Tunnel,
+    /// From a tinyproxy.conf, which limits neither addresses nor protocols.
+    pub(crate) as_tinyproxy: bool,
 }
 
 /// A file and a line in it.

@@ -153,8 +153,10 @@ impl Client {
             .log_in(&request, scope)
             .map_err(|refusal| self.caller.refuse(&subject, refusal))?;
         let caller = logged_in.as_ref().unwrap_or(self.caller_in(scope));
+        let is_plain = matches!(scope, Scope::Proxy) && request.method() != Method::CONNECT;
+        let url = is_plain.then(|| request.uri());
         let decided =
-            target.and_then(|target| caller.decide(request.method(), &target, &self.line));
+            target.and_then(|target| caller.decide(request.method(), &target, url, &self.line));
         let passage = decided.map_err(|refusal| caller.refuse(&subject, refusal))?;
         if let Err(refusal) = decide::form(&request, framed_twice, scope, passage.permit.target()) {
             return Err(passage.refuse(refusal));

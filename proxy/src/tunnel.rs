@@ -8,6 +8,7 @@ use tokio::io::AsyncReadExt;
 
 use crate::client::{Client, Granted, Scope};
 use crate::decide::NOT_WEB;
+use crate::dial::Origin;
 use crate::hello::{self, Hello};
 use crate::refusal::Refusal;
 use crate::{forward, relay};
@@ -25,11 +26,16 @@ enum Opening {
 pub(crate) async fn carry(
     client: &Client,
     stream: &mut Stream,
-    Granted { passage, origin, early }: Granted,
+    Granted { passage, mut origin, early }: Granted,
 ) {
     let mut early = Vec::from(early);
     let target = passage.permit.target();
-    let opening = match passage.permit.any_protocol() {
+    let unchecked = passage.permit.any_protocol()
+        || passage.permit.checks_only_tls() && {
+            passage.relaying(None);
+            !Box::pin(opens_with_tls(stream, &mut early, &mut origin)).await
+        };
+    let opening = match unchecked {
         true => Ok(Opening::Opaque),
         false => {
             Box::pin(opening(stream, &mut early, &target.host, &client.proxy.context.config.limits))
@@ -58,6 +64,18 @@ pub(crate) async fn carry(
         Err(refusal) => refusal,
     };
     passage.refuse(refusal);
+}
+
+/// Waits for either side to speak, and keeps what it says.
+async fn opens_with_tls(stream: &mut Stream, bytes: &mut Vec<u8>, origin: &mut Origin) -> bool {
+    if bytes.is_empty() && origin.early.is_empty() {
+        let mut greeting = Vec::new();
+        tokio::select! {
+            _ = stream.read_buf(bytes) => {}
+            _ = origin.stream.read_buf(&mut greeting) => origin.early = greeting.into(),
+        }
+    }
+    bytes.first() == Some(&hello::HANDSHAKE)
 }
 
 /// Reads into `bytes` until it is clear what the tunnel carries.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use http::{Method, StatusCode};
+use http::{Method, StatusCode, Uri};
 use parking_lot::Mutex;
 use portcullis_events::{Event, Kind, Severity};
 use portcullis_policies::{Permit, Target};
@@ -34,6 +34,7 @@ pub(crate) struct Flow {
     pub(crate) received: AtomicU64,
     peer: Peer,
     method: Method,
+    url: Option<Uri>,
     started: Instant,
     /// Ends the client's connection.
     line: CancellationToken,
@@ -64,10 +65,11 @@ impl Caller {
         &self,
         method: &Method,
         target: &Target,
+        url: Option<&Uri>,
         line: &CancellationToken,
     ) -> Result<Passage, Refusal> {
         let mut state = self.account.state.lock();
-        let permit = state.standing.policy()?.decide(target)?;
+        let permit = state.standing.policy()?.decide_url(target, url)?;
         let started = Instant::now();
         let progress = Progress {
             route: None,
@@ -83,6 +85,7 @@ impl Caller {
             received: AtomicU64::new(0),
             peer: self.peer,
             method: method.clone(),
+            url: url.cloned(),
             started,
             line: line.clone(),
             progress: Mutex::new(progress),
@@ -155,7 +158,7 @@ impl Flow {
     pub(crate) fn review(&self, account: &Account, standing: &Standing, guard: &Guard) {
         let route = self.progress.lock().route;
         let verdict = standing.policy().and_then(|policy| {
-            let permit = policy.decide(self.permit.target())?;
+            let permit = policy.decide_url(self.permit.target(), self.url.as_ref())?;
             if self.method == Method::CONNECT
                 && self.permit.any_protocol()
                 && !permit.any_protocol()

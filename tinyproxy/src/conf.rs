@@ -1,0 +1,152 @@
+//! What a tinyproxy.conf says.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use portcullis_policies::{Invalid, Problem, Source};
+
+use crate::clients::ClientRule;
+use crate::filter::{Options, Syntax};
+use crate::line::{self, Directive, Line};
+use crate::upstream::{Login, Upstream};
+
+const MAX_PROBLEMS: usize = 20;
+
+#[derive(Default)]
+pub(crate) struct Conf {
+    pub(crate) port: Option<u16>,
+    pub(crate) listen: Vec<IpAddr>,
+    pub(crate) clients: Vec<ClientRule>,
+    pub(crate) users: Vec<Login>,
+    pub(crate) upstreams: Vec<Upstream>,
+    pub(crate) connect_ports: Vec<(u16, Line)>,
+    pub(crate) timeout: Option<u32>,
+    pub(crate) filter: Option<(PathBuf, Line)>,
+    pub(crate) options: Options,
+    /// The lines that turned these options on.
+    pub(crate) default_deny: Option<Line>,
+    pub(crate) filter_urls: Option<Line>,
+    /// `User` or `Group`.
+    pub(crate) account: Option<Line>,
+    /// Keywords that bear on no verdict and have no effect here.
+    pub(crate) unused: Vec<String>,
+}
+
+impl Conf {
+    pub(crate) fn parse(source: &Source, warnings: &mut Vec<Problem>) -> Result<Self, Invalid> {
+        let (mut conf, mut problems) = (Self::default(), Vec::new());
+        let directives = line::directives(source);
+        for directive in &directives {
+            if let Err(message) = conf.apply(directive) {
+                problems.push(directive.line.error(&message));
+            }
+        }
+        let whole = |message: &str| {
+            Problem::about_file(source.name(), format!("{} {message}", source.name()))
+        };
+        if directives.is_empty() {
+            problems.push(whole("has no directives, which would make an open proxy"));
+        }
+        if let (Some(line), None, true) = (&conf.default_deny, &conf.filter, problems.is_empty()) {
+            problems.push(line.error(
+                "with no Filter line, tinyproxy ignores this and allows every host\n\
+                 add Filter \"/etc/tinyproxy/filter\"; an empty file denies all",
+            ));
+        }
+        if conf.filter.is_none() {
+            warnings.push(whole("has no Filter line, so every host is allowed").into_warning());
+        }
+        if let Some(line) = &conf.account {
+            warnings.push(line.warning(
+                "Portcullis does not change its user or group: it runs as whoever starts it\n\
+                 start it as that user, for example with User= in its systemd unit",
+            ));
+        }
+        if !conf.unused.is_empty() {
+            let unused = format!("has lines with no effect here: {}", conf.unused.join(", "));
+            warnings.push(whole(&unused).into_warning());
+        }
+        conf.options.urls = conf.filter_urls.is_some();
+        conf.options.allowlist = conf.default_deny.is_some();
+        problems.truncate(MAX_PROBLEMS);
+        Invalid::unless(problems, conf)
+    }
+
+    /// As in tinyproxy, a later `No` does not undo a filter option.
+    fn apply(&mut self, directive: &Directive<'_>) -> Result<(), String> {
+        let (keyword, line) = (directive.keyword, || directive.line.clone());
+        let words = directive.arguments()?;
+        let one = || match words[..] {
+            [word] => Ok(word),
+            _ => Err(format!("{keyword} takes one value")),
+        };
+        let on = || match one()?.to_ascii_lowercase().as_str() {
+            "yes" | "on" => Ok(true),
+            "no" | "off" => Ok(false),
+            _ => Err(format!("{keyword} takes Yes or No")),
+        };
+        let lacks = |what: &str| {
+            Err(format!("Portcullis does not {what}\nremove this line, if you can do without it"))
+        };
+        let options = &mut self.options;
+        match keyword.to_ascii_lowercase().as_str() {
+            "port" => self.port = Some(value(one()?, "a port from 1 to 65535")?),
+            "listen" => self.listen.push(value(one()?, "an IP address")?),
+            "timeout" => self.timeout = Some(value(one()?, "a number of seconds")?),
+            "connectport" => self.connect_ports.push((value(one()?, "a port, or 0")?, line())),
+            "allow" => self.clients.push(ClientRule::parse(true, one()?, line())?),
+            "deny" => self.clients.push(ClientRule::parse(false, one()?, line())?),
+            "basicauth" => match words[..] {
+                [user, password] => self.users.push(Login::new(user, password)?),
+                _ => return Err("BasicAuth takes a user and a password".into()),
+            },
+            "upstream" => self.upstreams.push(Upstream::parse(&words)?),
+            "filter" => self.filter = Some((one()?.into(), line())),
+            "filterdefaultdeny" if on()? => self.default_deny = Some(line()),
+            "filterurls" if on()? => self.filter_urls = Some(line()),
+            "filtercasesensitive" => options.case_sensitive |= on()?,
+            "filterextended" if on()? => options.syntax = options.syntax.max(Syntax::Extended),
+            "filtertype" => options.syntax = options.syntax.max(one()?.parse()?),
+            "user" | "group" => self.account = self.account.take().or_else(|| Some(line())),
+            "reverseonly" | "reversemagic" if on()? => return lacks("work as a reverse proxy"),
+            "reversepath" | "reversebaseurl" => return lacks("work as a reverse proxy"),
+            "bindsame" if on()? => return lacks("choose the address that it connects from"),
+            "bind" => return lacks("choose the address that it connects from"),
+            "anonymous" => return lacks("filter a request's headers"),
+            "addheader" => return lacks("add headers to a request"),
+            "filterdefaultdeny" | "filterurls" | "filterextended" | "reverseonly"
+            | "reversemagic" | "bindsame" => {}
+            // tinyproxy ignores these too.
+            "startservers" | "minspareservers" | "maxspareservers" | "maxrequestsperchild" => {}
+            "maxclients" | "pidfile" | "logfile" | "syslog" | "loglevel" | "viaproxyname"
+            | "disableviaheader" | "xtinyproxy" | "defaulterrorfile" | "errorfile" | "statfile"
+            | "stathost" | "basicauthrealm" => {
+                if !self.unused.iter().any(|seen| seen.eq_ignore_ascii_case(keyword)) {
+                    self.unused.push(keyword.into());
+                }
+            }
+            _ => {
+                let mend = match line::meant(keyword) {
+                    Some(near) => format!("did you mean `{near}`?"),
+                    None => "write a keyword, a space and a value, or start with #".into(),
+                };
+                return Err(format!("this is not a directive of tinyproxy\n{mend}"));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn port(&self) -> u16 {
+        self.port.unwrap_or(8888)
+    }
+
+    /// Seconds of silence that end a connection.
+    pub(crate) fn timeout(&self) -> u32 {
+        self.timeout.filter(|&seconds| seconds > 0).unwrap_or(600)
+    }
+}
+
+fn value<T: FromStr>(word: &str, what: &str) -> Result<T, String> {
+    word.parse().map_err(|_| format!("this is not {what}"))
+}

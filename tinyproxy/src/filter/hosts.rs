@@ -1,0 +1,44 @@
+//! What a translated pattern comes to when it is matched against hosts.
+
+use portcullis_policies::HostPattern;
+use regex_syntax::ParserBuilder;
+use regex_syntax::hir::{Class, Hir, HirKind};
+
+const NAME: &[u8] = b"abcdefghijklmnopqrstuvwxyz0123456789-_.";
+const IPV6: &[u8] = b"abcdef0123456789:";
+
+/// False if the regex needs a character that no host has. A regex that does not parse is left for
+/// the policy to refuse.
+pub(super) fn can_match(regex: &str) -> bool {
+    let mut parser = ParserBuilder::new();
+    let Ok(hir) = parser.unicode(false).utf8(false).case_insensitive(true).build().parse(regex)
+    else {
+        return true;
+    };
+    can_spell(&hir, NAME) || can_spell(&hir, IPV6)
+}
+
+fn can_spell(hir: &Hir, alphabet: &[u8]) -> bool {
+    match hir.kind() {
+        HirKind::Empty | HirKind::Look(_) | HirKind::Class(Class::Unicode(_)) => true,
+        HirKind::Literal(literal) => literal.0.iter().all(|byte| alphabet.contains(byte)),
+        HirKind::Class(Class::Bytes(class)) => class
+            .iter()
+            .any(|range| alphabet.iter().any(|byte| (range.start()..=range.end()).contains(byte))),
+        HirKind::Repetition(repeat) => repeat.min == 0 || can_spell(&repeat.sub, alphabet),
+        HirKind::Capture(group) => can_spell(&group.sub, alphabet),
+        HirKind::Concat(parts) => parts.iter().all(|part| can_spell(part, alphabet)),
+        HirKind::Alternation(parts) => parts.iter().any(|part| can_spell(part, alphabet)),
+    }
+}
+
+/// The `host` that matches just what the regex does, if there is one.
+pub(super) fn plain(regex: &str) -> Option<HostPattern> {
+    let body = regex.strip_prefix('^').unwrap_or(regex).strip_suffix('$')?;
+    let (star, name) = body.strip_prefix(r".*\.").map_or(("", body), |domain| ("*.", domain));
+    let is_label =
+        |label: &str| label.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
+    let text = format!("{star}{}", name.replace(r"\.", ".").to_ascii_lowercase());
+    let pattern: HostPattern = text.parse().ok()?;
+    (name.split(r"\.").all(is_label) && pattern.to_string() == text).then_some(pattern)
+}

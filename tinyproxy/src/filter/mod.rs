@@ -1,0 +1,117 @@
+//! The filter file. Each pattern becomes a regex in our syntax that matches the whole of a host or URL.
+
+mod bracket;
+mod glob;
+mod hosts;
+mod posix;
+
+use std::str::FromStr;
+
+use portcullis_policies::{FilterPattern, Invalid, Problem, Source};
+
+const MAX_PROBLEMS: usize = 20;
+
+/// Of several that a conf names, tinyproxy uses the greatest.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Syntax {
+    #[default]
+    Basic,
+    Extended,
+    Glob,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Options {
+    pub(crate) syntax: Syntax,
+    pub(crate) case_sensitive: bool,
+    pub(crate) urls: bool,
+    pub(crate) allowlist: bool,
+}
+
+pub(crate) fn parse(
+    source: &Source,
+    options: Options,
+    warnings: &mut Vec<Problem>,
+) -> Result<Vec<FilterPattern>, Invalid> {
+    let (mut patterns, mut problems, mut next) = (Vec::new(), Vec::new(), 0);
+    for line in source.text().split_inclusive('\n') {
+        let (start, (pattern, rest)) = (next, split(line));
+        next += line.len();
+        if pattern.is_empty() {
+            continue;
+        }
+        let mut warn = |message: &str| {
+            if warnings.len() < MAX_PROBLEMS {
+                warnings.push(source.error(start..next, message).into_warning());
+            }
+        };
+        if !rest.is_empty() && !rest.starts_with('#') {
+            warn("a pattern ends at the first space, so the rest of this line is ignored");
+        }
+        match translate(pattern, options) {
+            Ok(regex) if options.urls || hosts::can_match(&regex) => {
+                if options.allowlist && !options.urls && regex.ends_with(".*") {
+                    warn("this also allows names that go on, as in NAME.attacker.example");
+                }
+                let plain = hosts::plain(&regex);
+                patterns.push(FilterPattern { location: source.locate(start), regex, plain });
+            }
+            Ok(_) => warn(NO_HOST),
+            Err(_) if problems.len() == MAX_PROBLEMS => break,
+            Err(message) => problems.push(source.error(start..next, message)),
+        }
+    }
+    Invalid::unless(problems, patterns)
+}
+
+const NO_HOST: &str = "this pattern matches no host, so it has no effect\n\
+    check FilterType; a host is lower-case ASCII, with no scheme, port or path";
+
+/// A line's pattern, which ends at white space or an unescaped `#`, and what follows it.
+fn split(line: &str) -> (&str, &str) {
+    let line = line.trim();
+    let ends =
+        |&(at, c): &(usize, char)| c.is_whitespace() || (c == '#' && !line[..at].ends_with('\\'));
+    let (pattern, rest) = line.split_at(line.char_indices().find(ends).map_or(line.len(), |e| e.0));
+    (pattern, rest.trim_start())
+}
+
+fn translate(pattern: &str, options: Options) -> Result<String, &'static str> {
+    // tinyproxy would cut a longer line in two.
+    if pattern.len() > 511 {
+        return Err("this pattern is longer than tinyproxy's limit of 511 bytes\nsplit it");
+    }
+    let ignore_case = !options.case_sensitive && options.syntax != Syntax::Glob;
+    let regex = match options.syntax {
+        Syntax::Glob => glob::translate(pattern.as_bytes())?,
+        syntax => posix::translate(pattern.as_bytes(), syntax == Syntax::Extended, ignore_case)?,
+    };
+    // Our regexes ignore case unless told. Against a host, only a capital can tell the difference.
+    let case_matters = options.urls || regex.bytes().any(|byte| byte.is_ascii_uppercase());
+    Ok(if !ignore_case && case_matters { format!("(?-i){regex}") } else { regex })
+}
+
+/// A regex for this very byte.
+fn literal(byte: u8) -> String {
+    match byte {
+        b'-' | b'_' | b':' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => char::from(byte).into(),
+        b'.' => r"\.".into(),
+        _ => format!(r"\x{byte:02x}"),
+    }
+}
+
+/// A regex that matches nothing.
+const NOTHING: &str = r"[^\x00-\xff]";
+
+impl FromStr for Syntax {
+    type Err = &'static str;
+
+    fn from_str(word: &str) -> Result<Self, Self::Err> {
+        match word.to_ascii_lowercase().as_str() {
+            "bre" => Ok(Self::Basic),
+            "ere" => Ok(Self::Extended),
+            "fnmatch" => Ok(Self::Glob),
+            _ => Err("FilterType takes bre, ere or fnmatch"),
+        }
+    }
+}

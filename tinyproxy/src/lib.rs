@@ -1,0 +1,57 @@
+//! Runs the proxy from tinyproxy's files, or turns them into a config and a policy.
+//!
+//! Start at [`Tinyproxy::read`]. The behaviour to match is that of tinyproxy 1.11 on glibc.
+
+mod clients;
+mod conf;
+mod filter;
+mod import;
+mod line;
+mod listen;
+mod run;
+mod upstream;
+
+use std::path::{Path, PathBuf};
+
+use portcullis_policies::{FilterPattern, Invalid, Problem, Source};
+
+use conf::Conf;
+use line::Line;
+
+/// A tinyproxy.conf and its filter file.
+pub struct Tinyproxy {
+    path: PathBuf,
+    conf: Conf,
+    filter_path: Option<PathBuf>,
+    patterns: Vec<FilterPattern>,
+    warnings: Vec<Problem>,
+}
+
+impl Tinyproxy {
+    pub fn read(path: &Path) -> Result<Self, Invalid> {
+        let mut warnings = Vec::new();
+        let conf = Conf::parse(&Source::read(path)?, &mut warnings)?;
+        let (mut filter_path, mut patterns) = (None, Vec::new());
+        if let Some((name, line)) = &conf.filter {
+            let found = find(name, path);
+            let source = Source::read(&found).map_err(|invalid| about(line, &invalid))?;
+            patterns = filter::parse(&source, conf.options, &mut warnings)?;
+            filter_path = Some(found);
+        }
+        Ok(Self { path: path.to_owned(), conf, filter_path, patterns, warnings })
+    }
+
+    /// Lines that do less than they seem to, or less than under tinyproxy.
+    pub fn warnings(&self) -> &[Problem] {
+        &self.warnings
+    }
+}
+
+/// tinyproxy looks for a relative name in the current folder. Failing that, it lies beside the conf.
+fn find(name: &Path, conf: &Path) -> PathBuf {
+    if name.exists() { name.to_owned() } else { conf.with_file_name("").join(name) }
+}
+
+fn about(line: &Line, invalid: &Invalid) -> Invalid {
+    Invalid(invalid.0.iter().map(|problem| line.error(&problem.message)).collect())
+}
