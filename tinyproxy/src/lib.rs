@@ -36,6 +36,9 @@ impl Tinyproxy {
             let found = find(name, path);
             let source = Source::read(&found).map_err(|invalid| about(line, &invalid))?;
             patterns = filter::parse(&source, conf.options, &mut warnings)?;
+            if patterns.is_empty() && !conf.options.allowlist {
+                warnings.push(line.warning("this blocklist is empty, so every host is allowed"));
+            }
             filter_path = Some(found);
         }
         Ok(Self { path: path.to_owned(), conf, filter_path, patterns, warnings })

@@ -1,0 +1,167 @@
+//! `proxy --tinyproxy` and `import`, on files as people have them.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::harness::*;
+
+const LOCAL: &str = "Listen 127.0.0.1\nPort 0\n";
+const ALLOWLIST: &str = "Filter \"filter\"\nFilterDefaultDeny Yes\n";
+
+fn files(conf: &str, filter: &str) -> Setup {
+    let setup = Setup::new();
+    setup.write("tinyproxy.conf", format!("{LOCAL}{conf}"));
+    setup.write("filter", filter);
+    setup
+}
+
+/// The proxy and its address.
+fn start(setup: &Setup) -> (Process, String) {
+    let process = setup.portcullis(&["proxy", "--tinyproxy", "tinyproxy.conf"]).start();
+    process.said("proxy ready");
+    let address = process.said("proxy listening on ");
+    (process, address)
+}
+
+fn curl(proxy: &str, url: &str) -> Curl {
+    Curl::new(url).args(["--proxy", &format!("http://{proxy}")])
+}
+
+#[test]
+fn an_allowlist_saved_on_windows_is_enforced_and_reloaded() {
+    let (api, other) = (Origin::http("api.test"), Origin::http("other.test"));
+    let setup = files(&ALLOWLIST.replace('\n', "\r\n"), "\u{feff}^api\\.test$\r\n");
+    let (process, proxy) = start(&setup);
+    assert_contains(&process.stderr(), &["Where this differs from tinyproxy"]);
+    curl(&proxy, &api.url("/")).send().is(200);
+    curl(&proxy, &other.url("/")).send().is(403);
+    setup.event(json!({"type": "egress.allowed", "host": "api.test", "rule": "filter:1"}));
+
+    setup.write("filter", "^other\\.test$\n");
+    wait_until("the new filter", || curl(&proxy, &other.url("/")).send().status == 200);
+    curl(&proxy, &api.url("/")).send().is(403);
+}
+
+#[test]
+fn ssh_may_speak_first_but_tls_must_name_its_host() {
+    let (ca, raw) = (Ca::new(), TcpOrigin::new());
+    let site = Origin::https("api.test", &ca);
+    let setup = files(ALLOWLIST, "^api\\.test$\n^raw\\.test$\n");
+    let (_process, proxy) = start(&setup);
+    let mut client = TcpStream::connect(&proxy).unwrap();
+    assert_contains(&connect(&mut client, &raw.authority()), &[" 200 "]);
+    let mut server = raw.accept();
+    server.write_all(b"SSH-2.0-server").unwrap();
+    client.read_exact(&mut [0; 14]).unwrap();
+    client.write_all(b"SSH-2.0-client").unwrap();
+    drop(client);
+    assert_eq!(read_to_end(server), b"SSH-2.0-client");
+
+    curl(&proxy, &site.url("/")).trust(&ca).send().is(200);
+    let detour = format!("::api.test:{}", site.port());
+    let fronted = ["--proxy", &proxy, "--connect-to", &detour, "https://other.test/"];
+    assert_ne!(command("curl").args(fronted).run().code, Some(0));
+    setup.event(json!({"reason": "sni_mismatch"}));
+}
+
+#[test]
+fn passwords_and_parents_come_from_the_conf() {
+    let (parent, near) = (Origin::http("parent.test"), Origin::http("near.test"));
+    let conf = format!(
+        "BasicAuth agent hunter2\nUpstream none \"near.test\"\nUpstream http me:secret@127.0.0.1:{}\n",
+        parent.port()
+    );
+    let setup = files(&conf, "");
+    let (_process, proxy) = start(&setup);
+    let get = |login: &str, url: &str| curl(&format!("{login}{proxy}"), url).send();
+    get("", &near.url("/")).is(407);
+    get("agent:wrong@", &near.url("/")).is(407);
+    get("agent:hunter2@", &near.url("/")).is(200);
+    assert_eq!((near.requests().len(), parent.requests().len()), (1, 0));
+    get("agent:hunter2@", "http://far.test/").is(200);
+    assert_eq!(parent.requests()[0].headers()["proxy-authorization"], "Basic bWU6c2VjcmV0");
+}
+
+#[test]
+fn what_cannot_be_honoured_names_its_line_and_no_password() {
+    for (line, cause) in [
+        ("FilterDefaultDeny Yes", "allows every host"),
+        ("Upstream socks5 me:hunter2@127.0.0.1:1080", "SOCKS"),
+        ("Upstream http me:hunter2", "not a host and a port"),
+        ("ReversePath \"/a/\" \"http://me:hunter2@a.test/\"", "reverse proxy"),
+        ("BasicAuht me hunter2", "did you mean `basicauth`"),
+        ("BasicAuth me hunter2 more", "a user and a password"),
+        ("hunter2", "not a directive"),
+        ("Deny .example.com", "reverse DNS"),
+        ("Filter \"missing\"", "cannot read missing"),
+    ] {
+        let setup = files(line, "");
+        for args in [&["proxy", "--tinyproxy", "tinyproxy.conf"][..], &["import", "tinyproxy.conf"]]
+        {
+            let printed = setup.portcullis(args).run().exits(2);
+            assert_contains(&printed, &["tinyproxy.conf:3", cause]);
+            assert!(!printed.contains("hunter2"), "{printed}");
+        }
+    }
+}
+
+#[test]
+fn import_refuses_what_a_native_config_cannot_say() {
+    for line in ["ConnectPort 443", "FilterURLs On", "Allow agent.test"] {
+        let setup = files(&format!("{line}\n{ALLOWLIST}"), "");
+        let printed =
+            setup.portcullis(&["import", "tinyproxy.conf", "--out", "new"]).run().exits(2);
+        assert_contains(&printed, &["tinyproxy.conf:3", "a native config cannot"]);
+        assert!(!setup.path("new").exists());
+    }
+}
+
+#[test]
+fn import_writes_plain_rules_and_private_passwords_and_overwrites_nothing() {
+    let filter = "^api\\.openai\\.com$\n\\.github\\.com$ # all of it\n";
+    let setup = files(&format!("{ALLOWLIST}BasicAuth agent hunter2\n"), filter);
+    let import = || setup.portcullis(&["import", "tinyproxy.conf", "--out", "new"]).run();
+    import().exits(0);
+    let rules = ["host = \"api.openai.com\"", "host = \"*.github.com\""];
+    assert_contains(&setup.read("new/policy.toml"), &rules);
+    assert!(!setup.read("new/portcullis.toml").contains("hunter2"));
+    let password = fs::metadata(setup.path("new/user-1.password")).unwrap();
+    assert_eq!(password.permissions().mode() & 0o777, 0o600);
+    setup.portcullis(&["check", "new/portcullis.toml"]).run().exits(0);
+
+    fs::remove_file(setup.path("new/portcullis.toml")).unwrap();
+    setup.write("new/policy.toml", "# mine");
+    assert_contains(&import().exits(2), &["policy.toml", "nothing was written"]);
+    assert_eq!(setup.read("new/policy.toml"), "# mine");
+    assert!(!setup.path("new/portcullis.toml").exists());
+}
+
+#[test]
+fn debians_stock_conf_runs_and_imports() {
+    let (setup, network) = (Setup::new(), Namespace::new());
+    let fetch = "apt-get download tinyproxy && dpkg -x tinyproxy_*.deb .";
+    command("sh").args(["-c", fetch]).current_dir(setup.path("")).run().exits(0);
+    let stock = setup.path("etc/tinyproxy/tinyproxy.conf");
+    setup.portcullis(&["import", "--out", "new"]).arg(&stock).run().exits(0);
+
+    let mut proxy = network.command(PORTCULLIS);
+    proxy.env("XDG_STATE_HOME", setup.path("home")).args(["proxy", "--tinyproxy"]).arg(&stock);
+    let proxy = proxy.start();
+    proxy.said("proxy ready");
+    assert_contains(&proxy.stderr(), &["does not change its user", "every host is allowed"]);
+    assert!(setup.path("home/portcullis/tinyproxy-8888/audit").is_dir());
+    let mut origin = network.command("python3");
+    origin
+        .args(["-m", "http.server", "--bind", "127.0.0.1", "8000"])
+        .current_dir(setup.path("new"));
+    let _origin = origin.start();
+    let status_from = |client: &str| {
+        let mut curl = network.command("curl");
+        curl.args(["--proxy", "127.0.0.1:8888", "--interface", client, "-o", "/dev/null"]);
+        curl.args(["-w", "%{http_code}", "http://127.0.0.1:8000/"]).run().stdout
+    };
+    wait_until("an answer from the origin", || status_from("127.0.0.1") == "200");
+    assert_eq!(status_from("127.0.0.2"), "403");
+}
