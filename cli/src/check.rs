@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use portcullis_proxy::Explanation;
 use portcullis_service::Report;
 
 use crate::{Answer, ConfigFlag, output};
@@ -16,7 +17,11 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
-    let report = Report::check(args.file.as_deref(), config.path.as_deref())?;
+    let report =
+        Report::check(args.file.as_deref(), config.path.as_deref(), |config, policy, test| {
+            let explanation = Explanation::of(config, policy, &test.method, &test.url);
+            explanation.map(Into::into).map_err(|error| format!("{error:#}"))
+        })?;
     match args.json {
         true => output::json(&report)?,
         false => output::line(&report)?,

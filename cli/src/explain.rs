@@ -25,7 +25,12 @@ pub(crate) struct Args {
 
 pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
     let (config, policy) = match &args.policy {
-        Some(file) => (Arc::new(config.load()?), Arc::new(Policy::parse(&Source::read(file)?)?)),
+        Some(file) => {
+            let config = config.load()?;
+            let limits = config.limits.policy();
+            let policy = Policy::parse_within(&Source::read_within(file, limits.size)?, limits)?;
+            (Arc::new(config), Arc::new(policy))
+        }
         None => config.loader()().map(|policies| (policies.config, policies.default))?,
     };
     if args.policy.is_none() && config.file.is_none() {

@@ -6,6 +6,7 @@ mod import;
 mod mediator;
 mod output;
 mod proxy;
+mod schema;
 mod serve;
 mod token;
 mod vault_setup;
@@ -56,12 +57,14 @@ enum Command {
     Token(token::Args),
     /// Print the least Vault set-up that the config needs, or make it
     VaultSetup(vault_setup::Args),
-    /// Find the errors in a config or a policy
+    /// Find the errors and loose rules in a config or a policy, and run its tests
     Check(check::Args),
     /// Say whether a URL is allowed, and by which rule
     Explain(explain::Args),
     /// Turn a tinyproxy.conf and its filter into a config and a policy
     Import(import::Args),
+    /// Print the JSON Schema of a config or a policy
+    Schema(schema::Args),
 }
 
 /// What a command that could run found.
@@ -82,6 +85,7 @@ fn main() -> ExitCode {
         Command::VaultSetup(args) => vault_setup::run(&config, &args),
         Command::Check(args) => check::run(&config, &args),
         Command::Import(args) => import::run(&args),
+        Command::Schema(args) => schema::run(&args),
         Command::Explain(args) => explain::run(&config, &args),
     };
     match answer {

@@ -7,13 +7,17 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
 
-use crate::{HostPattern, Network, Period, Scope};
+use crate::{HostPattern, Network, Period, Reason, Scope, preset};
 
 /// What a sandbox may do. Whatever is not allowed is denied.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(title = "Portcullis policy")]
 pub(crate) struct PolicyFile {
+    /// Built-in sets of rules to take in.
+    #[serde(default)]
+    #[schemars(schema_with = "preset_names")]
+    pub(crate) presets: Vec<Spanned<String>>,
     /// Hosts that a sandbox may reach.
     #[serde(default)]
     #[schemars(with = "Vec<AllowEntry>")]
@@ -26,6 +30,14 @@ pub(crate) struct PolicyFile {
     #[serde(default)]
     #[schemars(with = "Vec<GrantEntry>")]
     pub(crate) grant: Vec<Spanned<GrantEntry>>,
+    /// Verdicts that `portcullis check` verifies.
+    #[serde(default)]
+    #[schemars(with = "Vec<TestEntry>")]
+    pub(crate) test: Vec<Spanned<TestEntry>>,
+}
+
+fn preset_names(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "type": "array", "items": { "enum": preset::names() } })
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -71,6 +83,27 @@ pub(crate) struct GrantEntry {
     /// The longest life of a token, at most the credential's `max_ttl`. Default: 30 s.
     #[schemars(with = "Option<Period>")]
     pub(crate) ttl: Option<Spanned<Period>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct TestEntry {
+    /// A URL, or HOST:PORT for a tunnel.
+    #[schemars(with = "String")]
+    pub(crate) url: Spanned<String>,
+    /// Default: GET.
+    pub(crate) method: Option<String>,
+    pub(crate) expect: Expect,
+    /// The reason that a denial must have. Default: any.
+    #[schemars(with = "Option<Reason>")]
+    pub(crate) reason: Option<Spanned<Reason>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Expect {
+    Allow,
+    Deny,
 }
 
 /// What a tunnel may carry.

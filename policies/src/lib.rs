@@ -3,28 +3,36 @@
 //! Start at [`Policy::decide`].
 
 mod address;
+mod case;
 mod file;
 mod grant;
 mod host;
 mod index;
+mod limits;
+mod lint;
 mod load;
 mod pattern;
 mod policy;
+mod preset;
 mod reason;
 mod rule;
 mod source;
+mod suffix;
 mod target;
 mod tinyproxy;
 mod units;
 
 pub use address::{Network, is_public};
+pub use case::{TestCase, Verdict};
 pub use grant::{Grant, Scope};
 pub use host::{Host, HostName, InvalidHost};
+pub use limits::PolicyLimits;
 pub use pattern::HostPattern;
 pub use policy::{Denial, Permit, Policy};
 pub use reason::Reason;
 pub use rule::{Location, Rule};
 pub use source::{Invalid, Problem, Source, nearest};
+pub use suffix::is_shared_suffix;
 pub use target::Target;
 pub use tinyproxy::{Filter, FilterPattern};
 pub use units::{Period, Size};

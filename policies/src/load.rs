@@ -8,29 +8,46 @@ use crate::file::{AllowEntry, DenyEntry, GrantEntry, PolicyFile, Ports};
 use crate::index::RuleSet;
 use crate::pattern::HostRegex;
 use crate::rule::{Effect, Hosts, Terms};
-use crate::{Grant, HostPattern, Invalid, Location, Policy, Problem, Rule, Source};
+use crate::{
+    Grant, HostPattern, Invalid, Policy, PolicyLimits, Problem, Rule, Size, Source, TestCase,
+    preset,
+};
 
-const MAX_RULES: usize = 100_000;
 const MAX_PROBLEMS: usize = 20;
 
 impl Policy {
+    /// Parses within the default limits.
     pub fn parse(source: &Source) -> Result<Self, Invalid> {
-        let file: PolicyFile = source.parse()?;
-        let whole = |message: String| Problem::about_file(source.name(), message);
-        if file.allow.len() + file.deny.len() > MAX_RULES {
-            return Err(whole(format!(
-                "{} has more than the limit of 100,000 rules",
-                source.name()
-            ))
-            .into());
+        Self::parse_within(source, PolicyLimits::default())
+    }
+
+    pub fn parse_within(source: &Source, limits: PolicyLimits) -> Result<Self, Invalid> {
+        let name = source.name();
+        let whole = |message: String| Problem::about_file(name, message);
+        let past = |limit: String, key: &str| {
+            let mend = format!("raise {key} under [limits] in the config");
+            Invalid::from(whole(format!("{name} is past the limit of {limit}\n{mend}")))
+        };
+        if source.text().len() as u64 > limits.size.0 {
+            return Err(past(limits.size.to_string(), "policy_size"));
         }
-        let allows = file.allow.into_iter().map(|entry| allow(source, entry));
-        let denies = file.deny.into_iter().map(|entry| deny(source, entry));
-        let mut problems = Vec::new();
-        let rules = allows
-            .chain(denies)
-            .filter_map(|rule| rule.map_err(|p| problems.push(p)).ok())
-            .collect();
+        let file: PolicyFile = source.parse()?;
+        let (mut rules, mut problems) = (Vec::new(), Vec::new());
+        for name in &file.presets {
+            match preset_rules(source, name) {
+                Ok(more) => rules.extend(more),
+                Err(invalid) => problems.extend(invalid.0),
+            }
+            if rules.len() > limits.rules as usize {
+                break;
+            }
+        }
+        if rules.len() + file.allow.len() + file.deny.len() > limits.rules as usize {
+            return Err(past(format!("{} rules", limits.rules), "policy_rules"));
+        }
+        let allows = file.allow.into_iter().map(|entry| allow(source, entry, limits.pattern));
+        let denies = file.deny.into_iter().map(|entry| deny(source, entry, limits.pattern));
+        rules.extend(allows.chain(denies).filter_map(|it| it.map_err(|p| problems.push(p)).ok()));
         let mut grants = Vec::new();
         for entry in file.grant {
             match grant(source, entry.into_inner(), &grants) {
@@ -38,12 +55,15 @@ impl Policy {
                 Err(problem) => problems.push(problem),
             }
         }
+        let tests = file.test.into_iter().map(|entry| TestCase::new(source, entry));
+        let tests = tests.filter_map(|test| test.map_err(|p| problems.push(p)).ok()).collect();
         problems.truncate(MAX_PROBLEMS);
         let rules = RuleSet::new(Invalid::unless(problems, rules)?);
         Ok(Self {
             rules: rules.map_err(|error| whole(format!("cannot index the rules: {error}")))?,
             grants,
             prefilter: None,
+            tests,
         })
     }
 
@@ -58,40 +78,55 @@ impl Policy {
     }
 }
 
-fn allow(source: &Source, entry: Spanned<AllowEntry>) -> Result<Rule, Problem> {
+/// A preset's tests stay behind: they hold for it alone, and the policy may add to it or deny a part.
+fn preset_rules(source: &Source, name: &Spanned<String>) -> Result<Vec<Rule>, Invalid> {
+    let preset =
+        preset::source(name.get_ref()).map_err(|message| source.error(name.span(), &message))?;
+    let (file, limit) = (preset.parse::<PolicyFile>()?, PolicyLimits::default().pattern);
+    let allows = file.allow.into_iter().map(|entry| allow(&preset, entry, limit));
+    let denies = file.deny.into_iter().map(|entry| deny(&preset, entry, limit));
+    let rules = allows.chain(denies);
+    rules.map(|rule| Ok(Rule { span: name.span(), from_preset: true, ..rule? })).collect()
+}
+
+fn allow(source: &Source, entry: Spanned<AllowEntry>, limit: Size) -> Result<Rule, Problem> {
     let (table, entry) = (entry.span(), entry.into_inner());
-    let (location, hosts) = hosts(source, table, entry.host, entry.host_regex)?;
+    let hosts = hosts(source, table, entry.host, entry.host_regex, limit)?;
     let terms = Terms { addresses: entry.addresses, tunnel: entry.tunnel, as_tinyproxy: false };
-    Ok(Rule {
-        location,
-        hosts,
-        ports: entry.ports.unwrap_or(Ports::WEB),
-        effect: Effect::Allow(terms),
-    })
+    Ok(rule(source, hosts, entry.ports.unwrap_or(Ports::WEB), Effect::Allow(terms)))
 }
 
-fn deny(source: &Source, entry: Spanned<DenyEntry>) -> Result<Rule, Problem> {
+fn deny(source: &Source, entry: Spanned<DenyEntry>, limit: Size) -> Result<Rule, Problem> {
     let (table, entry) = (entry.span(), entry.into_inner());
-    let (location, hosts) = hosts(source, table, entry.host, entry.host_regex)?;
+    let hosts = hosts(source, table, entry.host, entry.host_regex, limit)?;
     let effect = Effect::Deny { alert: entry.alert.unwrap_or(true) };
-    Ok(Rule { location, hosts, ports: entry.ports.unwrap_or(Ports::Any), effect })
+    Ok(rule(source, hosts, entry.ports.unwrap_or(Ports::Any), effect))
 }
 
-/// A rule's hosts. The line that names them is the rule's location.
+/// The line that names a rule's hosts is its location.
+fn rule(source: &Source, hosts: Spanned<Hosts>, ports: Ports, effect: Effect) -> Rule {
+    let (span, hosts) = (hosts.span(), hosts.into_inner());
+    Rule { location: source.locate(span.start), span, from_preset: false, hosts, ports, effect }
+}
+
 fn hosts(
     source: &Source,
     table: Range<usize>,
     host: Option<Spanned<HostPattern>>,
     regex: Option<Spanned<String>>,
-) -> Result<(Location, Hosts), Problem> {
+    limit: Size,
+) -> Result<Spanned<Hosts>, Problem> {
     match (host, regex) {
-        (Some(host), None) => {
-            Ok((source.locate(host.span().start), Hosts::Pattern(host.into_inner())))
+        (Some(host), None) => Ok(Spanned::new(host.span(), Hosts::Pattern(host.into_inner()))),
+        (None, Some(text)) if text.get_ref().trim().len() as u64 > limit.0 => {
+            let mend = "split it into several rules, or raise pattern_size under [limits]";
+            let message = format!("this pattern is longer than the limit of {limit}\n{mend}");
+            Err(source.error(text.span(), &message))
         }
         (None, Some(text)) => {
             let regex = HostRegex::new(text.get_ref())
                 .map_err(|message| source.error(text.span(), &message))?;
-            Ok((source.locate(text.span().start), Hosts::Regex(regex)))
+            Ok(Spanned::new(text.span(), Hosts::Regex(regex)))
         }
         (Some(_), Some(text)) => Err(source.error(
             text.span(),

@@ -13,7 +13,6 @@ use serde::Deserialize;
 use crate::host::is_name_byte;
 use crate::{Host, HostName, Target};
 
-const MAX_PATTERN: usize = 1024;
 const MAX_COMPILED: usize = 256 << 10;
 
 /// A host such as "api.openai.com", or "*.yourcompany.com" for its subdomains at any depth.
@@ -158,12 +157,6 @@ impl HostRegex {
 
     /// The pattern, anchored at both ends and narrowed to the characters of a canonical host.
     pub(crate) fn parse(text: &str) -> Result<Hir, String> {
-        if text.len() > MAX_PATTERN {
-            return Err(
-                "this pattern is longer than the limit of 1 KiB\nsplit it into several rules"
-                    .into(),
-            );
-        }
         if !text.is_ascii() {
             return Err(
                 "a regex matches ASCII names\nwrite the name in its xn-- form, or use `host`"

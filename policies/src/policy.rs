@@ -11,7 +11,7 @@ use crate::file::Tunnel;
 use crate::index::RuleSet;
 use crate::rule::{Effect, Terms};
 use crate::tinyproxy::{self, Prefilter};
-use crate::{Grant, Network, Reason, Rule, Target, is_public};
+use crate::{Grant, Network, Reason, Rule, Target, TestCase, is_public};
 
 /// What a sandbox may do. The default one denies everything.
 #[derive(Debug, Default)]
@@ -19,6 +19,7 @@ pub struct Policy {
     pub(crate) rules: RuleSet,
     pub(crate) grants: Vec<Grant>,
     pub(crate) prefilter: Option<Prefilter>,
+    pub(crate) tests: Vec<TestCase>,
 }
 
 /// Proof that a policy allows a target. Only [`Policy::decide`] makes one, and the proxy's resolver
@@ -81,7 +82,11 @@ impl Policy {
         &self.grants
     }
 
-    /// Every `[[allow]]` and `[[deny]]`.
+    pub fn tests(&self) -> &[TestCase] {
+        &self.tests
+    }
+
+    /// Every `[[allow]]` and `[[deny]]`, those of presets first.
     pub fn rules(&self) -> &[Arc<Rule>] {
         self.rules.rules()
     }

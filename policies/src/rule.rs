@@ -1,6 +1,7 @@
 //! One `[[allow]]` or `[[deny]]`, ready to match.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::file::{Ports, Tunnel};
@@ -10,6 +11,9 @@ use crate::{HostPattern, Network};
 #[derive(Debug)]
 pub struct Rule {
     pub(crate) location: Location,
+    /// Where the policy's own text names the hosts, or the preset that has this rule.
+    pub(crate) span: Range<usize>,
+    pub(crate) from_preset: bool,
     pub(crate) hosts: Hosts,
     pub(crate) ports: Ports,
     pub(crate) effect: Effect,

@@ -11,7 +11,9 @@ use crate::file::Ports;
 use crate::index::RuleSet;
 use crate::pattern::HostRegex;
 use crate::rule::{Effect, Hosts, Terms};
-use crate::{Denial, HostPattern, Invalid, Location, Policy, Problem, Reason, Rule, Target};
+use crate::{
+    Denial, HostPattern, Invalid, Location, Policy, PolicyLimits, Problem, Reason, Rule, Target,
+};
 
 const MAX_COMPILED: usize = 256 << 20;
 
@@ -115,6 +117,11 @@ fn url_set(patterns: &[FilterPattern]) -> Result<RegexSet, regex::Error> {
 }
 
 fn by_regex(location: &Location, regex: &str, allow: bool) -> Result<Rule, Problem> {
+    let limit = PolicyLimits::default().pattern;
+    if regex.len() as u64 > limit.0 {
+        let message = format!("this pattern is longer than the limit of {limit}\nsplit it");
+        return Err(fault(location, &message));
+    }
     let regex = HostRegex::new(regex).map_err(|message| fault(location, &message))?;
     Ok(rule(location, Hosts::Regex(regex), allow))
 }
@@ -124,7 +131,14 @@ fn rule(location: &Location, hosts: Hosts, allow: bool) -> Rule {
         true => Effect::Allow(Terms { as_tinyproxy: true, ..Terms::default() }),
         false => Effect::Deny { alert: true },
     };
-    Rule { location: location.clone(), hosts, ports: Ports::Any, effect }
+    Rule {
+        location: location.clone(),
+        span: 0..0,
+        from_preset: false,
+        hosts,
+        ports: Ports::Any,
+        effect,
+    }
 }
 
 fn fault(location: &Location, message: &str) -> Problem {

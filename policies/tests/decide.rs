@@ -116,5 +116,5 @@ fn a_policy_past_its_limits_is_not_loaded() {
     let pattern = |length| format!("[[allow]]\nhost_regex = '{}'", "a".repeat(length));
     policy(&pattern(1024));
     assert!(error(&pattern(1025)).contains("1 KiB"));
-    assert!(error(&"[[deny]]\nhost = 'a.test'\n".repeat(100_001)).contains("100,000 rules"));
+    assert!(error(&"[[deny]]\nhost = 'a.test'\n".repeat(100_001)).contains("100000 rules"));
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
 use http::Method;
-use portcullis_policies::{Policy, Reason, Rule, Target};
+use portcullis_policies::{Policy, Reason, Rule, Target, Verdict};
 use portcullis_service::Config;
 use serde::Serialize;
 
@@ -77,6 +77,12 @@ impl Explanation {
             rule_text: rule.map(|rule| rule.to_string()).unwrap_or_default(),
             detail: verdict.as_ref().err().map(Refusal::to_string),
         })
+    }
+}
+
+impl From<Explanation> for Verdict {
+    fn from(Explanation { allowed, reason, rule, .. }: Explanation) -> Self {
+        Self { allowed, reason, rule }
     }
 }
 

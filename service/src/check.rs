@@ -1,84 +1,117 @@
 //! All that is wrong with a config or a policy, found without starting anything.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
-use portcullis_policies::{Invalid, Policy, Problem, Source, nearest};
+use portcullis_policies::{Invalid, Policy, Problem, Source, TestCase, Verdict, nearest};
 use serde::Serialize;
 
+use crate::config::Limits;
 use crate::{Config, Policies};
 
-#[derive(Debug, Serialize)]
+/// Gives a test case's verdict from the code that enforces, which lies in the proxy.
+pub type Enforcer = fn(Arc<Config>, &Policy, &TestCase) -> Result<Verdict, String>;
+
+#[derive(Debug, Default, Serialize)]
 pub struct Report {
     pub ok: bool,
     file: String,
     rules: usize,
     grants: usize,
+    tests: usize,
     problems: Vec<Problem>,
 }
 
 impl Report {
     /// Checks `file`, which is a config or a policy, or else the config. A policy is checked against
     /// `config` if there is one. The error is a file that could not be read.
-    pub fn check(file: Option<&Path>, config: Option<&Path>) -> Result<Self, Invalid> {
-        let Some(path) = file.or(config) else {
-            return Ok(Self::new("built-in config", check_config(Config::load(None)?)));
-        };
-        let source = Source::read(path)?;
-        let outcome = match config {
-            _ if file.is_none() || is_config(&source) => {
-                Config::parse(&source, path).and_then(check_config)
+    pub fn check(
+        file: Option<&Path>,
+        config: Option<&Path>,
+        enforcer: Enforcer,
+    ) -> Result<Self, Invalid> {
+        let mut report = Self::default();
+        let outcome = match file.or(config) {
+            None => {
+                report.file = "built-in config".into();
+                report.add_config(Config::load(None)?, enforcer)
             }
-            Some(config) => {
-                Policies::parse(&source, &Config::load(Some(config))?).map(|policy| totals(&policy))
+            Some(path) => {
+                let given = config.filter(|_| file.is_some()).map(|it| Config::load(Some(it)));
+                let limits = given.iter().flatten().next().map(|config| config.limits);
+                let source = match limits.unwrap_or_default().policy_size {
+                    size if size > Limits::default().policy_size => Source::read_within(path, size),
+                    _ => Source::read(path),
+                }?;
+                report.file = source.name().into();
+                if file.is_none() || is_config(&source) {
+                    Config::parse(&source, path).and_then(|it| report.add_config(it, enforcer))
+                } else {
+                    report.add_policy(&source, given.transpose()?.map(Arc::new), enforcer)
+                }
             }
-            None => Policy::parse(&source).map(|policy| totals(&policy)),
         };
-        Ok(Self::new(source.name(), outcome))
+        report.problems.extend(outcome.err().into_iter().flat_map(|invalid| invalid.0));
+        report.ok = report.problems.is_empty();
+        Ok(report)
     }
 
-    fn new(file: &str, outcome: Result<(usize, usize), Invalid>) -> Self {
-        let ((rules, grants), problems) = match outcome {
-            Ok(totals) => (totals, Vec::new()),
-            Err(invalid) => ((0, 0), invalid.0),
-        };
-        Self { ok: problems.is_empty(), file: file.to_owned(), rules, grants, problems }
+    fn add_config(&mut self, config: Config, enforcer: Enforcer) -> Result<(), Invalid> {
+        let sinks = config.alerts.iter().filter_map(|sink| sink.check().err());
+        self.problems.extend(sinks.map(|error| Problem::about_file(&self.file, error.to_string())));
+        match Policies::default_source(&config)? {
+            Some(source) => self.add_policy(&source, Some(Arc::new(config)), enforcer),
+            None => Ok(()),
+        }
     }
-}
 
-fn check_config(config: Config) -> Result<(usize, usize), Invalid> {
-    let file = config.file.as_deref().unwrap_or(Path::new("")).display().to_string();
-    let sinks = config.alerts.iter().filter_map(|sink| sink.check().err());
-    let mut problems: Vec<_> =
-        sinks.map(|error| Problem::about_file(&file, error.to_string())).collect();
-    let policies = Policies::load(config).map_err(|invalid| problems.extend(invalid.0));
-    Invalid::unless(
-        problems,
-        policies.map(|policies| totals(&policies.default)).unwrap_or_default(),
-    )
-}
-
-fn totals(policy: &Policy) -> (usize, usize) {
-    (policy.rules().len(), policy.grants().len())
+    fn add_policy(
+        &mut self,
+        source: &Source,
+        config: Option<Arc<Config>>,
+        enforcer: Enforcer,
+    ) -> Result<(), Invalid> {
+        let policy = match &config {
+            Some(config) => Policies::parse(source, config)?,
+            None => Policy::parse(source)?,
+        };
+        self.rules += policy.rules().len();
+        self.grants += policy.grants().len();
+        self.tests += policy.tests().len();
+        self.problems.extend(policy.lint(source));
+        // An empty config has no fixed hosts and no internal networks, so the policy alone decides.
+        let config = match config {
+            Some(config) => config,
+            None => Arc::new(Source::new("empty config", "").parse()?),
+        };
+        for test in policy.tests() {
+            self.problems.extend(test.judge(source, enforcer(config.clone(), &policy, test)).err());
+        }
+        Ok(())
+    }
 }
 
 /// Goes by which kind's keys start more lines, so that a file with a slip in it is still told apart.
 fn is_config(source: &Source) -> bool {
+    let mut starts = HashMap::<&str, usize>::new();
+    for line in source.text().lines() {
+        if let Some(word) = line.split(['[', ']', '.', '=', ' ']).find(|word| !word.is_empty()) {
+            *starts.entry(word).or_default() += 1;
+        }
+    }
     let count = |schema: schemars::Schema| {
         let keys = schema.get("properties").and_then(|keys| keys.as_object());
         let keys = || keys.into_iter().flat_map(|keys| keys.keys()).map(String::as_str);
-        let starts = source
-            .text()
-            .lines()
-            .filter_map(|line| line.split(['[', ']', '.', '=', ' ']).find(|w| !w.is_empty()));
         let is_near = |word: &str| {
             nearest(word, keys()).is_some_and(|key| key.len().abs_diff(word.len()) < 2)
         };
-        starts
-            .map(|word| 2 * usize::from(keys().any(|key| key == word)) + usize::from(is_near(word)))
-            .sum::<usize>()
+        let weight =
+            |word| 2 * usize::from(keys().any(|key| key == word)) + usize::from(is_near(word));
+        starts.iter().map(|(&word, lines)| lines * weight(word)).sum::<usize>()
     };
-    match count(schemars::schema_for!(Config)).cmp(&count(Policy::schema())) {
+    match count(Config::schema()).cmp(&count(Policy::schema())) {
         std::cmp::Ordering::Equal => {
             ["portcullis.toml", "config.toml"].iter().any(|name| source.name().ends_with(name))
         }
@@ -92,14 +125,13 @@ impl fmt::Display for Report {
         let counted = |count: usize, noun: &str| {
             format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
         };
+        let (rules, grants) = (counted(self.rules, "rule"), counted(self.grants, "grant"));
         match self.ok {
-            true => write!(
-                f,
-                "{}: ok, {} and {}",
-                self.file,
-                counted(self.rules, "rule"),
-                counted(self.grants, "grant")
-            ),
+            true if self.tests == 0 => write!(f, "{}: ok, {rules} and {grants}", self.file),
+            true => {
+                let tests = counted(self.tests, "test");
+                write!(f, "{}: ok, {rules} and {grants}; {tests} passed", self.file)
+            }
             false => write!(f, "{}: {}", self.file, counted(self.problems.len(), "problem")),
         }
     }

@@ -15,7 +15,7 @@ mod reload;
 mod stream;
 mod supervise;
 
-pub use check::Report;
+pub use check::{Enforcer, Report};
 pub use config::Config;
 pub use health::Health;
 pub use life::{Context, Shutdown, run};

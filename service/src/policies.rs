@@ -20,18 +20,26 @@ pub struct Policies {
 
 impl Policies {
     pub fn load(config: Config) -> Result<Self, Invalid> {
-        let default = match (&config.policy, &config.file) {
-            (Some(path), _) => Self::parse(&Source::read(path)?, &config)?,
-            (None, None) => Self::parse(&Policy::starter(), &config)?,
-            (None, Some(_)) => Policy::default(),
+        let default = match Self::default_source(&config)? {
+            Some(source) => Self::parse(&source, &config)?,
+            None => Policy::default(),
         };
         let files = config.file.iter().chain(&config.policy).cloned().collect();
         Ok(Self { config: Arc::new(config), default: Arc::new(default), files })
     }
 
+    /// The text of the policy for callers with no session, if they have one.
+    pub(crate) fn default_source(config: &Config) -> Result<Option<Source>, Invalid> {
+        Ok(match (&config.policy, &config.file) {
+            (Some(path), _) => Some(Source::read_within(path, config.limits.policy_size)?),
+            (None, None) => Some(Policy::starter()),
+            (None, Some(_)) => None,
+        })
+    }
+
     /// A policy whose every grant the config can honour.
     pub fn parse(source: &Source, config: &Config) -> Result<Policy, Invalid> {
-        let policy = Policy::parse(source)?;
+        let policy = Policy::parse_within(source, config.limits.policy())?;
         let problems =
             policy.grants().iter().filter_map(|grant| check_grant(grant, source, config).err());
         Invalid::unless(problems.collect(), policy)

@@ -27,6 +27,78 @@ fn every_example_policy_passes() {
 }
 
 #[test]
+fn every_preset_is_built_in_passes_its_tests_and_says_whether_data_can_leave() {
+    let presets: Vec<_> = checkout().join("policies/presets").read_dir().unwrap().collect();
+    assert!(!presets.is_empty());
+    for path in presets.into_iter().map(|preset| preset.unwrap().path()) {
+        let check = command(PORTCULLIS).arg("check").arg(&path).run();
+        assert_contains(&check.exits(0), &["tests passed"]);
+        assert_contains(&std::fs::read_to_string(&path).unwrap(), &["# Can carry data out: "]);
+        let setup = Setup::new().policy(&format!("presets = [{:?}]", path.file_stem().unwrap()));
+        setup.portcullis(&["check"]).run().exits(0);
+    }
+}
+
+#[test]
+fn a_preset_is_named_by_explain_and_a_slip_gets_the_nearest() {
+    let setup = Setup::new().policy("presets = ['openai']");
+    let explain = setup.portcullis(&["explain", "https://api.openai.com/"]).run();
+    assert_contains(&explain.exits(0), &["preset openai:5"]);
+    assert_contains(&finding("presets = ['githib']"), &["policy.toml:1:12", r#"mean "github"?"#]);
+}
+
+#[test]
+fn a_warning_is_a_finding_but_stops_no_service() {
+    let origin = Origin::http("allowed.test");
+    let policy = "[[allow]]\nhost_regex = 'api.corp\\.test'\n".to_owned() + &origin.rule();
+    let words = ["warning: this dot", "\"apixcorp.test\"", "policy.toml:2:18", "\"api.corp.test\""];
+    assert_contains(&finding(&policy), &words);
+    let setup = Setup::new().policy(&policy);
+    assert_contains(&setup.portcullis(&["check"]).run().exits(1), &words);
+    setup.proxy().get(&origin.url("/")).is(200);
+}
+
+#[test]
+fn a_failed_test_case_shows_its_line_and_the_verdict() {
+    for (case, words) in [
+        ("url = 'https://b.test/'\nexpect = 'allow'", "is deny (host_not_allowed)"),
+        ("url = 'https://a.test/'\nexpect = 'deny'", "the deciding rule is policy.toml:2"),
+        ("url = 'a.test:22'\nexpect = 'deny'\nreason = 'host_denied'", "(port_not_allowed)"),
+        ("url = 'ftp://a.test/'\nexpect = 'deny'", "cannot run"),
+        ("reason = 'host_denied'\nurl = 'a.test'\nexpect = 'allow'", "only a denial"),
+    ] {
+        let printed = finding(&format!("[[allow]]\nhost = 'a.test'\n[[test]]\n{case}\n"));
+        assert_contains(&printed, &["policy.toml:4:", words]);
+    }
+}
+
+#[test]
+fn a_test_case_meets_the_address_guard() {
+    let case = "[[test]]\nurl = 'a.test'\nexpect = 'deny'\nreason = 'address_not_allowed'";
+    let setup = Setup::new().config("dns.hosts = { 'a.test' = ['127.0.0.1'] }");
+    let setup = setup.policy(&format!("[[allow]]\nhost = 'a.test'\n{case}"));
+    assert_contains(&setup.portcullis(&["check"]).run().exits(0), &["1 test passed"]);
+}
+
+#[test]
+fn the_limits_on_a_policy_can_be_set() {
+    let policy = "presets = ['openai']\n[[allow]]\nhost_regex = 'allowed\\.test'\n";
+    for (limit, words) in [
+        ("policy_size = '20 B'", "limit of 20 B"),
+        ("policy_rules = 1", "policy_rules"),
+        ("pattern_size = '8 B'", "pattern_size"),
+    ] {
+        let setup = Setup::new().config(&format!("limits.{limit}")).policy(policy);
+        assert_contains(&setup.portcullis(&["check"]).run().exits(1), &[words]);
+        assert_contains(&setup.portcullis(&["proxy"]).run().exits(2), &[words]);
+    }
+    let long = format!("[[allow]]\nhost_regex = '({}b)\\.test'", "aaaaaaa|".repeat(200));
+    assert_contains(&finding(&long), &["limit of 1 KiB"]);
+    let raised = Setup::new().config("limits.pattern_size = '2 KiB'").policy(&long);
+    raised.portcullis(&["check"]).run().exits(0);
+}
+
+#[test]
 fn a_misspelt_key_gets_its_line_and_the_nearest_key() {
     let printed = finding("[[allow]]\nhost = 'a.test'\nprots = [443]\n");
     assert_contains(&printed, &["policy.toml:3:1", "prots", "did you mean `ports`"]);

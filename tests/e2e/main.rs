@@ -4,6 +4,7 @@
 
 mod harness;
 
+mod agreement;
 mod alerts;
 mod check;
 mod clients;
@@ -15,6 +16,7 @@ mod passwords;
 mod relay;
 mod reload;
 mod resolving;
+mod schemas;
 mod services;
 mod tinyproxy;
 mod tinyproxy_cases;

@@ -12,10 +12,8 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use toml::de::DeTable;
 
-use crate::Location;
+use crate::{Location, PolicyLimits, Size};
 pub use problem::{Invalid, Problem};
-
-const MAX_FILE: u64 = 16 << 20;
 
 /// The text of a config or a policy, under the name that messages give it.
 #[derive(Debug)]
@@ -35,14 +33,19 @@ impl Source {
 
     /// Reads UTF-8, or the UTF-16 that Windows tools write.
     pub fn read(path: &Path) -> Result<Self, Invalid> {
+        Self::read_within(path, PolicyLimits::default().size)
+    }
+
+    /// Like [`Source::read`], for a file of at most `limit`.
+    pub fn read_within(path: &Path, limit: Size) -> Result<Self, Invalid> {
         let name = path.display().to_string();
         let fail = |message: String| Invalid::from(Problem::about_file(&name, message));
         let mut bytes = Vec::new();
         File::open(path)
-            .and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes))
+            .and_then(|file| file.take(limit.0.saturating_add(1)).read_to_end(&mut bytes))
             .map_err(|error| fail(format!("cannot read {name}: {error}")))?;
-        if bytes.len() as u64 > MAX_FILE {
-            return Err(fail(format!("{name} is larger than the limit of 16 MiB")));
+        if bytes.len() as u64 > limit.0 {
+            return Err(fail(format!("{name} is larger than the limit of {limit}")));
         }
         let utf16 = |units: &[u8], unit: fn([u8; 2]) -> u16| {
             String::from_utf16_lossy(

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use portcullis_policies::{Period, Size};
+use portcullis_policies::{Period, PolicyLimits, Size};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -28,13 +28,30 @@ pub struct Limits {
     pub idle_timeout: Period,
     /// Each audit log on disk. Default: 1 GiB.
     pub audit_log_size: Size,
+    /// The text of one policy. Default: 16 MiB.
+    pub policy_size: Size,
+    /// The allows and denies of one policy, those of its presets included. Default: 100,000.
+    pub policy_rules: NonZeroU32,
+    /// One `host_regex`. Default: 1 KiB.
+    pub pattern_size: Size,
     /// How long open connections may go on after SIGTERM. Default: 10 s.
     pub drain: Period,
+}
+
+impl Limits {
+    pub fn policy(&self) -> PolicyLimits {
+        PolicyLimits {
+            size: self.policy_size,
+            rules: self.policy_rules.get(),
+            pattern: self.pattern_size,
+        }
+    }
 }
 
 impl Default for Limits {
     fn default() -> Self {
         let count = |count| NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN);
+        let policy = PolicyLimits::default();
         Self {
             head_size: Size(64 << 10),
             head_timeout: Period::seconds(10),
@@ -45,6 +62,9 @@ impl Default for Limits {
             connect_timeout: Period::seconds(10),
             idle_timeout: Period::seconds(30 * 60),
             audit_log_size: Size(1 << 30),
+            policy_size: policy.size,
+            policy_rules: count(policy.rules),
+            pattern_size: policy.pattern,
             drain: Period::seconds(10),
         }
     }

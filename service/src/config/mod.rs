@@ -78,6 +78,11 @@ impl Config {
         Ok(config)
     }
 
+    /// The JSON Schema of a config file.
+    pub fn schema() -> schemars::Schema {
+        schemars::schema_for!(Self)
+    }
+
     fn built_in() -> Result<Self, Invalid> {
         let source = Source::new("built-in config", include_str!("built_in.toml"));
         let home =

@@ -36,7 +36,7 @@ pub use origin::Origin;
 pub use port::Port;
 pub use postgres::Postgres;
 pub use process::{Process, Run};
-pub use python::{Api, verify_webhook};
+pub use python::{Api, python, verify_webhook};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use setup::{AUDIENCE, BILLING, ISSUER, Setup, allow, read_audit_log};

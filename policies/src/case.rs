@@ -1,0 +1,68 @@
+//! A policy's `[[test]]` cases: what its author expects of it.
+
+use std::ops::Range;
+
+use toml::Spanned;
+
+use crate::file::{Expect, TestEntry};
+use crate::{Problem, Reason, Source};
+
+/// One `[[test]]`.
+#[derive(Debug)]
+pub struct TestCase {
+    pub method: String,
+    pub url: String,
+    expect: Expect,
+    reason: Option<Reason>,
+    span: Range<usize>,
+}
+
+/// What the proxy would do with a request.
+#[derive(Debug)]
+pub struct Verdict {
+    pub allowed: bool,
+    pub reason: Option<Reason>,
+    /// The deciding rule, as `file:line`.
+    pub rule: Option<String>,
+}
+
+impl TestCase {
+    pub(crate) fn new(source: &Source, entry: Spanned<TestEntry>) -> Result<Self, Problem> {
+        let TestEntry { url, method, expect, reason } = entry.into_inner();
+        if let (Expect::Allow, Some(reason)) = (expect, &reason) {
+            let message = "only a denial has a reason\nremove it, or write expect = \"deny\"";
+            return Err(source.error(reason.span(), message));
+        }
+        Ok(Self {
+            method: method.map_or_else(|| "GET".into(), |method| method.trim().to_owned()),
+            span: url.span(),
+            url: url.into_inner(),
+            expect,
+            reason: reason.map(Spanned::into_inner),
+        })
+    }
+
+    /// Compares `verdict`, or why there is none, with what this case expects.
+    pub fn judge(&self, source: &Source, verdict: Result<Verdict, String>) -> Result<(), Problem> {
+        let fail = |message: String| source.error(self.span.clone(), &message);
+        let verdict = verdict.map_err(|cause| fail(format!("this test cannot run: {cause}")))?;
+        let allow = self.expect == Expect::Allow;
+        if verdict.allowed == allow && self.reason.is_none_or(|it| Some(it) == verdict.reason) {
+            return Ok(());
+        }
+        let (expected, got) = (words(allow, self.reason), words(verdict.allowed, verdict.reason));
+        let rule = match verdict.rule {
+            Some(rule) => format!("the deciding rule is {rule}"),
+            None => "no rule matches this host".into(),
+        };
+        Err(fail(format!("this test expects {expected}, but the verdict is {got}\n{rule}")))
+    }
+}
+
+fn words(allowed: bool, reason: Option<Reason>) -> String {
+    match (allowed, reason) {
+        (true, _) => "allow".into(),
+        (false, None) => "deny".into(),
+        (false, Some(reason)) => format!("deny ({reason})"),
+    }
+}

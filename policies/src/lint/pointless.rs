@@ -1,0 +1,96 @@
+//! A rule that another makes pointless.
+
+use std::sync::Arc;
+
+use super::cover::covers;
+use super::matched;
+use super::shape::Shape;
+use crate::file::{Ports, Tunnel};
+use crate::rule::{Effect, Hosts, Terms};
+use crate::{Host, HostPattern, Policy, Problem, Rule, Source};
+
+pub(super) fn rule(policy: &Policy, rule: &Rule, source: &Source) -> Option<Problem> {
+    let other = superseded_by(policy, rule)?;
+    let by = &other.location;
+    let message = match (&rule.effect, &other.effect) {
+        (Effect::Allow(_), Effect::Deny { .. }) => format!(
+            "this rule allows nothing: {by} denies all of it\n\
+            a deny beats any allow, so narrow that deny or remove this rule"
+        ),
+        (Effect::Allow(_), _) if !covers_ports(&other.ports, &rule.ports) => format!(
+            "this rule adds only plain HTTP to what {by} allows\n\
+            remove it, or write ports = [80] if that is what you mean"
+        ),
+        (Effect::Allow(_), _) => {
+            format!("this rule adds nothing: {by} already allows all of it\nremove it")
+        }
+        (Effect::Deny { alert: false }, Effect::Deny { alert: true }) => format!(
+            "this rule silences nothing: {by} denies all of it too, and alerts\n\
+            narrow that deny, or remove this rule"
+        ),
+        _ => format!("this rule adds nothing: {by} already denies all of it\nremove it"),
+    };
+    Some(source.error(rule.span.clone(), &message))
+}
+
+/// To deny a part of a preset is a fair use of it, so only a wholly pointless one gets a warning.
+pub(super) fn preset(policy: &Policy, rules: &[Arc<Rule>], source: &Source) -> Option<Problem> {
+    let others = rules.iter().map(|rule| superseded_by(policy, rule));
+    let by = &others.collect::<Option<Vec<_>>>()?.first()?.location;
+    let message = format!(
+        "this preset adds nothing: other rules, such as {by}, decide all of its hosts\nremove it"
+    );
+    Some(source.error(rules.first()?.span.clone(), &message))
+}
+
+/// Of two rules that say the same, the later is the pointless one.
+fn superseded_by<'p>(policy: &'p Policy, rule: &Rule) -> Option<&'p Rule> {
+    // Whatever covers a rule matches each of its hosts, so the index finds all candidates from one.
+    let mut is_later = false;
+    policy.rules.matching(&some_host(rule)?).map(|other| &**other).find(|&other| {
+        let is_self = std::ptr::eq(other, rule);
+        is_later |= is_self;
+        !is_self && supersedes(other, rule) && !(is_later && supersedes(rule, other))
+    })
+}
+
+fn some_host(rule: &Rule) -> Option<Host> {
+    match &rule.hosts {
+        Hosts::Pattern(HostPattern::Exact(host)) => Some(host.clone()),
+        Hosts::Pattern(HostPattern::Subdomains(domain)) => matched(rule, &format!("x.{domain}")),
+        Hosts::Regex(regex) => {
+            Shape::all(&regex.text).iter().find_map(|shape| matched(rule, &shape.name()))
+        }
+    }
+}
+
+fn supersedes(outer: &Rule, inner: &Rule) -> bool {
+    let effect = match (&outer.effect, &inner.effect) {
+        (Effect::Allow(outer), Effect::Allow(inner)) => covers_terms(outer, inner),
+        (Effect::Allow(_), Effect::Deny { .. }) => false,
+        (Effect::Deny { .. }, Effect::Allow(_)) => true,
+        (Effect::Deny { alert: outer }, Effect::Deny { alert: inner }) => *outer || !inner,
+    };
+    // Presets leave out port 80, which a rule that repeats one of their hosts gets by default.
+    let repeats_preset = outer.from_preset
+        && outer.terms().is_some()
+        && inner.ports == Ports::WEB
+        && outer.ports.contains(443);
+    effect
+        && (repeats_preset || covers_ports(&outer.ports, &inner.ports))
+        && covers(&outer.hosts, &inner.hosts)
+}
+
+fn covers_ports(outer: &Ports, inner: &Ports) -> bool {
+    match inner {
+        Ports::Any => *outer == Ports::Any,
+        Ports::Listed(ports) => ports.iter().all(|&port| outer.contains(port)),
+    }
+}
+
+/// Takes `Terms` apart, so that a new term does not compile until it is weighed here.
+fn covers_terms(outer: &Terms, Terms { addresses, tunnel, as_tinyproxy }: &Terms) -> bool {
+    (*tunnel == Tunnel::Web || outer.tunnel == Tunnel::Tcp)
+        && *as_tinyproxy == outer.as_tinyproxy
+        && addresses.iter().all(|inner| outer.addresses.iter().any(|outer| outer.covers(inner)))
+}

@@ -1,0 +1,56 @@
+//! An allow under which anyone can register a matching name.
+
+use super::shape::Shape;
+use super::{matched, takes_effect};
+use crate::rule::Hosts;
+use crate::suffix::{STRANGERS, owned_from, strangers_under};
+use crate::{HostPattern, Policy, Problem, Rule, Source};
+
+/// For the hole that chooses the owner, with those that make the plainest proof first.
+const FILLINGS: [&str; 7] = ["attacker", ".attacker.xyz", "attacker.xyz", "xyz", "to", "x", "7"];
+/// For the other holes. Many shared suffixes have a region in them.
+const BYSTANDERS: [&str; 2] = ["x", "us-east-1"];
+const MAX_HOLES: usize = 8;
+
+/// `meant` stands in for the text of the rule's regex.
+pub(super) fn warn(
+    policy: &Policy,
+    rule: &Rule,
+    meant: Option<&str>,
+    source: &Source,
+) -> Option<Problem> {
+    rule.terms()?;
+    let (names, mend) = match &rule.hosts {
+        Hosts::Pattern(HostPattern::Exact(_)) => return None,
+        Hosts::Pattern(HostPattern::Subdomains(domain)) => (
+            strangers_under(domain).collect(),
+            format!("{domain} is shared by many owners; name each host that you need"),
+        ),
+        Hosts::Regex(regex) => (
+            Shape::all(meant.unwrap_or(&regex.text)).iter().flat_map(strangers).collect::<Vec<_>>(),
+            "end the pattern with \\. and a domain that has one owner, or use `host`".to_owned(),
+        ),
+    };
+    let mut hosts = names.iter().filter_map(|name| matched(rule, name)).peekable();
+    hosts.peek()?;
+    let proof = hosts.find(|host| takes_effect(policy, rule, host));
+    let proof = proof.map(|host| format!(", such as \"{host}\"")).unwrap_or_default();
+    let message = format!("a stranger can register a name that this rule allows{proof}\n{mend}");
+    Some(source.error(rule.span.clone(), &message))
+}
+
+/// Names in which a hole reaches into the registered part, so that it chooses the owner.
+fn strangers(shape: &Shape) -> Vec<String> {
+    let mut names = Vec::new();
+    for hole in shape.holes().take(MAX_HOLES) {
+        let bystanders = &BYSTANDERS[..shape.holes().count().min(BYSTANDERS.len())];
+        for (text, others) in (FILLINGS.iter().chain(&STRANGERS))
+            .flat_map(|text| bystanders.iter().map(move |others| (text, others)))
+        {
+            let filled = shape.with(hole, text, others);
+            let chosen = filled.filter(|(name, end)| owned_from(name).is_some_and(|at| at < *end));
+            names.extend(chosen.map(|(name, _)| name));
+        }
+    }
+    names
+}
