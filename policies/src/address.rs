@@ -52,6 +52,13 @@ const SPECIAL_V6: [Ipv6Net; 4] = [
     v6(0x3fff, 0, 0, 20),         // documentation
 ];
 
+/// The metadata services of AWS, Alibaba and Azure that lie outside the link-local ranges.
+pub(crate) const METADATA: [IpAddr; 3] = [
+    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
+    IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)),
+    IpAddr::V4(Ipv4Addr::new(168, 63, 129, 16)),
+];
+
 /// Whether an address belongs to the open internet. An IPv6 form that embeds an IPv4 address is as
 /// public as that address.
 pub fn is_public(ip: IpAddr) -> bool {
@@ -85,6 +92,13 @@ impl Network {
         Self(IpNet::V4(v4(127, 0, 0, 0, 8))),
         Self(IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::LOCALHOST, 128))),
     ];
+
+    /// As [`Self::contains`], but a metadata service inside a private range has to be named by itself.
+    pub(crate) fn opens(&self, ip: IpAddr) -> bool {
+        self.contains(ip)
+            && (self.0.prefix_len() == self.0.max_prefix_len()
+                || !METADATA.contains(&ip.to_canonical()))
+    }
 
     pub fn contains(&self, ip: IpAddr) -> bool {
         self.0.contains(&ip.to_canonical())

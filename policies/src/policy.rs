@@ -124,8 +124,7 @@ impl Permit {
             return Ok(());
         }
         let mut listed = self.terms().flat_map(|terms| &terms.addresses).chain(internal);
-        if listed.any(|network| network.contains(ip)) || (is_public(ip) && !is_own(embedded_v4(ip)))
-        {
+        if listed.any(|network| network.opens(ip)) || (is_public(ip) && !is_own(embedded_v4(ip))) {
             return Ok(());
         }
         Err(Denial::new(Reason::AddressNotAllowed, self.rule()))

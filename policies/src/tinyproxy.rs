@@ -1,12 +1,12 @@
 //! A policy that stands for a tinyproxy.conf, and the little of it that rules cannot say.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::Uri;
 use regex::bytes::{RegexSet, RegexSetBuilder};
 
-use crate::address::embedded_v4;
+use crate::address::{METADATA, embedded_v4};
 use crate::file::Ports;
 use crate::index::RuleSet;
 use crate::pattern::HostRegex;
@@ -16,13 +16,6 @@ use crate::{
 };
 
 const MAX_COMPILED: usize = 256 << 20;
-
-/// The metadata services of AWS, Alibaba and Azure that lie outside the link-local ranges.
-const METADATA: [IpAddr; 3] = [
-    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
-    IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)),
-    IpAddr::V4(Ipv4Addr::new(168, 63, 129, 16)),
-];
 
 /// One line of a filter file, as a regex that matches the whole of a host or URL.
 pub struct FilterPattern {

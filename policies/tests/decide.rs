@@ -118,3 +118,14 @@ fn a_policy_past_its_limits_is_not_loaded() {
     assert!(error(&pattern(1025)).contains("1 KiB"));
     assert!(error(&"[[deny]]\nhost = 'a.test'\n".repeat(100_001)).contains("100000 rules"));
 }
+
+#[test]
+fn a_wide_private_range_does_not_open_a_metadata_service() {
+    let passes = |addresses: &str, ip: &str| {
+        let policy = policy(&format!("[[allow]]\nhost = 'a.test'\naddresses = ['{addresses}']"));
+        let permit = policy.decide(&Target::parse("a.test:443", None).unwrap()).unwrap();
+        permit.check_address(ip.parse().unwrap(), &[], |_| false).is_ok()
+    };
+    assert!(!passes("100.64.0.0/10", "100.100.100.200") && !passes("fc00::/7", "fd00:ec2::254"));
+    assert!(passes("100.64.0.0/10", "100.100.100.201") && passes("fd00:ec2::254", "fd00:ec2::254"));
+}

@@ -59,8 +59,11 @@ impl Report {
     }
 
     fn add_config(&mut self, config: Config, enforcer: Enforcer) -> Result<(), Invalid> {
-        let sinks = config.alerts.iter().filter_map(|sink| sink.check().err());
-        self.problems.extend(sinks.map(|error| Problem::about_file(&self.file, error.to_string())));
+        let sinks = config.alerts.iter().filter_map(|sink| Some(sink.check().err()?.to_string()));
+        let passwords = config.proxy.users.iter().map(|user| &user.password);
+        let passwords = passwords.chain(config.proxy.parents.iter().flat_map(|it| &it.password));
+        let faults = sinks.chain(passwords.filter_map(|it| Some(it.read().err()?.to_string())));
+        self.problems.extend(faults.map(|fault| Problem::about_file(&self.file, fault)));
         match Policies::default_source(&config)? {
             Some(source) => self.add_policy(&source, Some(Arc::new(config)), enforcer),
             None => Ok(()),

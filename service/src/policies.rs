@@ -24,7 +24,8 @@ impl Policies {
             Some(source) => Self::parse(&source, &config)?,
             None => Policy::default(),
         };
-        let files = config.file.iter().chain(&config.policy).cloned().collect();
+        let passwords = config.proxy.users.iter().filter_map(|user| user.password.path());
+        let files = config.file.iter().chain(&config.policy).chain(passwords).cloned().collect();
         Ok(Self { config: Arc::new(config), default: Arc::new(default), files })
     }
 

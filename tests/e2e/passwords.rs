@@ -60,7 +60,6 @@ fn a_client_may_retry_with_its_password_on_the_same_socket_until_that_is_changed
     assert_eq!(&ping, b"ping");
 
     gate.write("password", "another");
-    gate.process.signal(Signal::HUP);
     assert_eq!(read_to_end(far), b"");
 }
 

@@ -77,8 +77,9 @@ fn half_a_file_is_never_loaded() {
     let gate = Setup::new().proxy();
     let mut file = fs::File::create(gate.path("policy.toml")).unwrap();
     file.write_all(origin.rule().as_bytes()).unwrap();
-    // Not even when another watched file changes meanwhile.
+    // Not even when another watched file changes meanwhile, or a signal comes.
     gate.write("portcullis.toml", gate.read("portcullis.toml"));
+    gate.process.signal(Signal::HUP);
     let until = std::time::Instant::now() + std::time::Duration::from_secs(1);
     while std::time::Instant::now() < until {
         gate.get(&origin.url("/")).is(403);
@@ -145,4 +146,25 @@ fn a_client_that_is_taken_off_the_list_is_cut() {
     );
     is_cut(&mut client);
     assert_contains(&gate.get("http://raw.test/").is(403).body, &["client_not_allowed"]);
+}
+
+#[test]
+fn a_writer_that_never_closes_raises_an_alert_and_does_not_block_a_rename() {
+    let origin = Origin::http("allowed.test");
+    let gate = Setup::new().policy(&origin.rule()).proxy();
+    let mut file = fs::File::options().append(true).open(gate.path("policy.toml")).unwrap();
+    file.write_all(b"# more to come").unwrap();
+    assert_contains(&gate.event(json!({"type": "policy.rejected"})).to_string(), &["not closed"]);
+    gate.write("policy.toml", "");
+    wait_for_status(&gate, &origin, 403);
+}
+
+#[test]
+fn a_policy_that_the_config_names_before_it_exists_is_noticed() {
+    let origin = Origin::http("allowed.test");
+    let gate = Setup::new().proxy();
+    gate.write("portcullis.toml", gate.read("portcullis.toml").replace("policy.toml", "new.toml"));
+    gate.event(json!({"type": "policy.rejected"}));
+    gate.write("new.toml", origin.rule());
+    wait_for_status(&gate, &origin, 200);
 }

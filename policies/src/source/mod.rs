@@ -112,6 +112,9 @@ impl Source {
         let known: Vec<&str> = quoted.collect();
         let mend = match nearest(unknown, known.iter().copied()) {
             Some(near) => format!("did you mean `{near}`?"),
+            None if ["presets", "mode"].contains(&unknown) => {
+                "move this line above the first [[table]]".into()
+            }
             None => format!("the {what}s here are: {}", known.join(", ")),
         };
         // Inside a tagged table, serde's span is that of the table's header.
@@ -132,6 +135,8 @@ impl Source {
             "this line has a no-break space, as web pages give; type a plain one"
         } else if line.starts_with("```") {
             "remove this Markdown fence"
+        } else if self.name.ends_with(".conf") && !line.contains('=') {
+            "this is not TOML; for a tinyproxy.conf, run `portcullis import`"
         } else if message.contains("escape") {
             "put a pattern in single quotes, where a backslash stands for itself"
         } else if message == "invalid type: map, expected a sequence" {

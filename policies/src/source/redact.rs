@@ -11,6 +11,8 @@ static SECRETS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         r#"(?i)(?:token|secret|password|approle|authorization|_id|(?:api|routing).?key)"?\s*[=:]\s*["']?([^"'{\s][^"']*)"#,
         // A Vault token or a signing secret, wherever it stands.
         r"\b(?:hv[sbr]\.|whsec_)([\w+/=-]{16,})",
+        // The logins in a tinyproxy.conf.
+        r"(?i)^\s*(?:basicauth\s+\S+|upstream\s+\w+)\s+(\S+)",
         // A URL's user and password.
         r#"://([^/@\s"']+)@"#,
         // A webhook's path, which often is its secret.

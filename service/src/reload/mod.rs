@@ -5,7 +5,7 @@ mod watch;
 use std::sync::Arc;
 
 use portcullis_events::{Audit, Event, Kind, Severity};
-use portcullis_policies::Invalid;
+use portcullis_policies::{Invalid, Problem};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::Policies;
@@ -41,27 +41,47 @@ impl Reloader {
     }
 
     async fn run(mut self) {
+        let mut stalled = false;
         loop {
             let asked = tokio::select! {
                 _ = self.hangup.recv() => true,
                 _ = self.user.recv() => true,
                 () = self.watch.changed() => false,
             };
-            // A swap may have put other files and folders behind the same names.
-            self.follow();
-            let load = self.load.clone();
-            let Ok(outcome) = tokio::task::spawn_blocking(move || load()).await else { continue };
-            // A writer came back while we read, so this may be half a file. Its close will tell.
-            if !asked && self.watch.is_disturbed() {
+            // The operator has been told of the open file, and wants it all the same.
+            if asked && stalled {
+                self.watch.forget_writers();
+            }
+            let open = self.watch.settled().await.err();
+            stalled = open.is_some();
+            if let Some(file) = open {
+                let file = file.display().to_string();
+                let message = format!(
+                    "{file} was changed and not closed\nclose it, or send SIGHUP to load it as it is"
+                );
+                self.apply(Err(Problem::about_file(&file, message).into()));
                 continue;
             }
+            let load = self.load.clone();
+            let Ok(outcome) = tokio::task::spawn_blocking(move || load()).await else { continue };
+            // A writer came back while we read, so this may be half a file.
+            if self.watch.is_disturbed() {
+                continue;
+            }
+            // A file at fault may be a new one, whose mending must be noticed too.
+            let at_fault = outcome
+                .as_ref()
+                .err()
+                .iter()
+                .flat_map(|it| &it.0)
+                .map(|it| it.file.clone().into())
+                .collect();
+            let files = outcome
+                .as_ref()
+                .map_or_else(|_| self.in_force.borrow().files.clone(), |new| new.files.clone());
+            self.watch.follow([files, at_fault].concat());
             self.apply(outcome);
-            self.follow();
         }
-    }
-
-    fn follow(&mut self) {
-        self.watch.follow(&self.in_force.borrow().files);
     }
 
     fn apply(&self, outcome: Result<Policies, Invalid>) {

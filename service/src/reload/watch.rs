@@ -14,6 +14,7 @@ use tokio::net::unix::pipe::Receiver;
 
 /// Lets a save of several files, or one in several steps, become one reload.
 const SETTLE: Duration = Duration::from_millis(50);
+const STALL: Duration = Duration::from_secs(5);
 /// Ends a loop of links.
 const MAX_STEPS: usize = 256;
 
@@ -26,7 +27,8 @@ pub(super) struct Watch {
     /// Every step on the way to each file, since replacing any of them replaces the file.
     entries: HashMap<Entry, PathBuf>,
     /// Written to, and not yet closed.
-    open: HashSet<Entry>,
+    open: HashSet<PathBuf>,
+    files: Vec<PathBuf>,
     changed: bool,
 }
 
@@ -41,19 +43,26 @@ impl Watch {
             inotify: inotify.ok(),
             entries: HashMap::new(),
             open: HashSet::new(),
+            files: Vec::new(),
             changed: false,
         };
-        watch.follow(files);
+        watch.follow(files.to_vec());
         watch
     }
 
     /// Watches whatever these paths lead to now.
-    pub(super) fn follow(&mut self, files: &[PathBuf]) {
+    pub(super) fn follow(&mut self, files: Vec<PathBuf>) {
+        self.files = files;
+        self.renew();
+    }
+
+    /// A swap may have put other files and folders behind the same names.
+    fn renew(&mut self) {
         let Some(inotify) = &self.inotify else { return };
         let before = std::mem::take(&mut self.entries);
         let arrivals = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::MASK_ADD;
         let writes = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE;
-        for file in files {
+        for file in &self.files {
             let mut steps = Vec::new();
             let real =
                 walk(&std::path::absolute(file).unwrap_or_default(), PathBuf::new(), &mut steps);
@@ -75,31 +84,49 @@ impl Watch {
         {
             let _ = inotify::remove_watch(inotify, *stale);
         }
-        self.open.retain(|entry| self.entries.contains_key(entry));
+        self.open.retain(|open| self.entries.values().any(|path| path == open));
     }
 
-    /// Returns once something has changed and no watched file is half written.
+    /// Returns once something has changed.
     pub(super) async fn changed(&mut self) {
-        loop {
-            self.read_events();
-            if self.changed && self.open.is_empty() {
-                tokio::time::sleep(SETTLE).await;
-                self.read_events();
-                if self.open.is_empty() {
-                    self.changed = false;
-                    return;
-                }
-            }
-            let Some(inotify) = &self.inotify else { return std::future::pending().await };
-            if inotify.readable().await.is_err() {
-                return std::future::pending().await;
-            }
-            // The events are read at the top of the loop, to their end.
-            let _ = inotify.try_io(|| Err::<(), _>(std::io::ErrorKind::WouldBlock.into()));
+        while !self.is_disturbed() {
+            self.next_event().await;
         }
     }
 
-    /// Whether a file has been touched since [`Self::changed`] returned.
+    /// Returns once no watched file is half written, or with one that has been for too long.
+    pub(super) async fn settled(&mut self) -> Result<(), PathBuf> {
+        let settling = async {
+            loop {
+                tokio::time::sleep(SETTLE).await;
+                self.read_events();
+                self.renew();
+                if self.open.is_empty() {
+                    break;
+                }
+            }
+        };
+        let _ = tokio::time::timeout(STALL, settling).await;
+        self.changed = false;
+        self.open.iter().next().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Takes the files as they are, whoever may still have them open.
+    pub(super) fn forget_writers(&mut self) {
+        self.open.clear();
+    }
+
+    async fn next_event(&self) {
+        match &self.inotify {
+            // The caller reads the events, to their end.
+            Some(inotify) if inotify.readable().await.is_ok() => {
+                let _ = inotify.try_io(|| Err::<(), _>(std::io::ErrorKind::WouldBlock.into()));
+            }
+            _ => std::future::pending().await,
+        }
+    }
+
+    /// Whether a file has been touched since [`Self::settled`] returned.
     pub(super) fn is_disturbed(&mut self) -> bool {
         self.read_events();
         self.changed
@@ -123,9 +150,9 @@ impl Watch {
                 || fs::symlink_metadata(path).is_ok_and(|it| it.is_file() && it.nlink() == 1);
             if what.contains(ReadFlags::MODIFY) || what.contains(ReadFlags::CREATE) && is_new_file()
             {
-                self.open.insert(entry);
+                self.open.insert(path.clone());
             } else {
-                self.open.remove(&entry);
+                self.open.remove(path);
             }
         }
     }
