@@ -1,26 +1,36 @@
-//! HTTP over one of the mediator's unix sockets, a connection for each call.
+//! HTTP over one of the mediator's unix sockets.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONNECTION, CONTENT_TYPE, HOST};
-use http::{Method, Request, StatusCode};
+use http::header::{CONTENT_TYPE, HOST};
+use http::{Method, Request, Response, StatusCode, request};
 use http_body_util::{BodyExt, Full, Limited};
+use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 
 use crate::{ErrorBody, Grants, Token, TokenRequest};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_ANSWER: usize = 16 << 20;
+const MAX_ANSWER: usize = 256 << 20;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
+/// Makes a connection for each call.
 #[derive(Clone, Debug)]
 pub struct Client {
     socket: PathBuf,
+}
+
+/// For several calls that belong together.
+#[derive(Debug)]
+pub struct Connection {
+    socket: PathBuf,
+    sender: SendRequest<Full<Bytes>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -38,55 +48,84 @@ impl Client {
     }
 
     pub async fn token(&self, request: &TokenRequest) -> Result<Token, ClientError> {
-        let body = serde_json::to_vec(request).map_err(|error| self.no_answer(error))?;
-        self.call(Method::POST, "/v1/token", body).await
+        self.call(Method::POST, "/v1/token", Some(request)).await
     }
 
     pub async fn grants(&self) -> Result<Grants, ClientError> {
-        self.call(Method::GET, "/v1/grants", Vec::new()).await
+        self.call(Method::GET, "/v1/grants", None::<&()>).await
     }
 
-    async fn call<T: DeserializeOwned>(
+    pub async fn call<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
-        body: Vec<u8>,
+        body: Option<&impl Serialize>,
     ) -> Result<T, ClientError> {
-        let (status, answer) = tokio::time::timeout(TIMEOUT, self.exchange(method, path, body))
-            .await
-            .map_err(|_| self.no_answer(format!("waited {} s", TIMEOUT.as_secs())))?
-            .map_err(|cause| self.no_answer(cause))?;
-        // The parser's own message could quote the body, and so a token.
-        let foreign = |_| self.no_answer(format!("something else answered, with {status}"));
-        if status.is_success() {
-            return serde_json::from_slice(&answer).map_err(foreign);
-        }
-        let body = serde_json::from_slice(&answer).map_err(foreign)?;
-        Err(ClientError::Refused { status, body })
+        self.connect().await?.call(method, path, body).await
     }
 
-    async fn exchange(
-        &self,
+    pub async fn connect(&self) -> Result<Connection, ClientError> {
+        let stream = UnixStream::connect(&self.socket)
+            .await
+            .map_err(|cause| no_answer(&self.socket, cause))?;
+        let (sender, connection) = handshake(TokioIo::new(stream))
+            .await
+            .map_err(|cause| no_answer(&self.socket, cause))?;
+        tokio::spawn(connection);
+        Ok(Connection { socket: self.socket.clone(), sender })
+    }
+}
+
+impl Connection {
+    /// JSON in, and JSON out.
+    pub async fn call<T: DeserializeOwned>(
+        &mut self,
         method: Method,
         path: &str,
-        body: Vec<u8>,
-    ) -> Result<(StatusCode, Bytes), Cause> {
-        let request = Request::builder()
-            .method(method)
-            .uri(path)
-            .header(HOST, "portcullis.internal")
-            .header(CONNECTION, "close")
-            .header(CONTENT_TYPE, "application/json")
-            .body(Full::new(Bytes::from(body)))?;
-        let stream = TokioIo::new(UnixStream::connect(&self.socket).await?);
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
-        tokio::spawn(connection);
-        let response = sender.send_request(request).await?;
-        let status = response.status();
-        Ok((status, Limited::new(response.into_body(), MAX_ANSWER).collect().await?.to_bytes()))
+        body: Option<&impl Serialize>,
+    ) -> Result<T, ClientError> {
+        let body = body
+            .map(serde_json::to_vec)
+            .transpose()
+            .map_err(|cause| no_answer(&self.socket, cause))?;
+        let head =
+            Request::builder().method(method).uri(path).header(CONTENT_TYPE, "application/json");
+        let answer = self.send(head, body.unwrap_or_default().into()).await?;
+        let status = answer.status();
+        // The parser's own message could quote the body, and so a token.
+        let foreign =
+            |_| no_answer(&self.socket, format!("something else answered, with {status}"));
+        if status.is_success() {
+            return serde_json::from_slice(answer.body()).map_err(foreign);
+        }
+        Err(ClientError::Refused {
+            status,
+            body: serde_json::from_slice(answer.body()).map_err(foreign)?,
+        })
     }
 
-    fn no_answer(&self, cause: impl Into<Cause>) -> ClientError {
-        ClientError::NoAnswer { socket: self.socket.clone(), cause: cause.into() }
+    /// The answer as it came, whatever its status.
+    pub async fn send(
+        &mut self,
+        head: request::Builder,
+        body: Bytes,
+    ) -> Result<Response<Bytes>, ClientError> {
+        let exchange = async {
+            let request = head.header(HOST, "portcullis.internal").body(Full::new(body))?;
+            self.sender.ready().await?;
+            let (head, body) = self.sender.send_request(request).await?.into_parts();
+            Ok::<_, Cause>(Response::from_parts(
+                head,
+                Limited::new(body, MAX_ANSWER).collect().await?.to_bytes(),
+            ))
+        };
+        let waited = tokio::time::timeout(TIMEOUT, exchange).await;
+        let answer =
+            waited.unwrap_or_else(|_| Err(format!("waited {} s", TIMEOUT.as_secs()).into()));
+        answer.map_err(|cause| no_answer(&self.socket, cause))
     }
+}
+
+fn no_answer(socket: &Path, cause: impl Into<Cause>) -> ClientError {
+    ClientError::NoAnswer { socket: socket.to_owned(), cause: cause.into() }
 }

@@ -2,8 +2,11 @@
 
 mod client;
 mod error;
+pub mod link;
+mod principal;
 mod token;
 
-pub use client::{Client, ClientError};
+pub use client::{Client, ClientError, Connection};
 pub use error::{ErrorBody, ErrorCode};
+pub use principal::{Peer, Principal, SessionId};
 pub use token::{Granted, Grants, Token, TokenRequest};

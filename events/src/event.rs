@@ -84,6 +84,18 @@ pub enum Kind {
     TokenIssued,
     #[serde(rename = "token.denied")]
     TokenDenied,
+    #[serde(rename = "token.revoked")]
+    TokenRevoked,
+    #[serde(rename = "session.created")]
+    SessionCreated,
+    #[serde(rename = "session.changed")]
+    SessionChanged,
+    #[serde(rename = "session.quarantined")]
+    SessionQuarantined,
+    #[serde(rename = "session.released")]
+    SessionReleased,
+    #[serde(rename = "session.ended")]
+    SessionEnded,
     #[serde(rename = "policy.loaded")]
     PolicyLoaded,
     #[serde(rename = "policy.rejected")]

@@ -147,8 +147,12 @@ mod tests {
             ..Limits::default()
         };
         let config = portcullis_policies::Source::new("config", "").parse().unwrap();
-        let policies =
-            Policies { config: Arc::new(config), default: Arc::default(), files: Vec::new() };
+        let policies = Policies {
+            config: Arc::new(config),
+            default: Arc::default(),
+            named: Default::default(),
+            files: Vec::new(),
+        };
         Callers::new(watch::channel(Arc::new(policies)).1, limits)
     }
 

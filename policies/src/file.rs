@@ -30,6 +30,8 @@ pub(crate) struct PolicyFile {
     #[serde(default)]
     #[schemars(with = "Vec<GrantEntry>")]
     pub(crate) grant: Vec<Spanned<GrantEntry>>,
+    #[serde(default)]
+    pub(crate) quarantine: crate::Quarantine,
     /// Verdicts that `portcullis check` verifies.
     #[serde(default)]
     #[schemars(with = "Vec<TestEntry>")]

@@ -60,10 +60,11 @@ impl Policy {
         problems.truncate(MAX_PROBLEMS);
         let rules = RuleSet::new(Invalid::unless(problems, rules)?);
         Ok(Self {
-            rules: rules.map_err(|error| whole(format!("cannot index the rules: {error}")))?,
-            grants,
-            prefilter: None,
+            rules: rules.map_err(|error| whole(format!("cannot index the rules: {error}")))?.into(),
+            grants: grants.into(),
+            quarantine: file.quarantine,
             tests,
+            ..Self::default()
         })
     }
 

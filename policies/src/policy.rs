@@ -10,16 +10,19 @@ use crate::address::embedded_v4;
 use crate::file::Tunnel;
 use crate::index::RuleSet;
 use crate::rule::{Effect, Terms};
+use crate::session::{Overlay, Quarantine};
 use crate::tinyproxy::{self, Prefilter};
 use crate::{Grant, Network, Reason, Rule, Target, TestCase, is_public};
 
 /// What a sandbox may do. The default one denies everything.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Policy {
-    pub(crate) rules: RuleSet,
-    pub(crate) grants: Vec<Grant>,
-    pub(crate) prefilter: Option<Prefilter>,
-    pub(crate) tests: Vec<TestCase>,
+    pub(crate) rules: Arc<RuleSet>,
+    pub(crate) grants: Arc<[Grant]>,
+    pub(crate) quarantine: Quarantine,
+    pub(crate) overlay: Option<Arc<Overlay>>,
+    pub(crate) prefilter: Option<Arc<Prefilter>>,
+    pub(crate) tests: Arc<[TestCase]>,
 }
 
 /// Proof that a policy allows a target. Only [`Policy::decide`] makes one, and the proxy's resolver
@@ -52,7 +55,11 @@ impl Policy {
         let mut allows = Vec::new();
         let mut quiet_deny = None;
         let mut other_port = None;
-        for rule in self.rules.matching(&target.host) {
+        let denies_only = self.overlay.as_ref().is_some_and(|overlay| overlay.denies_only);
+        let shared =
+            self.rules.matching(&target.host).filter(|rule| !denies_only || rule.terms().is_none());
+        let own = self.overlay.iter().flat_map(|overlay| overlay.allows.matching(&target.host));
+        for rule in shared.chain(own) {
             match (&rule.effect, rule.ports.contains(target.port)) {
                 (Effect::Deny { alert: true }, true) => {
                     return Err(Denial::new(Reason::HostDenied, Some(rule)));

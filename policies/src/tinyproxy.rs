@@ -66,7 +66,7 @@ impl Policy {
         let urls = urls.map_err(|error| whole(error.to_string()))?;
         let rules = RuleSet::new(rules).map_err(|error| whole(error.to_string()))?;
         let prefilter = Some(Prefilter { connect_ports, allowlist, urls });
-        Ok(Self { rules, prefilter, ..Self::default() })
+        Ok(Self { rules: rules.into(), prefilter: prefilter.map(Arc::new), ..Self::default() })
     }
 }
 

@@ -10,22 +10,26 @@ use tokio::sync::Semaphore;
 
 use crate::Proxy;
 use crate::client::Client;
+use crate::identify::Door;
 use crate::record::Subject;
 use portcullis_service::Listener;
 
 /// Connections over the limit that may wait for their client to read the refusal.
 static LINGERING: Semaphore = Semaphore::const_new(16);
 
-pub(crate) async fn serve(proxy: Arc<Proxy>, listener: Listener) {
+pub(crate) async fn serve(proxy: Arc<Proxy>, listener: Listener, door: Door) {
     let shutdown = &proxy.context.shutdown;
+    let is_tls = matches!(door, Door::Tls);
     let accepting = async {
         loop {
             let (stream, peer) = listener.accept().await;
-            let caller = proxy.callers.identify(peer);
+            let caller = proxy.callers.identify(&door, peer);
             match caller.account.admit() {
                 Ok(place) => {
-                    shutdown.spawn(Client::new(proxy.clone(), caller, place).serve(stream))
+                    shutdown.spawn(Client::new(proxy.clone(), caller, place).serve(stream, is_tls))
                 }
+                // There is no way to answer without the handshake that it has no place for.
+                Err(refusal) if is_tls => drop(caller.refuse(&Subject::default(), refusal)),
                 Err(refusal) => {
                     let answer = caller.refuse(&Subject::default(), refusal).into_bytes();
                     let _ = rustix::net::send(

@@ -15,16 +15,18 @@ use parking_lot::Mutex;
 use portcullis_policies::Target;
 use portcullis_service::Stream;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use crate::accept::close_gently;
 use crate::dial::Origin;
 use crate::forward::{self, Body};
+use crate::front::{self, Wire};
 use crate::identify::{Caller, Place};
 use crate::record::{Passage, Subject};
 use crate::refusal::{Answer, Refusal};
 use crate::tap::{Heads, Tap};
-use crate::{Proxy, decide, relay, tunnel};
+use crate::{Proxy, decide, link, relay, tunnel};
 
 pub(crate) struct Client {
     pub(crate) proxy: Arc<Proxy>,
@@ -45,15 +47,15 @@ pub(crate) enum Scope<'t> {
 
 /// What a connection becomes once an answer has been sent.
 pub(crate) enum Switch {
-    Tunnel(Passage, Origin),
+    Tunnel(Tunnel),
     WebSocket(Passage, Upgraded),
 }
 
-/// A tunnel that has been granted, and what the client has already sent into it.
-pub(crate) struct Granted {
-    pub(crate) passage: Passage,
-    pub(crate) origin: Origin,
-    pub(crate) early: Bytes,
+/// Where a granted CONNECT leads.
+pub(crate) enum Tunnel {
+    Origin(Passage, Origin),
+    /// To `portcullis.internal`: some clients tunnel plain HTTP too.
+    Internal(Caller, Target),
 }
 
 impl Client {
@@ -61,27 +63,42 @@ impl Client {
         Self { proxy, caller, line: CancellationToken::new(), place: Mutex::new(place) }
     }
 
-    pub(crate) async fn serve(self, mut stream: Stream) {
+    pub(crate) async fn serve(self, stream: Stream, is_tls: bool) {
+        let wire =
+            if is_tls { Box::pin(self.handshake(stream)).await } else { Some(Wire::Left(stream)) };
+        let Some(mut wire) = wire else { return };
         let serving = async {
             // Boxed, so that an idle tunnel does not carry hyper's state.
-            if let Some(granted) =
-                Box::pin(self.serve_http(&mut stream, Bytes::new(), Scope::Proxy)).await
-            {
-                tunnel::carry(&self, &mut stream, granted).await;
+            match Box::pin(self.serve_http(&mut wire, Bytes::new(), Scope::Proxy)).await {
+                Some((Tunnel::Origin(passage, origin), early)) => {
+                    tunnel::carry(&self, &mut wire, passage, origin, early).await
+                }
+                Some((Tunnel::Internal(caller, target), early)) => {
+                    Box::pin(self.serve_http(&mut wire, early, Scope::Tunnel(&caller, &target)))
+                        .await;
+                }
+                None => {}
             }
         };
         if self.line.run_until_cancelled(serving).await.is_none() {
-            relay::discard_unsent(&stream);
+            relay::discard_unsent(front::socket(&wire));
         }
     }
 
-    /// Answers requests until the connection ends or a tunnel is granted.
+    async fn handshake(&self, stream: Stream) -> Option<Wire> {
+        let accepting = TlsAcceptor::from(self.proxy.front.load_full()?).accept(stream);
+        let accepted =
+            tokio::time::timeout(self.proxy.context.config.limits.head_timeout.0, accepting).await;
+        Some(Wire::Right(Box::new(accepted.ok()?.ok()?)))
+    }
+
+    /// Answers requests until the connection ends or a tunnel is granted. The bytes are its first.
     pub(crate) async fn serve_http<I>(
         &self,
         io: &mut I,
         unread: Bytes,
         scope: Scope<'_>,
-    ) -> Option<Granted>
+    ) -> Option<(Tunnel, Bytes)>
     where
         I: AsyncRead + AsyncWrite + Unpin + Send,
     {
@@ -122,9 +139,7 @@ impl Client {
         let early = Bytes::from([parts.read_buf, unread].concat());
         let switch = switch.lock().take();
         match (outcome, switch) {
-            (Ok(()), Some(Switch::Tunnel(passage, origin))) => {
-                return Some(Granted { passage, origin, early });
-            }
+            (Ok(()), Some(Switch::Tunnel(tunnel))) => return Some((tunnel, early)),
             (Ok(()), Some(Switch::WebSocket(passage, origin))) => {
                 Box::pin(relay::copy(&mut *io, &early, TokioIo::new(origin), &passage)).await;
             }
@@ -153,6 +168,22 @@ impl Client {
             .log_in(&request, scope)
             .map_err(|refusal| self.caller.refuse(&subject, refusal))?;
         let caller = logged_in.as_ref().unwrap_or(self.caller_in(scope));
+        if let Some(target) = target.as_ref().ok().filter(|target| link::is_internal(target)) {
+            let standing = caller.account.state.lock().standing.policy().map(drop);
+            let checked =
+                standing.and_then(|()| decide::form(&request, framed_twice, scope, target));
+            checked.map_err(|refusal| caller.refuse(&subject, refusal))?;
+            if request.method() != Method::CONNECT {
+                return Ok((
+                    Box::pin(link::ask_mediator(&self.proxy, caller, request)).await,
+                    None,
+                ));
+            }
+            return Ok((
+                Response::new(Body::whole("")),
+                Some(Switch::Tunnel(Tunnel::Internal(caller.clone(), target.clone()))),
+            ));
+        }
         let is_plain = matches!(scope, Scope::Proxy) && request.method() != Method::CONNECT;
         let url = is_plain.then(|| request.uri());
         let decided =
@@ -166,8 +197,8 @@ impl Client {
         }
         match self.proxy.connect_through(&passage).await {
             Ok(origin) => Ok((
-                Response::new(Body::text(String::new())),
-                Some(Switch::Tunnel(passage, origin)),
+                Response::new(Body::whole("")),
+                Some(Switch::Tunnel(Tunnel::Origin(passage, origin))),
             )),
             Err(refusal) => Err(passage.refuse(refusal)),
         }

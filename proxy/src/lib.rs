@@ -8,8 +8,10 @@ mod decide;
 mod dial;
 mod explain;
 mod forward;
+mod front;
 mod hello;
 mod identify;
+mod link;
 mod metrics;
 mod parent;
 mod record;
@@ -22,13 +24,15 @@ mod tunnel;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwapOption;
 use http::StatusCode;
 use hyper::server::conn::http1;
 use portcullis_service::config::Listen;
-use portcullis_service::{Context, Listener, http as routes};
+use portcullis_service::{Context, Listener, Policies, http as routes};
+use tokio::sync::watch;
 
 pub use explain::Explanation;
-use identify::Callers;
+use identify::{Callers, Door};
 use metrics::Metrics;
 use parent::Parents;
 use record::Recorder;
@@ -47,6 +51,10 @@ struct Proxy {
     parents: Parents,
     pipes: Pipes,
     metrics: Metrics,
+    recorder: Arc<Recorder>,
+    mediator: portcullis_api::Client,
+    /// The TLS listener's certificate.
+    front: ArcSwapOption<rustls::ServerConfig>,
 }
 
 /// A proxy that serves. Dropping it records the exchanges that are still open.
@@ -58,38 +66,54 @@ pub async fn start(context: &Context) -> anyhow::Result<Running> {
     let mut listeners = Vec::new();
     for listen in &config.proxy.listen {
         listeners.push(match listen {
-            Listen::Tcp(address) => Listener::tcp(*address)?,
-            Listen::Unix(path) => Listener::unix(path, SOCKET_MODE).await?,
+            Listen::Tcp(address) => (Listener::tcp(*address)?, Door::Shared),
+            Listen::Tls(address) => (Listener::tcp(*address)?, Door::Tls),
+            Listen::Unix(path) => (Listener::unix(path, SOCKET_MODE).await?, Door::Shared),
         });
     }
     let health = config.proxy.metrics.map(|address| Listener::tcp(address.0)).transpose()?;
 
     let metrics = Metrics::register(context.health.registry())?;
-    let guard =
-        Guard::new(config.clone(), listeners.iter().filter_map(Listener::address).collect())?;
+    let addresses = listeners.iter().filter_map(|(listener, _)| listener.address());
+    let guard = Arc::new(Guard::new(config.clone(), addresses.collect())?);
     let descriptors = accept::Descriptors::share();
     let mut server = routes::server(&config.limits);
     server.preserve_header_case(true).title_case_headers(true);
-    let recorder = Recorder {
+    let recorder = Arc::new(Recorder {
+        reports: link::Reports::default(),
         audit: context.audit.clone(),
         metrics: metrics.clone(),
         limits: config.limits,
         capacity: descriptors.connections,
-    };
+    });
     let mut policies = context.policies.clone();
     let proxy = Arc::new(Proxy {
         context: context.clone(),
         server,
-        callers: Callers::new(policies.borrow_and_update().clone(), recorder)?,
+        callers: Callers::new(
+            policies.borrow_and_update().clone(),
+            recorder.clone(),
+            guard.clone(),
+        )?,
+        recorder,
+        mediator: portcullis_api::Client::new(config.link_socket()),
+        front: config.proxy.tls.as_ref().map(front::server).transpose()?.into(),
         parents: Parents::new(&config.proxy.parents)?,
         resolver: Resolver::new(config.clone(), guard, metrics.dns_lookups.clone())?,
         pipes: Pipes::new(descriptors.pipes),
         metrics,
     });
 
-    for listener in listeners {
+    if !config.standalone {
+        let own_url = listeners.iter().find_map(|(listener, door)| {
+            let scheme = if matches!(door, Door::Tls) { "https" } else { "http" };
+            Some(format!("{scheme}://{}", listener.address()?))
+        });
+        link::start(&proxy, config.proxy.url.clone().or(own_url)).await?;
+    }
+    for (listener, door) in listeners {
         tracing::info!("proxy listening on {listener}");
-        context.shutdown.spawn(accept::serve(proxy.clone(), listener));
+        context.shutdown.spawn(accept::serve(proxy.clone(), listener, door));
     }
     if let Some(listener) = health {
         tracing::info!("proxy metrics on {listener}");
@@ -101,14 +125,19 @@ pub async fn start(context: &Context) -> anyhow::Result<Running> {
         });
     }
     tokio::spawn(keep_house(proxy.clone()));
-    let reloading = proxy.clone();
-    tokio::spawn(async move {
-        while policies.changed().await.is_ok() {
-            let latest = policies.borrow_and_update().clone();
-            reloading.callers.reload(latest, &reloading.resolver.guard);
-        }
-    });
+    tokio::spawn(follow_reloads(proxy.clone(), policies));
     Ok(Running(proxy))
+}
+
+async fn follow_reloads(proxy: Arc<Proxy>, mut policies: watch::Receiver<Arc<Policies>>) {
+    while policies.changed().await.is_ok() {
+        let latest = policies.borrow_and_update().clone();
+        match latest.config.proxy.tls.as_ref().map(front::server).transpose() {
+            Ok(front) => proxy.front.store(front),
+            Err(error) => tracing::error!("the TLS listener keeps its old certificate: {error:#}"),
+        }
+        proxy.callers.known.lock().reload(latest);
+    }
 }
 
 /// One timer for all that must happen in time, so that no tunnel needs its own.

@@ -6,6 +6,8 @@ use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry};
 #[derive(Clone)]
 pub(crate) struct Metrics {
     pub(crate) connections: IntGauge,
+    pub(crate) sessions: IntGauge,
+    pub(crate) linked: IntGauge,
     pub(crate) bytes_sent: IntCounter,
     pub(crate) bytes_received: IntCounter,
     pub(crate) dns_lookups: IntCounter,
@@ -20,11 +22,11 @@ impl Metrics {
         );
         let bytes = added(registry, IntCounterVec::new(bytes, &["direction"])?)?;
         let counter = |name, help| added(registry, IntCounter::new(name, help)?);
+        let gauge = |name, help| added(registry, IntGauge::new(name, help)?);
         Ok(Self {
-            connections: added(
-                registry,
-                IntGauge::new("portcullis_proxy_connections", "Open client connections.")?,
-            )?,
+            connections: gauge("portcullis_proxy_connections", "Open client connections.")?,
+            sessions: gauge("portcullis_proxy_sessions", "Sessions that the proxy knows.")?,
+            linked: gauge("portcullis_proxy_linked", "1 while the proxy follows the mediator.")?,
             bytes_sent: bytes.with_label_values(&["sent"]),
             bytes_received: bytes.with_label_values(&["received"]),
             dns_lookups: counter(

@@ -25,6 +25,10 @@ pub(crate) enum Refusal {
     Client,
     #[error("the proxy's user name or password is wrong")]
     WrongPassword,
+    #[error("this caller's session has ended")]
+    Ended,
+    #[error("this caller is in quarantine, until an operator releases it")]
+    Quarantined,
     #[error("{0}")]
     InvalidHost(#[from] InvalidHost),
     #[error("the TLS handshake names {0}, not the host that the tunnel is for")]
@@ -86,7 +90,8 @@ impl Refusal {
                 (403, "destination_ip_prohibited", Some(denial.reason), High)
             }
             Self::Loop(_) => (403, "proxy_loop_detected", Some(Reason::AddressNotAllowed), High),
-            Self::Client => (403, DENIED, Some(Reason::ClientNotAllowed), Medium),
+            Self::Quarantined => (403, DENIED, Some(Reason::Quarantined), Medium),
+            Self::Client | Self::Ended => (403, DENIED, Some(Reason::ClientNotAllowed), Medium),
             Self::WrongPassword => (407, DENIED, Some(Reason::ClientNotAllowed), Medium),
             Self::InvalidHost(_) => (400, BAD, Some(Reason::InvalidHost), Medium),
             Self::SniMismatch(_) => (403, DENIED, Some(Reason::SniMismatch), High),
@@ -174,7 +179,7 @@ pub(crate) struct Answer {
 impl Answer {
     /// With `close`, whatever the client has sent behind its request is never read as another.
     pub(crate) fn into_response(self, close: bool) -> Response<Body> {
-        let mut response = Response::new(Body::text(self.text));
+        let mut response = Response::new(Body::whole(self.text));
         *response.status_mut() = self.status;
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));

@@ -1,15 +1,18 @@
 //! A granted CONNECT: see what it carries before a byte reaches the origin, then carry it.
 
+use bytes::Bytes;
 use portcullis_policies::Host;
 use portcullis_service::Stream;
 use portcullis_service::config::Limits;
 use rustix::net::RecvFlags;
 use tokio::io::AsyncReadExt;
 
-use crate::client::{Client, Granted, Scope};
+use crate::client::{Client, Scope};
 use crate::decide::NOT_WEB;
 use crate::dial::Origin;
+use crate::front::Wire;
 use crate::hello::{self, Hello};
+use crate::record::Passage;
 use crate::refusal::Refusal;
 use crate::{forward, relay};
 
@@ -25,8 +28,10 @@ enum Opening {
 
 pub(crate) async fn carry(
     client: &Client,
-    stream: &mut Stream,
-    Granted { passage, mut origin, early }: Granted,
+    stream: &mut Wire,
+    passage: Passage,
+    mut origin: Origin,
+    early: Bytes,
 ) {
     let mut early = Vec::from(early);
     let target = passage.permit.target();
@@ -45,7 +50,19 @@ pub(crate) async fn carry(
     let refusal = match opening {
         Ok(Opening::Opaque) => {
             passage.relaying(None);
-            return relay::splice(stream, early, origin, &passage, &client.proxy.pipes).await;
+            return match stream {
+                Wire::Left(bare) => {
+                    relay::splice(bare, early, origin, &passage, &client.proxy.pipes).await
+                }
+                Wire::Right(tls) => {
+                    let (from_origin, to_origin) = tokio::io::split(origin.stream);
+                    let origin = tokio::io::join(
+                        AsyncReadExt::chain(&*origin.early, from_origin),
+                        to_origin,
+                    );
+                    Box::pin(relay::copy(tls, &early, origin, &passage)).await;
+                }
+            };
         }
         Ok(Opening::Plain) => {
             Box::pin(forward::keep(&passage, origin)).await;
@@ -67,7 +84,7 @@ pub(crate) async fn carry(
 }
 
 /// Waits for either side to speak, and keeps what it says.
-async fn opens_with_tls(stream: &mut Stream, bytes: &mut Vec<u8>, origin: &mut Origin) -> bool {
+async fn opens_with_tls(stream: &mut Wire, bytes: &mut Vec<u8>, origin: &mut Origin) -> bool {
     if bytes.is_empty() && origin.early.is_empty() {
         let mut greeting = Vec::new();
         tokio::select! {
@@ -80,7 +97,7 @@ async fn opens_with_tls(stream: &mut Stream, bytes: &mut Vec<u8>, origin: &mut O
 
 /// Reads into `bytes` until it is clear what the tunnel carries.
 async fn opening(
-    stream: &mut Stream,
+    stream: &mut Wire,
     bytes: &mut Vec<u8>,
     host: &Host,
     limits: &Limits,

@@ -36,7 +36,8 @@ impl Report {
         let outcome = match file.or(config) {
             None => {
                 report.file = "built-in config".into();
-                report.add_config(Config::load(None)?, enforcer)
+                report.add_config(Config::load(None)?, enforcer);
+                Ok(())
             }
             Some(path) => {
                 let given = config.filter(|_| file.is_some()).map(|it| Config::load(Some(it)));
@@ -47,7 +48,7 @@ impl Report {
                 }?;
                 report.file = source.name().into();
                 if file.is_none() || is_config(&source) {
-                    Config::parse(&source, path).and_then(|it| report.add_config(it, enforcer))
+                    Config::parse(&source, path).map(|it| report.add_config(it, enforcer))
                 } else {
                     report.add_policy(&source, given.transpose()?.map(Arc::new), enforcer)
                 }
@@ -58,15 +59,21 @@ impl Report {
         Ok(report)
     }
 
-    fn add_config(&mut self, config: Config, enforcer: Enforcer) -> Result<(), Invalid> {
+    fn add_config(&mut self, config: Config, enforcer: Enforcer) {
         let sinks = config.alerts.iter().filter_map(|sink| Some(sink.check().err()?.to_string()));
         let passwords = config.proxy.users.iter().map(|user| &user.password);
         let passwords = passwords.chain(config.proxy.parents.iter().flat_map(|it| &it.password));
         let faults = sinks.chain(passwords.filter_map(|it| Some(it.read().err()?.to_string())));
         self.problems.extend(faults.map(|fault| Problem::about_file(&self.file, fault)));
-        match Policies::default_source(&config)? {
-            Some(source) => self.add_policy(&source, Some(Arc::new(config)), enforcer),
-            None => Ok(()),
+        let config = Arc::new(config);
+        let named = config
+            .policies
+            .values()
+            .map(|path| Source::read_within(path, config.limits.policy_size));
+        for source in Policies::default_source(&config).transpose().into_iter().chain(named) {
+            let checked =
+                source.and_then(|source| self.add_policy(&source, Some(config.clone()), enforcer));
+            self.problems.extend(checked.err().into_iter().flat_map(|invalid| invalid.0));
         }
     }
 

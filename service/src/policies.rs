@@ -1,8 +1,11 @@
 //! The policies that a config names, checked against that config.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+use portcullis_api::link::{Base, Terms};
 use portcullis_policies::{Grant, Invalid, Period, Policy, Problem, Source, nearest};
 
 use crate::Config;
@@ -14,6 +17,8 @@ pub struct Policies {
     pub config: Arc<Config>,
     /// For callers with no session.
     pub default: Arc<Policy>,
+    /// What a session may name.
+    pub named: BTreeMap<String, Arc<Policy>>,
     /// A change to any of these brings a reload.
     pub files: Vec<PathBuf>,
 }
@@ -24,9 +29,36 @@ impl Policies {
             Some(source) => Self::parse(&source, &config)?,
             None => Policy::default(),
         };
+        let mut named = BTreeMap::new();
+        for (name, path) in &config.policies {
+            let source = Source::read_within(path, config.limits.policy_size)?;
+            named.insert(name.clone(), Arc::new(Self::parse(&source, &config)?));
+        }
+        let tls = config.proxy.tls.iter().flat_map(|tls| [&tls.cert_file, &tls.key_file]);
         let passwords = config.proxy.users.iter().filter_map(|user| user.password.path());
-        let files = config.file.iter().chain(&config.policy).chain(passwords).cloned().collect();
-        Ok(Self { config: Arc::new(config), default: Arc::new(default), files })
+        let files = config
+            .file
+            .iter()
+            .chain(&config.policy)
+            .chain(config.policies.values())
+            .chain(tls)
+            .chain(passwords)
+            .cloned()
+            .collect();
+        Ok(Self { config: Arc::new(config), default: Arc::new(default), named, files })
+    }
+
+    /// The policy of a session at this moment, the same in both services. If its named policy has left
+    /// the config, it may do nothing: that policy's denies are unknown.
+    pub fn for_session(&self, terms: &Terms, now: Timestamp) -> Arc<Policy> {
+        let base = match &terms.base {
+            Base::Default | Base::DeniesOnly => Some(&self.default),
+            Base::Named(name) => self.named.get(name),
+        };
+        let Some(base) = base else { return Arc::default() };
+        let current = terms.allow.iter().filter(|it| it.until.is_none_or(|until| until > now));
+        let hosts = current.map(|allowance| (allowance.host.clone(), allowance.port));
+        Arc::new(base.for_session(hosts, terms.base == Base::DeniesOnly))
     }
 
     /// The text of the policy for callers with no session, if they have one.

@@ -1,30 +1,12 @@
-//! A connection of either kind, and who the kernel says is at its other end.
+//! A connection of either kind.
 
-use std::fmt;
 use std::io::{self, IoSlice};
-use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
-
-/// Nothing that a caller merely claims is part of this.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Peer {
-    Address(IpAddr),
-    Uid(u32),
-}
-
-impl fmt::Display for Peer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Address(ip) => ip.fmt(f),
-            Self::Uid(uid) => write!(f, "uid:{uid}"),
-        }
-    }
-}
 
 #[derive(Debug)]
 pub enum Stream {

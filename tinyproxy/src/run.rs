@@ -33,9 +33,15 @@ impl Tinyproxy {
         config.proxy.users = users.collect();
         config.proxy.parents = parents.collect::<Result<_, _>>().map_err(fault)?;
         config.proxy.internal.clear();
+        (config.proxy.tls, config.standalone) = (None, true);
         let files = config.file.iter().chain([&self.path]).chain(&self.filter_path);
         let files = files.cloned().collect();
-        Ok(Policies { config: Arc::new(config), default: Arc::new(self.policy()?), files })
+        Ok(Policies {
+            config: Arc::new(config),
+            default: Arc::new(self.policy()?),
+            named: Default::default(),
+            files,
+        })
     }
 
     pub(crate) fn policy(&self) -> Result<Policy, Invalid> {

@@ -52,7 +52,7 @@ impl hyper::body::Body for Upload {
 pub(crate) struct Body(Source);
 
 enum Source {
-    Text(Option<Bytes>),
+    Whole(Option<Bytes>),
     Origin(Download),
 }
 
@@ -67,8 +67,8 @@ struct Download {
 }
 
 impl Body {
-    pub(crate) fn text(text: String) -> Self {
-        Self(Source::Text(Some(Bytes::from(text)).filter(|text| !text.is_empty())))
+    pub(crate) fn whole(bytes: impl Into<Bytes>) -> Self {
+        Self(Source::Whole(Some(bytes.into()).filter(|text| !text.is_empty())))
     }
 
     pub(super) fn download(
@@ -94,7 +94,7 @@ impl hyper::body::Body for Body {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
         match &mut self.0 {
-            Source::Text(text) => Poll::Ready(text.take().map(|text| Ok(Frame::data(text)))),
+            Source::Whole(text) => Poll::Ready(text.take().map(|text| Ok(Frame::data(text)))),
             // Cut, and about to be dropped with its connection.
             Source::Origin(Download { upstream: None, .. }) => Poll::Pending,
             Source::Origin(download) => {
@@ -115,14 +115,14 @@ impl hyper::body::Body for Body {
 
     fn is_end_stream(&self) -> bool {
         match &self.0 {
-            Source::Text(text) => text.is_none(),
+            Source::Whole(text) => text.is_none(),
             Source::Origin(download) => download.body.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
-            Source::Text(text) => {
+            Source::Whole(text) => {
                 SizeHint::with_exact(text.as_ref().map_or(0, |text| text.len() as u64))
             }
             Source::Origin(download) => download.body.size_hint(),

@@ -36,7 +36,7 @@ pub(crate) async fn request(
 ) -> Result<(Response<Body>, Option<Switch>), Answer> {
     let (mut head, body) = request.into_parts();
     if heads::is_last_hop(&mut head) {
-        return Ok((Response::new(Body::text(String::new())), None));
+        return Ok((Response::new(Body::whole("")), None));
     }
     let version = head.version;
     let exchange = async {
@@ -66,10 +66,9 @@ pub(crate) async fn request(
     };
     passage.relaying(Some(head.status));
     Ok(match upgraded {
-        Some(origin) => (
-            Response::from_parts(head, Body::text(String::new())),
-            Some(Switch::WebSocket(passage, origin)),
-        ),
+        Some(origin) => {
+            (Response::from_parts(head, Body::whole("")), Some(Switch::WebSocket(passage, origin)))
+        }
         None => {
             (Response::from_parts(head, Body::download(body, passage, upstream, version)), None)
         }

@@ -68,6 +68,10 @@ impl Pool {
             .retain(|(upstream, since, _)| !upstream.sender.is_closed() && now - *since < IDLE_FOR);
     }
 
+    pub(crate) fn clear(&self) {
+        self.0.lock().clear();
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.lock().is_empty()
     }

@@ -1,10 +1,13 @@
 //! All that the proxy keeps about one caller. Callers share nothing of this.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use portcullis_api::{Peer, Principal, SessionId};
 use portcullis_policies::Policy;
+use portcullis_service::Strikes;
 use slab::Slab;
 
 use crate::forward::Pool;
@@ -14,10 +17,24 @@ use crate::resolve::Guard;
 
 pub(crate) struct Account {
     pub(crate) recorder: Arc<Recorder>,
-    pub(crate) user: Option<String>,
+    pub(crate) holder: Holder,
     pub(crate) state: Mutex<State>,
     pub(crate) denials: Mutex<Denials>,
     pub(crate) origins: Pool,
+}
+
+/// Whose account it is.
+pub(crate) enum Holder {
+    Session {
+        id: SessionId,
+        labels: BTreeMap<String, String>,
+    },
+    Peer {
+        peer: Peer,
+        user: Option<String>,
+    },
+    /// Shared by callers who may do nothing.
+    Nobody,
 }
 
 /// A decision and its entry in `flows` are made under one lock, so no change of standing can miss one.
@@ -31,12 +48,26 @@ pub(crate) struct State {
 pub(crate) struct Place(Arc<Account>);
 
 /// What a caller may do at this moment.
+#[derive(Clone)]
 pub(crate) enum Standing {
     Good(Arc<Policy>),
     /// Not in `clients`.
     Stranger,
     /// Has yet to give a password.
     Anonymous,
+    /// Its session is over.
+    Ended,
+    Quarantined,
+}
+
+impl Holder {
+    pub(crate) fn principal(&self) -> Option<Principal> {
+        match self {
+            Self::Session { id, .. } => Some(Principal::Session(id.clone())),
+            Self::Peer { peer, .. } => Some(Principal::Peer(*peer)),
+            Self::Nobody => None,
+        }
+    }
 }
 
 impl Standing {
@@ -45,20 +76,18 @@ impl Standing {
             Self::Good(policy) => Ok(policy),
             Self::Stranger => Err(Refusal::Client),
             Self::Anonymous => Err(Refusal::NoPassword),
+            Self::Ended => Err(Refusal::Ended),
+            Self::Quarantined => Err(Refusal::Quarantined),
         }
     }
 }
 
 impl Account {
-    pub(super) fn new(
-        recorder: Arc<Recorder>,
-        user: Option<String>,
-        standing: Standing,
-    ) -> Arc<Self> {
+    pub(super) fn new(recorder: Arc<Recorder>, holder: Holder, standing: Standing) -> Arc<Self> {
         let state = Mutex::new(State { standing, connections: 0, flows: Slab::new() });
         Arc::new(Self {
             recorder,
-            user,
+            holder,
             state,
             denials: Mutex::default(),
             origins: Pool::default(),
@@ -69,7 +98,9 @@ impl Account {
     /// leaves free, so that a greedy one cannot lock out another.
     pub(crate) fn admit(self: &Arc<Self>) -> Result<Place, Refusal> {
         let Recorder { metrics, limits, capacity, .. } = &*self.recorder;
-        let free = capacity.saturating_sub(metrics.connections.get().try_into().unwrap_or(0));
+        // A session's listener takes half the descriptors of a connection.
+        let taken = metrics.connections.get() + metrics.sessions.get() / 2;
+        let free = capacity.saturating_sub(taken.try_into().unwrap_or(0));
         let mut state = self.state.lock();
         if state.connections >= limits.connections_per_caller.get() as usize {
             return Err(Refusal::Limit("connections_per_caller"));
@@ -84,9 +115,22 @@ impl Account {
 
     /// Closes every open exchange that the new standing would not allow.
     pub(super) fn change_standing(&self, standing: Standing, guard: &Guard) {
+        let Standing::Good(policy) = &standing else { return self.shut(standing) };
         let mut state = self.state.lock();
-        state.flows.iter().for_each(|(_, flow)| flow.review(self, &standing, guard));
+        state.flows.iter().for_each(|(_, flow)| flow.review(self, policy, guard));
         state.standing = standing;
+    }
+
+    /// Takes a standing that allows nothing, and closes all that is open.
+    pub(crate) fn shut(&self, standing: Standing) {
+        let why = standing.policy().err().map(|refusal| refusal.to_string()).unwrap_or_default();
+        let mut state = self.state.lock();
+        state.flows.iter().for_each(|(_, flow)| flow.cut(self, &why));
+        state.standing = standing;
+        drop(state);
+        self.origins.clear();
+        // After a release, the count starts again.
+        self.denials.lock().strikes = Strikes::default();
     }
 
     pub(super) fn sweep(&self, now: Instant) {

@@ -1,22 +1,32 @@
 //! Who is calling, and so which policy and which limits apply.
+//!
+//! A caller is a session by the socket that it came through, else by its address, else by its password.
 
 mod account;
+mod known;
 mod password;
 
-use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use http::HeaderMap;
 use http::header::PROXY_AUTHORIZATION;
 use parking_lot::Mutex;
-use portcullis_service::{Peer, Policies};
+use portcullis_api::{Peer, Principal, SessionId};
+use portcullis_policies::Network;
+use portcullis_service::Policies;
 
 use crate::record::Recorder;
 use crate::refusal::Refusal;
 use crate::resolve::Guard;
-pub(crate) use account::{Account, Place, Standing};
-use password::{Login, Users};
+pub(crate) use account::{Account, Holder, Place, Standing};
+pub(crate) use known::Known;
+use password::Login;
+
+/// Those who knock at the TLS listener share this many accounts until they have given a password.
+const VISITOR_ACCOUNTS: usize = 64;
 
 /// A peer, and the account that it acts on.
 #[derive(Clone)]
@@ -25,34 +35,51 @@ pub(crate) struct Caller {
     pub(crate) account: Arc<Account>,
 }
 
-pub(crate) struct Callers {
-    recorder: Arc<Recorder>,
-    /// One account for all who are not in `clients`, so that their number costs nothing.
-    strangers: Arc<Account>,
-    known: Mutex<Known>,
+/// The kind of listener that a connection came through.
+#[derive(Clone)]
+pub(crate) enum Door {
+    Shared,
+    /// Open to the world, so only a session gets through it.
+    Tls,
+    Session(SessionId),
 }
 
-struct Known {
-    policies: Arc<Policies>,
-    users: Users,
-    accounts: HashMap<(Peer, Option<Login>), Arc<Account>>,
+pub(crate) struct Callers {
+    /// One account for all who are not in `clients`, so that their number costs nothing.
+    strangers: Arc<Account>,
+    visitors: Vec<Arc<Account>>,
+    spread: RandomState,
+    pub(crate) known: Mutex<Known>,
 }
 
 impl Callers {
-    pub(crate) fn new(policies: Arc<Policies>, recorder: Recorder) -> std::io::Result<Self> {
-        let recorder = Arc::new(recorder);
-        let (users, failure) = Users::read(&policies.config.proxy.users);
-        failure.map_or(Ok(()), Err)?;
+    pub(crate) fn new(
+        policies: Arc<Policies>,
+        recorder: Arc<Recorder>,
+        guard: Arc<Guard>,
+    ) -> std::io::Result<Self> {
+        let nobody = |standing| Account::new(recorder.clone(), Holder::Nobody, standing);
         Ok(Self {
-            strangers: Account::new(recorder.clone(), None, Standing::Stranger),
-            known: Mutex::new(Known { policies, users, accounts: HashMap::new() }),
-            recorder,
+            strangers: nobody(Standing::Stranger),
+            visitors: (0..VISITOR_ACCOUNTS).map(|_| nobody(Standing::Anonymous)).collect(),
+            spread: RandomState::new(),
+            known: Mutex::new(Known::new(policies, recorder, guard)?),
         })
     }
 
-    /// Who a new connection is from.
-    pub(crate) fn identify(&self, peer: Peer) -> Caller {
-        self.caller(&mut self.known.lock(), peer, None)
+    /// Who a new connection is from. It stays theirs, even if its address passes to another session.
+    pub(crate) fn identify(&self, door: &Door, peer: Peer) -> Caller {
+        let mut known = self.known.lock();
+        let account = match (door, peer) {
+            (Door::Session(id), _) => known.session(id),
+            (Door::Shared, _) if !known.admits(peer) => None,
+            (Door::Shared, _) => known.session_at(peer).or_else(|| Some(known.peer(peer, None))),
+            (Door::Tls, Peer::Address(ip)) if known.admits_over_tls(ip) => {
+                known.session_at(peer).or_else(|| Some(self.visitor(ip)))
+            }
+            (Door::Tls, _) => None,
+        };
+        Caller { peer, account: account.unwrap_or_else(|| self.strangers.clone()) }
     }
 
     /// Who a request on that connection is from, if it has a password that makes it another's.
@@ -62,51 +89,40 @@ impl Callers {
         headers: &HeaderMap,
     ) -> Result<Option<Caller>, Refusal> {
         let Some(header) = headers.get(PROXY_AUTHORIZATION) else { return Ok(None) };
-        let mut known = self.known.lock();
-        if !known.users.required || !known.admits(connected.peer) {
+        let holder = &connected.account.holder;
+        if matches!(holder, Holder::Session { .. })
+            || Arc::ptr_eq(&connected.account, &self.strangers)
+        {
             return Ok(None);
         }
-        let login = Login::parse(header).filter(|login| known.users.accept(login));
-        Ok(Some(self.caller(
-            &mut known,
-            connected.peer,
-            Some(login.ok_or(Refusal::WrongPassword)?),
-        )))
-    }
-
-    fn caller(&self, known: &mut Known, peer: Peer, login: Option<Login>) -> Caller {
-        if !known.admits(peer) {
-            return Caller { peer, account: self.strangers.clone() };
-        }
-        let standing = known.standing(peer, login.as_ref());
-        let account = known.accounts.entry((peer, login)).or_insert_with_key(|(_, login)| {
-            Account::new(
-                self.recorder.clone(),
-                login.as_ref().map(|login| login.name.clone()),
-                standing,
-            )
-        });
-        Caller { peer, account: account.clone() }
-    }
-
-    /// Puts new policies in force for every caller, and closes what they forbid.
-    pub(crate) fn reload(&self, policies: Arc<Policies>, guard: &Guard) {
-        let (users, failure) = Users::read(&policies.config.proxy.users);
-        failure.iter().for_each(|error| tracing::error!("a user is locked out: {error}"));
         let mut known = self.known.lock();
-        (known.policies, known.users) = (policies, users);
-        for ((peer, login), account) in &known.accounts {
-            account.change_standing(known.standing(*peer, login.as_ref()), guard);
+        if !known.has_passwords() {
+            return Ok(None);
         }
+        let (peer, login) = (connected.peer, Login::parse(header).ok_or(Refusal::WrongPassword)?);
+        let account = match known.session_of(&login) {
+            Some(session) => session,
+            None if matches!(holder, Holder::Peer { .. }) && known.users.accept(&login) => {
+                known.peer(peer, Some(login))
+            }
+            None => return Err(Refusal::WrongPassword),
+        };
+        Ok(Some(Caller { peer, account }))
+    }
+
+    fn visitor(&self, ip: IpAddr) -> Arc<Account> {
+        // One IPv6 host has a whole /64 to choose from.
+        let network = match ip {
+            IpAddr::V4(ip) => ip.to_bits().into(),
+            IpAddr::V6(ip) => ip.to_bits() >> 64,
+        };
+        self.visitors[self.spread.hash_one(network) as usize % VISITOR_ACCOUNTS].clone()
     }
 
     /// Does what is due in every account, and forgets those that have nothing to remember.
     pub(crate) fn sweep(&self, now: Instant) {
         self.accounts().iter().for_each(|account| account.sweep(now));
-        self.known
-            .lock()
-            .accounts
-            .retain(|_, account| Arc::strong_count(account) > 1 || !account.is_idle(now));
+        self.known.lock().forget_idle(now);
     }
 
     /// Records all that is still open, as the process ends.
@@ -115,27 +131,22 @@ impl Callers {
     }
 
     fn accounts(&self) -> Vec<Arc<Account>> {
-        self.known.lock().accounts.values().chain([&self.strangers]).cloned().collect()
+        self.known
+            .lock()
+            .accounts()
+            .chain(&self.visitors)
+            .chain([&self.strangers])
+            .cloned()
+            .collect()
     }
 }
 
-impl Known {
-    fn admits(&self, peer: Peer) -> bool {
-        match peer {
-            Peer::Address(ip) => {
-                self.policies.config.proxy.clients.iter().any(|network| network.contains(ip))
-            }
-            Peer::Uid(_) => true,
-        }
+impl Caller {
+    pub(crate) fn principal(&self) -> Option<Principal> {
+        self.account.holder.principal()
     }
+}
 
-    fn standing(&self, peer: Peer, login: Option<&Login>) -> Standing {
-        if !self.admits(peer) {
-            Standing::Stranger
-        } else if self.users.required && !login.is_some_and(|login| self.users.accept(login)) {
-            Standing::Anonymous
-        } else {
-            Standing::Good(self.policies.default.clone())
-        }
-    }
+fn lists(networks: &[Network], ip: IpAddr) -> bool {
+    networks.iter().any(|network| network.contains(ip))
 }

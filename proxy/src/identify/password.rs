@@ -39,6 +39,10 @@ impl Login {
         Some(Self { name: name.to_owned(), password: PasswordHash::of(password) })
     }
 
+    pub(super) fn has_password_hashed_as(&self, base64: &str) -> bool {
+        STANDARD.decode(base64).is_ok_and(|hash| self.has_password(&hash))
+    }
+
     fn has_password(&self, hash: &[u8]) -> bool {
         verify_slices_are_equal(&self.password.0, hash).is_ok()
     }

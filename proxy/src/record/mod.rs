@@ -1,16 +1,19 @@
 //! One event for every decision: a refusal's before it is answered, an allowed exchange's when it is dropped.
 
 mod passage;
+mod strike;
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use http::Method;
 use portcullis_events::{Audit, Event, Kind, Severity};
 use portcullis_policies::Target;
 use portcullis_service::config::Limits;
-use portcullis_service::{Peer, PerMinute};
+use portcullis_service::{Peer, PerMinute, Strikes};
 
-use crate::identify::{Account, Caller};
+use crate::identify::{Account, Caller, Holder};
+use crate::link::Reports;
 use crate::metrics::Metrics;
 use crate::refusal::{Answer, Refusal};
 pub(crate) use passage::{Flow, Passage};
@@ -18,6 +21,7 @@ pub(crate) use passage::{Flow, Passage};
 pub(crate) struct Recorder {
     pub(crate) audit: Audit,
     pub(crate) metrics: Metrics,
+    pub(crate) reports: Reports,
     pub(crate) limits: Limits,
     /// How many connections there are descriptors for.
     pub(crate) capacity: usize,
@@ -36,26 +40,29 @@ pub(crate) struct Subject {
 #[derive(Default)]
 pub(crate) struct Denials {
     rate: PerMinute,
+    pub(crate) strikes: Strikes,
     /// Stands for those past the limit since the last sweep.
     flood: Option<Box<Event>>,
 }
 
 impl Denials {
     pub(crate) fn is_idle(&self, now: Instant) -> bool {
-        self.flood.is_none() && self.rate.is_idle(now)
+        self.flood.is_none() && self.rate.is_idle(now) && self.strikes.is_idle(now)
     }
 }
 
 impl Caller {
     /// Records a refusal, and only then gives the answer.
     pub(crate) fn refuse(&self, subject: &Subject, refusal: Refusal) -> Answer {
-        self.account.refuse(self.peer, subject, &refusal)
+        let event = self.account.refusal_event(self.peer, subject, &refusal);
+        let answer = self.account.refuse(self.peer, event.clone(), &refusal);
+        self.follow_up(&event);
+        answer
     }
 }
 
 impl Account {
-    fn refuse(&self, peer: Peer, subject: &Subject, refusal: &Refusal) -> Answer {
-        let event = self.refusal_event(peer, subject, refusal);
+    fn refuse(&self, peer: Peer, event: Event, refusal: &Refusal) -> Answer {
         if matches!(event.severity, Severity::Medium | Severity::High) {
             let mut denials = self.denials.lock();
             if denials.rate.take(self.recorder.limits.denials_per_minute, Instant::now()).is_err() {
@@ -96,9 +103,16 @@ impl Account {
 
     fn event(&self, kind: Kind, severity: Severity, peer: Peer, subject: &Subject) -> Event {
         let host = subject.target.as_ref().map(|target| target.host.text().into_owned());
+        let (session, labels, user) = match &self.holder {
+            Holder::Session { id, labels } => (Some(id.to_string()), labels.clone(), None),
+            Holder::Peer { user, .. } => (None, BTreeMap::new(), user.clone()),
+            Holder::Nobody => Default::default(),
+        };
         Event {
+            session,
+            labels,
+            user,
             caller: Some(peer.to_string()),
-            user: self.user.clone(),
             method: subject.method.as_ref().map(|method| Event::untrusted(method.as_str())),
             host: host.or_else(|| subject.invalid_host.clone()),
             port: subject.target.as_ref().map(|target| target.port),

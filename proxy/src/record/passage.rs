@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use http::{Method, StatusCode, Uri};
 use parking_lot::Mutex;
 use portcullis_events::{Event, Kind, Severity};
-use portcullis_policies::{Permit, Target};
+use portcullis_policies::{Permit, Policy, Target};
 use portcullis_service::Peer;
 use tokio_util::sync::CancellationToken;
 
 use super::Subject;
-use crate::identify::{Account, Caller, Standing};
+use crate::identify::{Account, Caller};
 use crate::refusal::{Answer, Refusal};
 use crate::resolve::{CheckedAddr, Guard};
 
@@ -154,10 +154,10 @@ impl Flow {
         }
     }
 
-    /// Ends the exchange unless it would also be allowed under `standing`.
-    pub(crate) fn review(&self, account: &Account, standing: &Standing, guard: &Guard) {
+    /// Ends the exchange unless it would also be allowed under `policy`.
+    pub(crate) fn review(&self, account: &Account, policy: &Policy, guard: &Guard) {
         let route = self.progress.lock().route;
-        let verdict = standing.policy().and_then(|policy| {
+        let verdict = || {
             let permit = policy.decide_url(self.permit.target(), self.url.as_ref())?;
             if self.method == Method::CONNECT
                 && self.permit.any_protocol()
@@ -170,12 +170,16 @@ impl Flow {
                 // Its address is being checked against the old permit at this moment.
                 None => Ok(permit.admits_addresses_of(&self.permit)?),
             }
-        });
-        if let Err(refusal) = verdict
+        };
+        if let Err(refusal) = verdict()
             && !self.line.is_cancelled()
         {
             self.cut(account, "it is no longer allowed");
-            account.refuse(self.peer, &self.subject(), &refusal);
+            account.refuse(
+                self.peer,
+                account.refusal_event(self.peer, &self.subject(), &refusal),
+                &refusal,
+            );
         }
     }
 

@@ -18,13 +18,13 @@ pub(crate) use guard::{CheckedAddr, Guard};
 pub(crate) struct Resolver {
     config: Arc<Config>,
     dns: Dns,
-    pub(crate) guard: Guard,
+    pub(crate) guard: Arc<Guard>,
 }
 
 impl Resolver {
     pub(crate) fn new(
         config: Arc<Config>,
-        guard: Guard,
+        guard: Arc<Guard>,
         lookups: IntCounter,
     ) -> anyhow::Result<Self> {
         Ok(Self { dns: Dns::new(&config, lookups)?, config, guard })

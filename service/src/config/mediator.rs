@@ -12,6 +12,8 @@ use super::Address;
 pub struct MediatorConfig {
     /// The unix socket for sandboxes. Default: mediator.sock in `state_dir`.
     pub socket: Option<PathBuf>,
+    /// The unix socket for the proxy. Default: link.sock in `state_dir`.
+    pub link_socket: Option<PathBuf>,
     /// Where APIs fetch the keys; also metrics and health. It never mints.
     pub http: Option<Address>,
     /// The `iss` of every token: the URL under which APIs reach `http`.
@@ -20,6 +22,6 @@ pub struct MediatorConfig {
 
 impl MediatorConfig {
     pub(super) fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        self.socket.iter_mut()
+        self.socket.iter_mut().chain(&mut self.link_socket)
     }
 }

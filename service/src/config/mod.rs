@@ -20,7 +20,7 @@ pub use credential::*;
 pub use limits::Limits;
 pub use mediator::MediatorConfig;
 pub use parent::{Parent, Secret, Site, User, Via};
-pub use proxy::{Address, DnsConfig, Listen, ProxyConfig};
+pub use proxy::{Address, DnsConfig, Listen, ProxyConfig, TlsListener};
 pub use vault::*;
 
 /// The host's side of Portcullis. Relative paths start at this file's folder.
@@ -33,6 +33,9 @@ pub struct Config {
     pub state_dir: PathBuf,
     /// The policy for callers with no session. Left out, they get nothing.
     pub policy: Option<PathBuf>,
+    /// The policies that a session may name.
+    #[serde(default)]
+    pub policies: BTreeMap<String, PathBuf>,
     #[serde(default)]
     pub proxy: ProxyConfig,
     #[serde(default)]
@@ -52,6 +55,9 @@ pub struct Config {
     /// The file that this came from; `None` for the built-in config.
     #[serde(skip)]
     pub file: Option<PathBuf>,
+    /// For a proxy that runs from a tinyproxy.conf, and follows no mediator.
+    #[serde(skip)]
+    pub standalone: bool,
 }
 
 fn default_state_dir() -> PathBuf {
@@ -100,6 +106,7 @@ impl Config {
     fn anchor(&mut self, folder: &Path) {
         let paths = std::iter::once(&mut self.state_dir)
             .chain(&mut self.policy)
+            .chain(self.policies.values_mut())
             .chain(self.proxy.paths_mut())
             .chain(self.mediator.paths_mut())
             .chain(self.vault.iter_mut().flat_map(VaultConfig::paths_mut))
@@ -107,6 +114,11 @@ impl Config {
         for path in paths {
             *path = folder.join(&*path);
         }
+    }
+
+    /// The socket on which the proxy follows the mediator.
+    pub fn link_socket(&self) -> PathBuf {
+        self.mediator.link_socket.clone().unwrap_or_else(|| self.state_dir.join("link.sock"))
     }
 
     /// The socket on which sandboxes with no session ask for tokens.

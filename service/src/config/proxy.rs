@@ -25,6 +25,21 @@ pub struct ProxyConfig {
     pub users: Vec<User>,
     /// Proxies that traffic leaves through.
     pub parents: Vec<Parent>,
+    /// For the `tls:` addresses in `listen`.
+    pub tls: Option<TlsListener>,
+    /// How sandboxes reach the proxy, for a session's `proxy_url`. Default: the first TCP listener.
+    pub url: Option<String>,
+}
+
+/// Only sessions can use a TLS listener.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TlsListener {
+    /// The PEM certificate chain.
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+    /// Who may connect. Default: anyone.
+    pub clients: Option<Vec<Network>>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -36,12 +51,13 @@ pub struct DnsConfig {
     pub hosts: HashMap<HostPattern, Vec<IpAddr>>,
 }
 
-/// An address and a port such as "127.0.0.1:8888", or "unix:" and a path.
+/// An address and a port such as "127.0.0.1:8888", the same after "tls:", or "unix:" and a path.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
 pub enum Listen {
     Tcp(SocketAddr),
+    Tls(SocketAddr),
     Unix(PathBuf),
 }
 
@@ -67,12 +83,13 @@ impl ProxyConfig {
     pub(super) fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let sockets = self.listen.iter_mut().filter_map(|listen| match listen {
             Listen::Unix(path) => Some(path),
-            Listen::Tcp(_) => None,
+            Listen::Tcp(_) | Listen::Tls(_) => None,
         });
         let passwords = self.users.iter_mut().map(|user| &mut user.password);
         let passwords =
             passwords.chain(self.parents.iter_mut().flat_map(|parent| &mut parent.password));
-        sockets.chain(passwords.filter_map(Secret::path_mut))
+        let tls = self.tls.iter_mut().flat_map(|tls| [&mut tls.cert_file, &mut tls.key_file]);
+        sockets.chain(passwords.filter_map(Secret::path_mut)).chain(tls)
     }
 }
 
@@ -85,6 +102,8 @@ impl Default for ProxyConfig {
             internal: HashMap::new(),
             users: Vec::new(),
             parents: Vec::new(),
+            tls: None,
+            url: None,
         }
     }
 }
@@ -93,6 +112,9 @@ impl TryFrom<String> for Listen {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
+        if let Some(address) = text.trim().strip_prefix("tls:") {
+            return Address::try_from(address.to_owned()).map(|address| Self::Tls(address.0));
+        }
         match text.trim().strip_prefix("unix:") {
             Some(path) => Ok(Self::Unix(path.strip_prefix("//").unwrap_or(path).into())),
             None => Address::try_from(text)

@@ -5,7 +5,7 @@ use std::time::Duration;
 use portcullis_policies::{Invalid, Source};
 use url::Url;
 
-use super::Config;
+use super::{Config, Listen};
 
 impl Config {
     pub(super) fn validate(&self, source: &Source) -> Result<(), Invalid> {
@@ -35,6 +35,20 @@ impl Config {
                 message,
             );
         }
+
+        let has_tls = self.proxy.listen.iter().any(|listen| matches!(listen, Listen::Tls(_)));
+        let message =
+            "a tls: listener needs a certificate\nadd [proxy.tls] with cert_file and key_file";
+        require(!has_tls || self.proxy.tls.is_some(), &["proxy", "listen"], message);
+        let message = "no listener uses this\nadd one like \"tls:0.0.0.0:8443\" to `listen`";
+        require(has_tls || self.proxy.tls.is_none(), &["proxy", "tls"], message);
+        let is_origin = |text: &String| {
+            Url::parse(text)
+                .is_ok_and(|url| matches!(url.scheme(), "http" | "https") && !text.contains('@'))
+        };
+        let message =
+            "this is not a proxy's URL\nwrite one like \"https://gate.yourcompany.com:8443\"";
+        require(self.proxy.url.as_ref().is_none_or(is_origin), &["proxy", "url"], message);
 
         let is_url = |text: &String| Url::parse(text).is_ok_and(|url| url.has_host());
         let message = "the issuer is not a URL\nwrite the one under which APIs reach `http`";

@@ -1,0 +1,137 @@
+//! What passes between the proxy and the mediator. The proxy can follow, report and ask, and nothing
+//! here creates or widens a session.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use portcullis_policies::{HostPattern, Reason};
+use serde::{Deserialize, Serialize};
+
+use crate::{Peer, Principal, SessionId};
+
+/// `POST` a [`Follow`] for an [`Update`]. A connection's first call gets the whole state at once.
+/// Each later call confirms that the last update is in force, and waits up to 5 s for the next.
+pub const FOLLOW: &str = "/link/v1/follow";
+/// `POST` a [`Report`] for `{}`, which comes once the proxy has confirmed the report's quarantines.
+pub const REPORT: &str = "/link/v1/report";
+/// A sandbox's own routes lie under this, for the caller that the two headers name.
+pub const SANDBOX: &str = "/link/v1/sandbox";
+pub const PEER_HEADER: &str = "portcullis-peer";
+/// Left out for a caller with no session.
+pub const SESSION_HEADER: &str = "portcullis-session";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Follow {
+    /// Where a session's password is used, such as `http://127.0.0.1:8888`.
+    pub proxy_url: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Update {
+    /// Whoever is not listed is [`Entry::Clear`].
+    pub whole: bool,
+    pub entries: Vec<(Principal, Entry)>,
+}
+
+/// What the mediator holds about a principal. The proxy stores its copy in this form.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Entry {
+    /// A session that has not ended.
+    Session(Box<Terms>),
+    /// A peer in quarantine.
+    Quarantined,
+    /// An address whose session has ended. It does not fall back to the default policy.
+    Vacated,
+    /// A session that has ended, or a peer with nothing against it.
+    Clear,
+}
+
+/// All that either service needs to enforce a session.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    pub base: Base,
+    pub allow: Vec<Allowance>,
+    pub expires_at: Timestamp,
+    pub quarantined: bool,
+    pub address: Option<IpAddr>,
+    /// Standard base64 of the SHA-256 of its proxy password. The user name is the session's id.
+    pub password_sha256: String,
+    pub labels: BTreeMap<String, String>,
+    /// The proxy listens here. The mediator has made the folder.
+    pub proxy_socket: PathBuf,
+}
+
+/// The policy that a session's allowances add to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Base {
+    Default,
+    Named(String),
+    /// The default policy's denies and `[quarantine]`, with none of its allows or grants.
+    DeniesOnly,
+}
+
+/// A host that one session may reach.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Allowance {
+    pub host: HostPattern,
+    /// `None` for 80 and 443.
+    pub port: Option<u16>,
+    /// `None` for as long as the session lives.
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Report {
+    pub denials: Vec<Denials>,
+    pub quarantines: Vec<Quarantine>,
+}
+
+/// What the proxy has refused one principal since its last report.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Denials {
+    pub principal: Principal,
+    /// How many count toward `after_denials`.
+    pub strikes: u32,
+    /// At most 32.
+    pub refused: Vec<Refused>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Refused {
+    pub host: String,
+    pub port: Option<u16>,
+    pub reason: Reason,
+    pub count: u64,
+}
+
+/// A quarantine that the proxy has begun by itself, and enforces until the mediator has taken it over.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Quarantine {
+    pub principal: Principal,
+    pub caller: Peer,
+    pub reason: Reason,
+    pub why: String,
+    /// The mediator was away, so the proxy has raised the critical alert itself.
+    pub alerted: bool,
+}
+
+impl Terms {
+    /// The next moment at which these terms allow less.
+    pub fn next_deadline(&self, now: Timestamp) -> Option<Timestamp> {
+        let ends = self.allow.iter().filter_map(|allowance| allowance.until);
+        ends.chain([self.expires_at]).filter(|&end| end > now).min()
+    }
+}
+
+impl Principal {
+    pub fn session(&self) -> Option<&SessionId> {
+        match self {
+            Self::Session(id) => Some(id),
+            Self::Peer(_) => None,
+        }
+    }
+}
