@@ -1,5 +1,7 @@
 //! The bodies of `POST /v1/token` and `GET /v1/grants`.
 
+use std::collections::BTreeMap;
+
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -14,15 +16,26 @@ pub struct TokenRequest {
     /// Seconds. More than the grant allows is cut to that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ttl: Option<u64>,
+    /// For `pki`: a certificate request in PEM. Only its key is used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub csr: Option<String>,
+    /// For `ssh`: the line in a `.pub` file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub public_key: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Token {
-    #[serde(serialize_with = "expose")]
-    pub access_token: SecretString,
+    /// For `jwt` and `vault-token`.
+    #[serde(default, serialize_with = "expose", skip_serializing_if = "Option::is_none")]
+    pub access_token: Option<SecretString>,
     pub token_type: String,
     pub expires_in: u64,
     pub scope: String,
+    /// `token` for `vault-token`, `username` and `password` for `database`, `certificate` and
+    /// `ca_chain` (both PEM) for `pki`, and `certificate` for `ssh`.
+    #[serde(default, serialize_with = "expose_all", skip_serializing_if = "BTreeMap::is_empty")]
+    pub data: BTreeMap<String, SecretString>,
 }
 
 /// What a caller may ask for.
@@ -42,6 +55,13 @@ pub struct Granted {
     pub ttl: u64,
 }
 
-fn expose<S: Serializer>(secret: &SecretString, to: S) -> Result<S::Ok, S::Error> {
-    to.serialize_str(secret.expose_secret())
+fn expose<S: Serializer>(secret: &Option<SecretString>, to: S) -> Result<S::Ok, S::Error> {
+    secret.as_ref().map(ExposeSecret::expose_secret).serialize(to)
+}
+
+fn expose_all<S: Serializer>(
+    data: &BTreeMap<String, SecretString>,
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    to.collect_map(data.iter().map(|(name, secret)| (name, secret.expose_secret())))
 }

@@ -32,11 +32,14 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
         None => config.load()?.mediator_socket(),
     });
     let scope = (!args.scope.is_empty()).then(|| args.scope.join(" "));
-    let request = TokenRequest { credential: args.credential, scope, ttl: args.ttl };
+    let request =
+        TokenRequest { credential: args.credential, scope, ttl: args.ttl, ..Default::default() };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     match runtime.block_on(client.token(&request)) {
-        Ok(token) if args.json => output::json(&token)?,
-        Ok(token) => output::line(token.access_token.expose_secret())?,
+        Ok(token) => match &token.access_token {
+            Some(secret) if !args.json => output::line(secret.expose_secret())?,
+            _ => output::json(&token)?,
+        },
         Err(ClientError::Refused { status, body }) if status.is_client_error() => {
             if args.json {
                 output::json(&body)?;

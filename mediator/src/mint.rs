@@ -51,10 +51,11 @@ impl Minter {
         });
         let signed = self.signer.sign(claims.to_string().into_bytes()).await;
         let token = Token {
-            access_token: signed.map_err(|why| Refusal::Unavailable { cause: why.0 })?.into(),
+            access_token: Some(signed.map_err(|why| Refusal::Unavailable { cause: why.0 })?.into()),
             token_type: "Bearer".to_owned(),
             expires_in: permit.ttl,
             scope: permit.scope.clone(),
+            data: Default::default(),
         };
         Ok(Minted { id, token })
     }

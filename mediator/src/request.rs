@@ -41,8 +41,12 @@ mod tests {
 
     #[test]
     fn json_and_form_say_the_same() {
-        let asked =
-            TokenRequest { credential: "a".into(), scope: Some("x y".into()), ttl: Some(5) };
+        let asked = TokenRequest {
+            credential: "a".into(),
+            scope: Some("x y".into()),
+            ttl: Some(5),
+            ..Default::default()
+        };
         assert_eq!(parse(br#" {"credential":"a","scope":"x y","ttl":5}"#).unwrap(), asked);
         assert_eq!(parse(b"credential=a&scope=x+y&ttl=5\n").unwrap(), asked);
     }
