@@ -1,10 +1,12 @@
 //! Identify: who is asking, under which policy, and how much they have had already.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use portcullis_api::Principal;
+use portcullis_events::{Event, Kind, Severity};
 use portcullis_policies::Policy;
 use portcullis_service::config::Limits;
 use portcullis_service::{Config, Peer, PerMinute, Policies};
@@ -41,6 +43,9 @@ pub(crate) struct Connection {
 /// The asker of one request, with the policy in force as it began.
 pub(crate) struct Caller {
     pub(crate) peer: Peer,
+    pub(crate) principal: Principal,
+    /// Its session's labels.
+    pub(crate) labels: BTreeMap<String, String>,
     pub(crate) policy: Arc<Policy>,
     /// The config that was read with that policy.
     pub(crate) config: Arc<Config>,
@@ -70,6 +75,8 @@ impl Callers {
         let policies = self.policies.borrow();
         Caller {
             peer: connection.peer,
+            principal: Principal::Peer(connection.peer),
+            labels: BTreeMap::new(),
             policy: Arc::clone(&policies.default),
             config: Arc::clone(&policies.config),
             limits: self.limits,
@@ -110,6 +117,16 @@ impl Drop for Connection {
 }
 
 impl Caller {
+    /// An event that says who this is, and nothing else yet.
+    pub(crate) fn event(&self, kind: Kind, severity: Severity) -> Event {
+        Event {
+            session: self.principal.session().map(ToString::to_string),
+            caller: Some(self.peer.to_string()),
+            labels: self.labels.clone(),
+            ..Event::new(kind, severity)
+        }
+    }
+
     pub(crate) fn take_token(&self) -> Result<(), Refusal> {
         let limit = self.limits.tokens_per_minute;
         let taken = self.usage.lock().tokens.take(limit, Instant::now());
@@ -129,7 +146,16 @@ impl Caller {
     #[cfg(test)]
     pub(crate) fn under(policy: Policy, config: Config) -> Self {
         let (policy, limits) = (Arc::new(policy), Limits::default());
-        Self { peer: Peer::Uid(7), policy, config: Arc::new(config), limits, usage: Arc::default() }
+        let peer = Peer::Uid(7);
+        Self {
+            peer,
+            principal: Principal::Peer(peer),
+            labels: BTreeMap::new(),
+            policy,
+            config: Arc::new(config),
+            limits,
+            usage: Arc::default(),
+        }
     }
 }
 

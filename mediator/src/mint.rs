@@ -36,10 +36,10 @@ impl Minter {
 
     /// An access token as in RFC 9068.
     async fn jwt(&self, permit: &Permit<'_>, jwt: &JwtCredential) -> Result<Minted, Refusal> {
-        let (id, subject) = (Uuid::new_v4(), permit.caller.peer.to_string());
+        let (id, subject) = (Uuid::new_v4(), permit.caller.principal.to_string());
         // Rounded down, so that the token never outlives its ttl.
         let now = Timestamp::now().as_second();
-        let claims = json!({
+        let mut claims = json!({
             "iss": self.issuer,
             "sub": subject,
             "aud": jwt.audience,
@@ -49,6 +49,11 @@ impl Minter {
             "client_id": subject,
             "scope": permit.scope,
         });
+        for name in &jwt.claims {
+            if let Some(value) = permit.caller.labels.get(name) {
+                claims[name] = value.as_str().into();
+            }
+        }
         let signed = self.signer.sign(claims.to_string().into_bytes()).await;
         let token = Token {
             access_token: Some(signed.map_err(|why| Refusal::Unavailable { cause: why.0 })?.into()),

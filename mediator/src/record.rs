@@ -35,13 +35,12 @@ impl Recorder {
     /// Gives the token up only once its event is written.
     pub(crate) fn issued(&self, permit: &Permit<'_>, minted: Minted) -> Result<Token, Refusal> {
         let event = Event {
-            caller: Some(permit.caller.peer.to_string()),
             rule: Some(permit.grant.location.to_string()),
             credential: Some(permit.grant.credential.clone()),
             scope: Some(permit.scope.clone()),
             jti: Some(minted.id.to_string()),
             ttl: Some(permit.ttl),
-            ..Event::new(Kind::TokenIssued, Severity::Info)
+            ..permit.caller.event(Kind::TokenIssued, Severity::Info)
         };
         let recorded = self.audit.record(&event);
         recorded.map_err(|error| Refusal::Unavailable { cause: error.to_string() })?;
@@ -54,13 +53,12 @@ impl Recorder {
         let grant = asked.and_then(|asked| caller.policy.grant(&asked.credential));
         self.denial(&Event {
             reason,
-            caller: Some(caller.peer.to_string()),
             rule: grant.map(|grant| grant.location.to_string()),
             status: Some(refusal.status().as_u16()),
             credential: asked.map(|asked| Event::untrusted(&asked.credential)),
             scope: asked.and_then(|asked| asked.scope.as_deref()).map(Event::untrusted),
             detail: Some(refusal.detail()),
-            ..Event::new(Kind::TokenDenied, severity)
+            ..caller.event(Kind::TokenDenied, severity)
         });
     }
 

@@ -22,6 +22,9 @@ pub struct JwtCredential {
     /// The one API that accepts the token.
     #[serde(deserialize_with = "audience")]
     pub audience: String,
+    /// The session's labels that the token carries as claims. One that the session lacks is left out.
+    #[serde(default, deserialize_with = "claims")]
+    pub claims: Vec<String>,
     /// The longest life that a grant may give. Default: 30 s.
     pub max_ttl: Option<Period>,
 }
@@ -31,6 +34,20 @@ impl Credential {
         match self {
             Self::Jwt(jwt) => jwt.max_ttl.unwrap_or(DEFAULT_TTL).0,
         }
+    }
+}
+
+/// Names to which a JWT, an access token or an introspection's answer already gives a meaning.
+const RESERVED_CLAIMS: &str =
+    "iss sub aud exp nbf iat jti client_id scope cnf act may_act azp htm htu active token_type";
+
+fn claims<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    let names = Vec::<String>::deserialize(from)?;
+    match names.iter().find(|name| RESERVED_CLAIMS.split(' ').any(|it| it == *name)) {
+        Some(name) => Err(de::Error::custom(format!(
+            "the claim {name:?} is reserved\ngive the label another name"
+        ))),
+        None => Ok(names),
     }
 }
 
