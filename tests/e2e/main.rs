@@ -22,6 +22,7 @@ mod tinyproxy;
 mod tinyproxy_cases;
 mod tinyproxy_differential;
 mod tokens;
+mod vault_kubernetes;
 mod vault_login;
 mod vault_setup;
 mod vault_signing;

@@ -43,6 +43,7 @@ pub async fn apply(
 ) -> anyhow::Result<Vec<Step>> {
     let plan = Plan::new(config, key_type.unwrap_or_default());
     let anonymous = Client::new(&config.address, config.ca_file.as_deref(), TIMEOUT)?;
+    let anonymous = anonymous.in_namespace(config.namespace.as_ref());
     let vault = anonymous.with_token(operator_token)?;
     let mut steps = vec![
         enable(&vault, "sys/mounts", config.signing_key.mount(), "transit").await?,
@@ -51,6 +52,9 @@ pub async fn apply(
     ];
     match &config.login {
         VaultLogin::TokenFile(path) => steps.push(login::token(&vault, &plan.name, path).await?),
+        VaultLogin::Kubernetes(login) => {
+            steps.push(super::kubernetes::role(&vault, &plan.name, login).await?);
+        }
         VaultLogin::AppRole(role) => {
             steps.push(enable(&vault, "sys/auth", role.mount.as_str(), "approle").await?);
             steps.extend(login::approle(&vault, &anonymous, &plan.name, role).await?);

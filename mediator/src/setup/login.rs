@@ -85,12 +85,12 @@ pub(super) async fn approle(
 }
 
 /// A live login that someone else made is never overwritten.
-fn kept(what: String, policy: &str, has_policy: bool) -> Step {
+pub(super) fn kept(what: String, policy: &str, has_policy: bool) -> Step {
     let note = format!(" (without the policy {policy}: attach it, or delete this and apply again)");
     Step::new(if has_policy { what } else { what + &note }, false)
 }
 
-fn holds(list: &Value, item: &str) -> bool {
+pub(super) fn holds(list: &Value, item: &str) -> bool {
     list.as_array().is_some_and(|list| list.iter().any(|entry| entry == item))
 }
 

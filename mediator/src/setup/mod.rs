@@ -1,6 +1,7 @@
 //! `portcullis vault-setup`: the least that a config needs of Vault.
 
 mod apply;
+mod kubernetes;
 mod login;
 mod plan;
 

@@ -43,6 +43,9 @@ impl Plan {
             .concat();
 
         let mut commands = vec![format!("export VAULT_ADDR={}", quoted(config.origin()))];
+        if let Some(namespace) = &config.namespace {
+            commands.push(format!("export VAULT_NAMESPACE={}", namespace.as_str()));
+        }
         if let Some(ca_file) = &config.ca_file {
             commands.push(format!("export VAULT_CACERT={}", quoted(ca_file)));
         }
@@ -63,6 +66,7 @@ fn login_commands(login: &VaultLogin, name: &str) -> Vec<String> {
             let options = format!("-policy={name} -no-default-policy -period={TOKEN_PERIOD}");
             vec![save(format!("vault token create -orphan {options} -field=token"), path)]
         }
+        VaultLogin::Kubernetes(login) => super::kubernetes::commands(login, name),
         VaultLogin::AppRole(approle) => {
             let mount = approle.mount.as_str();
             let role = format!("auth/{mount}/role/{name}");

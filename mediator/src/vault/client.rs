@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
+use portcullis_service::config::VaultPath;
 use rustify::enums::{RequestMethod, RequestType, ResponseType};
 use rustify::errors::ClientError as RestError;
 use secrecy::{ExposeSecret, SecretString};
@@ -47,13 +48,22 @@ impl Client {
         Ok(Self::assemble(address.clone(), http, ""))
     }
 
+    /// Every call names the namespace, as do those of the clients that are made from this one.
+    pub(crate) fn in_namespace(mut self, namespace: Option<&VaultPath>) -> Self {
+        self.0.middle.namespace = namespace.map(|namespace| namespace.as_str().to_owned());
+        self
+    }
+
     /// The same Vault and connection pool, as someone else.
     pub(crate) fn with_token(&self, token: &SecretString) -> Result<Self, VaultError> {
         let token = token.expose_secret().trim();
         if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(VaultError::Login("the token is not one word of ASCII".to_owned()));
         }
-        Ok(Self::assemble(self.0.settings.address.clone(), self.0.http.http.clone(), token))
+        let mut client =
+            Self::assemble(self.0.settings.address.clone(), self.0.http.http.clone(), token);
+        client.0.middle.namespace.clone_from(&self.0.middle.namespace);
+        Ok(client)
     }
 
     /// Field by field, because vaultrs's builders fill the gaps from the environment.
@@ -108,6 +118,17 @@ impl Client {
     ) -> Result<AuthInfo, VaultError> {
         let (role_id, secret_id) = (role_id.expose_secret(), secret_id.expose_secret());
         let login = vaultrs::auth::approle::login(&self.0, mount, role_id.trim(), secret_id.trim());
+        quietly(&format!("auth/{mount}/login"), login).await
+    }
+
+    pub(crate) async fn kubernetes_login(
+        &self,
+        mount: &str,
+        role: &str,
+        jwt: &SecretString,
+    ) -> Result<AuthInfo, VaultError> {
+        let login =
+            vaultrs::auth::kubernetes::login(&self.0, mount, role, jwt.expose_secret().trim());
         quietly(&format!("auth/{mount}/login"), login).await
     }
 

@@ -4,14 +4,18 @@ use std::path::Path;
 use std::time::Duration;
 
 use portcullis_events::read_secret;
-use portcullis_service::config::{AppRole, VaultLogin};
+use portcullis_service::config::{AppRole, Kubernetes, VaultLogin};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
+use vaultrs::api::AuthInfo;
 
 use super::{Client, VaultError};
 
 /// Five refused logins lock a role out, and Vault forgets its count after 15 quiet minutes.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(16 * 60);
+
+/// Kubernetes logins have no lockout. This only spares Vault and the cluster one for each request.
+const KUBERNETES_PAUSE: Duration = Duration::from_secs(5);
 
 /// Keeps a lease of any length within what an `Instant` can hold.
 const LONGEST_WAIT: Duration = Duration::from_secs(12 * 3600);
@@ -37,8 +41,8 @@ enum Next {
 }
 
 struct Refused {
-    ids: [SecretString; 2],
-    at: Instant,
+    secrets: Vec<SecretString>,
+    until: Instant,
     error: VaultError,
 }
 
@@ -52,6 +56,7 @@ impl Login {
         match self.method.clone() {
             VaultLogin::TokenFile(path) => self.by_token_file(&path, old),
             VaultLogin::AppRole(role) => self.by_approle(&role).await,
+            VaultLogin::Kubernetes(login) => self.by_kubernetes(&login).await,
         }
     }
 
@@ -69,23 +74,59 @@ impl Login {
 
     async fn by_approle(&mut self, role: &AppRole) -> Result<Client, VaultError> {
         let ids = [read(&role.role_id_file)?, read(&role.secret_id_file)?];
-        if let Some(refused) = &self.refused
-            && refused.at.elapsed() < REFUSAL_PAUSE
-            && refused.ids.iter().zip(&ids).all(|(a, b)| a.expose_secret() == b.expose_secret())
-        {
-            return Err(refused.error.clone());
-        }
-        let auth = match self.anonymous.approle_login(role.mount.as_str(), &ids[0], &ids[1]).await {
-            Ok(auth) => auth,
+        self.unless_lately_refused(&ids)?;
+        match self.anonymous.approle_login(role.mount.as_str(), &ids[0], &ids[1]).await {
             Err(error) if error.is_refusal() => {
-                let file = role.secret_id_file.display();
-                let error = VaultError::Login(format!("{error}; waiting for a new id in {file}"));
-                tracing::warn!("{error}");
-                self.refused = Some(Refused { ids, at: Instant::now(), error: error.clone() });
-                return Err(error);
+                let why =
+                    format!("{error}; waiting for a new id in {}", role.secret_id_file.display());
+                Err(self.note_refusal(why, ids.into(), REFUSAL_PAUSE))
             }
-            Err(error) => return Err(error),
-        };
+            answer => self.adopt(answer?),
+        }
+    }
+
+    /// The kubelet replaces the token in its file, so no copy serves for a later login.
+    async fn by_kubernetes(&mut self, login: &Kubernetes) -> Result<Client, VaultError> {
+        let jwt = [read(&login.token_file)?];
+        self.unless_lately_refused(&jwt)?;
+        let role = login.role.as_str();
+        match self.anonymous.kubernetes_login(login.mount.as_str(), role, &jwt[0]).await {
+            Err(error) if error.is_refusal() => {
+                let file = login.token_file.display();
+                let why =
+                    format!("{error}; check that the role {role} admits the account in {file}");
+                Err(self.note_refusal(why, jwt.into(), KUBERNETES_PAUSE))
+            }
+            answer => self.adopt(answer?),
+        }
+    }
+
+    fn unless_lately_refused(&self, secrets: &[SecretString]) -> Result<(), VaultError> {
+        let same = |(a, b): (&SecretString, &SecretString)| a.expose_secret() == b.expose_secret();
+        match &self.refused {
+            Some(old)
+                if Instant::now() < old.until && old.secrets.iter().zip(secrets).all(same) =>
+            {
+                Err(old.error.clone())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn note_refusal(
+        &mut self,
+        why: String,
+        secrets: Vec<SecretString>,
+        pause: Duration,
+    ) -> VaultError {
+        let error = VaultError::Login(why);
+        tracing::warn!("{error}");
+        self.refused =
+            Some(Refused { secrets, until: Instant::now() + pause, error: error.clone() });
+        error
+    }
+
+    fn adopt(&mut self, auth: AuthInfo) -> Result<Client, VaultError> {
         self.refused = None;
         self.next = match auth.lease_duration {
             0 => Next::Nothing,
@@ -115,7 +156,7 @@ impl Login {
         }
         match &self.method {
             VaultLogin::TokenFile(path) => read(path).is_ok_and(|new| !current.has_token(&new)),
-            VaultLogin::AppRole(_) => {
+            VaultLogin::AppRole(_) | VaultLogin::Kubernetes(_) => {
                 matches!(self.next, Next::Replace { at } if at <= Instant::now())
             }
         }

@@ -34,7 +34,8 @@ impl Vault {
     /// Makes no call yet, so it succeeds with Vault away.
     pub(crate) fn new(config: &VaultConfig) -> anyhow::Result<Self> {
         let anonymous = Client::new(&config.address, config.ca_file.as_deref(), PATIENCE)?;
-        let login = Login::new(anonymous, config.login.clone());
+        let login =
+            Login::new(anonymous.in_namespace(config.namespace.as_ref()), config.login.clone());
         Ok(Self { current: ArcSwapOption::empty(), login: Mutex::new(login) })
     }
 

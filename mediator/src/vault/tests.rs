@@ -17,7 +17,7 @@ use super::*;
 
 const DEAD: (u16, &str) = (403, r#"{"errors":["permission denied\n\t* invalid token"]}"#);
 
-/// Each request, as its path and its token.
+/// Each request, as its path, its token, and its namespace if it has one.
 type Seen = Arc<parking_lot::Mutex<Vec<String>>>;
 
 async fn stand_in(answer: fn(&str) -> (u16, &'static str)) -> (String, Seen) {
@@ -26,7 +26,10 @@ async fn stand_in(answer: fn(&str) -> (u16, &'static str)) -> (String, Seen) {
     let log = Arc::clone(&seen);
     let service = hyper::service::service_fn(move |request| {
         let token = request.headers().get("x-vault-token").map_or("", |t| t.to_str().unwrap());
-        let line = format!("{} {token}", request.uri());
+        let mut line = format!("{} {token}", request.uri());
+        if let Some(namespace) = request.headers().get("x-vault-namespace") {
+            line += &format!(" in {}", namespace.to_str().unwrap());
+        }
         let (status, body) = answer(&line);
         log.lock().push(line);
         let mut response = respond(status.try_into().unwrap(), "application/json", body);
@@ -113,6 +116,19 @@ async fn refused_secret_id_is_sent_once() {
         }
         assert_eq!(seen.lock().len(), logins);
     }
+}
+
+#[tokio::test]
+async fn namespace_goes_with_the_login_and_with_every_call() {
+    const LOGIN: &str = r#"{"request_id":"","lease_id":"","lease_duration":0,"renewable":false,
+        "auth":{"client_token":"t","accessor":"","policies":[],"token_policies":[],
+        "lease_duration":60,"renewable":true,"entity_id":"","token_type":"service","orphan":true}}"#;
+    let (address, seen) = stand_in(|_| (200, LOGIN)).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(file.path(), "jwt").unwrap();
+    let login = format!("kubernetes = {{ role = 'r', token_file = {:?} }}", file.path());
+    vault(&address, &format!("namespace = 'team/a/'\n{login}")).call("a", None).await.unwrap();
+    assert_eq!(*seen.lock(), ["/v1/auth/kubernetes/login  in team/a", "/v1/a t in team/a"]);
 }
 
 /// Runs itself again in a child, since a test cannot safely change its own environment.

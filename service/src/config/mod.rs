@@ -1,6 +1,7 @@
 //! What the host knows. The doc comments here are the descriptions in the config's JSON Schema.
 
 mod credential;
+mod kubernetes;
 mod limits;
 mod mediator;
 mod parent;
@@ -17,6 +18,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use credential::*;
+pub use kubernetes::{Kubernetes, ServiceAccount};
 pub use limits::Limits;
 pub use mediator::MediatorConfig;
 pub use parent::{Parent, Secret, Site, User, Via};

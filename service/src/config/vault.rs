@@ -7,12 +7,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
+use super::Kubernetes;
+
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "VaultTable")]
 #[schemars(with = "VaultTable")]
 pub struct VaultConfig {
     pub address: Url,
     pub ca_file: Option<PathBuf>,
+    pub namespace: Option<VaultPath>,
     pub login: VaultLogin,
     pub signing_key: SigningKey,
 }
@@ -23,10 +26,14 @@ struct VaultTable {
     address: VaultAddress,
     /// The PEM certificates to trust for Vault, in place of the system's roots.
     ca_file: Option<PathBuf>,
+    /// The namespace of every call, the login included. Open-source Vault has none.
+    namespace: Option<VaultPath>,
     /// A file that holds a Vault token. It is read again when it changes.
     token_file: Option<PathBuf>,
     /// Logs in by AppRole, in place of `token_file`.
     approle: Option<AppRole>,
+    /// Logs in as the pod's service account, in place of `token_file`.
+    kubernetes: Option<Kubernetes>,
     /// Default: "transit/portcullis".
     signing_key: Option<SigningKey>,
 }
@@ -35,6 +42,7 @@ struct VaultTable {
 pub enum VaultLogin {
     TokenFile(PathBuf),
     AppRole(AppRole),
+    Kubernetes(Kubernetes),
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -57,7 +65,7 @@ struct VaultAddress(Url);
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
-pub struct VaultPath(String);
+pub struct VaultPath(pub(super) String);
 
 /// A transit key, as "mount/key". The algorithm follows the key's type.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -82,6 +90,7 @@ impl VaultConfig {
         let files = match &mut self.login {
             VaultLogin::TokenFile(path) => vec![path],
             VaultLogin::AppRole(role) => vec![&mut role.role_id_file, &mut role.secret_id_file],
+            VaultLogin::Kubernetes(login) => vec![&mut login.token_file],
         };
         files.into_iter().chain(&mut self.ca_file)
     }
@@ -91,20 +100,24 @@ impl TryFrom<VaultTable> for VaultConfig {
     type Error = &'static str;
 
     fn try_from(table: VaultTable) -> Result<Self, Self::Error> {
-        let login = match (table.token_file, table.approle) {
-            (Some(path), None) => VaultLogin::TokenFile(path),
-            (None, Some(role)) => VaultLogin::AppRole(role),
-            (Some(_), Some(_)) => {
-                return Err("[vault] has two ways to log in\nkeep either token_file or approle");
+        let login = match (table.token_file, table.approle, table.kubernetes) {
+            (Some(path), None, None) => VaultLogin::TokenFile(path),
+            (None, Some(role), None) => VaultLogin::AppRole(role),
+            (None, None, Some(login)) => VaultLogin::Kubernetes(login),
+            (None, None, None) => {
+                return Err("[vault] has no way to log in\nadd token_file = \"vault-token\", \
+                    approle = { role_id_file = \"role-id\", secret_id_file = \"secret-id\" }, \
+                    or kubernetes = { role = \"portcullis\" }");
             }
-            (None, None) => {
-                return Err("[vault] has no way to log in\nadd token_file = \"vault-token\", or \
-                    approle = { role_id_file = \"role-id\", secret_id_file = \"secret-id\" }");
+            _ => {
+                return Err("[vault] has more than one way to log in\n\
+                    keep either token_file, approle or kubernetes");
             }
         };
         let signing_key = (table.signing_key)
             .unwrap_or_else(|| SigningKey { mount: "transit".into(), name: "portcullis".into() });
-        Ok(Self { address: table.address.0, ca_file: table.ca_file, login, signing_key })
+        let (ca_file, namespace) = (table.ca_file, table.namespace);
+        Ok(Self { address: table.address.0, ca_file, namespace, login, signing_key })
     }
 }
 
@@ -201,6 +214,13 @@ mod tests {
             (":8200", ":8200/v1", "write a scheme"),
             ("token_file = 't'", "", "add token_file"),
             ("'t'", "'t'\napprole = { role_id_file = 'r', secret_id_file = 's' }", "keep either"),
+            ("'t'", "'t'\nkubernetes.role = 'r'", "keep either"),
+            ("'t'", "'t'\nnamespace = 'a b'", "use letters"),
+            (
+                "token_file = 't'",
+                "kubernetes = { role = 'r', service_account = 'a/*' }",
+                "NAMESPACE",
+            ),
             ("a/b/c", "portcullis", "transit/portcullis"),
             ("a/b/c", "transit/keys/c", "transit/portcullis"),
             ("a/b/c", "transit/*", "use letters"),
