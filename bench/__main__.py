@@ -1,0 +1,42 @@
+"""Runs one benchmark. Exit status: 0 within its target, 1 past it, 2 could not run."""
+
+import argparse
+import http.client
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from bench import sessions
+from bench.gate import CannotRun
+
+BENCHMARKS = {"sessions": sessions}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    commands = parser.add_subparsers(required=True, metavar="BENCHMARK")
+    for name, module in BENCHMARKS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.add_argument("--binary", type=Path, help="default: a release build, made now")
+        command.set_defaults(run=module.run)
+        module.add_arguments(command)
+    args = parser.parse_args()
+    try:
+        return 0 if args.run(args.binary or build_release(), args) else 1
+    except (CannotRun, OSError, http.client.HTTPException, subprocess.SubprocessError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+
+
+def build_release() -> Path:
+    build = "cargo build --release --locked --workspace --message-format=json-render-diagnostics"
+    output = subprocess.check_output(build.split(), cwd=Path(__file__).parent.parent)
+    for message in map(json.loads, output.splitlines()):
+        if message.get("executable") and message["target"]["name"] == "portcullis":
+            return Path(message["executable"])
+    raise CannotRun("cargo built no portcullis")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

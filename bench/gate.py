@@ -1,0 +1,85 @@
+"""`portcullis serve` in a folder of its own, and HTTP over its unix sockets."""
+
+import http.client
+import json
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+PATIENCE_SECONDS = 60
+
+
+class CannotRun(Exception):
+    """There is no figure to report."""
+
+
+@dataclass(frozen=True)
+class Gate:
+    folder: Path
+    pid: int
+
+    def processes(self) -> dict[str, int]:
+        """The pid of `serve`, and of each service that it started."""
+        found = {"serve": self.pid}
+        for process in Path("/proc").glob("[0-9]*"):
+            try:
+                if f"\nPPid:\t{self.pid}\n" in (process / "status").read_text(errors="replace"):
+                    words = (process / "cmdline").read_text().split("\0")
+                    found |= {it: int(process.name) for it in ("proxy", "mediator") if it in words}
+            except (FileNotFoundError, ProcessLookupError):
+                continue
+        if len(found) != 3:
+            raise CannotRun(f"a service is missing; these run: {', '.join(found)}")
+        return found
+
+
+@contextmanager
+def serve(binary: Path, config: str, policy: str) -> Iterator[Gate]:
+    with tempfile.TemporaryDirectory(prefix="bench-") as name:
+        folder = Path(name)
+        (folder / "portcullis.toml").write_text(config)
+        (folder / "policy.toml").write_text(policy)
+        # A copy, so that no process outside the benchmark shares its pages.
+        program = shutil.copy(binary, folder / "portcullis")
+        log = folder / "stderr"
+        with log.open("w") as stderr:
+            command = [program, "serve", "--config", folder / "portcullis.toml"]
+            process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=stderr)
+        try:
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            while "proxy ready" not in log.read_text():
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise CannotRun(f"the gate did not start:\n{log.read_text()}")
+                time.sleep(0.02)
+            yield Gate(folder, process.pid)
+        finally:
+            process.terminate()
+            try:
+                process.wait(PATIENCE_SECONDS)
+            finally:
+                process.kill()
+
+
+def call(path: Path, target: str, body: object = None, expect: int = 200) -> Any:
+    """A GET, or with a body a POST, on a new connection. JSON in, and JSON out."""
+    with closing(http.client.HTTPConnection("portcullis.internal")) as connection:
+        connection.sock = socket.socket(socket.AF_UNIX)
+        connection.sock.settimeout(PATIENCE_SECONDS)
+        connection.sock.connect(str(path))
+        if body is None:
+            connection.request("GET", target)
+        else:
+            headers = {"Content-Type": "application/json"}
+            connection.request("POST", target, json.dumps(body), headers)
+        response = connection.getresponse()
+        answer = response.read().decode()
+    if response.status != expect:
+        raise CannotRun(f"{target} on {path} answered {response.status}: {answer}")
+    return json.loads(answer)
