@@ -17,6 +17,7 @@ pub struct ErrorBody {
 #[non_exhaustive]
 pub enum ErrorCode {
     InvalidRequest,
+    InvalidClient,
     InvalidTarget,
     InvalidScope,
     AccessDenied,

@@ -5,10 +5,11 @@ use portcullis_events::Event;
 use portcullis_policies::{Grant, Scope};
 use portcullis_service::config::{Credential, DEFAULT_TTL};
 
+use crate::binding::Binding;
 use crate::caller::Caller;
 use crate::refusal::Refusal;
 
-/// Only [`decide`] makes one, and minting takes nothing else. None of it is text from the request.
+/// Only [`decide`] makes one, and minting takes nothing else. Only `binding` has text from the request.
 pub(crate) struct Permit<'a> {
     pub(crate) caller: &'a Caller,
     pub(crate) grant: &'a Grant,
@@ -17,6 +18,7 @@ pub(crate) struct Permit<'a> {
     pub(crate) scope: String,
     /// Seconds.
     pub(crate) ttl: u64,
+    pub(crate) binding: Option<Binding>,
     _decided: (),
 }
 
@@ -30,7 +32,8 @@ pub(crate) fn decide<'a>(caller: &'a Caller, asked: &TokenRequest) -> Result<Per
         .ok_or_else(|| Refusal::NotGranted { credential: Event::untrusted(&asked.credential) })?;
     let scope = scope(grant, asked.scope.as_deref().unwrap_or_default())?;
     let ttl = longest_ttl(grant, credential).min(asked.ttl.unwrap_or(u64::MAX));
-    Ok(Permit { caller, grant, credential, scope, ttl, _decided: () })
+    let binding = Binding::of(asked, credential)?;
+    Ok(Permit { caller, grant, credential, scope, ttl, binding, _decided: () })
 }
 
 pub(crate) fn grants(caller: &Caller) -> Grants {

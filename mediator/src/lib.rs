@@ -2,6 +2,7 @@
 //!
 //! Start at [`start`], and follow a request in `routes.rs`.
 
+mod binding;
 mod caller;
 mod decide;
 mod mint;

@@ -36,7 +36,8 @@ impl Minter {
 
     /// An access token as in RFC 9068.
     async fn jwt(&self, permit: &Permit<'_>, jwt: &JwtCredential) -> Result<Minted, Refusal> {
-        let (id, subject) = (Uuid::new_v4(), permit.caller.principal.to_string());
+        // Version 7 holds the time to the millisecond, which introspection needs.
+        let (id, subject) = (Uuid::now_v7(), permit.caller.principal.to_string());
         // Rounded down, so that the token never outlives its ttl.
         let now = Timestamp::now().as_second();
         let mut claims = json!({
@@ -49,6 +50,10 @@ impl Minter {
             "client_id": subject,
             "scope": permit.scope,
         });
+        if let Some(binding) = &permit.binding {
+            claims["htm"] = binding.method.as_str().into();
+            claims["htu"] = binding.url.as_str().into();
+        }
         for name in &jwt.claims {
             if let Some(value) = permit.caller.labels.get(name) {
                 claims[name] = value.as_str().into();

@@ -10,6 +10,7 @@ use portcullis_events::Severity;
 use portcullis_policies::{Period, Reason, Size};
 use portcullis_service::http::Response;
 
+use crate::binding::Unbindable;
 use crate::routes::json;
 
 /// The message goes to the sandbox. Text of its own in here has been through `Event::untrusted`.
@@ -33,6 +34,8 @@ pub(crate) enum Refusal {
     ScopeNotGranted { scope: String, choices: String },
     #[error("ask for a scope; the choices are: {choices}")]
     ScopeNotChosen { choices: String },
+    #[error(transparent)]
+    Unbindable(#[from] Unbindable),
     #[error("this caller is over the {name} limit of {limit}")]
     TooOften { name: &'static str, limit: NonZeroU32, wait: Duration },
     #[error("this caller is over the connections_per_caller limit of {limit}")]
@@ -48,6 +51,10 @@ impl Refusal {
             Self::Malformed(_) => (StatusCode::BAD_REQUEST, ErrorCode::InvalidRequest),
             Self::TooLarge { .. } => (StatusCode::PAYLOAD_TOO_LARGE, ErrorCode::InvalidRequest),
             Self::TooSlow { .. } => (StatusCode::REQUEST_TIMEOUT, ErrorCode::InvalidRequest),
+            Self::Unbindable(Unbindable::Elsewhere(_)) => {
+                (StatusCode::BAD_REQUEST, ErrorCode::InvalidTarget)
+            }
+            Self::Unbindable(_) => (StatusCode::BAD_REQUEST, ErrorCode::InvalidRequest),
             Self::NoRoute => (StatusCode::NOT_FOUND, ErrorCode::NotFound),
             Self::WrongMethod { .. } => (StatusCode::METHOD_NOT_ALLOWED, ErrorCode::InvalidRequest),
             Self::NoGrants => (StatusCode::FORBIDDEN, ErrorCode::AccessDenied),
@@ -78,6 +85,7 @@ impl Refusal {
             | Self::TooLarge { .. }
             | Self::TooSlow { .. }
             | Self::NoRoute
+            | Self::Unbindable(_)
             | Self::WrongMethod { .. }
             | Self::ScopeNotChosen { .. } => (Some(Reason::RequestNotAllowed), Severity::Medium),
             Self::Unavailable { .. } => (None, Severity::Medium),

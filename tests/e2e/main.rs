@@ -21,6 +21,7 @@ mod services;
 mod tinyproxy;
 mod tinyproxy_cases;
 mod tinyproxy_differential;
+mod token_command;
 mod tokens;
 mod vault_kubernetes;
 mod vault_login;

@@ -25,6 +25,9 @@ pub struct JwtCredential {
     /// The session's labels that the token carries as claims. One that the session lacks is left out.
     #[serde(default, deserialize_with = "claims")]
     pub claims: Vec<String>,
+    /// Whether each token must be bound to one method and URL. Default: false.
+    #[serde(default)]
+    pub bound: bool,
     /// The longest life that a grant may give. Default: 30 s.
     pub max_ttl: Option<Period>,
 }
