@@ -9,7 +9,8 @@ use crate::binding::Binding;
 use crate::caller::Caller;
 use crate::refusal::Refusal;
 
-/// Only [`decide`] makes one, and minting takes nothing else. Only `binding` has text from the request.
+/// Only [`decide`] makes one, and minting takes nothing else. `binding` and `key` are the
+/// only text from the request.
 pub(crate) struct Permit<'a> {
     pub(crate) caller: &'a Caller,
     pub(crate) grant: &'a Grant,
@@ -19,6 +20,8 @@ pub(crate) struct Permit<'a> {
     /// Seconds.
     pub(crate) ttl: u64,
     pub(crate) binding: Option<Binding>,
+    /// The `csr` or `public_key` to certify, not yet parsed. Empty for other kinds.
+    pub(crate) key: String,
     _decided: (),
 }
 
@@ -33,24 +36,46 @@ pub(crate) fn decide<'a>(caller: &'a Caller, asked: &TokenRequest) -> Result<Per
     let scope = scope(grant, asked.scope.as_deref().unwrap_or_default())?;
     let ttl = longest_ttl(grant, credential).min(asked.ttl.unwrap_or(u64::MAX));
     let binding = Binding::of(asked, credential)?;
-    Ok(Permit { caller, grant, credential, scope, ttl, binding, _decided: () })
+    let key = key(credential, asked)?;
+    Ok(Permit { caller, grant, credential, scope, ttl, binding, key, _decided: () })
 }
 
 pub(crate) fn grants(caller: &Caller) -> Grants {
     let grants = caller.policy.grants().iter().filter_map(|grant| {
         let credential = caller.config.credentials.get(&grant.credential)?;
-        let (kind, audience) = match credential {
-            Credential::Jwt(jwt) => ("jwt", Some(jwt.audience.clone())),
+        let audience = match credential {
+            Credential::Jwt(jwt) => Some(jwt.audience.clone()),
+            _ => None,
         };
         Some(Granted {
             credential: grant.credential.clone(),
-            kind: kind.to_owned(),
+            kind: credential.kind().to_owned(),
             audience,
             scopes: grant.scopes.iter().map(Scope::to_string).collect(),
             ttl: longest_ttl(grant, credential),
         })
     });
     Grants { grants: grants.collect() }
+}
+
+/// Another kind's field is refused, since whoever sent it expects it to do something.
+fn key(credential: &Credential, asked: &TokenRequest) -> Result<String, Refusal> {
+    let (kind, mut key) = (credential.kind(), String::new());
+    for (field, value, owner) in
+        [("csr", &asked.csr, "pki"), ("public_key", &asked.public_key, "ssh")]
+    {
+        match (value, owner == kind) {
+            (Some(value), true) => key.clone_from(value),
+            (None, false) => {}
+            (None, true) => {
+                return Err(Refusal::Malformed(format!("the kind {kind} needs {field}")));
+            }
+            (Some(_), false) => {
+                return Err(Refusal::Malformed(format!("the kind {kind} takes no {field}")));
+            }
+        }
+    }
+    Ok(key)
 }
 
 fn scope(grant: &Grant, asked: &str) -> Result<String, Refusal> {

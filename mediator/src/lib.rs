@@ -5,6 +5,7 @@
 mod binding;
 mod caller;
 mod decide;
+mod leases;
 mod mint;
 mod public;
 mod record;
@@ -22,6 +23,7 @@ use portcullis_service::config::{Credential, DEFAULT_TTL};
 use portcullis_service::{Context, Listener};
 
 use crate::caller::Callers;
+use crate::leases::Leases;
 use crate::mint::Minter;
 use crate::record::Recorder;
 use crate::routes::Mediator;
@@ -43,9 +45,10 @@ pub async fn start(context: &Context) -> anyhow::Result<()> {
         (None, None) => "http://portcullis.internal".to_owned(),
     };
 
-    let signer = Arc::new(match &config.vault {
-        Some(settings) => {
-            let vault = Arc::new(Vault::new(settings)?);
+    let vault = config.vault.as_ref().map(Vault::new).transpose()?.map(Arc::new);
+    let leases = Leases::open(context, vault.clone())?;
+    let signer = Arc::new(match config.vault.as_ref().zip(vault.clone()) {
+        Some((settings, vault)) => {
             tokio::spawn(Arc::clone(&vault).keep_alive());
             tracing::info!("mediator uses the Vault at {}", settings.origin());
             let longest_ttl = config.credentials.values().map(Credential::max_ttl).max();
@@ -65,7 +68,7 @@ pub async fn start(context: &Context) -> anyhow::Result<()> {
     let mediator = Mediator {
         config: Arc::clone(config),
         callers: Callers::new(context.policies.clone(), config.limits),
-        minter: Minter::new(issuer, signer),
+        minter: Minter::new(issuer, signer, vault, leases),
         recorder: Recorder::new(context)?,
     };
     socket::serve(context, socket, Arc::new(mediator));

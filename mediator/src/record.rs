@@ -39,13 +39,14 @@ impl Recorder {
             credential: Some(permit.grant.credential.clone()),
             scope: Some(permit.scope.clone()),
             jti: Some(minted.id.to_string()),
-            ttl: Some(permit.ttl),
+            ttl: Some(minted.token.expires_in),
+            detail: minted.known_as.clone(),
             ..permit.caller.event(Kind::TokenIssued, Severity::Info)
         };
         let recorded = self.audit.record(&event);
         recorded.map_err(|error| Refusal::Unavailable { cause: error.to_string() })?;
         self.issued.with_label_values(&[&permit.grant.credential]).inc();
-        Ok(minted.token)
+        Ok(minted.deliver())
     }
 
     pub(crate) fn denied(&self, caller: &Caller, asked: Option<&TokenRequest>, refusal: &Refusal) {

@@ -1,10 +1,11 @@
 //! Makes what a [`Plan`] describes, leaving alone whatever is already right.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use portcullis_service::config::{SigningKey, VaultConfig, VaultLogin};
+use portcullis_service::config::{Credential, SigningKey, VaultConfig, VaultLogin};
 use secrecy::SecretString;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -20,7 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Debug, Serialize)]
 pub struct Step {
     what: String,
-    changed: bool,
+    pub(super) changed: bool,
 }
 
 impl Step {
@@ -38,10 +39,11 @@ impl fmt::Display for Step {
 /// `key_type` is what the operator asked for, if anything. A key that exists is never replaced.
 pub async fn apply(
     config: &VaultConfig,
+    credentials: &BTreeMap<String, Credential>,
     key_type: Option<KeyType>,
     operator_token: &SecretString,
 ) -> anyhow::Result<Vec<Step>> {
-    let plan = Plan::new(config, key_type.unwrap_or_default());
+    let plan = Plan::new(config, credentials, key_type.unwrap_or_default());
     let anonymous = Client::new(&config.address, config.ca_file.as_deref(), TIMEOUT)?;
     let anonymous = anonymous.in_namespace(config.namespace.as_ref());
     let vault = anonymous.with_token(operator_token)?;
@@ -50,6 +52,9 @@ pub async fn apply(
         key(&vault, &config.signing_key, key_type).await?,
         policy(&vault, &plan).await?,
     ];
+    for need in &plan.needs {
+        steps.extend(need.meet(&vault).await?);
+    }
     match &config.login {
         VaultLogin::TokenFile(path) => steps.push(login::token(&vault, &plan.name, path).await?),
         VaultLogin::Kubernetes(login) => {
@@ -63,7 +68,12 @@ pub async fn apply(
     Ok(steps)
 }
 
-async fn enable(vault: &Client, table: &str, mount: &str, kind: &str) -> anyhow::Result<Step> {
+pub(super) async fn enable(
+    vault: &Client,
+    table: &str,
+    mount: &str,
+    kind: &str,
+) -> anyhow::Result<Step> {
     let mounts = vault.call(table, None).await?;
     let found = mounts["data"][format!("{mount}/")]["type"].as_str();
     match found {

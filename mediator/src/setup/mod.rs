@@ -3,7 +3,9 @@
 mod apply;
 mod kubernetes;
 mod login;
+mod needs;
 mod plan;
+mod provide;
 
 pub use self::apply::{Step, apply};
 pub use self::plan::Plan;

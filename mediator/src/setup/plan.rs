@@ -1,11 +1,13 @@
 //! What a config needs of Vault, and the commands that make it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
-use portcullis_service::config::{VaultConfig, VaultLogin};
+use portcullis_service::config::{Credential, VaultConfig, VaultLogin};
 use serde::Serialize;
 
+use super::needs::{Need, Needs};
 use crate::KeyType;
 
 /// How long a token from a file lasts with no mediator running to renew it.
@@ -23,10 +25,17 @@ pub struct Plan {
     /// The ACL policy, in HCL.
     pub(super) policy: String,
     commands: Vec<String>,
+    #[serde(skip)]
+    pub(super) needs: Vec<Need>,
 }
 
 impl Plan {
-    pub fn new(config: &VaultConfig, key_type: KeyType) -> Self {
+    pub fn new(
+        config: &VaultConfig,
+        credentials: &BTreeMap<String, Credential>,
+        key_type: KeyType,
+    ) -> Self {
+        let needs = Needs::of(credentials);
         let key = &config.signing_key;
         // Gates with different keys can share a Vault without taking each other's policy.
         let name = match (key.mount(), key.name()) {
@@ -40,7 +49,8 @@ impl Plan {
         ];
         let policy = rules
             .map(|(path, may)| format!("path \"{path}\" {{\n  capabilities = [\"{may}\"]\n}}\n"))
-            .concat();
+            .concat()
+            + &needs.acl;
 
         let mut commands = vec![format!("export VAULT_ADDR={}", quoted(config.origin()))];
         if let Some(namespace) = &config.namespace {
@@ -54,8 +64,9 @@ impl Plan {
             format!("vault write {} type={}", key.path("keys"), key_type.name),
             format!("vault policy write {name} - <<'EOF'\n{policy}EOF"),
         ]);
+        commands.extend(needs.things.iter().flat_map(Need::commands));
         commands.extend(login_commands(&config.login, &name));
-        Self { name, policy, commands }
+        Self { name, policy, commands, needs: needs.things }
     }
 }
 

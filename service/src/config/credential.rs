@@ -6,6 +6,8 @@ use portcullis_policies::Period;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 
+use super::{DatabaseCredential, PkiCredential, SshCredential, VaultTokenCredential};
+
 /// How long a credential lives unless the config and the grant both say otherwise.
 pub const DEFAULT_TTL: Period = Period::seconds(30);
 
@@ -13,6 +15,10 @@ pub const DEFAULT_TTL: Period = Period::seconds(30);
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Credential {
     Jwt(JwtCredential),
+    VaultToken(VaultTokenCredential),
+    Database(DatabaseCredential),
+    Pki(PkiCredential),
+    Ssh(SshCredential),
 }
 
 /// An access token as in RFC 9068.
@@ -34,8 +40,35 @@ pub struct JwtCredential {
 
 impl Credential {
     pub fn max_ttl(&self) -> Duration {
+        let max_ttl = match self {
+            Self::Jwt(jwt) => jwt.max_ttl,
+            Self::VaultToken(token) => token.max_ttl,
+            Self::Database(database) => database.max_ttl,
+            Self::Pki(pki) => pki.max_ttl,
+            Self::Ssh(ssh) => ssh.max_ttl,
+        };
+        max_ttl.unwrap_or(DEFAULT_TTL).0
+    }
+
+    /// As the config spells it.
+    pub fn kind(&self) -> &'static str {
         match self {
-            Self::Jwt(jwt) => jwt.max_ttl.unwrap_or(DEFAULT_TTL).0,
+            Self::Jwt(_) => "jwt",
+            Self::VaultToken(_) => "vault-token",
+            Self::Database(_) => "database",
+            Self::Pki(_) => "pki",
+            Self::Ssh(_) => "ssh",
+        }
+    }
+
+    /// The path of the role by which Vault makes it, for the kinds that have one.
+    pub(super) fn vault_role(&self) -> Option<String> {
+        match self {
+            Self::Jwt(_) => None,
+            Self::VaultToken(token) => Some(format!("auth/token/roles/{}", token.role.as_str())),
+            Self::Database(DatabaseCredential { path, .. })
+            | Self::Pki(PkiCredential { path, .. })
+            | Self::Ssh(SshCredential { path, .. }) => Some(path.at("roles")),
         }
     }
 }

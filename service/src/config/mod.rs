@@ -1,6 +1,7 @@
 //! What the host knows. The doc comments here are the descriptions in the config's JSON Schema.
 
 mod credential;
+mod dynamic;
 mod kubernetes;
 mod limits;
 mod mediator;
@@ -18,6 +19,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use credential::*;
+pub use dynamic::*;
 pub use kubernetes::{Kubernetes, ServiceAccount};
 pub use limits::Limits;
 pub use mediator::MediatorConfig;

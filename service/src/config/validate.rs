@@ -1,11 +1,12 @@
 //! Values that have the right type and still cannot work.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use portcullis_policies::{Invalid, Source};
 use url::Url;
 
-use super::{Config, Listen};
+use super::{Config, Credential, Listen};
 
 impl Config {
     pub(super) fn validate(&self, source: &Source) -> Result<(), Invalid> {
@@ -54,10 +55,22 @@ impl Config {
         let message = "the issuer is not a URL\nwrite the one under which APIs reach `http`";
         require(self.mediator.issuer.as_ref().is_none_or(is_url), &["mediator", "issuer"], message);
 
+        let mut roles = BTreeSet::new();
         for (name, credential) in &self.credentials {
             let message = "a credential lives whole seconds\nwrite \"1s\" or more";
             let whole = credential.max_ttl() >= Duration::from_secs(1);
             require(whole, &["credentials", name, "max_ttl"], message);
+            if let Some(role) = credential.vault_role() {
+                let message = "only Vault can make this kind\nadd a [vault] section";
+                require(self.vault.is_some(), &["credentials", name, "kind"], message);
+                let message = format!("another credential has {role}\ngive each a role of its own");
+                require(roles.insert(role), &["credentials", name], &message);
+            }
+            if let Credential::Database(database) = credential {
+                let message = "only the role that vault-setup makes has this\nadd `connection`";
+                let is_used = database.member_of.is_empty() || database.connection.is_some();
+                require(is_used, &["credentials", name, "member_of"], message);
+            }
         }
         for (key, size, least) in [
             ("head_size", self.limits.head_size, 256),

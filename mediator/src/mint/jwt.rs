@@ -1,41 +1,22 @@
-//! Mint: the credential that a permit describes.
-
-use std::sync::Arc;
+//! `jwt`: an access token, signed by Vault or by the local key.
 
 use jiff::Timestamp;
 use portcullis_api::Token;
-use portcullis_service::config::{Credential, JwtCredential};
+use portcullis_service::config::JwtCredential;
 use serde_json::json;
 use uuid::Uuid;
 
+use super::{Minted, Minter};
 use crate::decide::Permit;
 use crate::refusal::Refusal;
-use crate::signer::Signer;
-
-pub(crate) struct Minter {
-    issuer: String,
-    signer: Arc<Signer>,
-}
-
-/// A credential that may not leave before it is recorded.
-pub(crate) struct Minted {
-    pub(crate) id: Uuid,
-    pub(crate) token: Token,
-}
 
 impl Minter {
-    pub(crate) fn new(issuer: String, signer: Arc<Signer>) -> Self {
-        Self { issuer, signer }
-    }
-
-    pub(crate) async fn mint(&self, permit: &Permit<'_>) -> Result<Minted, Refusal> {
-        match permit.credential {
-            Credential::Jwt(jwt) => self.jwt(permit, jwt).await,
-        }
-    }
-
     /// An access token as in RFC 9068.
-    async fn jwt(&self, permit: &Permit<'_>, jwt: &JwtCredential) -> Result<Minted, Refusal> {
+    pub(super) async fn jwt(
+        &self,
+        permit: &Permit<'_>,
+        jwt: &JwtCredential,
+    ) -> Result<Minted, Refusal> {
         // Version 7 holds the time to the millisecond, which introspection needs.
         let (id, subject) = (Uuid::now_v7(), permit.caller.principal.to_string());
         // Rounded down, so that the token never outlives its ttl.
@@ -67,6 +48,6 @@ impl Minter {
             scope: permit.scope.clone(),
             data: Default::default(),
         };
-        Ok(Minted { id, token })
+        Ok(Minted { id, token, known_as: None, loan: None })
     }
 }

@@ -1,0 +1,38 @@
+//! `vault-token`: a child token with the config's policies.
+
+use anyhow::{Context, ensure};
+use portcullis_service::config::{Name, VaultTokenCredential};
+use serde_json::json;
+
+use super::dynamic::{Checked, Kind, Order, lease_seconds, text};
+use crate::leases::Handle;
+
+impl Kind for VaultTokenCredential {
+    async fn make(&self, order: &Order) -> anyhow::Result<Checked> {
+        let (policies, ttl) = (Name::all(&self.policies), format!("{}s", order.ttl));
+        // Vault takes the stricter of these and the role's. A batch token could not be revoked.
+        let request = json!({
+            "policies": policies,
+            "no_default_policy": true,
+            "ttl": ttl,
+            "explicit_max_ttl": ttl,
+            "renewable": false,
+            "type": "service",
+        });
+        let path = format!("auth/token/create/{}", self.role.as_str());
+        let answer = order.vault.call(&path, Some(&request)).await?;
+        let auth = &answer["auth"];
+        let accessor = text(auth, "accessor").context("a batch token cannot be revoked")?;
+        order.loan.hold(Handle::Accessor(accessor), lease_seconds(auth)).await?;
+
+        let expires_in = order.within_ttl(lease_seconds(auth))?;
+        ensure!(auth["renewable"] == false, "{path} gave a token that can be renewed");
+        // These include what the token has by way of the mediator's identity.
+        for policy in auth["policies"].as_array().context("Vault's answer has no policies")? {
+            let is_named = policies.iter().any(|named| policy == named);
+            ensure!(is_named, "{path} gave a token with the further policy {policy}");
+        }
+        let data = vec![("token", text(auth, "client_token")?)];
+        Ok(Checked { token_type: "Bearer", expires_in, data, known_as: None })
+    }
+}

@@ -1,0 +1,181 @@
+//! What each dynamic credential needs of Vault: a role that keeps its limits, and the least ACL.
+
+use std::collections::BTreeMap;
+
+use portcullis_service::config::{
+    Credential, DatabaseCredential, Name, PkiCredential, Role, SshCredential, VaultTokenCredential,
+};
+use serde_json::{Map, Value, json};
+
+/// Vault runs these in one transaction, hence the COMMIT: until then the user could still log in.
+/// The first kill frees any lock that the user holds on its own role, and the second one waits.
+const REVOCATION: [&str; 6] = [
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{{name}}'",
+    r#"ALTER ROLE "{{name}}" NOLOGIN"#,
+    "COMMIT",
+    "SELECT pg_terminate_backend(pid, 1000) FROM pg_stat_activity WHERE usename = '{{name}}'",
+    r#"DROP OWNED BY "{{name}}""#,
+    r#"DROP ROLE "{{name}}""#,
+];
+
+/// One thing to have in Vault.
+#[derive(Debug, PartialEq)]
+pub(super) enum Need {
+    /// A mount, and a CA in it.
+    PkiCa {
+        mount: String,
+    },
+    SshCa {
+        mount: String,
+    },
+    /// The operator's to make, since it holds the database's password.
+    Connection {
+        path: String,
+    },
+    Role {
+        path: String,
+        settings: Value,
+    },
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Needs {
+    pub(super) things: Vec<Need>,
+    /// In HCL.
+    pub(super) acl: String,
+    lease_ids: Vec<String>,
+}
+
+impl Needs {
+    pub(super) fn of(credentials: &BTreeMap<String, Credential>) -> Self {
+        let mut needs = Self::default();
+        for credential in credentials.values() {
+            let ttl = credential.max_ttl().as_secs();
+            match credential {
+                Credential::VaultToken(token) => needs.vault_token(token, ttl),
+                Credential::Database(database) => needs.database(database, ttl),
+                Credential::Pki(pki) => needs.pki(pki, ttl),
+                Credential::Ssh(ssh) => needs.ssh(ssh, ttl),
+                Credential::Jwt(_) => {}
+            }
+        }
+        if !needs.lease_ids.is_empty() {
+            // By parameter, because a lease id in the body beats one in the URL.
+            let ids = format!("\"lease_id\" = {}", json!(needs.lease_ids));
+            needs.allow("sys/leases/renew", "update", &[ids.clone(), any("increment")]);
+            needs.allow("sys/leases/revoke", "update", &[ids]);
+        }
+        needs
+    }
+
+    fn vault_token(&mut self, token: &VaultTokenCredential, ttl: u64) {
+        let role = token.role.as_str();
+        self.allow(&format!("auth/token/create/{role}"), "update", &[]);
+        self.allow("auth/token/revoke-accessor", "update", &[]);
+        // A token role ignores token_ttl and token_max_ttl.
+        let settings = json!({
+            "allowed_policies": Name::all(&token.policies),
+            "allowed_policies_glob": [],
+            "token_explicit_max_ttl": ttl,
+            "token_no_default_policy": true,
+            "token_type": "service",
+            "renewable": false,
+            "orphan": false,
+        });
+        self.need(Need::Role { path: format!("auth/token/roles/{role}"), settings });
+    }
+
+    fn database(&mut self, database: &DatabaseCredential, ttl: u64) {
+        let role = &database.path;
+        self.allow(&role.at("roles"), "read", &[]);
+        self.allow(&role.at("creds"), "read", &[]);
+        self.lease_ids.push(role.at("creds") + "/*");
+        let Some(connection) = database.connection.as_ref().map(Name::as_str) else { return };
+        self.need(Need::Connection { path: format!("{}/config/{connection}", role.mount()) });
+        let mut creation = vec![
+            r#"CREATE ROLE "{{name}}" LOGIN PASSWORD '{{password}}' VALID UNTIL '{{expiration}}'"#
+                .to_owned(),
+            // Without this, only a superuser could end the user's connections.
+            r#"GRANT "{{name}}" TO CURRENT_USER"#.to_owned(),
+        ];
+        let groups = Name::all(&database.member_of).into_iter();
+        creation.extend(groups.map(|group| format!(r#"GRANT "{group}" TO "{{{{name}}}}""#)));
+        let settings = json!({
+            "db_name": connection,
+            "creation_statements": creation,
+            "revocation_statements": REVOCATION,
+            "default_ttl": ttl,
+            "max_ttl": ttl,
+        });
+        self.need(Need::Role { path: role.at("roles"), settings });
+    }
+
+    fn pki(&mut self, pki: &PkiCredential, ttl: u64) {
+        // Above all not `not_after`, which beats max_ttl.
+        let sent = ["csr", "common_name", "exclude_cn_from_sans", "alt_names", "uri_sans", "ttl"];
+        self.need(Need::PkiCa { mount: pki.path.mount().to_owned() });
+        let names = [vec![pki.common_name.as_str()], Name::all(&pki.dns_names)].concat();
+        let settings = json!({
+            "allowed_domains": names,
+            "allow_bare_domains": true,
+            "allowed_uri_sans": pki.uris,
+            "allow_ip_sans": false,
+            "allow_localhost": false,
+            "allow_wildcard_certificates": false,
+            "enforce_hostnames": false,
+            "use_csr_common_name": false,
+            "use_csr_sans": false,
+            "serial_number_source": "json",
+            "server_flag": false,
+            "client_flag": true,
+            "key_type": "any",
+            "key_usage": ["DigitalSignature"],
+            "no_store": true,
+            "ttl": ttl,
+            "max_ttl": ttl,
+        });
+        self.signer(&pki.path, &sent, settings);
+    }
+
+    fn ssh(&mut self, ssh: &SshCredential, ttl: u64) {
+        self.need(Need::SshCa { mount: ssh.path.mount().to_owned() });
+        let extensions = ssh.extensions.iter().map(|name| (name.as_str().to_owned(), json!("")));
+        let settings = json!({
+            "key_type": "ca",
+            "allow_user_certificates": true,
+            "allowed_users": Name::all(&ssh.principals).join(","),
+            "default_extensions": extensions.collect::<Map<_, _>>(),
+            "ttl": ttl,
+            "max_ttl": ttl,
+        });
+        self.signer(&ssh.path, &["public_key", "cert_type", "valid_principals", "ttl"], settings);
+    }
+
+    fn signer(&mut self, role: &Role, sent: &[&str], settings: Value) {
+        let parameters: Vec<_> = sent.iter().copied().map(any).collect();
+        self.allow(&role.at("sign"), "update", &parameters);
+        self.need(Need::Role { path: role.at("roles"), settings });
+    }
+
+    fn need(&mut self, need: Need) {
+        if !self.things.contains(&need) {
+            self.things.push(need);
+        }
+    }
+
+    fn allow(&mut self, path: &str, capability: &str, parameters: &[String]) {
+        let mut rule = format!("path \"{path}\" {{\n  capabilities = [\"{capability}\"]\n");
+        if !parameters.is_empty() {
+            rule +=
+                &format!("  allowed_parameters = {{\n    {}\n  }}\n", parameters.join("\n    "));
+        }
+        rule += "}\n";
+        if !self.acl.contains(&rule) {
+            self.acl += &rule;
+        }
+    }
+}
+
+fn any(parameter: &str) -> String {
+    format!("\"{parameter}\" = []")
+}
