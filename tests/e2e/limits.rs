@@ -165,7 +165,7 @@ fn a_policy_may_reach_each_limit_and_no_more() {
     let pattern = |size: usize| format!("[[deny]]\nhost_regex = '[{}]'\n", "a".repeat(size - 2));
     let comment = |size| "#".repeat(size);
     let cases: [(&dyn Fn(usize) -> _, _, _); 3] = [
-        (&rules, 100_000, "100,000"),
+        (&rules, 100_000, "100000 rules"),
         (&pattern, 1 << 10, "1 KiB"),
         (&comment, 16 << 20, "16 MiB"),
     ];

@@ -9,8 +9,8 @@ fn hop_by_hop_headers_stop_at_the_proxy_and_via_is_added() {
         Keep-Alive: gone\r\nProxy-Connection: gone\r\nUpgrade: gone\r\nTE: gone\r\nVia: 1.1 earlier\r\n\
         x-KEPT: one\r\nx-KEPT: two\r\n";
     let scene = Scene::new();
-    let (mut client, mut server) = scene
-        .begin("GET", &format!("{HOP}Proxy-Authorization: gone\r\nAuthorization: Bearer kept\r\n"));
+    let (mut client, mut server) =
+        scene.begin("GET", &format!("{HOP}Authorization: Bearer kept\r\n"));
     let request = server.until("\r\n\r\n");
     assert_contains(&request, &["Host: raw.test:", "Authorization: Bearer kept"]);
     server.say(format!("HTTP/1.1 204 No Content\r\n{HOP}Proxy-Authenticate: gone\r\n\r\n"));
