@@ -5,6 +5,7 @@
 mod binding;
 mod caller;
 mod decide;
+mod introspect;
 mod leases;
 mod mint;
 mod public;
@@ -62,7 +63,7 @@ pub async fn start(context: &Context) -> anyhow::Result<()> {
 
     if let Some(http) = http {
         tracing::info!("mediator publishes its keys at http://{http}{}", public::JWKS);
-        public::serve(context, http, &issuer, Arc::clone(&signer));
+        public::serve(context, http, &issuer, Arc::clone(&signer))?;
     }
     tracing::info!("mediator listens on {socket}, and issues as {issuer}");
     let mediator = Mediator {

@@ -1,4 +1,5 @@
-//! The `http` listener, for APIs and monitoring: keys, discovery, metrics and health. It never mints.
+//! The `http` listener, for APIs and monitoring: keys, discovery, introspection, metrics and health.
+//! It never mints.
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use portcullis_service::http::Response;
 use portcullis_service::{Context, Health, Listener};
 use serde_json::json;
 
+use crate::introspect::{self, Introspector};
 use crate::routes::json;
 use crate::signer::Signer;
 
@@ -19,15 +21,29 @@ const DISCOVERY: [&str; 2] =
 struct Public {
     issuer: String,
     signer: Arc<Signer>,
+    introspector: Introspector,
     health: Health,
 }
 
-pub(crate) fn serve(context: &Context, listener: Listener, issuer: &str, signer: Arc<Signer>) {
-    let public = Public { issuer: issuer.to_owned(), signer, health: context.health.clone() };
-    let public = Arc::new(public);
+pub(crate) fn serve(
+    context: &Context,
+    listener: Listener,
+    issuer: &str,
+    signer: Arc<Signer>,
+) -> anyhow::Result<()> {
+    let introspector = Introspector::new(&context.config, issuer, Arc::clone(&signer))?;
+    let health = context.health.clone();
+    let public = Arc::new(Public { issuer: issuer.to_owned(), signer, introspector, health });
     portcullis_service::http::serve(context, listener, move |request| {
-        std::future::ready(public.answer(request.method(), request.uri().path()))
+        let public = Arc::clone(&public);
+        async move {
+            match request.uri().path() {
+                introspect::PATH => public.introspector.answer(request).await,
+                path => public.answer(request.method(), path),
+            }
+        }
     });
+    Ok(())
 }
 
 impl Public {
@@ -63,18 +79,22 @@ impl Public {
     }
 
     fn discovery(&self) -> Response {
+        let base = self.issuer.trim_end_matches('/');
         let document = json!({
             "issuer": self.issuer,
-            "jwks_uri": format!("{}{JWKS}", self.issuer.trim_end_matches('/')),
+            "jwks_uri": format!("{base}{JWKS}"),
+            "introspection_endpoint": format!("{base}{}", introspect::PATH),
+            "introspection_endpoint_auth_methods_supported": ["client_secret_basic", "Bearer"],
             "response_types_supported": ["token"],
             "subject_types_supported": ["public"],
             "id_token_signing_alg_values_supported": ["ES256", "EdDSA", "RS256"],
-            "claims_supported": ["iss", "sub", "aud", "iat", "exp", "jti", "client_id", "scope"],
+            "claims_supported":
+                ["iss", "sub", "aud", "iat", "exp", "jti", "client_id", "scope", "htm", "htu"],
         });
         json(StatusCode::OK, &document)
     }
 }
 
-fn error(status: StatusCode, error: ErrorCode, why: &str) -> Response {
+pub(crate) fn error(status: StatusCode, error: ErrorCode, why: &str) -> Response {
     json(status, &ErrorBody { error, error_description: why.to_owned() })
 }

@@ -1,5 +1,6 @@
 //! Reads a token request's body, which a sandbox wrote.
 
+use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use portcullis_api::TokenRequest;
@@ -9,13 +10,17 @@ use portcullis_service::config::Limits;
 use crate::refusal::Refusal;
 
 pub(crate) async fn read(body: Incoming, limits: &Limits) -> Result<TokenRequest, Refusal> {
+    parse(&bytes(body, limits).await?)
+}
+
+pub(crate) async fn bytes(body: Incoming, limits: &Limits) -> Result<Bytes, Refusal> {
     let limit = limits.token_request_size;
     if body.size_hint().lower() > limit.0 {
         return Err(Refusal::TooLarge { limit });
     }
     let body = Limited::new(body, usize::try_from(limit.0).unwrap_or(usize::MAX)).collect();
     match tokio::time::timeout(limits.head_timeout.0, body).await {
-        Ok(Ok(body)) => parse(&body.to_bytes()),
+        Ok(Ok(body)) => Ok(body.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Refusal::TooLarge { limit }),
         Ok(Err(_)) => Err(Refusal::Malformed("the body is cut short".to_owned())),
         Err(_) => Err(Refusal::TooSlow { limit: limits.head_timeout }),

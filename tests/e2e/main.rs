@@ -11,6 +11,7 @@ mod clients;
 mod egress;
 mod explain;
 mod first_run;
+mod introspection;
 mod limits;
 mod passwords;
 mod relay;

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse, ThumbprintHash};
 use jsonwebtoken::{Algorithm, DecodingKey};
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// A type of transit key that can sign tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +75,17 @@ impl PublicKey {
     /// The first two parts of a token, which is what gets signed.
     pub(super) fn signing_input(&self, claims: &[u8]) -> String {
         format!("{}.{}", self.encoded_header, URL_SAFE_NO_PAD.encode(claims))
+    }
+
+    /// The claims of a token that this key signed. Its header must be the one that we write, byte
+    /// for byte, which settles `alg`, `typ` and `kid` before anything is parsed.
+    pub(super) fn open(&self, token: &str) -> Option<Value> {
+        let (input, signature) = token.rsplit_once('.')?;
+        let (header, claims) = input.split_once('.')?;
+        if header != self.encoded_header || !self.verifies(input, signature) {
+            return None;
+        }
+        serde_json::from_slice(&URL_SAFE_NO_PAD.decode(claims).ok()?).ok()
     }
 
     pub(super) fn verifies(&self, input: &str, signature: &str) -> bool {

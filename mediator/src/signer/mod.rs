@@ -58,6 +58,11 @@ impl Signer {
         }
     }
 
+    /// The claims of an access token that a published key signed. None of them is checked.
+    pub(crate) fn verify(&self, token: &str) -> Option<serde_json::Value> {
+        self.published().iter().find_map(|key| key.open(token))
+    }
+
     /// Every key that a live token may name. Empty only until Vault has first answered.
     pub(crate) fn published(&self) -> Vec<Arc<PublicKey>> {
         match self {

@@ -18,10 +18,15 @@ pub struct MediatorConfig {
     pub http: Option<Address>,
     /// The `iss` of every token: the URL under which APIs reach `http`.
     pub issuer: Option<String>,
+    /// The secret that APIs send to introspect a token. Without it, none may.
+    pub introspection_secret_file: Option<PathBuf>,
 }
 
 impl MediatorConfig {
     pub(super) fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        self.socket.iter_mut().chain(&mut self.link_socket)
+        self.socket
+            .iter_mut()
+            .chain(&mut self.link_socket)
+            .chain(&mut self.introspection_secret_file)
     }
 }

@@ -1,0 +1,147 @@
+//! `POST /v1/introspect` (RFC 7662): whether a JWT is good at this moment.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use http::header::{ALLOW, AUTHORIZATION, CACHE_CONTROL, HeaderValue, WWW_AUTHENTICATE};
+use http::{Method, Request, StatusCode};
+use hyper::body::Incoming;
+use jiff::Timestamp;
+use percent_encoding::percent_decode;
+use portcullis_api::ErrorCode;
+use portcullis_events::read_secret;
+use portcullis_service::Config;
+use portcullis_service::config::Limits;
+use portcullis_service::http::Response;
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::public::error;
+use crate::request;
+use crate::routes::json;
+use crate::signer::Signer;
+
+pub(crate) const PATH: &str = "/v1/introspect";
+
+pub(crate) struct Introspector {
+    issuer: String,
+    signer: Arc<Signer>,
+    /// Read for each request, so that a new secret needs no restart.
+    secret_file: Option<PathBuf>,
+    limits: Limits,
+}
+
+/// RFC 7662 lets a caller add fields, such as `token_type_hint`.
+#[derive(Deserialize)]
+struct Question {
+    token: String,
+}
+
+#[derive(Deserialize)]
+struct Claims {
+    iss: String,
+    exp: i64,
+}
+
+impl Introspector {
+    pub(crate) fn new(config: &Config, issuer: &str, signer: Arc<Signer>) -> anyhow::Result<Self> {
+        let secret_file = config.mediator.introspection_secret_file.clone();
+        if let Some(path) = &secret_file {
+            read_secret(path).context("cannot use [mediator] introspection_secret_file")?;
+        }
+        Ok(Self { issuer: issuer.to_owned(), signer, secret_file, limits: config.limits })
+    }
+
+    pub(crate) async fn answer(&self, request: Request<Incoming>) -> Response {
+        let mut response = match *request.method() {
+            Method::POST => self.introspect(request).await,
+            _ => invalid(StatusCode::METHOD_NOT_ALLOWED, "this route takes POST"),
+        };
+        let (status, headers) = (response.status(), response.headers_mut());
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        if status == StatusCode::METHOD_NOT_ALLOWED {
+            headers.insert(ALLOW, HeaderValue::from_static("POST"));
+        } else if status == StatusCode::UNAUTHORIZED {
+            let schemes = r#"Basic realm="portcullis", Bearer realm="portcullis""#;
+            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static(schemes));
+        }
+        response
+    }
+
+    async fn introspect(&self, request: Request<Incoming>) -> Response {
+        if let Some(refusal) = self.refuse_stranger(request.headers().get(AUTHORIZATION)) {
+            return refusal;
+        }
+        let body = match request::bytes(request.into_body(), &self.limits).await {
+            Ok(body) => body,
+            Err(refusal) => return refusal.response(),
+        };
+        let Ok(Question { token }) = serde_urlencoded::from_bytes(&body) else {
+            return invalid(StatusCode::BAD_REQUEST, "send a form with one field named token");
+        };
+        // With no keys every token would look bad, which an API might remember.
+        if self.signer.published().is_empty() {
+            return unavailable("the keys have not been read from Vault yet");
+        }
+        let answer = self.active(token.trim()).unwrap_or_else(|| json!({ "active": false }));
+        json(StatusCode::OK, &answer)
+    }
+
+    fn refuse_stranger(&self, header: Option<&HeaderValue>) -> Option<Response> {
+        let why = match self.secret_file.as_deref().map(read_secret) {
+            None => "introspection is off; set introspection_secret_file under [mediator]",
+            Some(Err(_)) => return Some(unavailable("introspection_secret_file cannot be read")),
+            Some(Ok(secret)) if header.is_some_and(|it| proves(it, secret.expose_secret())) => {
+                return None;
+            }
+            Some(Ok(_)) => "send the introspection secret, as a Bearer token or a Basic password",
+        };
+        Some(error(StatusCode::UNAUTHORIZED, ErrorCode::InvalidClient, why))
+    }
+
+    /// The answer for a good token. Why another is bad is not told.
+    fn active(&self, token: &str) -> Option<Value> {
+        let mut answer = self.signer.verify(token)?;
+        let claims = Claims::deserialize(&answer).ok()?;
+        let good = claims.iss == self.issuer && Timestamp::now().as_second() < claims.exp;
+        let fields = answer.as_object_mut().filter(|_| good)?;
+        fields.insert("active".to_owned(), true.into());
+        fields.insert("token_type".to_owned(), "Bearer".into());
+        Some(answer)
+    }
+}
+
+fn proves(header: &HeaderValue, secret: &str) -> bool {
+    // Hashed, so that comparing takes the same time whatever the lengths.
+    let secret = digest(&SHA256, secret.as_bytes());
+    let is_secret = |given: &[u8]| {
+        verify_slices_are_equal(digest(&SHA256, given).as_ref(), secret.as_ref()).is_ok()
+    };
+    match header.to_str().ok().and_then(|header| header.split_once(' ')) {
+        Some((scheme, given)) if scheme.eq_ignore_ascii_case("bearer") => {
+            is_secret(given.trim().as_bytes())
+        }
+        Some((scheme, pair)) if scheme.eq_ignore_ascii_case("basic") => {
+            let pair = STANDARD.decode(pair.trim()).unwrap_or_default();
+            // OAuth libraries percent-encode the password first, and curl does not.
+            pair.splitn(2, |&byte| byte == b':').nth(1).is_some_and(|password| {
+                is_secret(password) | is_secret(&percent_decode(password).collect::<Vec<_>>())
+            })
+        }
+        _ => false,
+    }
+}
+
+fn invalid(status: StatusCode, why: &str) -> Response {
+    error(status, ErrorCode::InvalidRequest, why)
+}
+
+fn unavailable(why: &str) -> Response {
+    error(StatusCode::SERVICE_UNAVAILABLE, ErrorCode::TemporarilyUnavailable, why)
+}
