@@ -23,6 +23,7 @@ pub enum ErrorCode {
     AccessDenied,
     RateLimited,
     NotFound,
+    Conflict,
     TemporarilyUnavailable,
     /// A name from a later release of the mediator.
     #[serde(other)]

@@ -4,6 +4,7 @@ mod client;
 mod error;
 pub mod link;
 mod principal;
+pub mod session;
 mod token;
 
 pub use client::{Client, ClientError, Connection};

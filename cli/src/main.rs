@@ -8,6 +8,7 @@ mod output;
 mod proxy;
 mod schema;
 mod serve;
+mod session;
 mod token;
 mod vault_setup;
 
@@ -55,6 +56,8 @@ enum Command {
     Mediator,
     /// Ask the mediator for a token, from inside a sandbox
     Token(token::Args),
+    /// Give a sandbox an identity, widen it, quarantine it or end it
+    Session(session::Args),
     /// Print the least Vault set-up that the config needs, or make it
     VaultSetup(vault_setup::Args),
     /// Find the errors and loose rules in a config or a policy, and run its tests
@@ -82,6 +85,7 @@ fn main() -> ExitCode {
         Command::Proxy(args) => proxy::run(&config, args),
         Command::Mediator => mediator::run(&config),
         Command::Token(args) => token::run(&config, args),
+        Command::Session(args) => session::run(&config, args),
         Command::VaultSetup(args) => vault_setup::run(&config, &args),
         Command::Check(args) => check::run(&config, &args),
         Command::Import(args) => import::run(&args),

@@ -1,9 +1,10 @@
 //! Identify: who is asking, under which policy, and how much they have had already.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use portcullis_api::Principal;
 use portcullis_events::{Event, Kind, Severity};
@@ -13,6 +14,7 @@ use portcullis_service::{Config, Peer, PerMinute, Policies};
 use tokio::sync::watch;
 
 use crate::refusal::Refusal;
+use crate::sessions::{Barred, Labels, Standing};
 
 /// So many connections past the limit stay open to be told 429. Any more are closed unread.
 const TOLD: u32 = 64;
@@ -20,7 +22,7 @@ const TOLD: u32 = 64;
 pub(crate) struct Callers {
     policies: watch::Receiver<Arc<Policies>>,
     limits: Limits,
-    usage: Mutex<HashMap<Peer, Arc<Mutex<Usage>>>>,
+    usage: Mutex<HashMap<Principal, Arc<Mutex<Usage>>>>,
 }
 
 #[derive(Default)]
@@ -33,9 +35,10 @@ struct Usage {
     unrecorded: u64,
 }
 
-/// An open connection, which counts against its peer until it is dropped.
+/// An open connection, which counts against its principal until it is dropped.
 pub(crate) struct Connection {
     peer: Peer,
+    principal: Principal,
     usage: Arc<Mutex<Usage>>,
     over_limit: bool,
 }
@@ -45,7 +48,11 @@ pub(crate) struct Caller {
     pub(crate) peer: Peer,
     pub(crate) principal: Principal,
     /// Its session's labels.
-    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) labels: Labels,
+    /// If it is barred, its policy grants nothing.
+    pub(crate) standing: Result<(), Barred>,
+    /// When its standing was looked up.
+    pub(crate) since: Timestamp,
     pub(crate) policy: Arc<Policy>,
     /// The config that was read with that policy.
     pub(crate) config: Arc<Config>,
@@ -58,8 +65,8 @@ impl Callers {
         Self { policies, limits, usage: Mutex::default() }
     }
 
-    pub(crate) fn connect(&self, peer: Peer) -> Option<Connection> {
-        let usage = Arc::clone(self.usage.lock().entry(peer).or_default());
+    pub(crate) fn connect(&self, peer: Peer, principal: Principal) -> Option<Connection> {
+        let usage = Arc::clone(self.usage.lock().entry(principal.clone()).or_default());
         let mut used = usage.lock();
         let over_limit = used.admitted >= self.limits.connections_per_caller.get();
         if over_limit && used.turned_away >= TOLD {
@@ -68,16 +75,23 @@ impl Callers {
         }
         *used.open(over_limit) += 1;
         drop(used);
-        Some(Connection { peer, usage, over_limit })
+        Some(Connection { peer, principal, usage, over_limit })
     }
 
-    pub(crate) fn identify(&self, connection: &Connection) -> Caller {
-        let policies = self.policies.borrow();
+    pub(crate) fn identify(
+        &self,
+        connection: &Connection,
+        look_up: impl FnOnce(&Principal, &Policies) -> Standing,
+    ) -> Caller {
+        let policies = Arc::clone(&self.policies.borrow());
+        let Standing { at, labels, policy } = look_up(&connection.principal, &policies);
         Caller {
             peer: connection.peer,
-            principal: Principal::Peer(connection.peer),
-            labels: BTreeMap::new(),
-            policy: Arc::clone(&policies.default),
+            principal: connection.principal.clone(),
+            labels,
+            standing: policy.clone().map(drop),
+            since: at,
+            policy: policy.unwrap_or_default(),
             config: Arc::clone(&policies.config),
             limits: self.limits,
             usage: Arc::clone(&connection.usage),
@@ -85,12 +99,12 @@ impl Callers {
     }
 
     /// Takes each caller's count of unrecorded refusals, and forgets those who have gone quiet.
-    pub(crate) fn sweep(&self) -> Vec<(Peer, u64)> {
+    pub(crate) fn sweep(&self) -> Vec<(Principal, u64)> {
         let (now, mut floods) = (Instant::now(), Vec::new());
-        self.usage.lock().retain(|&peer, usage| {
+        self.usage.lock().retain(|principal, usage| {
             let mut used = usage.lock();
             if used.unrecorded > 0 {
-                floods.push((peer, std::mem::take(&mut used.unrecorded)));
+                floods.push((principal.clone(), std::mem::take(&mut used.unrecorded)));
             }
             Arc::strong_count(usage) > 1 || !used.tokens.is_idle(now) || !used.denials.is_idle(now)
         });
@@ -150,7 +164,9 @@ impl Caller {
         Self {
             peer,
             principal: Principal::Peer(peer),
-            labels: BTreeMap::new(),
+            labels: Labels::new(),
+            standing: Ok(()),
+            since: Timestamp::now(),
             policy,
             config: Arc::new(config),
             limits,
@@ -182,21 +198,33 @@ mod tests {
         Callers::new(watch::channel(Arc::new(policies)).1, limits)
     }
 
+    /// All of them run as one user.
+    fn session(number: u32) -> Principal {
+        number.to_string().parse().unwrap()
+    }
+
+    fn identify(callers: &Callers, number: u32) -> Caller {
+        let good =
+            Standing { at: Timestamp::now(), labels: Labels::new(), policy: Ok(Arc::default()) };
+        callers.identify(&callers.connect(Peer::Uid(7), session(number)).unwrap(), |_, _| good)
+    }
+
     #[test]
     fn connections_are_bounded_for_each_caller_alone() {
         let callers = one_of_each();
-        let mut open: Vec<_> = (0..1000).filter_map(|_| callers.connect(Peer::Uid(1))).collect();
+        let mut open: Vec<_> =
+            (0..1000).filter_map(|_| callers.connect(Peer::Uid(7), session(1))).collect();
         assert_eq!(open.len(), 1 + TOLD as usize);
         assert!(open[1..].iter().all(Connection::is_over_limit));
-        assert!(!callers.connect(Peer::Uid(2)).unwrap().is_over_limit());
+        assert!(!callers.connect(Peer::Uid(7), session(2)).unwrap().is_over_limit());
         drop(open.remove(0));
-        assert!(!callers.connect(Peer::Uid(1)).unwrap().is_over_limit());
+        assert!(!callers.connect(Peer::Uid(7), session(1)).unwrap().is_over_limit());
     }
 
     #[test]
     fn reconnecting_gives_no_new_allowance() {
         let callers = one_of_each();
-        let caller = |uid| callers.identify(&callers.connect(Peer::Uid(uid)).unwrap());
+        let caller = |number| identify(&callers, number);
         assert!(caller(1).take_token().is_ok());
         callers.sweep();
         assert!(caller(1).take_token().is_err());
@@ -206,9 +234,9 @@ mod tests {
     #[test]
     fn flood_of_denials_is_one_count() {
         let callers = one_of_each();
-        let caller = callers.identify(&callers.connect(Peer::Uid(1)).unwrap());
+        let caller = identify(&callers, 1);
         assert_eq!((0..50).filter(|_| caller.take_denial().is_ok()).count(), 1);
-        assert_eq!(callers.sweep(), [(Peer::Uid(1), 49)]);
+        assert_eq!(callers.sweep(), [(session(1), 49)]);
         assert_eq!(callers.sweep(), []);
         assert!(caller.take_token().is_ok());
     }

@@ -25,6 +25,7 @@ use serde_json::{Value, json};
 use crate::public::error;
 use crate::request;
 use crate::routes::json;
+use crate::sessions::Sessions;
 use crate::signer::Signer;
 
 pub(crate) const PATH: &str = "/v1/introspect";
@@ -32,6 +33,7 @@ pub(crate) const PATH: &str = "/v1/introspect";
 pub(crate) struct Introspector {
     issuer: String,
     signer: Arc<Signer>,
+    sessions: Arc<Sessions>,
     /// Read for each request, so that a new secret needs no restart.
     secret_file: Option<PathBuf>,
     limits: Limits,
@@ -46,16 +48,23 @@ struct Question {
 #[derive(Deserialize)]
 struct Claims {
     iss: String,
+    sub: String,
+    iat: i64,
     exp: i64,
 }
 
 impl Introspector {
-    pub(crate) fn new(config: &Config, issuer: &str, signer: Arc<Signer>) -> anyhow::Result<Self> {
+    pub(crate) fn new(
+        config: &Config,
+        issuer: &str,
+        signer: Arc<Signer>,
+        sessions: Arc<Sessions>,
+    ) -> anyhow::Result<Self> {
         let secret_file = config.mediator.introspection_secret_file.clone();
         if let Some(path) = &secret_file {
             read_secret(path).context("cannot use [mediator] introspection_secret_file")?;
         }
-        Ok(Self { issuer: issuer.to_owned(), signer, secret_file, limits: config.limits })
+        Ok(Self { issuer: issuer.to_owned(), signer, sessions, secret_file, limits: config.limits })
     }
 
     pub(crate) async fn answer(&self, request: Request<Incoming>) -> Response {
@@ -109,7 +118,11 @@ impl Introspector {
     fn active(&self, token: &str) -> Option<Value> {
         let mut answer = self.signer.verify(token)?;
         let claims = Claims::deserialize(&answer).ok()?;
-        let good = claims.iss == self.issuer && Timestamp::now().as_second() < claims.exp;
+        let (subject, issued) =
+            (claims.sub.parse().ok()?, Timestamp::from_second(claims.iat).ok()?);
+        let good = claims.iss == self.issuer
+            && Timestamp::now().as_second() < claims.exp
+            && self.sessions.has_stood_since(&subject, issued);
         let fields = answer.as_object_mut().filter(|_| good)?;
         fields.insert("active".to_owned(), true.into());
         fields.insert("token_type".to_owned(), "Bearer".into());

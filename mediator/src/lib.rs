@@ -2,17 +2,20 @@
 //!
 //! Start at [`start`], and follow a request in `routes.rs`.
 
+mod admin;
 mod binding;
 mod caller;
 mod decide;
 mod introspect;
 mod leases;
+mod link;
 mod mint;
 mod public;
 mod record;
 mod refusal;
 mod request;
 mod routes;
+mod sessions;
 pub mod setup;
 mod signer;
 mod socket;
@@ -20,6 +23,7 @@ mod vault;
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use portcullis_service::config::{Credential, DEFAULT_TTL};
 use portcullis_service::{Context, Listener};
 
@@ -28,6 +32,7 @@ use crate::leases::Leases;
 use crate::mint::Minter;
 use crate::record::Recorder;
 use crate::routes::Mediator;
+use crate::sessions::Sessions;
 pub use crate::signer::KeyType;
 use crate::signer::Signer;
 use crate::vault::Vault;
@@ -39,6 +44,8 @@ const SOCKET_MODE: u32 = 0o666;
 pub async fn start(context: &Context) -> anyhow::Result<()> {
     let config = &context.config;
     let socket = Listener::unix(&config.mediator_socket(), SOCKET_MODE).await?;
+    let admin = Listener::unix(&config.admin_socket(), admin::SOCKET_MODE).await?;
+    let link = Listener::unix(&config.link_socket(), link::SOCKET_MODE).await?;
     let http = config.mediator.http.map(|address| Listener::tcp(address.0)).transpose()?;
     let issuer = match (&config.mediator.issuer, &http) {
         (Some(issuer), _) => issuer.clone(),
@@ -48,6 +55,15 @@ pub async fn start(context: &Context) -> anyhow::Result<()> {
 
     let vault = config.vault.as_ref().map(Vault::new).transpose()?.map(Arc::new);
     let leases = Leases::open(context, vault.clone())?;
+    let revoked = leases.clone();
+    let (sessions, doors) =
+        Sessions::open(context, Box::new(move |owner| revoked.revoke_all(owner))).await?;
+    // A crash may have come between a quarantine and its revocations.
+    for owner in
+        leases.owners().iter().filter(|owner| !sessions.has_stood_since(owner, Timestamp::now()))
+    {
+        leases.revoke_all(owner);
+    }
     let signer = Arc::new(match config.vault.as_ref().zip(vault.clone()) {
         Some((settings, vault)) => {
             tokio::spawn(Arc::clone(&vault).keep_alive());
@@ -63,15 +79,20 @@ pub async fn start(context: &Context) -> anyhow::Result<()> {
 
     if let Some(http) = http {
         tracing::info!("mediator publishes its keys at http://{http}{}", public::JWKS);
-        public::serve(context, http, &issuer, Arc::clone(&signer))?;
+        public::serve(context, http, &issuer, Arc::clone(&signer), Arc::clone(&sessions))?;
     }
     tracing::info!("mediator listens on {socket}, and issues as {issuer}");
-    let mediator = Mediator {
+    tracing::info!("mediator takes sessions on {admin}");
+    let mediator = Arc::new(Mediator {
         config: Arc::clone(config),
         callers: Callers::new(context.policies.clone(), config.limits),
         minter: Minter::new(issuer, signer, vault, leases),
         recorder: Recorder::new(context)?,
-    };
-    socket::serve(context, socket, Arc::new(mediator));
+        sessions,
+    });
+    doors.into_iter().for_each(|door| socket::serve_door(context, door, &mediator));
+    link::serve(context, link, Arc::clone(&mediator));
+    admin::serve(context, admin, Arc::clone(&mediator));
+    socket::serve(context, socket, mediator);
     Ok(())
 }

@@ -12,6 +12,7 @@ use serde_json::json;
 
 use crate::introspect::{self, Introspector};
 use crate::routes::json;
+use crate::sessions::Sessions;
 use crate::signer::Signer;
 
 pub(crate) const JWKS: &str = "/.well-known/jwks.json";
@@ -30,8 +31,9 @@ pub(crate) fn serve(
     listener: Listener,
     issuer: &str,
     signer: Arc<Signer>,
+    sessions: Arc<Sessions>,
 ) -> anyhow::Result<()> {
-    let introspector = Introspector::new(&context.config, issuer, Arc::clone(&signer))?;
+    let introspector = Introspector::new(&context.config, issuer, Arc::clone(&signer), sessions)?;
     let health = context.health.clone();
     let public = Arc::new(Public { issuer: issuer.to_owned(), signer, introspector, health });
     portcullis_service::http::serve(context, listener, move |request| {

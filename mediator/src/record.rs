@@ -1,15 +1,16 @@
 //! Record: each decision as an event, and as a count in the metrics.
 
-use portcullis_api::{Token, TokenRequest};
+use portcullis_api::{Principal, Token, TokenRequest};
 use portcullis_events::{Audit, Event, Kind, Severity};
 use portcullis_policies::Reason;
-use portcullis_service::{Context, Peer};
+use portcullis_service::Context;
 use prometheus::{IntCounterVec, Opts};
 
 use crate::caller::Caller;
 use crate::decide::Permit;
 use crate::mint::Minted;
 use crate::refusal::Refusal;
+use crate::sessions::Labels;
 
 pub(crate) struct Recorder {
     audit: Audit,
@@ -64,10 +65,12 @@ impl Recorder {
     }
 
     /// One event for the refusals that were too many to have their own.
-    pub(crate) fn flood(&self, peer: Peer, count: u64) {
+    pub(crate) fn flood(&self, principal: &Principal, labels: Labels, count: u64) {
         self.denial(&Event {
             reason: Some(Reason::RateLimited),
-            caller: Some(peer.to_string()),
+            session: principal.session().map(ToString::to_string),
+            caller: principal.session().is_none().then(|| principal.to_string()),
+            labels,
             count,
             detail: Some("refusals past denials_per_minute or connections_per_caller".to_owned()),
             ..Event::new(Kind::TokenDenied, Severity::Medium)

@@ -12,6 +12,7 @@ use portcullis_service::http::Response;
 
 use crate::binding::Unbindable;
 use crate::routes::json;
+use crate::sessions::Barred;
 
 /// The message goes to the sandbox. Text of its own in here has been through `Event::untrusted`.
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +27,8 @@ pub(crate) enum Refusal {
     NoRoute,
     #[error("this route takes {allow}")]
     WrongMethod { allow: &'static str },
+    #[error(transparent)]
+    Barred(#[from] Barred),
     #[error("the policy grants this caller no credentials")]
     NoGrants,
     #[error("the credential '{credential}' is not granted; GET /v1/grants lists those that are")]
@@ -57,7 +60,7 @@ impl Refusal {
             Self::Unbindable(_) => (StatusCode::BAD_REQUEST, ErrorCode::InvalidRequest),
             Self::NoRoute => (StatusCode::NOT_FOUND, ErrorCode::NotFound),
             Self::WrongMethod { .. } => (StatusCode::METHOD_NOT_ALLOWED, ErrorCode::InvalidRequest),
-            Self::NoGrants => (StatusCode::FORBIDDEN, ErrorCode::AccessDenied),
+            Self::NoGrants | Self::Barred(_) => (StatusCode::FORBIDDEN, ErrorCode::AccessDenied),
             Self::NotGranted { .. } => (StatusCode::BAD_REQUEST, ErrorCode::InvalidTarget),
             Self::ScopeNotGranted { .. } | Self::ScopeNotChosen { .. } => {
                 (StatusCode::BAD_REQUEST, ErrorCode::InvalidScope)
@@ -77,6 +80,8 @@ impl Refusal {
             Self::NoGrants | Self::NotGranted { .. } => {
                 (Some(Reason::CredentialNotGranted), Severity::High)
             }
+            Self::Barred(Barred::Quarantined) => (Some(Reason::Quarantined), Severity::Medium),
+            Self::Barred(_) => (Some(Reason::ClientNotAllowed), Severity::Medium),
             Self::ScopeNotGranted { .. } => (Some(Reason::ScopeNotGranted), Severity::High),
             Self::TooOften { .. } | Self::TooManyConnections { .. } => {
                 (Some(Reason::RateLimited), Severity::Medium)

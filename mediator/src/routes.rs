@@ -6,6 +6,7 @@ use http::header::{CACHE_CONTROL, HeaderValue};
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use portcullis_api::{Token, TokenRequest};
+use portcullis_policies::Reason;
 use portcullis_service::Config;
 use portcullis_service::http::{Response, respond, text};
 use serde::Serialize;
@@ -16,30 +17,40 @@ use crate::mint::Minter;
 use crate::record::Recorder;
 use crate::refusal::Refusal;
 use crate::request;
+use crate::sessions::Sessions;
 
 pub(crate) struct Mediator {
     pub(crate) config: Arc<Config>,
     pub(crate) callers: Callers,
     pub(crate) minter: Minter,
     pub(crate) recorder: Recorder,
+    pub(crate) sessions: Arc<Sessions>,
 }
 
 impl Mediator {
     pub(crate) async fn answer(&self, via: &Connection, request: Request<Incoming>) -> Response {
-        let caller = self.callers.identify(via);
+        let caller = self.identify(via);
         let mut response = match (request.method(), request.uri().path()) {
             _ if via.is_over_limit() => {
                 let limit = self.config.limits.connections_per_caller;
                 self.refuse(&caller, None, Refusal::TooManyConnections { limit })
             }
             (&Method::POST, "/v1/token") => self.token(&caller, request).await,
-            (&Method::GET, "/v1/grants") => json(StatusCode::OK, &grants(&caller)),
+            (&Method::GET, "/v1/grants") => match caller.standing {
+                Ok(()) => json(StatusCode::OK, &grants(&caller)),
+                Err(barred) => self.refuse(&caller, None, barred.into()),
+            },
             (_, "/v1/token") => Refusal::WrongMethod { allow: "POST" }.response(),
             (_, "/v1/grants") => Refusal::WrongMethod { allow: "GET" }.response(),
             _ => Refusal::NoRoute.response(),
         };
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         response
+    }
+
+    pub(crate) fn identify(&self, via: &Connection) -> Caller {
+        self.callers
+            .identify(via, |principal, policies| self.sessions.standing(principal, policies))
     }
 
     async fn token(&self, caller: &Caller, request: Request<Incoming>) -> Response {
@@ -54,15 +65,43 @@ impl Mediator {
     }
 
     async fn issue(&self, caller: &Caller, asked: &TokenRequest) -> Result<Token, Refusal> {
+        caller.standing?;
+        // Once because the body may have been slow to come, and again because minting may have been.
+        self.sessions.recheck(&caller.principal, caller.since)?;
         let permit = decide(caller, asked)?;
         caller.take_token()?;
         let minted = self.minter.mint(&permit).await?;
+        self.sessions.recheck(&caller.principal, caller.since)?;
         self.recorder.issued(&permit, minted)
     }
 
-    fn refuse(&self, caller: &Caller, asked: Option<&TokenRequest>, refusal: Refusal) -> Response {
+    pub(crate) fn refuse(
+        &self,
+        caller: &Caller,
+        asked: Option<&TokenRequest>,
+        refusal: Refusal,
+    ) -> Response {
+        let response = self.record_denial(caller, asked, &refusal);
+        // Neither an outage nor meeting a limit is an offence.
+        if let Some(reason) = refusal.alert().0.filter(|&reason| reason != Reason::RateLimited) {
+            if let (Some(asked), Reason::CredentialNotGranted | Reason::ScopeNotGranted) =
+                (asked, reason)
+            {
+                self.sessions.refused_credential(&caller.principal, asked, reason);
+            }
+            self.sessions.strike(&caller.principal, 1, reason, Some(caller.peer));
+        }
+        response
+    }
+
+    fn record_denial(
+        &self,
+        caller: &Caller,
+        asked: Option<&TokenRequest>,
+        refusal: &Refusal,
+    ) -> Response {
         let Err(flooding) = caller.take_denial() else {
-            self.recorder.denied(caller, asked, &refusal);
+            self.recorder.denied(caller, asked, refusal);
             return refusal.response();
         };
         // An outage is not the caller's doing, and another limit's 429 is the more useful one.

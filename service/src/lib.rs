@@ -28,4 +28,4 @@ pub use rate::PerMinute;
 pub use store::Store;
 pub use stream::Stream;
 pub use strikes::Strikes;
-pub use supervise::supervise;
+pub use supervise::{is_supervised, supervise};

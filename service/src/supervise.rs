@@ -89,9 +89,14 @@ impl Service {
     }
 }
 
+/// Whether `serve` started this process, and so runs the other service too.
+pub fn is_supervised() -> bool {
+    std::env::var_os(SUPERVISED).is_some()
+}
+
 /// Says that this service is ready, and returns once a `serve` that started it is gone.
 pub(crate) async fn report_ready_until_orphaned() {
-    if std::env::var_os(SUPERVISED).is_none() {
+    if !is_supervised() {
         return std::future::pending().await;
     }
     let parent = std::io::stdin().as_fd().try_clone_to_owned();

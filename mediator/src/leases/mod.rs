@@ -60,7 +60,6 @@ impl Leases {
     }
 
     /// Returns at once. It also takes back whatever is being minted for the principal right now.
-    #[expect(dead_code)]
     pub(crate) fn revoke_all(&self, principal: &Principal) {
         let account = self.accounts.lock().get(principal).and_then(Weak::upgrade);
         if let Some(account) = account {
@@ -69,7 +68,6 @@ impl Leases {
     }
 
     /// Those who have a lease, or a mint under way.
-    #[expect(dead_code)]
     pub(crate) fn owners(&self) -> Vec<Principal> {
         let accounts = self.accounts.lock();
         let open = accounts.iter().filter(|(_, account)| account.strong_count() > 0);

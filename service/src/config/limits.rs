@@ -22,6 +22,8 @@ pub struct Limits {
     pub tokens_per_minute: NonZeroU32,
     /// The body of a sandbox's request to the mediator. Default: 16 KiB.
     pub token_request_size: Size,
+    /// The body of a request on the admin socket. Default: 1 MiB.
+    pub admin_request_size: Size,
     /// The time to resolve an origin's name, and again to connect to it. Default: 10 s.
     pub connect_timeout: Period,
     /// Silence in a tunnel, or the wait for a response. Default: 30 min.
@@ -59,6 +61,7 @@ impl Default for Limits {
             denials_per_minute: count(600),
             tokens_per_minute: count(600),
             token_request_size: Size(16 << 10),
+            admin_request_size: Size(1 << 20),
             connect_timeout: Period::seconds(10),
             idle_timeout: Period::seconds(30 * 60),
             audit_log_size: Size(1 << 30),

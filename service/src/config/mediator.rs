@@ -14,6 +14,12 @@ pub struct MediatorConfig {
     pub socket: Option<PathBuf>,
     /// The unix socket for the proxy. Default: link.sock in `state_dir`.
     pub link_socket: Option<PathBuf>,
+    /// The user that the proxy runs as, if it is not the mediator's. No other may use `link_socket`.
+    pub proxy_uid: Option<u32>,
+    /// The unix socket for the orchestrator, which only our user can use. Default: admin.sock in `state_dir`.
+    pub admin_socket: Option<PathBuf>,
+    /// Where each session's folder of sockets is made. Default: sessions in `state_dir`.
+    pub sessions_dir: Option<PathBuf>,
     /// Where APIs fetch the keys; also metrics and health. It never mints.
     pub http: Option<Address>,
     /// The `iss` of every token: the URL under which APIs reach `http`.
@@ -28,5 +34,7 @@ impl MediatorConfig {
             .iter_mut()
             .chain(&mut self.link_socket)
             .chain(&mut self.introspection_secret_file)
+            .chain(&mut self.admin_socket)
+            .chain(&mut self.sessions_dir)
     }
 }

@@ -125,6 +125,11 @@ impl Config {
         self.mediator.link_socket.clone().unwrap_or_else(|| self.state_dir.join("link.sock"))
     }
 
+    /// The socket on which the orchestrator manages sessions.
+    pub fn admin_socket(&self) -> PathBuf {
+        self.mediator.admin_socket.clone().unwrap_or_else(|| self.state_dir.join("admin.sock"))
+    }
+
     /// The socket on which sandboxes with no session ask for tokens.
     pub fn mediator_socket(&self) -> PathBuf {
         self.mediator.socket.clone().unwrap_or_else(|| self.state_dir.join("mediator.sock"))

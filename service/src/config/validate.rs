@@ -75,6 +75,7 @@ impl Config {
         for (key, size, least) in [
             ("head_size", self.limits.head_size, 256),
             ("token_request_size", self.limits.token_request_size, 64),
+            ("admin_request_size", self.limits.admin_request_size, 64),
             ("audit_log_size", self.limits.audit_log_size, 4096),
         ] {
             let message = format!("nothing would fit in {size}\nwrite \"{least} B\" or more");

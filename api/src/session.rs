@@ -1,0 +1,148 @@
+//! The bodies of the admin socket's routes. A request with an unknown field is refused, because a
+//! misspelt `allow` or `ttl` would otherwise give more than was meant.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use portcullis_policies::Reason;
+use serde::{Deserialize, Serialize};
+
+use crate::{Peer, SessionId};
+
+/// `POST /v1/sessions`, for a [`Session`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewSession {
+    pub id: Option<SessionId>,
+    /// A name under `[policies]`.
+    pub policy: Option<String>,
+    /// Hosts, wildcards or `host:port`. With no `policy`, the session's whole allowlist.
+    pub allow: Option<Vec<String>>,
+    /// Seconds.
+    pub ttl: Option<u64>,
+    pub address: Option<IpAddr>,
+    pub labels: Option<BTreeMap<String, String>>,
+}
+
+/// `POST /v1/sessions/ID/allow`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Allow {
+    pub host: String,
+    /// Seconds. Left out, for as long as the session lives.
+    pub ttl: Option<u64>,
+}
+
+/// `POST /v1/sessions/ID/extend`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Extend {
+    /// Seconds from now.
+    pub ttl: u64,
+}
+
+/// `POST /v1/sessions/ID/quarantine` and `POST /v1/callers/CALLER/quarantine`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Quarantine {
+    pub reason: Option<String>,
+}
+
+/// The answer of every route about one session. Not `Debug`, since it may hold a password.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Session {
+    pub id: SessionId,
+    pub state: State,
+    /// `None` for the default policy.
+    pub policy: Option<String>,
+    /// The policy's allows and grants do not apply, only its denies and `[quarantine]`.
+    pub allow_only: bool,
+    pub allow: Vec<Allowed>,
+    pub address: Option<IpAddr>,
+    pub labels: BTreeMap<String, String>,
+    pub created_at: Timestamp,
+    pub expires_at: Timestamp,
+    pub proxy_socket: PathBuf,
+    pub mediator_socket: PathBuf,
+    /// Has the session's password, so only the answer to its creation has one.
+    pub proxy_url: Option<String>,
+    pub quarantine: Option<Quarantined>,
+    /// The latest first.
+    pub refused_hosts: Vec<RefusedHost>,
+    pub refused_credentials: Vec<RefusedCredential>,
+    /// What this request asked for to no effect.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+/// `GET /v1/sessions`.
+#[derive(Serialize, Deserialize)]
+pub struct Sessions {
+    pub sessions: Vec<Session>,
+}
+
+/// The answer of every route about one caller with no session.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Caller {
+    pub caller: Peer,
+    pub state: State,
+    /// The session that holds this address, or that has vacated it.
+    pub session: Option<SessionId>,
+    pub quarantine: Option<Quarantined>,
+}
+
+/// `GET /v1/callers`: those that are quarantined or vacated.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Callers {
+    pub callers: Vec<Caller>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Active,
+    Quarantined,
+    Ended,
+    /// An address whose session has ended.
+    Vacated,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Allowed {
+    /// As `allow` takes it.
+    pub host: String,
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Quarantined {
+    pub since: Timestamp,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RefusedHost {
+    pub host: String,
+    pub port: Option<u16>,
+    pub reason: Reason,
+    pub count: u64,
+    pub last_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RefusedCredential {
+    pub credential: String,
+    pub scope: Option<String>,
+    pub reason: Reason,
+    pub count: u64,
+    pub last_at: Timestamp,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
