@@ -70,6 +70,7 @@ impl Known {
             Entry::Clear => self.entries.remove(principal),
             entry => self.entries.insert(principal.clone(), entry.clone()),
         };
+        self.review(principal);
         if let Principal::Session(id) = principal {
             let address = |entry: &Entry| {
                 if let Entry::Session(terms) = entry { terms.address } else { None }
@@ -81,7 +82,6 @@ impl Known {
                 [left, taken].iter().flatten().any(|&ip| peer == Peer::Address(ip))
             });
         }
-        self.review(principal);
         true
     }
 
