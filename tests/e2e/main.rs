@@ -19,6 +19,7 @@ mod reload;
 mod resolving;
 mod schemas;
 mod services;
+mod sessions;
 mod tinyproxy;
 mod tinyproxy_cases;
 mod tinyproxy_differential;

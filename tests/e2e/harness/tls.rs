@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose,
+    BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair,
+    KeyUsagePurpose,
 };
 use tempfile::NamedTempFile;
 use tokio_rustls::TlsAcceptor;
@@ -35,12 +36,23 @@ impl Ca {
         self.file.path()
     }
 
-    /// The server's side of TLS, with a certificate for `host`.
-    pub fn acceptor(&self, host: &str) -> TlsAcceptor {
+    fn issue(&self, host: &str) -> (Certificate, KeyPair) {
         let key = KeyPair::generate().unwrap();
         let mut params = CertificateParams::new([host.to_owned()]).unwrap();
         params.use_authority_key_identifier_extension = true;
-        let chain = vec![params.signed_by(&key, &self.issuer).unwrap().der().clone()];
+        (params.signed_by(&key, &self.issuer).unwrap(), key)
+    }
+
+    /// A certificate for `host`, and its key.
+    pub fn pem_for(&self, host: &str) -> (String, String) {
+        let (certificate, key) = self.issue(host);
+        (certificate.pem(), key.serialize_pem())
+    }
+
+    /// The server's side of TLS, with a certificate for `host`.
+    pub fn acceptor(&self, host: &str) -> TlsAcceptor {
+        let (certificate, key) = self.issue(host);
+        let chain = vec![certificate.der().clone()];
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()

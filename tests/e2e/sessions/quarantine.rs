@@ -1,0 +1,92 @@
+//! The kill switch reaches both services.
+
+use super::*;
+
+const THREE_STRIKES: &str =
+    "[[deny]]\nhost = 'noise.test'\nalert = false\n[quarantine]\nafter_denials = 3\n";
+
+#[test]
+fn quarantine_cuts_tunnels_and_tokens_until_the_release() {
+    let (world, soc) = (World::new(), Soc::start());
+    let gate = world.setup("").alerts_to(&soc).serve();
+    let (session, neighbour) = (gate.session(research()), gate.session(research()));
+    let (mut tunnel, mut far) = (session.tunnel(&world.raw.authority()), world.raw.accept());
+    let (mut kept, mut kept_far) = (neighbour.tunnel(&world.raw.authority()), world.raw.accept());
+
+    for _ in 0..2 {
+        gate.admin("POST", &session.route("/quarantine"), Value::Null).is(200);
+    }
+    assert_eq!((tunnel.rest(), far.rest()), Default::default());
+    assert_contains(&session.gets(&world.private.url("/"), 403), &["quarantined"]);
+    session.curl(&world.private.url("/")).send().is(403);
+    session.ask_for_billing().is(403);
+    soc.alert(json!({"type": "session.quarantined", "severity": "critical", "session": session.field("id")}));
+    assert_eq!(gate.events(json!({"severity": "critical"})).len(), 1);
+    kept.say("still here");
+    kept_far.hears("still here");
+
+    gate.portcullis(&["session", "release", session.field("id")]).run().exits(0);
+    session.gets(&world.private.url("/"), 200);
+    session.ask_for_billing().is(200);
+}
+
+#[test]
+fn a_sandbox_caught_at_the_proxy_loses_its_credentials() {
+    let world = World::new();
+    let gate = world.setup(THREE_STRIKES).serve();
+    let session = gate.session(research());
+    for host in ["noise", "noise", "noise", "a", "b"] {
+        session.gets(&format!("http://{host}.test/"), 403);
+    }
+    let mut tunnel = session.tunnel(&world.raw.authority());
+    session.gets("http://c.test/", 403);
+    session.gets(&world.private.url("/"), 403);
+    assert_eq!(tunnel.rest(), "");
+    assert_contains(
+        &gate.event(json!({"type": "session.quarantined"})).to_string(),
+        &["3 denials"],
+    );
+    session.ask_for_billing().is(403);
+
+    gate.admin("POST", &session.route("/release"), Value::Null).is(200);
+    wait_until("the release", || session.curl(&world.private.url("/")).send().status == 200);
+    session.gets("http://d.test/", 403);
+    session.gets(&world.private.url("/"), 200);
+    assert_eq!(gate.events(json!({"severity": "critical"})).len(), 1);
+}
+
+#[test]
+fn denials_at_both_services_add_up_even_past_the_rate_limit() {
+    let world = World::new();
+    let gate = world.setup(THREE_STRIKES).config("limits.denials_per_minute = 1").serve();
+    let session = gate.session(research());
+    let mut tunnel = session.tunnel(&world.raw.authority());
+    session.gets("http://a.test/", 403);
+    session.gets("http://b.test/", 429);
+    session
+        .curl("http://portcullis.internal/v1/token")
+        .args(["--data", "credential=root"])
+        .send()
+        .is(400);
+    assert_eq!(tunnel.rest(), "");
+}
+
+#[test]
+fn a_caller_with_no_session_is_quarantined_by_address_or_uid() {
+    let world = World::new();
+    let gate = world.setup(THREE_STRIKES).serve();
+    gate.portcullis(&["session", "quarantine", "127.0.0.7"]).run().exits(0);
+    assert_contains(&get_from(&gate, 7, &world.public, 403), &["quarantined"]);
+    get_from(&gate, 8, &world.public, 200);
+    gate.portcullis(&["session", "release", "127.0.0.7"]).run().exits(0);
+    get_from(&gate, 7, &world.public, 200);
+
+    (0..3).for_each(|_| drop(get_from(&gate, 8, &world.private, 403)));
+    get_from(&gate, 8, &world.public, 403);
+    gate.event(json!({"type": "session.quarantined", "caller": "127.0.0.8"}));
+
+    let uid = format!("uid:{}", rustix::process::getuid().as_raw());
+    gate.portcullis(&["session", "quarantine", &uid]).run().exits(0);
+    gate.ask_for_billing().is(403);
+    gate.event(json!({"type": "token.denied", "reason": "quarantined", "caller": uid}));
+}
