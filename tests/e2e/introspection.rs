@@ -109,3 +109,25 @@ fn a_malformed_question_is_an_error() {
     asking(&gate, &"a".repeat(20_000)).args(bearer).send().is(413);
     asking(&gate, "a").args(bearer).args(["--get"]).send().is(405);
 }
+
+#[test]
+fn a_token_does_not_outlast_its_sessions_quarantine_or_end() {
+    let gate = with_secret(Setup::new()).mediator();
+    let [session, other] = [(); 2].map(|()| gate.session(json!({})));
+    let token = |session: &Session| {
+        session.ask_for_billing().is(200).json()["access_token"].as_str().unwrap().to_owned()
+    };
+    let (before, others) = (token(&session), token(&other));
+    assert_fields(&introspect(&gate, &before), json!({"active": true, "sub": session.field("id")}));
+
+    gate.admin("POST", &session.route("/quarantine"), Value::Null).is(200);
+    assert_inactive(&gate, &before);
+    gate.admin("POST", &session.route("/release"), Value::Null).is(200);
+    let after = token(&session);
+    assert_inactive(&gate, &before);
+    assert_eq!(introspect(&gate, &after)["active"], true);
+
+    gate.admin("DELETE", &session.route(""), Value::Null).is(200);
+    assert_inactive(&gate, &after);
+    assert_eq!(introspect(&gate, &others)["active"], true);
+}

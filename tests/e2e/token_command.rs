@@ -93,6 +93,20 @@ fn a_private_key_is_never_sent() {
 }
 
 #[test]
+fn with_no_socket_it_asks_through_the_proxy() {
+    let gate = Setup::new().policy(BILLING).serve();
+    let session = gate.session(json!({}));
+    let token = |proxy: &str, args: &str| {
+        let script = format!("unset PORTCULLIS_SOCKET; $P token {args}");
+        sandbox(&gate, &script).env("HTTP_PROXY", proxy).run()
+    };
+    let proxy = session.field("proxy_url");
+    assert_eq!(claims(&gate, &token(proxy, READ).exits(0))["sub"], session.field("id"));
+    assert_contains(&token(proxy, "payroll").exits(1), &["invalid_target"]);
+    assert_contains(&token(&proxy.replace('@', "x@"), READ).exits(1), &["407"]);
+}
+
+#[test]
 fn a_proxy_that_is_away_is_named_without_its_password() {
     let (gate, away) = (Setup::new().mediator(), Port::reserve());
     let mut token = sandbox(&gate, &format!("unset PORTCULLIS_SOCKET; $P token {READ}"));
