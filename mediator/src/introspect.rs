@@ -13,7 +13,7 @@ use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use jiff::Timestamp;
 use percent_encoding::percent_decode;
-use portcullis_api::ErrorCode;
+use portcullis_api::{ErrorCode, Principal};
 use portcullis_events::read_secret;
 use portcullis_service::Config;
 use portcullis_service::config::Limits;
@@ -21,6 +21,7 @@ use portcullis_service::http::Response;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use crate::public::error;
 use crate::request;
@@ -49,8 +50,8 @@ struct Question {
 struct Claims {
     iss: String,
     sub: String,
-    iat: i64,
     exp: i64,
+    jti: Uuid,
 }
 
 impl Introspector {
@@ -118,16 +119,21 @@ impl Introspector {
     fn active(&self, token: &str) -> Option<Value> {
         let mut answer = self.signer.verify(token)?;
         let claims = Claims::deserialize(&answer).ok()?;
-        let (subject, issued) =
-            (claims.sub.parse().ok()?, Timestamp::from_second(claims.iat).ok()?);
+        let principal: Principal = claims.sub.parse().ok()?;
         let good = claims.iss == self.issuer
             && Timestamp::now().as_second() < claims.exp
-            && self.sessions.has_stood_since(&subject, issued);
+            && self.sessions.has_stood_since(&principal, issued_at(claims.jti)?);
         let fields = answer.as_object_mut().filter(|_| good)?;
         fields.insert("active".to_owned(), true.into());
         fields.insert("token_type".to_owned(), "Bearer".into());
         Some(answer)
     }
+}
+
+/// `iat` has whole seconds, too coarse to tell which side of a quarantine a token is from.
+fn issued_at(jti: Uuid) -> Option<Timestamp> {
+    let (seconds, nanoseconds) = jti.get_timestamp()?.to_unix();
+    Timestamp::new(seconds.try_into().ok()?, nanoseconds.try_into().ok()?).ok()
 }
 
 fn proves(header: &HeaderValue, secret: &str) -> bool {
