@@ -1,6 +1,6 @@
 //! The kill switch, the count of denials that throws it, and the way back.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use jiff::Timestamp;
 use portcullis_api::session::Quarantined;
@@ -99,7 +99,6 @@ impl Sessions {
 
     /// Lifts a quarantine, and frees a vacated address.
     pub(crate) async fn release(&self, principal: &Principal) -> Result<(), Error> {
-        self.outlast_first_second(principal).await;
         let released = match principal {
             Principal::Session(id) => {
                 let is_held =
@@ -134,17 +133,6 @@ impl Sessions {
         let is_itself = to_release && table.marks.get(&peer).is_some_and(|mark| mark.quarantined);
         let holder = table.holder(peer).filter(|_| !is_itself);
         holder.cloned().map_or(Principal::Peer(peer), Principal::Session)
-    }
-
-    /// A JWT's `iat` is in whole seconds, so a new token from the second in which the quarantine began
-    /// could not be told from an old one.
-    async fn outlast_first_second(&self, principal: &Principal) {
-        let began = self.table.lock().last_quarantine(principal).map(|it| it.since.as_second());
-        let now = Timestamp::now();
-        if began == Some(now.as_second()) {
-            let gone = Duration::from_nanos(now.subsec_nanosecond().unsigned_abs().into());
-            tokio::time::sleep(Duration::from_secs(1).saturating_sub(gone)).await;
-        }
     }
 
     async fn release_peer(&self, peer: Peer) -> Result<bool, Error> {
