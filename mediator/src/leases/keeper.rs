@@ -81,19 +81,18 @@ impl Keeper {
         revoked: CancellationToken,
     ) {
         let left = Duration::from_secs(lease.expires_at.saturating_sub(now()));
-        let life = async {
-            if !lease.revoking {
-                revoked.cancelled().await;
-                lease.revoking = true;
-                if let Err(error) = self.put(&lease).await {
-                    tracing::warn!("{error:#}");
-                }
+        // Running out is how most leases end.
+        if !lease.revoking && timeout(left.saturating_add(GRACE), revoked.cancelled()).await.is_ok()
+        {
+            lease.revoking = true;
+            if let Err(error) = self.put(&lease).await {
+                tracing::warn!("{error:#}");
             }
+        }
+        if lease.revoking {
             // Boxed, so that a lease that only waits stays small.
             Box::pin(self.revoke(&lease, &account)).await;
-        };
-        // Running out is how most leases end.
-        let _ = timeout(left.saturating_add(GRACE), life).await;
+        }
         let store = Arc::clone(&self.store);
         if let Ok(Err(error)) = spawn_blocking(move || store.remove(&lease.id.to_string())).await {
             tracing::warn!("cannot remove a stored lease: {error}");
@@ -134,8 +133,11 @@ impl Keeper {
             Handle::LeaseId(id) => ("sys/leases/revoke", json!({ "lease_id": id })),
             Handle::Accessor(id) => ("auth/token/revoke-accessor", json!({ "accessor": id })),
         };
-        vault.call(path, Some(&body)).await?;
-        Ok(())
+        match vault.call(path, Some(&body)).await {
+            // It has run out meanwhile.
+            Err(error) if error.to_string().contains("invalid accessor") => Ok(()),
+            answer => Ok(answer.map(drop)?),
+        }
     }
 }
 

@@ -49,8 +49,12 @@ impl Sessions {
         let warnings = self.warnings(&record, &record.terms.allow);
         let session = Session { warnings, ..record.view(&id) };
 
+        // What the address got before would be out of reach of this session's quarantine.
+        let earlier =
+            record.terms.address.map(|ip| Principal::Peer(portcullis_api::Peer::Address(ip)));
         let mut table = self.table.lock();
         table.insert(id.clone(), record, open);
+        earlier.iter().for_each(|peer| (self.revoke)(peer));
         self.followers.tell(&Principal::Session(id));
         self.live.inc();
         Ok(Created { session, password: password.into(), door })
