@@ -47,6 +47,11 @@ fn the_binary_from_cargo_install_works_outside_the_checkout() {
     let git = format!("file://{}", checkout().display());
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap().to_str().unwrap();
     let into = root.path().to_str().unwrap();
+    // Sharing the folder saves building the dependencies again. But cargo would also take our own
+    // crates from it, whatever source they were built from.
+    let forget_our_crates =
+        || build(&["clean", "--release", "--workspace", "--target-dir", target]);
+    forget_our_crates();
     build(&[
         "install",
         "--locked",
@@ -58,6 +63,10 @@ fn the_binary_from_cargo_install_works_outside_the_checkout() {
         target,
         "portcullis",
     ]);
+    let changes = command("git").args(["status", "--porcelain"]).current_dir(checkout()).run();
+    if !changes.exits(0).is_empty() {
+        forget_our_crates();
+    }
     works_out_of_the_box(&root.path().join("bin/portcullis"));
 }
 
