@@ -8,6 +8,7 @@ mod agreement;
 mod alerts;
 mod check;
 mod clients;
+mod dynamic;
 mod egress;
 mod explain;
 mod first_run;

@@ -72,8 +72,8 @@ impl Dynamic {
         let shared = timeout(PATIENCE, Arc::clone(&self.turns).acquire_owned()).await;
         let shared = shared.map_err(|_| unavailable("too many requests are waiting for Vault"))?;
 
-        // A task, so that Vault's answer is heard even if the caller hangs up. The loan is then
-        // dropped, which revokes it.
+        // A task, so that Vault's answer is heard even if this request is dropped. The loan is
+        // then dropped too, which revokes it.
         let task = tokio::spawn(async move {
             let _turns = (own, shared);
             kind.make(&order).await.map(|checked| (checked, order.loan))
