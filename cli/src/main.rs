@@ -1,5 +1,6 @@
 //! The one binary. Each subcommand has a file; this one parses the arguments and sets the exit status.
 
+mod ca;
 mod check;
 mod explain;
 mod import;
@@ -64,6 +65,8 @@ enum Command {
     Check(check::Args),
     /// Say whether a URL is allowed, and by which rule
     Explain(explain::Args),
+    /// Print the CA certificate that sandboxes must trust where a rule opens the TLS
+    Ca(ca::Args),
     /// Turn a tinyproxy.conf and its filter into a config and a policy
     Import(import::Args),
     /// Print the JSON Schema of a config or a policy
@@ -87,6 +90,7 @@ fn main() -> ExitCode {
         Command::Token(args) => token::run(&config, args),
         Command::Session(args) => session::run(&config, args),
         Command::VaultSetup(args) => vault_setup::run(&config, &args),
+        Command::Ca(args) => ca::run(&config, &args),
         Command::Check(args) => check::run(&config, &args),
         Command::Import(args) => import::run(&args),
         Command::Schema(args) => schema::run(&args),

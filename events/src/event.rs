@@ -36,6 +36,9 @@ pub struct Event {
     pub host: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
+    /// Of a request that was refused for it. Never with its query.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
     /// The deciding rule, as `file:line`.
     pub rule: Option<String>,
     /// How many decisions this event stands for.
@@ -133,6 +136,7 @@ impl Event {
             method: None,
             host: None,
             port: None,
+            path: None,
             rule: None,
             count: 1,
             address: None,

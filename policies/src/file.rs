@@ -7,6 +7,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
 
+use crate::Size;
+use crate::request::{MethodName, PathPattern};
 use crate::{HostPattern, Network, Period, Reason, Scope, preset};
 
 /// What a sandbox may do. Whatever is not allowed is denied.
@@ -57,6 +59,22 @@ pub(crate) struct AllowEntry {
     pub(crate) addresses: Vec<Network>,
     #[serde(default)]
     pub(crate) tunnel: Tunnel,
+    /// The only methods that are allowed. The proxy opens the TLS to see them.
+    #[schemars(with = "Option<Vec<MethodName>>")]
+    pub(crate) methods: Option<Spanned<Vec<MethodName>>>,
+    /// The only paths that are allowed. The proxy opens the TLS to see them.
+    #[schemars(with = "Option<Vec<PathPattern>>")]
+    pub(crate) paths: Option<Spanned<Vec<PathPattern>>>,
+    /// A credential of the config's, which the proxy sets in place of whatever the sandbox sent.
+    pub(crate) inject: Option<String>,
+    /// The scopes of an injected jwt.
+    #[schemars(with = "Option<Vec<Scope>>")]
+    pub(crate) scopes: Option<Spanned<Vec<Scope>>>,
+    /// Stops a request that carries a secret. The proxy opens the TLS to look.
+    #[serde(default)]
+    pub(crate) scan: bool,
+    /// The bytes that a session may send in all, or a caller with none in an hour.
+    pub(crate) upload_limit: Option<Size>,
 }
 
 #[derive(Deserialize, JsonSchema)]

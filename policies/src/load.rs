@@ -9,8 +9,8 @@ use crate::index::RuleSet;
 use crate::pattern::HostRegex;
 use crate::rule::{Effect, Hosts, Terms};
 use crate::{
-    Grant, HostPattern, Invalid, Policy, PolicyLimits, Problem, Rule, Size, Source, TestCase,
-    preset,
+    Grant, HostPattern, Injection, Invalid, Policy, PolicyLimits, Problem, Rule, Size, Source,
+    TestCase, preset,
 };
 
 const MAX_PROBLEMS: usize = 20;
@@ -93,8 +93,33 @@ fn preset_rules(source: &Source, name: &Spanned<String>) -> Result<Vec<Rule>, In
 fn allow(source: &Source, entry: Spanned<AllowEntry>, limit: Size) -> Result<Rule, Problem> {
     let (table, entry) = (entry.span(), entry.into_inner());
     let hosts = hosts(source, table, entry.host, entry.host_regex, limit)?;
-    let terms = Terms { addresses: entry.addresses, tunnel: entry.tunnel, as_tinyproxy: false };
+    if let (None, Some(scopes)) = (&entry.inject, &entry.scopes) {
+        return Err(source.error(
+            scopes.span(),
+            "these scopes are for no credential\nadd `inject`, or remove them",
+        ));
+    }
+    let scopes = entry.scopes.map(Spanned::into_inner).unwrap_or_default();
+    let terms = Terms {
+        addresses: entry.addresses,
+        tunnel: entry.tunnel,
+        methods: unless_empty(source, entry.methods)?,
+        paths: unless_empty(source, entry.paths)?,
+        inject: entry.inject.map(|name| Injection { credential: name.trim().to_owned(), scopes }),
+        scan: entry.scan,
+        upload_limit: entry.upload_limit,
+        as_tinyproxy: false,
+    };
     Ok(rule(source, hosts, entry.ports.unwrap_or(Ports::WEB), Effect::Allow(terms)))
+}
+
+/// An empty list would read as "none", and mean "any".
+fn unless_empty<T>(source: &Source, list: Option<Spanned<Vec<T>>>) -> Result<Vec<T>, Problem> {
+    match list {
+        Some(list) if list.get_ref().is_empty() => Err(source
+            .error(list.span(), "this list is empty\nfill it, or leave the key out to allow any")),
+        list => Ok(list.map(Spanned::into_inner).unwrap_or_default()),
+    }
 }
 
 fn deny(source: &Source, entry: Spanned<DenyEntry>, limit: Size) -> Result<Rule, Problem> {

@@ -31,7 +31,9 @@ pub struct Policy {
 pub struct Permit {
     target: Target,
     /// Every allow for this host and port.
-    rules: Vec<Arc<Rule>>,
+    pub(crate) rules: Vec<Arc<Rule>>,
+    /// The narrow ones among them that admit this request.
+    pub(crate) admitting: Option<Vec<Arc<Rule>>>,
 }
 
 /// Why a policy refuses.
@@ -42,6 +44,7 @@ pub struct Denial {
     pub rule: Option<Arc<Rule>>,
     /// False for expected noise.
     pub alert: bool,
+    pub(crate) why: Option<&'static str>,
 }
 
 impl Policy {
@@ -78,7 +81,7 @@ impl Policy {
                 if other_port.is_some() { Reason::PortNotAllowed } else { Reason::HostNotAllowed };
             return Err(Denial::new(reason, other_port));
         }
-        Ok(Permit { target: target.clone(), rules: allows })
+        Ok(Permit { target: target.clone(), rules: allows, admitting: None })
     }
 
     pub fn grant(&self, credential: &str) -> Option<&Grant> {
@@ -106,12 +109,12 @@ impl Permit {
 
     /// The first rule that allows the target.
     pub fn rule(&self) -> Option<&Arc<Rule>> {
-        self.rules.first()
+        self.admitting.as_ref().unwrap_or(&self.rules).first()
     }
 
     /// Whether a tunnel may carry any protocol, unchecked.
     pub fn any_protocol(&self) -> bool {
-        self.terms().any(|terms| terms.tunnel == Tunnel::Tcp)
+        self.terms().any(|terms| terms.tunnel == Tunnel::Tcp) && !self.opens_tls()
     }
 
     /// Whether a tunnel that does not open with TLS may carry any protocol, as under tinyproxy.
@@ -146,19 +149,27 @@ impl Permit {
         }
     }
 
-    fn terms(&self) -> impl Iterator<Item = &Terms> {
+    /// Of the rules that admit the request.
+    pub(crate) fn terms(&self) -> impl Iterator<Item = &Terms> {
+        self.admitting.as_ref().unwrap_or(&self.rules).iter().filter_map(|rule| rule.terms())
+    }
+
+    pub(crate) fn all_terms(&self) -> impl Iterator<Item = &Terms> {
         self.rules.iter().filter_map(|rule| rule.terms())
     }
 }
 
 impl Denial {
     pub(crate) fn new(reason: Reason, rule: Option<&Arc<Rule>>) -> Self {
-        Self { reason, rule: rule.cloned(), alert: true }
+        Self { reason, rule: rule.cloned(), alert: true, why: None }
     }
 }
 
 impl fmt::Display for Denial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(why) = self.why {
+            return f.write_str(why);
+        }
         f.write_str(match self.reason {
             Reason::HostDenied => "the policy denies this host",
             Reason::PortNotAllowed => "the policy allows this host only on other ports",

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use crate::file::{Ports, Tunnel};
 use crate::pattern::HostRegex;
-use crate::{HostPattern, Network};
+use crate::request::{MethodName, PathPattern};
+use crate::{HostPattern, Injection, Network, Size};
 
 #[derive(Debug)]
 pub struct Rule {
@@ -36,6 +37,11 @@ pub(crate) enum Effect {
 pub(crate) struct Terms {
     pub(crate) addresses: Vec<Network>,
     pub(crate) tunnel: Tunnel,
+    pub(crate) methods: Vec<MethodName>,
+    pub(crate) paths: Vec<PathPattern>,
+    pub(crate) inject: Option<Injection>,
+    pub(crate) scan: bool,
+    pub(crate) upload_limit: Option<Size>,
     /// From a tinyproxy.conf, which limits neither addresses nor protocols.
     pub(crate) as_tinyproxy: bool,
 }
@@ -50,6 +56,11 @@ pub struct Location {
 impl Rule {
     pub fn location(&self) -> &Location {
         &self.location
+    }
+
+    /// What it injects, and where the policy's text has it.
+    pub fn injection(&self) -> Option<(&Injection, Range<usize>)> {
+        Some((self.terms()?.inject.as_ref()?, self.span.clone()))
     }
 
     pub(crate) fn terms(&self) -> Option<&Terms> {

@@ -17,6 +17,8 @@ use crate::{HostPattern, Location, Policy, Rule};
 pub struct Quarantine {
     /// So many denials within a minute, at the proxy and the mediator together. Default: never.
     pub after_denials: Option<NonZeroU32>,
+    /// At the first `secret_leak`. Default: false.
+    pub on_leak: bool,
 }
 
 /// What a session adds to a policy, and takes from it.

@@ -12,13 +12,15 @@ use hyper::service::service_fn;
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use portcullis_policies::Target;
+use portcullis_events::Event;
+use portcullis_policies::{Reason, Target};
 use portcullis_service::Stream;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use crate::accept::close_gently;
+use crate::decide::Question;
 use crate::dial::Origin;
 use crate::forward::{self, Body};
 use crate::front::{self, Wire};
@@ -43,6 +45,8 @@ pub(crate) enum Scope<'t> {
     Proxy,
     /// Inside a tunnel, where each is its opener's and must name its target.
     Tunnel(&'t Caller, &'t Target),
+    /// The same, inside the tunnel's TLS.
+    Opened(&'t Caller, &'t Target),
 }
 
 /// What a connection becomes once an answer has been sent.
@@ -53,17 +57,18 @@ pub(crate) enum Switch {
 
 /// Where a granted CONNECT leads.
 pub(crate) enum Tunnel {
-    Origin(Passage, Origin),
+    /// With no origin yet if its TLS is to be opened: each request then finds its own.
+    Origin(Passage, Option<Origin>),
     /// To `portcullis.internal`: some clients tunnel plain HTTP too.
     Internal(Caller, Target),
 }
 
 impl Client {
-    pub(crate) fn new(proxy: Arc<Proxy>, caller: Caller, place: Place) -> Self {
-        Self { proxy, caller, line: CancellationToken::new(), place: Mutex::new(place) }
+    pub(crate) fn new(proxy: Arc<Proxy>, caller: Caller, place: Place) -> Arc<Self> {
+        Arc::new(Self { proxy, caller, line: CancellationToken::new(), place: Mutex::new(place) })
     }
 
-    pub(crate) async fn serve(self, stream: Stream, is_tls: bool) {
+    pub(crate) async fn serve(self: Arc<Self>, stream: Stream, is_tls: bool) {
         let wire =
             if is_tls { Box::pin(self.handshake(stream)).await } else { Some(Wire::Left(stream)) };
         let Some(mut wire) = wire else { return };
@@ -156,7 +161,7 @@ impl Client {
     }
 
     /// The main path. Every error has been recorded by the time it is an [`Answer`].
-    async fn answer(
+    pub(crate) async fn answer(
         &self,
         request: Request<Incoming>,
         framed_twice: bool,
@@ -184,18 +189,30 @@ impl Client {
                 Some(Switch::Tunnel(Tunnel::Internal(caller.clone(), target.clone()))),
             ));
         }
-        let is_plain = matches!(scope, Scope::Proxy) && request.method() != Method::CONNECT;
-        let url = is_plain.then(|| request.uri());
-        let decided =
-            target.and_then(|target| caller.decide(request.method(), &target, url, &self.line));
-        let passage = decided.map_err(|refusal| caller.refuse(&subject, refusal))?;
+        let decided = target
+            .and_then(|target| caller.decide(Question::of(&request, scope), &target, &self.line));
+        let passage = decided.map_err(|refusal| {
+            let is_for_path = refusal.class().reason == Some(Reason::RequestNotAllowed);
+            subject.path = is_for_path.then(|| Event::untrusted(request.uri().path()));
+            caller.refuse(&subject, refusal)
+        })?;
         if let Err(refusal) = decide::form(&request, framed_twice, scope, passage.permit.target()) {
             return Err(passage.refuse(refusal));
         }
         if request.method() != Method::CONNECT {
-            return forward::request(&self.proxy, passage, request).await;
+            return forward::request(
+                &self.proxy,
+                passage,
+                request,
+                matches!(scope, Scope::Opened(..)),
+            )
+            .await;
         }
-        match self.proxy.connect_through(&passage).await {
+        let origin = match passage.permit.opens_tls() {
+            true => Ok(None),
+            false => self.proxy.connect_through(&passage).await.map(Some),
+        };
+        match origin {
             Ok(origin) => Ok((
                 Response::new(Body::whole("")),
                 Some(Switch::Tunnel(Tunnel::Origin(passage, origin))),
@@ -218,7 +235,7 @@ impl Client {
     fn caller_in<'a>(&'a self, scope: Scope<'a>) -> &'a Caller {
         match scope {
             Scope::Proxy => &self.caller,
-            Scope::Tunnel(caller, _) => caller,
+            Scope::Tunnel(caller, _) | Scope::Opened(caller, _) => caller,
         }
     }
 

@@ -2,10 +2,10 @@
 
 use http::header::{HOST, TRANSFER_ENCODING};
 use http::uri::Scheme;
-use http::{HeaderMap, Method, Request};
+use http::{HeaderMap, Method, Request, Uri};
 use hyper::body::{Body, Incoming};
 use portcullis_events::Event;
-use portcullis_policies::{InvalidHost, Target};
+use portcullis_policies::{InvalidHost, Permit, Policy, Target};
 
 use crate::client::Scope;
 use crate::record::Subject;
@@ -14,6 +14,48 @@ use crate::tap::Heads;
 
 pub(crate) const NOT_WEB: &str =
     "a tunnel carries only TLS or HTTP/1, unless its rule says tunnel = \"tcp\"";
+
+/// Headers with which frameworks let a request name another method or path than its own.
+const OVERRIDES: [&str; 5] = [
+    "x-http-method-override",
+    "x-http-method",
+    "x-method-override",
+    "x-original-url",
+    "x-rewrite-url",
+];
+
+/// What the policy is asked beside the target, kept so that a new policy can be asked again.
+#[derive(Clone)]
+pub(crate) struct Question {
+    pub(crate) method: Method,
+    pub(crate) uri: Uri,
+    pub(crate) in_tunnel: bool,
+    pub(crate) over_tls: bool,
+    pub(crate) overrides: bool,
+}
+
+impl Question {
+    pub(crate) fn of(request: &Request<Incoming>, scope: Scope<'_>) -> Self {
+        Self {
+            method: request.method().clone(),
+            uri: request.uri().clone(),
+            in_tunnel: !matches!(scope, Scope::Proxy),
+            over_tls: matches!(scope, Scope::Opened(..)),
+            overrides: request.headers().keys().any(|name| OVERRIDES.contains(&name.as_str())),
+        }
+    }
+
+    pub(crate) fn put_to(&self, policy: &Policy, target: &Target) -> Result<Permit, Refusal> {
+        if self.method == Method::CONNECT {
+            return Ok(policy.decide(target)?);
+        }
+        let permit = policy.decide_url(target, Some(&self.uri).filter(|_| !self.in_tunnel))?;
+        if self.overrides && permit.is_narrow() {
+            return Err(Refusal::Override);
+        }
+        Ok(permit.admit(&self.method, self.uri.path(), self.over_tls)?)
+    }
+}
 
 /// The target to ask the policy about. `subject` keeps it, or what stood in its place.
 pub(crate) fn target<'s>(
@@ -24,7 +66,7 @@ pub(crate) fn target<'s>(
     let uri = request.uri();
     let authority = uri.authority().map(|authority| authority.as_str());
     let parsed = match (scope, authority) {
-        (Scope::Tunnel(_, target), _) => Ok(target.clone()),
+        (Scope::Tunnel(_, target) | Scope::Opened(_, target), _) => Ok(target.clone()),
         // hyper takes any URI for a CONNECT target.
         (_, Some(authority)) if request.method() == Method::CONNECT && uri.scheme().is_none() => {
             Target::parse(authority, None)
@@ -60,7 +102,7 @@ pub(crate) fn form(
     target: &Target,
 ) -> Result<(), Refusal> {
     let (uri, headers) = (request.uri(), request.headers());
-    let in_tunnel = matches!(scope, Scope::Tunnel(..));
+    let in_tunnel = !matches!(scope, Scope::Proxy);
     if framed_twice {
         return Err(Refusal::Ambiguous(
             "a request cannot have both Content-Length and Transfer-Encoding",
@@ -78,7 +120,11 @@ pub(crate) fn form(
             (false, true) => Ok(()),
         };
     }
-    if uri.scheme().is_some_and(|scheme| *scheme != Scheme::HTTP) {
+    if uri.path_and_query().is_some_and(|rest| rest != "*" && !rest.path().starts_with('/')) {
+        return Err(Refusal::Ambiguous("a request's path must start with a slash"));
+    }
+    let expected = if matches!(scope, Scope::Opened(..)) { Scheme::HTTPS } else { Scheme::HTTP };
+    if uri.scheme().is_some_and(|scheme| *scheme != expected) {
         return Err(Refusal::Protocol(
             "only http:// URLs are forwarded; for https://, the client must use CONNECT",
         ));
@@ -121,7 +167,7 @@ pub(crate) fn unreadable(
     let request = line.rsplit_once(" HTTP/1.").and_then(|(request, _)| request.split_once(' '));
     subject.method = request.and_then(|(method, _)| method.parse().ok());
     let invalid_host = match scope {
-        Scope::Tunnel(_, target) => {
+        Scope::Tunnel(_, target) | Scope::Opened(_, target) => {
             subject.target = Some(target.clone());
             None
         }
@@ -138,7 +184,9 @@ pub(crate) fn unreadable(
     };
     let refusal = match (invalid_host, scope) {
         _ if error.is_parse_too_large() => Refusal::HeadTooLarge,
-        (_, Scope::Tunnel(..)) if request.is_none() => Refusal::Protocol(NOT_WEB),
+        (_, Scope::Tunnel(..) | Scope::Opened(..)) if request.is_none() => {
+            Refusal::Protocol(NOT_WEB)
+        }
         _ if error.is_timeout() => Refusal::HeadTimeout,
         (Some(invalid), _) => invalid.into(),
         _ if request.is_some() => {

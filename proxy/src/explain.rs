@@ -9,7 +9,7 @@ use portcullis_policies::{Policy, Reason, Rule, Target, Verdict};
 use portcullis_service::Config;
 use serde::Serialize;
 
-use crate::decide::{default_port, shown};
+use crate::decide::{Question, default_port, shown};
 use crate::refusal::Refusal;
 use crate::resolve::{self, Guard};
 
@@ -54,9 +54,21 @@ impl Explanation {
             .and_then(|it| it.rsplit('@').next())
             .unwrap_or_default();
         let target = Target::parse(authority, Some(default_port(Some(&scheme))));
+        let path = rest.find(['/', '?', '#']).map_or("", |at| &rest[at..]).split(['?', '#']).next();
+        let question = Question {
+            method: if url.contains('/') { method.clone() } else { Method::CONNECT },
+            uri: path
+                .filter(|path| !path.is_empty())
+                .unwrap_or("/")
+                .parse()
+                .context("the URL's path is malformed")?,
+            in_tunnel: true,
+            over_tls: default_port(Some(&scheme)) == 443,
+            overrides: false,
+        };
         let guard = Guard::new(config.clone(), Vec::new())?;
         let verdict = target.clone().map_err(Refusal::from).and_then(|target| {
-            let permit = policy.decide(&target)?;
+            let permit = question.put_to(policy, &target)?;
             if let Some(addresses) = resolve::fixed(&config, &target.host) {
                 guard.check_all(&permit, addresses)?;
             }

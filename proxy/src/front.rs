@@ -33,10 +33,16 @@ pub(crate) fn server(tls: &TlsListener) -> anyhow::Result<Arc<ServerConfig>> {
     let key = PrivateKeyDer::from_pem_slice(&key)
         .ok()
         .with_context(|| format!("{key_file} holds no PEM private key"))?;
-    let server = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions()?;
-    let server = server.with_no_client_auth().with_single_cert(chain, key);
-    let mut server = server.with_context(|| format!("cannot use {cert_file} with {key_file}"))?;
+    let mut server = server_with(chain, key)
+        .with_context(|| format!("cannot use {cert_file} with {key_file}"))?;
     server.alpn_protocols = vec![b"http/1.1".to_vec()];
     Ok(Arc::new(server))
+}
+
+pub(crate) fn server_with(
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+) -> Result<ServerConfig, rustls::Error> {
+    let server = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
+    server.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)
 }

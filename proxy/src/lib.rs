@@ -13,6 +13,7 @@ mod hello;
 mod identify;
 mod link;
 mod metrics;
+mod open;
 mod parent;
 mod record;
 mod refusal;
@@ -34,6 +35,8 @@ use tokio::sync::watch;
 pub use explain::Explanation;
 use identify::{Callers, Door};
 use metrics::Metrics;
+pub use open::ca_certificate;
+use open::{Opener, Verifier};
 use parent::Parents;
 use record::Recorder;
 use relay::Pipes;
@@ -49,6 +52,8 @@ struct Proxy {
     callers: Callers,
     resolver: Resolver,
     parents: Parents,
+    opener: Opener,
+    verifier: Verifier,
     pipes: Pipes,
     metrics: Metrics,
     recorder: Arc<Recorder>,
@@ -100,6 +105,8 @@ pub async fn start(context: &Context) -> anyhow::Result<Running> {
         front: config.proxy.tls.as_ref().map(front::server).transpose()?.into(),
         parents: Parents::new(&config.proxy.parents)?,
         resolver: Resolver::new(config.clone(), guard, metrics.dns_lookups.clone())?,
+        opener: Opener::new(config.state_dir.clone()),
+        verifier: Verifier::new(config.proxy.upstream_ca.as_deref())?,
         pipes: Pipes::new(descriptors.pipes),
         metrics,
     });

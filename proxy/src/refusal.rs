@@ -37,6 +37,8 @@ pub(crate) enum Refusal {
     HostMismatch(String),
     #[error("{0}")]
     Protocol(&'static str),
+    #[error("a header that overrides the method or path cannot pass where the policy limits them")]
+    Override,
     #[error("{0}")]
     Ambiguous(&'static str),
     #[error("this caller is over the limit {0}")]
@@ -61,6 +63,12 @@ pub(crate) enum Refusal {
     Connect(io::Error),
     #[error("the origin's answer is unusable: {0}")]
     Origin(String),
+    #[error("the origin's certificate is not trusted: {0}")]
+    Certificate(String),
+    #[error("the TLS handshake with the origin failed: {0}")]
+    Tls(String),
+    #[error("the TLS handshake with the client failed: {0}")]
+    Handshake(String),
     #[error("the parent proxy did not pass it on: {0}")]
     Parent(String),
     #[error("the origin did not answer within the limit idle_timeout")]
@@ -96,6 +104,7 @@ impl Refusal {
             Self::InvalidHost(_) => (400, BAD, Some(Reason::InvalidHost), Medium),
             Self::SniMismatch(_) => (403, DENIED, Some(Reason::SniMismatch), High),
             Self::HostMismatch(_) => (403, DENIED, Some(Reason::HostMismatch), High),
+            Self::Override => (403, DENIED, Some(Reason::RequestNotAllowed), High),
             Self::Protocol(_) => (403, DENIED, Some(Reason::ProtocolNotAllowed), Medium),
             Self::Ambiguous(_) => (400, BAD, Some(Reason::ProtocolNotAllowed), Medium),
             Self::Limit(_) => (429, DENIED, Some(Reason::RateLimited), Medium),
@@ -115,6 +124,8 @@ impl Refusal {
             },
             Self::Origin(_) => (502, "http_protocol_error", None, Low),
             Self::Parent(_) => (502, "destination_unavailable", None, Low),
+            Self::Certificate(_) => (502, "tls_certificate_error", None, Low),
+            Self::Tls(_) | Self::Handshake(_) => (502, "tls_protocol_error", None, Low),
             Self::OriginTimeout => (504, "http_response_timeout", None, Low),
         };
         Class {

@@ -1,5 +1,7 @@
 //! A granted CONNECT: see what it carries before a byte reaches the origin, then carry it.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use portcullis_policies::Host;
 use portcullis_service::Stream;
@@ -14,7 +16,7 @@ use crate::front::Wire;
 use crate::hello::{self, Hello};
 use crate::record::Passage;
 use crate::refusal::Refusal;
-use crate::{forward, relay};
+use crate::{forward, open, relay};
 
 /// What a client began a tunnel with.
 enum Opening {
@@ -26,31 +28,31 @@ enum Opening {
     Nothing,
 }
 
+/// With no `origin`, the tunnel's TLS is to be opened.
 pub(crate) async fn carry(
-    client: &Client,
-    stream: &mut Wire,
+    client: &Arc<Client>,
+    wire: &mut Wire,
     passage: Passage,
-    mut origin: Origin,
+    mut origin: Option<Origin>,
     early: Bytes,
 ) {
     let mut early = Vec::from(early);
-    let target = passage.permit.target();
-    let unchecked = passage.permit.any_protocol()
-        || passage.permit.checks_only_tls() && {
+    let (permit, limits) = (&passage.permit, &client.proxy.context.config.limits);
+    let unchecked = match &mut origin {
+        Some(origin) if permit.checks_only_tls() => {
             passage.relaying(None);
-            !Box::pin(opens_with_tls(stream, &mut early, &mut origin)).await
-        };
+            !Box::pin(opens_with_tls(wire, &mut early, origin)).await
+        }
+        _ => permit.any_protocol(),
+    };
     let opening = match unchecked {
         true => Ok(Opening::Opaque),
-        false => {
-            Box::pin(opening(stream, &mut early, &target.host, &client.proxy.context.config.limits))
-                .await
-        }
+        false => Box::pin(opening(wire, &mut early, &permit.target().host, limits)).await,
     };
-    let refusal = match opening {
-        Ok(Opening::Opaque) => {
+    match (opening, origin) {
+        (Ok(Opening::Opaque), Some(origin)) => {
             passage.relaying(None);
-            return match stream {
+            match wire {
                 Wire::Left(bare) => {
                     relay::splice(bare, early, origin, &passage, &client.proxy.pipes).await
                 }
@@ -62,25 +64,28 @@ pub(crate) async fn carry(
                     );
                     Box::pin(relay::copy(tls, &early, origin, &passage)).await;
                 }
-            };
+            }
         }
-        Ok(Opening::Plain) => {
-            Box::pin(forward::keep(&passage, origin)).await;
-            Box::pin(client.serve_http(
-                stream,
-                early.into(),
-                Scope::Tunnel(passage.caller(), target),
-            ))
-            .await;
-            return;
+        (Ok(Opening::Opaque), None) => {
+            passage.inspected();
+            Box::pin(open::serve(client, wire, early, passage)).await;
         }
-        Ok(Opening::Nothing) if !origin.early.is_empty() || has_spoken(&origin.stream) => {
-            Refusal::Protocol(NOT_WEB)
+        (Ok(Opening::Plain), origin) => {
+            passage.inspected();
+            if let Some(origin) = origin {
+                Box::pin(forward::keep(&passage, origin)).await;
+            }
+            let scope = Scope::Tunnel(passage.caller(), permit.target());
+            Box::pin(client.serve_http(wire, early.into(), scope)).await;
         }
-        Ok(Opening::Nothing) => return,
-        Err(refusal) => refusal,
-    };
-    passage.refuse(refusal);
+        (Ok(Opening::Nothing), Some(origin))
+            if !origin.early.is_empty() || has_spoken(&origin.stream) =>
+        {
+            passage.refuse(Refusal::Protocol(NOT_WEB));
+        }
+        (Ok(Opening::Nothing), _) => {}
+        (Err(refusal), _) => drop(passage.refuse(refusal)),
+    }
 }
 
 /// Waits for either side to speak, and keeps what it says.

@@ -89,8 +89,12 @@ fn covers_ports(outer: &Ports, inner: &Ports) -> bool {
 }
 
 /// Takes `Terms` apart, so that a new term does not compile until it is weighed here.
-fn covers_terms(outer: &Terms, Terms { addresses, tunnel, as_tinyproxy }: &Terms) -> bool {
-    (*tunnel == Tunnel::Web || outer.tunnel == Tunnel::Tcp)
+fn covers_terms(outer: &Terms, inner: &Terms) -> bool {
+    let Terms { addresses, tunnel, as_tinyproxy, .. } = inner;
+    !inner.needs_requests()
+        && !outer.is_narrow()
+        && inner.upload_limit.is_none()
+        && (*tunnel == Tunnel::Web || outer.tunnel == Tunnel::Tcp)
         && *as_tinyproxy == outer.as_tinyproxy
         && addresses.iter().all(|inner| outer.addresses.iter().any(|outer| outer.covers(inner)))
 }

@@ -1,17 +1,19 @@
 //! What a proxy changes in a message's head (RFC 9110, section 7.6), and nothing else.
 
 use http::header::{
-    self, CONNECTION, CONTENT_LENGTH, HOST, MAX_FORWARDS, TE, TRANSFER_ENCODING, UPGRADE, VIA,
+    self, CONNECTION, CONTENT_LENGTH, COOKIE, HOST, MAX_FORWARDS, TE, TRANSFER_ENCODING, UPGRADE,
+    VIA,
 };
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, Version, request, response,
 };
 
+use super::upstream::Transport;
 use crate::refusal::Refusal;
 use crate::tap::WholeServer;
 
 /// Makes a client's head the one for the origin. Says whether it asks for a WebSocket.
-pub(super) fn for_origin(head: &mut request::Parts) -> Result<bool, Refusal> {
+pub(super) fn for_origin(head: &mut request::Parts, transport: Transport) -> Result<bool, Refusal> {
     const BAD_URL: Refusal = Refusal::Malformed("the request's URL is malformed");
     let headers = &mut head.headers;
     // Any other upgrade, such as h2c, could carry requests for another host unseen.
@@ -24,6 +26,9 @@ pub(super) fn for_origin(head: &mut request::Parts) -> Result<bool, Refusal> {
     if let Some(authority) = head.uri.authority().filter(|_| !headers.contains_key(HOST)) {
         headers.insert(HOST, HeaderValue::from_str(authority.as_str()).map_err(|_| BAD_URL)?);
     }
+    if head.version == Version::HTTP_2 {
+        join_cookies(headers);
+    }
     if chunked {
         headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
     }
@@ -34,7 +39,7 @@ pub(super) fn for_origin(head: &mut request::Parts) -> Result<bool, Refusal> {
     if websocket {
         offer_websocket(headers);
     }
-    headers.append(VIA, via(head.version));
+    add_via(headers, head.version, transport);
     head.version = Version::HTTP_11;
     head.uri = match head.uri.path_and_query().ok_or(BAD_URL)? {
         _ if head.extensions.get::<WholeServer>().is_some() => Uri::from_static("*"),
@@ -63,6 +68,7 @@ pub(super) fn is_last_hop(head: &mut request::Parts) -> bool {
 pub(super) fn for_client(
     head: &mut response::Parts,
     asked_for_websocket: bool,
+    transport: Transport,
 ) -> Result<(), Refusal> {
     let headers = &mut head.headers;
     let switches = head.status == StatusCode::SWITCHING_PROTOCOLS;
@@ -79,7 +85,7 @@ pub(super) fn for_client(
     if switches {
         offer_websocket(headers);
     }
-    headers.append(VIA, via(head.version));
+    add_via(headers, head.version, transport);
     head.version = Version::HTTP_11;
     Ok(())
 }
@@ -138,10 +144,20 @@ fn offer_websocket(headers: &mut HeaderMap) {
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
 }
 
-fn via(received: Version) -> HeaderValue {
-    HeaderValue::from_static(if received == Version::HTTP_10 {
-        "1.0 portcullis"
-    } else {
-        "1.1 portcullis"
-    })
+/// Inside opened TLS, each end sees what the other sent.
+fn add_via(headers: &mut HeaderMap, received: Version, transport: Transport) {
+    let via = if received == Version::HTTP_10 { "1.0 portcullis" } else { "1.1 portcullis" };
+    if transport == Transport::Plain {
+        headers.append(VIA, HeaderValue::from_static(via));
+    }
+}
+
+/// HTTP/2 may split the cookies, and an HTTP/1.1 origin expects one header.
+fn join_cookies(headers: &mut HeaderMap) {
+    let cookies: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    if cookies.len() > 1
+        && let Ok(joined) = HeaderValue::from_bytes(&cookies.join(&b"; "[..]))
+    {
+        headers.insert(COOKIE, joined);
+    }
 }

@@ -1,19 +1,18 @@
 //! An allowed HTTP request, to its origin and back.
 
-mod body;
+mod download;
 mod heads;
 mod pool;
+mod upload;
+mod upstream;
 
 use std::error::Error as _;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
-use http::header::EXPECT;
-use http::{Request, Response, StatusCode, request};
-use hyper::body::{Body as _, Incoming};
-use tokio::sync::Notify;
+use bytes::Bytes;
+use http::{Request, Response, StatusCode, Version, request};
+use hyper::body::{Body as _, Frame, Incoming};
 use tokio::time::timeout;
 
 use crate::Proxy;
@@ -21,43 +20,44 @@ use crate::client::Switch;
 use crate::dial::Origin;
 use crate::record::Passage;
 use crate::refusal::{Answer, Refusal};
-pub(crate) use body::Body;
-use body::Upload;
+pub(crate) use download::Body;
 pub(crate) use pool::Pool;
-use pool::Upstream;
+use upload::Upload;
+use upstream::{Transport, Upstream};
 
-/// An origin that ignores `Expect` gets the body after this long.
-const CONTINUE_AFTER: Duration = Duration::from_millis(500);
-
+/// `over_tls` is for a request from inside opened TLS, which leaves over TLS too.
 pub(crate) async fn request(
     proxy: &Proxy,
     passage: Passage,
     request: Request<Incoming>,
+    over_tls: bool,
 ) -> Result<(Response<Body>, Option<Switch>), Answer> {
     let (mut head, body) = request.into_parts();
     if heads::is_last_hop(&mut head) {
         return Ok((Response::new(Body::whole("")), None));
     }
     let version = head.version;
+    let transport = if over_tls {
+        Transport::Tls { offer_h2: version == Version::HTTP_2 }
+    } else {
+        Transport::Plain
+    };
+    let parent = proxy.parents.of(&passage.permit.target().host).filter(|_| !over_tls);
     let exchange = async {
-        let websocket = heads::for_origin(&mut head)?;
+        let websocket = heads::for_origin(&mut head, transport)?;
         passage.sent.fetch_add(heads::size(&head), Relaxed);
-        let target = passage.permit.target();
-        proxy
-            .parents
-            .of(&target.host)
-            .map_or(Ok(()), |parent| parent.readdress(&mut head, target))?;
-        let (mut response, upstream) = send(proxy, &passage, head, body).await?;
+        parent.map_or(Ok(()), |parent| parent.readdress(&mut head, passage.permit.target()))?;
+        let (mut response, upstream) = send(proxy, &passage, transport, head, body).await?;
         let upgraded = match response.status() {
             StatusCode::SWITCHING_PROTOCOLS => Some(hyper::upgrade::on(&mut response).await?),
             // Passed on, this would ask the sandbox for a password that is not its to give.
-            StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
+            StatusCode::PROXY_AUTHENTICATION_REQUIRED if !over_tls => {
                 return Err(Refusal::Parent("it answered 407".into()));
             }
             _ => None,
         };
         let (mut head, body) = response.into_parts();
-        heads::for_client(&mut head, websocket)?;
+        heads::for_client(&mut head, websocket, transport)?;
         Ok((head, body, upstream, upgraded))
     };
     let (head, body, upstream, upgraded) = match exchange.await {
@@ -76,64 +76,56 @@ pub(crate) async fn request(
 }
 
 /// Keeps a tunnel's connection for the first request inside it. A parent is asked anew for each.
-pub(crate) async fn keep(passage: &Passage, origin: Origin) {
-    if origin.address.origin().is_some()
-        && let Ok(mut upstream) = Upstream::over(origin, passage.permit.target()).await
-        && upstream.sender.ready().await.is_ok()
+pub(crate) async fn keep(passage: &Passage, Origin { stream, address, .. }: Origin) {
+    if address.origin().is_some()
+        && let Ok(mut upstream) =
+            Upstream::http1(stream, address, passage.permit.target(), Transport::Plain).await
+        && upstream.ready().await
     {
         passage.caller().account.origins.put(upstream);
     }
 }
 
-/// Sends on an idle connection if there is one whose address this permit also allows, else on a new one.
+/// Sends on a pooled connection if there is one whose address this permit also allows, else on a new one.
+/// Gives the connection back if it has to return to the pool when the response ends.
 async fn send(
     proxy: &Proxy,
     passage: &Passage,
+    transport: Transport,
     head: request::Parts,
     body: Incoming,
-) -> Result<(Response<Incoming>, Upstream), Refusal> {
-    let permit = &passage.permit;
-    let idle = passage.caller().account.origins.take(permit.target());
-    let idle = idle.filter(|idle| proxy.resolver.guard.recheck(permit, idle.address).is_ok());
+) -> Result<(Response<Incoming>, Option<Upstream>), Refusal> {
+    let (permit, pool) = (&passage.permit, &passage.caller().account.origins);
+    let may_serve = |upstream: &Upstream| {
+        upstream.can_serve(permit.target(), transport)
+            && proxy.resolver.guard.recheck(permit, upstream.address).is_ok()
+    };
+    let pooled = pool.take(may_serve);
     let body = Some(body).filter(|body| !body.is_end_stream());
     // An origin may close an idle connection just as it is used. Such a request is safe to send again.
     let spare =
-        (idle.is_some() && body.is_none() && head.method.is_idempotent()).then(|| head.clone());
-    let mut request = upload(passage, head, body);
-    if let Some(mut upstream) = idle {
+        (pooled.is_some() && body.is_none() && head.method.is_idempotent()).then(|| head.clone());
+    let mut request = Upload::request(passage, head, body);
+    let exclusive = |upstream: Upstream| upstream.share().is_none().then_some(upstream);
+    if let Some(mut upstream) = pooled {
         passage.connected(upstream.address);
-        request = match patiently(proxy, passage, upstream.sender.try_send_request(request)).await?
+        request = match patiently(proxy, passage, upstream.send(request))
+            .await?
+            .map_err(|failure| *failure)
         {
-            Ok(response) => return Ok((response, upstream)),
-            Err(mut failure) => match (failure.take_message(), spare) {
-                (Some(unsent), _) => unsent,
-                (None, Some(head)) if !failure.error().is_parse() => upload(passage, head, None),
-                (None, _) => return Err(failure.into_error().into()),
+            Ok(response) => return Ok((response, exclusive(upstream))),
+            Err((_, Some(unsent))) => unsent,
+            Err((error, None)) => match spare {
+                Some(head) if !error.is_parse() => Upload::request(passage, head, None),
+                _ => return Err(error.into()),
             },
         };
     }
-    let mut upstream =
-        Box::pin(async { Upstream::over(proxy.connect(passage).await?, permit.target()).await })
-            .await?;
-    Ok((patiently(proxy, passage, upstream.sender.send_request(request)).await??, upstream))
-}
-
-fn upload(passage: &Passage, head: request::Parts, body: Option<Incoming>) -> Request<Upload> {
-    let expects = body.is_some() && heads::lists(&head.headers, EXPECT, "100-continue");
-    let mut request =
-        Request::from_parts(head, Upload { body, flow: passage.flow(), go_ahead: None });
-    if expects {
-        let told = Arc::new(Notify::new());
-        let tell = told.clone();
-        hyper::ext::on_informational(&mut request, move |response| {
-            if response.status() == StatusCode::CONTINUE {
-                tell.notify_one();
-            }
-        });
-        request.body_mut().go_ahead =
-            Some(Box::pin(async move { _ = timeout(CONTINUE_AFTER, told.notified()).await }));
-    }
-    request
+    let mut upstream = Box::pin(Upstream::open(proxy, passage, transport)).await?;
+    upstream.share().into_iter().for_each(|shared| pool.put(shared));
+    let response =
+        patiently(proxy, passage, upstream.send(request)).await?.map_err(|failure| failure.0)?;
+    Ok((response, exclusive(upstream)))
 }
 
 /// Waits for a response as long as the upload moves, and then for the limit.
@@ -153,12 +145,19 @@ async fn patiently<T>(
     }
 }
 
+fn length(frame: &Option<Result<Frame<Bytes>, hyper::Error>>) -> u64 {
+    let data = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref());
+    data.map_or(0, |data| data.len() as u64)
+}
+
 impl From<hyper::Error> for Refusal {
     fn from(error: hyper::Error) -> Self {
         match error.source() {
             Some(cause) if error.is_user() && cause.is::<hyper::Error>() => {
                 Self::Malformed("the request's body is malformed, or was cut short")
             }
+            // Not the cause, which may quote what an HTTP/2 origin said, and so an injected secret.
+            Some(cause) if !cause.is::<std::io::Error>() => Self::Origin(error.to_string()),
             Some(cause) => Self::Origin(format!("{error}: {cause}")),
             None => Self::Origin(error.to_string()),
         }

@@ -32,6 +32,7 @@ pub(crate) struct Recorder {
 pub(crate) struct Subject {
     pub(crate) method: Option<Method>,
     pub(crate) target: Option<Target>,
+    pub(crate) path: Option<String>,
     /// What stood where a host belongs, if it was not one.
     pub(crate) invalid_host: Option<String>,
 }
@@ -95,6 +96,7 @@ impl Account {
             reason: class.reason,
             rule: refusal.rule().map(|rule| rule.location().to_string()),
             address: refusal.address(),
+            path: subject.path.clone(),
             status: Some(class.status.as_u16()),
             detail: Some(refusal.to_string()),
             ..self.event(kind, class.severity, peer, subject)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use http::{Method, StatusCode, Uri};
+use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use portcullis_events::{Event, Kind, Severity};
 use portcullis_policies::{Permit, Policy, Target};
@@ -13,6 +13,7 @@ use portcullis_service::Peer;
 use tokio_util::sync::CancellationToken;
 
 use super::Subject;
+use crate::decide::Question;
 use crate::identify::{Account, Caller};
 use crate::refusal::{Answer, Refusal};
 use crate::resolve::{CheckedAddr, Guard};
@@ -33,8 +34,7 @@ pub(crate) struct Flow {
     pub(crate) sent: AtomicU64,
     pub(crate) received: AtomicU64,
     peer: Peer,
-    method: Method,
-    url: Option<Uri>,
+    question: Question,
     started: Instant,
     /// Ends the client's connection.
     line: CancellationToken,
@@ -47,6 +47,8 @@ struct Progress {
     recorded: Recorded,
     /// False while something else times the silence.
     watched: bool,
+    /// A tunnel whose requests are each decided, and have flows of their own.
+    inspected: bool,
     /// The bytes sent and received that the metrics hold, and when they last grew.
     counted: (u64, u64),
     moved: Instant,
@@ -63,19 +65,19 @@ impl Caller {
     /// Asks the caller's policy. `line` is cancelled if the exchange has to end early.
     pub(crate) fn decide(
         &self,
-        method: &Method,
+        question: Question,
         target: &Target,
-        url: Option<&Uri>,
         line: &CancellationToken,
     ) -> Result<Passage, Refusal> {
         let mut state = self.account.state.lock();
-        let permit = state.standing.policy()?.decide_url(target, url)?;
+        let permit = question.put_to(state.standing.policy()?, target)?;
         let started = Instant::now();
         let progress = Progress {
             route: None,
             status: None,
             recorded: Recorded::Nothing,
             watched: false,
+            inspected: false,
             counted: (0, 0),
             moved: started,
         };
@@ -84,8 +86,7 @@ impl Caller {
             sent: AtomicU64::new(0),
             received: AtomicU64::new(0),
             peer: self.peer,
-            method: method.clone(),
-            url: url.cloned(),
+            question,
             started,
             line: line.clone(),
             progress: Mutex::new(progress),
@@ -105,6 +106,10 @@ impl Passage {
 
     pub(crate) fn connected(&self, address: CheckedAddr) {
         self.progress.lock().route = Some(address);
+    }
+
+    pub(crate) fn inspected(&self) {
+        self.progress.lock().inspected = true;
     }
 
     /// From now on, silence past the limit ends the connection.
@@ -156,10 +161,19 @@ impl Flow {
 
     /// Ends the exchange unless it would also be allowed under `policy`.
     pub(crate) fn review(&self, account: &Account, policy: &Policy, guard: &Guard) {
-        let route = self.progress.lock().route;
+        let Progress { route, inspected, .. } = *self.progress.lock();
         let verdict = || {
-            let permit = policy.decide_url(self.permit.target(), self.url.as_ref())?;
-            if self.method == Method::CONNECT
+            let permit = self.question.put_to(policy, self.permit.target())?;
+            if inspected {
+                return Ok(());
+            }
+            if self.question.method == Method::CONNECT
+                && !self.permit.opens_tls()
+                && permit.opens_tls()
+            {
+                return Err(Refusal::Protocol("the policy now needs this tunnel's TLS opened"));
+            }
+            if self.question.method == Method::CONNECT
                 && self.permit.any_protocol()
                 && !permit.any_protocol()
             {
@@ -228,7 +242,8 @@ impl Flow {
 
     fn subject(&self) -> Subject {
         Subject {
-            method: Some(self.method.clone()),
+            method: Some(self.question.method.clone()),
+            path: None,
             target: Some(self.permit.target().clone()),
             invalid_host: None,
         }

@@ -21,6 +21,8 @@ pub struct ProxyConfig {
     pub metrics: Option<Address>,
     /// The non-public addresses that hosts may resolve to, under every rule. It allows no host itself.
     pub internal: HashMap<HostPattern, Vec<Network>>,
+    /// PEM certificates to trust for origins, beside the system's roots.
+    pub upstream_ca: Option<PathBuf>,
     /// With any of these, every request needs a name and a password.
     pub users: Vec<User>,
     /// Proxies that traffic leaves through.
@@ -89,7 +91,10 @@ impl ProxyConfig {
         let passwords =
             passwords.chain(self.parents.iter_mut().flat_map(|parent| &mut parent.password));
         let tls = self.tls.iter_mut().flat_map(|tls| [&mut tls.cert_file, &mut tls.key_file]);
-        sockets.chain(passwords.filter_map(Secret::path_mut)).chain(tls)
+        sockets
+            .chain(passwords.filter_map(Secret::path_mut))
+            .chain(tls)
+            .chain(&mut self.upstream_ca)
     }
 }
 
@@ -100,6 +105,7 @@ impl Default for ProxyConfig {
             clients: Network::LOOPBACK.into(),
             metrics: None,
             internal: HashMap::new(),
+            upstream_ca: None,
             users: Vec::new(),
             parents: Vec::new(),
             tls: None,

@@ -1,54 +1,17 @@
-//! Bodies on their way through, piece by piece and counted.
+//! A response's body on its way through, piece by piece and counted.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
 use http::Version;
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 
-use super::pool::Upstream;
-use crate::record::{Flow, Passage};
+use super::length;
+use super::upstream::Upstream;
+use crate::record::Passage;
 
-type Polled = Poll<Option<Result<Frame<Bytes>, hyper::Error>>>;
-
-/// A request's body.
-pub(super) struct Upload {
-    /// `None` for a request with no body.
-    pub(super) body: Option<Incoming>,
-    pub(super) flow: Arc<Flow>,
-    /// hyper tells a client to continue when its body is first read, so that waits for the origin's word.
-    pub(super) go_ahead: Option<BoxFuture<'static, ()>>,
-}
-
-impl hyper::body::Body for Upload {
-    type Data = Bytes;
-    type Error = hyper::Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        if let Some(go_ahead) = &mut self.go_ahead {
-            ready!(go_ahead.as_mut().poll(cx));
-            self.go_ahead = None;
-        }
-        let Some(body) = &mut self.body else { return Poll::Ready(None) };
-        let frame = ready!(Pin::new(body).poll_frame(cx));
-        self.flow.sent.fetch_add(length(&frame), Relaxed);
-        Poll::Ready(frame)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.as_ref().is_none_or(Incoming::is_end_stream)
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.as_ref().map_or(SizeHint::with_exact(0), Incoming::size_hint)
-    }
-}
-
-/// A response's body.
 pub(crate) struct Body(Source);
 
 enum Source {
@@ -62,6 +25,7 @@ struct Download {
     passage: Passage,
     upstream: Option<Upstream>,
     complete: bool,
+    is_cut: bool,
     /// The client takes a close for the end of this body, so only a reset can tell it of a failure.
     ends_by_close: bool,
 }
@@ -74,14 +38,15 @@ impl Body {
     pub(super) fn download(
         body: Incoming,
         passage: Passage,
-        upstream: Upstream,
+        upstream: Option<Upstream>,
         client: Version,
     ) -> Self {
         let ends_by_close = client == Version::HTTP_10 && body.size_hint().exact().is_none();
         Self(Source::Origin(Download {
             body,
             passage,
-            upstream: Some(upstream),
+            upstream,
+            is_cut: false,
             complete: false,
             ends_by_close,
         }))
@@ -92,17 +57,20 @@ impl hyper::body::Body for Body {
     type Data = Bytes;
     type Error = hyper::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
         match &mut self.0 {
             Source::Whole(text) => Poll::Ready(text.take().map(|text| Ok(Frame::data(text)))),
             // Cut, and about to be dropped with its connection.
-            Source::Origin(Download { upstream: None, .. }) => Poll::Pending,
+            Source::Origin(Download { is_cut: true, .. }) => Poll::Pending,
             Source::Origin(download) => {
                 let frame = ready!(Pin::new(&mut download.body).poll_frame(cx));
                 if download.ends_by_close && matches!(frame, Some(Err(_))) {
                     let passage = &download.passage;
                     passage.cut(&passage.caller().account, "the origin's answer was cut short");
-                    download.upstream = None;
+                    (download.upstream, download.is_cut) = (None, true);
                     return Poll::Pending;
                 }
                 download.passage.received.fetch_add(length(&frame), Relaxed);
@@ -138,9 +106,4 @@ impl Drop for Download {
             self.passage.caller().account.origins.put(upstream);
         }
     }
-}
-
-fn length(frame: &Option<Result<Frame<Bytes>, hyper::Error>>) -> u64 {
-    let data = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref());
-    data.map_or(0, |data| data.len() as u64)
 }

@@ -1,0 +1,19 @@
+//! `portcullis ca`.
+
+use crate::{Answer, ConfigFlag, output};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Print it as the `certificate` of a JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
+    let certificate = portcullis_proxy::ca_certificate(&config.load()?.state_dir)?;
+    match args.json {
+        true => output::json(&serde_json::json!({ "certificate": certificate }))?,
+        false => output::line(certificate.trim_end())?,
+    }
+    Ok(Answer::Yes)
+}

@@ -1,0 +1,177 @@
+//! Path rules. A path is forwarded as it came, so it must match in every way that an origin might read it.
+
+use percent_encoding::percent_decode_str;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// Origins that decode more often than this are not catered for: such a path is refused.
+const MAX_DECODINGS: usize = 3;
+
+/// A path such as "/v1/models/**". `*` matches within one segment, and a final `/**` any further segments.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String")]
+pub(crate) struct PathPattern {
+    segments: Vec<String>,
+    open_ended: bool,
+}
+
+/// Every reading of a request's path, each as its segments.
+pub(crate) struct Readings(Vec<Vec<String>>);
+
+impl Readings {
+    /// `None` for a path that some origin could take to lead elsewhere.
+    pub(crate) fn of(path: &str) -> Option<Self> {
+        let mut segments = decode(path.strip_prefix('/')?.split('/'))?;
+        let mut readings = Vec::new();
+        for _ in 0..MAX_DECODINGS {
+            // Some take a decoded slash or a backslash for a separator, some drop what follows a
+            // semicolon, and some look for a query only after they have decoded.
+            let split: Vec<String> =
+                segments.iter().flat_map(|it| it.split(['/', '\\'])).map(str::to_owned).collect();
+            for whole in [&segments, &split] {
+                let unqueried = whole
+                    .join("\0")
+                    .split(['?', '#'])
+                    .next()?
+                    .split('\0')
+                    .map(str::to_owned)
+                    .collect();
+                let bare =
+                    whole.iter().filter_map(|it| it.split(';').next()).map(str::to_owned).collect();
+                for reading in [whole.clone(), unqueried, bare] {
+                    if !readings.contains(&reading) {
+                        readings.push(reading);
+                    }
+                }
+            }
+            let again = decode(segments.iter().map(String::as_str))?;
+            if again == segments {
+                return readings.iter().all(|reading| stays_put(reading)).then_some(Self(readings));
+            }
+            segments = again;
+        }
+        None
+    }
+}
+
+fn decode<'a>(segments: impl Iterator<Item = &'a str>) -> Option<Vec<String>> {
+    let decoded = segments.map(|segment| percent_decode_str(segment).decode_utf8().ok());
+    // `%u002e` is a dot to some servers.
+    let is_plain = |text: &str| {
+        !text.contains(char::is_control) && !text.contains("%u") && !text.contains("%U")
+    };
+    decoded.map(|text| text.filter(|text| is_plain(text)).map(Into::into)).collect()
+}
+
+/// No dot segment, in any padding that a server might strip, and no empty segment but the last.
+fn stays_put(segments: &[String]) -> bool {
+    let is_dots = |segment: &String| {
+        segment.contains(['.', '．', '‥']) && segment.chars().all(|c| " .．‥".contains(c))
+    };
+    !segments.iter().any(is_dots) && !segments.iter().rev().skip(1).any(String::is_empty)
+}
+
+impl PathPattern {
+    pub(crate) fn matches(&self, path: &Readings) -> bool {
+        path.0.iter().all(|reading| {
+            let fits = reading.len() == self.segments.len()
+                || self.open_ended && reading.len() > self.segments.len();
+            fits && self
+                .segments
+                .iter()
+                .zip(reading)
+                .all(|(pattern, segment)| matches(pattern, segment))
+        })
+    }
+}
+
+fn matches(pattern: &str, segment: &str) -> bool {
+    let mut pieces = pattern.split('*');
+    let Some(mut rest) = pieces.next().and_then(|first| segment.strip_prefix(first)) else {
+        return false;
+    };
+    let Some(last) = pieces.next_back() else { return rest.is_empty() };
+    for piece in pieces {
+        let Some((_, after)) = rest.split_once(piece) else { return false };
+        rest = after;
+    }
+    !segment.is_empty() && rest.ends_with(last)
+}
+
+impl TryFrom<String> for PathPattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let text = text.trim();
+        let fail = |mend: &str| Err(format!("{text:?} is not a path rule\n{mend}"));
+        let Some(rest) = text.strip_prefix('/') else {
+            return fail("start it with a slash, like \"/v1/messages\"");
+        };
+        if text.contains(['?', '#']) {
+            return fail("a rule cannot match a query; leave it out");
+        }
+        let Some(mut segments) = decode(rest.split('/')).filter(|segments| stays_put(segments))
+        else {
+            return fail(
+                "it has a dot segment, a doubled slash or a control character, which no allowed request has",
+            );
+        };
+        if segments.iter().any(|segment| segment.contains(['/', '\\', ';'])) {
+            return fail(
+                "origins differ on an encoded slash, a backslash and a semicolon; put `/**` in its place",
+            );
+        }
+        let open_ended = segments.pop_if(|last| last == "**").is_some();
+        if segments.iter().any(|segment| segment.contains("**")) {
+            return fail("`**` can only be the whole last segment; use `*` for one segment");
+        }
+        Ok(Self { segments, open_ended })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn allows(pattern: &str, path: &str) -> bool {
+        let pattern = PathPattern::try_from(pattern.to_owned()).unwrap();
+        Readings::of(path).is_some_and(|path| pattern.matches(&path))
+    }
+
+    #[test]
+    fn ordinary_paths_match() {
+        for path in [
+            "/public",
+            "/public/",
+            "/public/a/b.c",
+            "/%70ublic/@scope%2fname",
+            "/public/100%25",
+            "/public/a;v=1",
+            "/public/..a/%C3%BC",
+        ] {
+            assert!(allows("/public/**", path), "{path}");
+        }
+        assert!(allows("/*/*.git/info/refs", "/me/repo.git/info/refs"));
+        assert!(allows("/v1/models/*:generate*", "/v1/models/g-1.5:generateContent"));
+        assert!(
+            !allows("/v1/messages", "/v1/messages/")
+                && !allows("/v1/*", "/v1/")
+                && !allows("/ab*ba", "/aba")
+        );
+    }
+
+    #[test]
+    fn no_spelling_leads_out_of_a_rule() {
+        let dodges = r"/public/../admin /public/%2e%2E/admin /public/.%2e/admin /public/..%2fadmin /public/..\admin
+            /public/%252e%252e/admin /public/%2525252e%2525252e/admin /public/..;/admin /public/..%20/admin /public/./a
+            //public/a /public//a /publicity /Public/a /public/%c0%ae%c0%ae/admin /public/%u002e%u002e/admin /public/a%00
+            /public/..%3f/admin /public%2f..%2fadmin public/a *";
+        for path in dodges.split_whitespace() {
+            assert!(!allows("/public/**", path), "{path}");
+        }
+        for path in ["/files/admin;.json", "/files/admin%3f.json", "/files/a%2fb.json"] {
+            assert!(!allows("/files/*.json", path), "{path}");
+        }
+    }
+}
