@@ -1,6 +1,7 @@
 //! The credentials that Vault makes, tried on real servers, with the least ACL.
 
 mod certificates;
+mod command;
 mod config;
 mod lifetimes;
 mod mutual_tls;
