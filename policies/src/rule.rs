@@ -1,5 +1,6 @@
 //! One `[[allow]]` or `[[deny]]`, ready to match.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -56,6 +57,14 @@ pub struct Location {
 impl Rule {
     pub fn location(&self) -> &Location {
         &self.location
+    }
+
+    /// Its hosts and ports, spelled the same wherever it stands. Stored upload counts are keyed by this.
+    pub fn reach(&self) -> String {
+        let Ports::Listed(ports) = &self.ports else { return format!("{self}, ports = \"any\"") };
+        let ports: BTreeSet<_> = ports.iter().collect();
+        let ports: Vec<_> = ports.iter().map(ToString::to_string).collect();
+        format!("{self}, ports = [{}]", ports.join(", "))
     }
 
     /// What it injects, and where the policy's text has it.

@@ -28,7 +28,7 @@ use crate::identify::{Caller, Place};
 use crate::record::{Passage, Subject};
 use crate::refusal::{Answer, Refusal};
 use crate::tap::{Heads, Tap};
-use crate::{Proxy, decide, link, relay, tunnel};
+use crate::{Proxy, decide, link, relay, scan, tunnel};
 
 pub(crate) struct Client {
     pub(crate) proxy: Arc<Proxy>,
@@ -193,8 +193,14 @@ impl Client {
             .and_then(|target| caller.decide(Question::of(&request, scope), &target, &self.line));
         let passage = decided.map_err(|refusal| {
             let is_for_path = refusal.class().reason == Some(Reason::RequestNotAllowed);
-            subject.path = is_for_path.then(|| Event::untrusted(request.uri().path()));
-            caller.refuse(&subject, refusal)
+            let (uri, config) = (request.uri(), &self.proxy.context.config);
+            let is_shown = is_for_path && scan::is_clean(uri.path());
+            subject.path = is_shown.then(|| Event::untrusted(uri.path()));
+            // A token on its way to a refused host is the graver news.
+            let refused = subject.target.as_ref().filter(|_| matches!(refusal, Refusal::Policy(_)));
+            let leak = refused
+                .and_then(|to| scan::own_tokens(config, &to.host, uri, request.headers()).err());
+            caller.refuse(&subject, leak.map_or(refusal, Refusal::from))
         })?;
         if let Err(refusal) = decide::form(&request, framed_twice, scope, passage.permit.target()) {
             return Err(passage.refuse(refusal));
@@ -207,6 +213,9 @@ impl Client {
                 matches!(scope, Scope::Opened(..)),
             )
             .await;
+        }
+        if let Err(refusal) = passage.charge(0, 1) {
+            return Err(passage.refuse(refusal));
         }
         let origin = match passage.permit.opens_tls() {
             true => Ok(None),

@@ -12,6 +12,7 @@ mod front;
 mod hello;
 mod identify;
 mod link;
+mod meter;
 mod metrics;
 mod open;
 mod parent;
@@ -19,6 +20,7 @@ mod record;
 mod refusal;
 mod relay;
 mod resolve;
+mod scan;
 mod tap;
 mod tunnel;
 
@@ -85,6 +87,7 @@ pub async fn start(context: &Context) -> anyhow::Result<Running> {
     let mut server = routes::server(&config.limits);
     server.preserve_header_case(true).title_case_headers(true);
     let recorder = Arc::new(Recorder {
+        meters: meter::Meters::open(config)?,
         reports: link::Reports::default(),
         audit: context.audit.clone(),
         metrics: metrics.clone(),
@@ -131,6 +134,7 @@ pub async fn start(context: &Context) -> anyhow::Result<Running> {
             std::future::ready(health.route(request.uri().path()).unwrap_or_else(missing))
         });
     }
+    tokio::spawn(meter::keep_saving(proxy.clone()));
     tokio::spawn(keep_house(proxy.clone()));
     tokio::spawn(follow_reloads(proxy.clone(), policies));
     Ok(Running(proxy))
@@ -163,5 +167,6 @@ async fn keep_house(proxy: Arc<Proxy>) {
 impl Drop for Running {
     fn drop(&mut self) {
         self.0.callers.close();
+        self.0.recorder.meters.save(|_| false);
     }
 }

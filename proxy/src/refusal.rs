@@ -41,6 +41,10 @@ pub(crate) enum Refusal {
     Override,
     #[error("{0}")]
     Ambiguous(&'static str),
+    #[error("the request carries {0}")]
+    Leak(&'static str),
+    #[error("this caller would go over the rule's upload_limit of {1} bytes")]
+    UploadLimit(Arc<Rule>, u64),
     #[error("this caller is over the limit {0}")]
     Limit(&'static str),
     #[error("the proxy is short of file descriptors, and this caller holds its share of them")]
@@ -87,7 +91,7 @@ pub(crate) struct Class {
 
 impl Refusal {
     pub(crate) fn class(&self) -> Class {
-        use Severity::{High, Low, Medium};
+        use Severity::{Critical, High, Low, Medium};
         const DENIED: &str = "http_request_denied";
         const BAD: &str = "http_request_error";
         let (status, proxy_error, reason, severity) = match self {
@@ -107,6 +111,8 @@ impl Refusal {
             Self::Override => (403, DENIED, Some(Reason::RequestNotAllowed), High),
             Self::Protocol(_) => (403, DENIED, Some(Reason::ProtocolNotAllowed), Medium),
             Self::Ambiguous(_) => (400, BAD, Some(Reason::ProtocolNotAllowed), Medium),
+            Self::Leak(_) => (403, DENIED, Some(Reason::SecretLeak), Critical),
+            Self::UploadLimit(..) => (403, DENIED, Some(Reason::UploadLimit), High),
             Self::Limit(_) => (429, DENIED, Some(Reason::RateLimited), Medium),
             Self::Overloaded => {
                 (503, "connection_limit_reached", Some(Reason::RateLimited), Medium)
@@ -139,6 +145,7 @@ impl Refusal {
     pub(crate) fn rule(&self) -> Option<&Arc<Rule>> {
         match self {
             Self::Policy(denial) | Self::Address(denial, _) => denial.rule.as_ref(),
+            Self::UploadLimit(rule, _) => Some(rule),
             _ => None,
         }
     }

@@ -12,17 +12,17 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, Version, request};
-use hyper::body::{Body as _, Frame, Incoming};
+use hyper::body::{Frame, Incoming};
 use tokio::time::timeout;
 
-use crate::Proxy;
 use crate::client::Switch;
 use crate::dial::Origin;
 use crate::record::Passage;
 use crate::refusal::{Answer, Refusal};
+use crate::{Proxy, scan};
 pub(crate) use download::Body;
 pub(crate) use pool::Pool;
-use upload::Upload;
+use upload::{Content, Upload};
 use upstream::{Transport, Upstream};
 
 /// `over_tls` is for a request from inside opened TLS, which leaves over TLS too.
@@ -44,8 +44,9 @@ pub(crate) async fn request(
     };
     let parent = proxy.parents.of(&passage.permit.target().host).filter(|_| !over_tls);
     let exchange = async {
+        let scan = scan::request(&proxy.context.config, &passage.permit, &head, over_tls)?;
         let websocket = heads::for_origin(&mut head, transport)?;
-        passage.sent.fetch_add(heads::size(&head), Relaxed);
+        let body = Content::admit(&passage, &head, body, scan)?;
         parent.map_or(Ok(()), |parent| parent.readdress(&mut head, passage.permit.target()))?;
         let (mut response, upstream) = send(proxy, &passage, transport, head, body).await?;
         let upgraded = match response.status() {
@@ -93,7 +94,7 @@ async fn send(
     passage: &Passage,
     transport: Transport,
     head: request::Parts,
-    body: Incoming,
+    body: Option<Content>,
 ) -> Result<(Response<Incoming>, Option<Upstream>), Refusal> {
     let (permit, pool) = (&passage.permit, &passage.caller().account.origins);
     let may_serve = |upstream: &Upstream| {
@@ -101,11 +102,10 @@ async fn send(
             && proxy.resolver.guard.recheck(permit, upstream.address).is_ok()
     };
     let pooled = pool.take(may_serve);
-    let body = Some(body).filter(|body| !body.is_end_stream());
     // An origin may close an idle connection just as it is used. Such a request is safe to send again.
     let spare =
         (pooled.is_some() && body.is_none() && head.method.is_idempotent()).then(|| head.clone());
-    let mut request = Upload::request(passage, head, body);
+    let mut request = Upload::request(head, body);
     let exclusive = |upstream: Upstream| upstream.share().is_none().then_some(upstream);
     if let Some(mut upstream) = pooled {
         passage.connected(upstream.address);
@@ -116,7 +116,7 @@ async fn send(
             Ok(response) => return Ok((response, exclusive(upstream))),
             Err((_, Some(unsent))) => unsent,
             Err((error, None)) => match spare {
-                Some(head) if !error.is_parse() => Upload::request(passage, head, None),
+                Some(head) if !error.is_parse() => Upload::request(head, None),
                 _ => return Err(error.into()),
             },
         };

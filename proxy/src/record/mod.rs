@@ -1,9 +1,11 @@
 //! One event for every decision: a refusal's before it is answered, an allowed exchange's when it is dropped.
 
+mod charge;
 mod passage;
 mod strike;
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::time::Instant;
 
 use http::Method;
@@ -14,11 +16,17 @@ use portcullis_service::{Peer, PerMinute, Strikes};
 
 use crate::identify::{Account, Caller, Holder};
 use crate::link::Reports;
+use crate::meter::Meters;
 use crate::metrics::Metrics;
 use crate::refusal::{Answer, Refusal};
+use crate::scan;
 pub(crate) use passage::{Flow, Passage};
 
+/// Leaks have an allowance of their own, so that no storm of other denials can hide one.
+const LEAKS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60).unwrap();
+
 pub(crate) struct Recorder {
+    pub(crate) meters: Meters,
     pub(crate) audit: Audit,
     pub(crate) metrics: Metrics,
     pub(crate) reports: Reports,
@@ -44,11 +52,17 @@ pub(crate) struct Denials {
     pub(crate) strikes: Strikes,
     /// Stands for those past the limit since the last sweep.
     flood: Option<Box<Event>>,
+    leak_rate: PerMinute,
+    leak_flood: Option<Box<Event>>,
 }
 
 impl Denials {
     pub(crate) fn is_idle(&self, now: Instant) -> bool {
-        self.flood.is_none() && self.rate.is_idle(now) && self.strikes.is_idle(now)
+        self.flood.is_none()
+            && self.leak_flood.is_none()
+            && self.leak_rate.is_idle(now)
+            && self.rate.is_idle(now)
+            && self.strikes.is_idle(now)
     }
 }
 
@@ -80,13 +94,24 @@ impl Account {
                 return told.answer(&Event { id: flood.id, ..event });
             }
         }
+        if event.severity == Severity::Critical {
+            let mut denials = self.denials.lock();
+            if denials.leak_rate.take(LEAKS_PER_MINUTE, Instant::now()).is_err() {
+                let first = || Box::new(Event { count: 0, ..event.clone() });
+                let flood = denials.leak_flood.get_or_insert_with(first);
+                flood.count += 1;
+                return refusal.answer(&Event { id: flood.id, ..event });
+            }
+        }
         self.record(&event);
         refusal.answer(&event)
     }
 
     pub(crate) fn record_flood(&self) {
-        let flood = self.denials.lock().flood.take();
-        flood.iter().for_each(|event| self.record(event));
+        let mut denials = self.denials.lock();
+        let floods = [denials.flood.take(), denials.leak_flood.take()];
+        drop(denials);
+        floods.iter().flatten().for_each(|event| self.record(event));
     }
 
     fn refusal_event(&self, peer: Peer, subject: &Subject, refusal: &Refusal) -> Event {
@@ -98,13 +123,14 @@ impl Account {
             address: refusal.address(),
             path: subject.path.clone(),
             status: Some(class.status.as_u16()),
-            detail: Some(refusal.to_string()),
+            detail: Some(refusal.to_string()).filter(|detail| scan::is_clean(detail)),
             ..self.event(kind, class.severity, peer, subject)
         }
     }
 
     fn event(&self, kind: Kind, severity: Severity, peer: Peer, subject: &Subject) -> Event {
         let host = subject.target.as_ref().map(|target| target.host.text().into_owned());
+        let method = subject.method.as_ref().map(Method::as_str).filter(|it| scan::is_clean(it));
         let (session, labels, user) = match &self.holder {
             Holder::Session { id, labels } => (Some(id.to_string()), labels.clone(), None),
             Holder::Peer { user, .. } => (None, BTreeMap::new(), user.clone()),
@@ -115,8 +141,8 @@ impl Account {
             labels,
             user,
             caller: Some(peer.to_string()),
-            method: subject.method.as_ref().map(|method| Event::untrusted(method.as_str())),
-            host: host.or_else(|| subject.invalid_host.clone()),
+            method: method.map(Event::untrusted),
+            host: host.or_else(|| subject.invalid_host.clone().filter(|it| scan::is_clean(it))),
             port: subject.target.as_ref().map(|target| target.port),
             ..Event::new(kind, severity)
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwapOption;
 use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use portcullis_events::{Event, Kind, Severity};
@@ -15,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::Subject;
 use crate::decide::Question;
 use crate::identify::{Account, Caller};
+use crate::meter::Meter;
 use crate::refusal::{Answer, Refusal};
 use crate::resolve::{CheckedAddr, Guard};
 
@@ -33,6 +35,9 @@ pub(crate) struct Flow {
     pub(crate) permit: Permit,
     pub(crate) sent: AtomicU64,
     pub(crate) received: AtomicU64,
+    pub(super) meter: ArcSwapOption<Meter>,
+    /// The answer to a refusal that was recorded midway.
+    pub(super) stopped: Mutex<Option<Box<Answer>>>,
     peer: Peer,
     question: Question,
     started: Instant,
@@ -82,6 +87,8 @@ impl Caller {
             moved: started,
         };
         let flow = Arc::new(Flow {
+            meter: self.account.recorder.meters.of(&self.account.holder, &permit).into(),
+            stopped: Mutex::default(),
             permit,
             sent: AtomicU64::new(0),
             received: AtomicU64::new(0),
@@ -121,7 +128,11 @@ impl Passage {
     /// Ends the exchange with a refusal, which is recorded in place of its success.
     pub(crate) fn refuse(self, refusal: Refusal) -> Answer {
         self.progress.lock().recorded = Recorded::All;
-        self.caller.refuse(&self.subject(), refusal)
+        let (caller, subject) = (self.caller.clone(), self.subject());
+        let stopped = self.stopped.lock().take();
+        // First, so that a quarantine which follows does not cut off the answer.
+        drop(self);
+        stopped.map_or_else(|| caller.refuse(&subject, refusal), |answer| *answer)
     }
 }
 
@@ -167,6 +178,7 @@ impl Flow {
             if inspected {
                 return Ok(());
             }
+            self.meter.store(account.recorder.meters.of(&account.holder, &permit));
             if self.question.method == Method::CONNECT
                 && !self.permit.opens_tls()
                 && permit.opens_tls()
@@ -178,6 +190,9 @@ impl Flow {
                 && !permit.any_protocol()
             {
                 return Err(Refusal::Protocol(crate::decide::NOT_WEB));
+            }
+            if permit.scans() && !self.permit.scans() {
+                return Err(Refusal::Protocol("the policy now needs this request scanned"));
             }
             match route {
                 Some(route) => guard.recheck(&permit, route),
@@ -240,7 +255,7 @@ impl Flow {
         }
     }
 
-    fn subject(&self) -> Subject {
+    pub(super) fn subject(&self) -> Subject {
         Subject {
             method: Some(self.question.method.clone()),
             path: None,

@@ -24,11 +24,16 @@ impl Caller {
         let reached = limit.filter(|limit| {
             self.account.denials.lock().strikes.add(1, Instant::now()) >= limit.get()
         });
-        if let Some(limit) = reached {
-            let why = format!(
-                "{limit} denials within a minute, the last for {}",
-                denial.host.as_deref().unwrap_or("a bad request")
-            );
+        let host = denial.host.as_deref().unwrap_or("a bad request");
+        let why = match reason {
+            Reason::SecretLeak if policy.quarantine().on_leak => {
+                Some(format!("it tried to send a secret to {host}"))
+            }
+            _ => {
+                reached.map(|limit| format!("{limit} denials within a minute, the last for {host}"))
+            }
+        };
+        if let Some(why) = why {
             reports.quarantine(
                 Quarantine {
                     principal: principal.clone(),

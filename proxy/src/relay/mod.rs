@@ -17,7 +17,7 @@ use rustix::pipe::SpliceFlags;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 
 use crate::dial::Origin;
-use crate::record::Flow;
+use crate::record::Passage;
 pub(crate) use copy::copy;
 pub(crate) use pipes::Pipes;
 use pipes::{PIPE_SIZE, Pipe};
@@ -28,20 +28,22 @@ const SMALL: usize = 16 << 10;
 /// Relays until both directions have ended. `early` goes to the origin first.
 pub(crate) async fn splice(
     client: &mut Stream,
-    early: Vec<u8>,
+    mut early: Vec<u8>,
     origin: Origin,
-    flow: &Flow,
+    passage: &Passage,
     pipes: &Pipes,
 ) {
     let Origin { stream: mut origin, early: greeting, .. } = origin;
-    flow.sent.fetch_add(early.len() as u64, Relaxed);
-    flow.received.fetch_add(greeting.len() as u64, Relaxed);
-    let mut up = Direction::new(early.into(), &flow.sent, pipes);
-    let mut down = Direction::new(greeting, &flow.received, pipes);
+    let (offered, fitting) = (early.len(), passage.admit(early.len()));
+    early.truncate(fitting);
+    passage.received.fetch_add(greeting.len() as u64, Relaxed);
+    let mut up = Direction::new(early.into(), &passage.sent, pipes);
+    (up.upload, up.is_over) = (Some(passage), fitting < offered);
+    let mut down = Direction::new(greeting, &passage.received, pipes);
     poll_fn(|cx| {
         let up_ended = up.poll(cx, client, &mut origin, down.ended);
         let down_ended = down.poll(cx, &mut origin, client, up.ended);
-        if up_ended && down_ended { Poll::Ready(()) } else { Poll::Pending }
+        if up_ended && (down_ended || up.is_over) { Poll::Ready(()) } else { Poll::Pending }
     })
     .await;
 }
@@ -56,13 +58,17 @@ struct Direction<'a> {
     unsent: Bytes,
     pipe: Option<Pipe<'a>>,
     ended: bool,
+    /// Set toward the origin, where an upload limit may apply.
+    upload: Option<&'a Passage>,
+    /// The limit is reached, and `unsent` is the last that fits.
+    is_over: bool,
     count: &'a AtomicU64,
     pipes: &'a Pipes,
 }
 
 impl<'a> Direction<'a> {
     fn new(unsent: Bytes, count: &'a AtomicU64, pipes: &'a Pipes) -> Self {
-        Self { unsent, pipe: None, ended: false, count, pipes }
+        Self { unsent, pipe: None, ended: false, upload: None, is_over: false, count, pipes }
     }
 
     /// Whether this direction has ended. An error ends it like a close does: the other direction may
@@ -91,8 +97,14 @@ impl<'a> Direction<'a> {
     ) -> Poll<io::Result<()>> {
         loop {
             ready!(self.flush(cx, to))?;
+            if self.is_over {
+                return Poll::Ready(Ok(()));
+            }
+            // Bytes in a pipe cannot be cut off at a limit.
+            let metered = self.upload.filter(|passage| passage.is_metered());
+            self.pipe.take_if(|_| metered.is_some());
             let read = match &mut self.pipe {
-                None => ready!(self.copy_once(cx, from, to))?,
+                None => ready!(self.copy_once(cx, from, to, metered))?,
                 Some(pipe) => {
                     let Poll::Ready(read) = splice_in(cx, from, pipe) else {
                         self.pipe = None;
@@ -104,7 +116,9 @@ impl<'a> Direction<'a> {
             if read == 0 {
                 return Poll::Ready(Ok(()));
             }
-            self.count.fetch_add(read as u64, Relaxed);
+            if metered.is_none() {
+                self.count.fetch_add(read as u64, Relaxed);
+            }
         }
     }
 
@@ -113,11 +127,14 @@ impl<'a> Direction<'a> {
         cx: &mut Context<'_>,
         from: &mut Stream,
         to: &mut Stream,
+        metered: Option<&Passage>,
     ) -> Poll<io::Result<usize>> {
         let mut space = [MaybeUninit::uninit(); SMALL];
         let mut buffer = ReadBuf::uninit(&mut space);
         ready!(Pin::new(from).poll_read(cx, &mut buffer))?;
-        let bytes = buffer.filled();
+        let read = buffer.filled().len();
+        let bytes = &buffer.filled()[..metered.map_or(read, |passage| passage.admit(read))];
+        self.is_over = bytes.len() < read;
         if !bytes.is_empty() {
             let written = if let Poll::Ready(written) = Pin::new(to).poll_write(cx, bytes) {
                 written?
@@ -126,10 +143,10 @@ impl<'a> Direction<'a> {
             };
             self.unsent = Bytes::copy_from_slice(&bytes[written..]);
         }
-        if bytes.len() == SMALL {
+        if read == SMALL && metered.is_none() {
             self.pipe = self.pipes.borrow();
         }
-        Poll::Ready(Ok(bytes.len()))
+        Poll::Ready(Ok(read))
     }
 
     fn flush(&mut self, cx: &mut Context<'_>, to: &mut Stream) -> Poll<io::Result<()>> {
