@@ -31,6 +31,7 @@ pub use host::{Host, HostName, InvalidHost};
 pub use limits::PolicyLimits;
 pub use pattern::HostPattern;
 pub use policy::{Denial, Permit, Policy};
+pub use preset::PinnedPreset;
 pub use reason::Reason;
 pub use request::Injection;
 pub use rule::{Location, Rule};

@@ -79,6 +79,25 @@ fn a_sound_policy_gets_no_warning() {
         &["+*.a.test", "+b.a.test ports = [22]", "+c.a.test tunnel = 'tcp'"],
         &["+*.a.test addresses = ['10.0.0.0/16']", "+b.a.test addresses = ['10.0.0.0/8']"],
         &["-*.a.test alert = false", "-b.a.test"],
+        &[
+            "+*.a.test",
+            "+b.a.test methods = ['GET']",
+            "+c.a.test inject = 'k'",
+            "+d.a.test scan = true",
+        ],
+        &["+a.test methods = ['GET']", "+a.test methods = ['POST'], paths = ['/a']"],
+        &[
+            "+a.test paths = ['/a/*']",
+            "+a.test paths = ['/a/b/**']",
+            "+a.test upload_limit = '1 MiB'",
+        ],
+        &["+a.test paths = ['/a/**']", "+a.test paths = ['/a/b'], inject = 'k'"],
+        &["+*.a.test upload_limit = '2 MiB'", "+b.a.test upload_limit = '1 MiB'"],
+        &[
+            "+*.a.test inject = 'k'",
+            "+b.a.test paths = ['/a'], inject = 'k'",
+            "+c.a.test paths = ['/a'], ports = [1]",
+        ],
         &[r"+~[a-x]+\.test", r"+~[x-z]+\.test"],
         &[r"+~(a|b)\.a\.test|c\.test", "+*.a.test"],
     ] {
@@ -96,6 +115,21 @@ fn the_pointless_rule_is_named_with_the_rule_that_makes_it_so() {
         (["+*.a.test", r"+~.+\.a\.test"], 2, "p:1 already allows"),
         ([r"+~(a|b)\d\.test", r"+~\w+\.test"], 1, "p:2 already allows"),
         (["+*.a.test", r"-~.*\.test"], 1, "p:3 denies all"),
+        (["+a.test", "+a.test methods = ['GET']"], 1, "p:2 limits all"),
+        (["+a.test paths = ['/a/b*/c']", "+a.test paths = ['/a/*/**']"], 1, "p:2 already allows"),
+        (
+            ["+a.test methods = ['GET', 'PUT']", "+a.test methods = ['GET'], paths = ['/a']"],
+            2,
+            "p:1 already allows",
+        ),
+        (["+*.a.test scan = true", "+b.a.test scan = true"], 2, "p:1 already allows"),
+        (["+a.test inject = 'k'", "+a.test paths = ['/a']"], 1, "`inject` of p:1"),
+        (["+*.a.test inject = 'k'", "+b.a.test paths = ['/a']"], 2, "`inject` of p:1"),
+        (
+            ["+*.a.test addresses = ['10.0.0.0/8']", "+b.a.test methods = ['GET']"],
+            2,
+            "`addresses` of p:1",
+        ),
         (["-a.test", "-*.test"], 2, "p:3 already denies"),
         (["-a.test alert = false", "-a.test"], 2, "p:3 denies all of it too"),
     ] {
@@ -112,6 +146,14 @@ fn presets_count_as_rules() {
         ("'openai'", "+api.openai.com", Some("adds only plain HTTP")),
         ("'openai'", "-*.openai.com", Some("this preset adds nothing")),
         ("'openai', 'openai'", "+a.test", Some("this preset adds nothing")),
+        ("'github', 'github-readonly'", "+a.test", Some("this preset adds nothing")),
+        ("'github-pinned', 'github-readonly'", "+a.test", Some("-pinned form")),
+        (
+            "'openai-pinned'",
+            "+api.openai.com paths = ['/v1/responses']",
+            Some("`inject` of preset"),
+        ),
+        ("'github'", "+api.github.com methods = ['GET']", None),
         ("'github'", "-api.github.com", None),
         ("'github'", "+github.com ports = [22]", None),
     ] {

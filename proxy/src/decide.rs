@@ -2,7 +2,7 @@
 
 use http::header::{HOST, TRANSFER_ENCODING};
 use http::uri::Scheme;
-use http::{HeaderMap, Method, Request, Uri};
+use http::{HeaderMap, HeaderName, Method, Request, Uri};
 use hyper::body::{Body, Incoming};
 use portcullis_events::Event;
 use portcullis_policies::{InvalidHost, Permit, Policy, Target};
@@ -41,7 +41,7 @@ impl Question {
             uri: request.uri().clone(),
             in_tunnel: !matches!(scope, Scope::Proxy),
             over_tls: matches!(scope, Scope::Opened(..)),
-            overrides: request.headers().keys().any(|name| OVERRIDES.contains(&name.as_str())),
+            overrides: request.headers().keys().any(is_override),
         }
     }
 
@@ -55,6 +55,12 @@ impl Question {
         }
         Ok(permit.admit(&self.method, self.uri.path(), self.over_tls)?)
     }
+}
+
+/// CGI and its heirs read an underscore in a name as a hyphen.
+fn is_override(name: &HeaderName) -> bool {
+    let spelling = || name.as_str().bytes().map(|byte| if byte == b'_' { b'-' } else { byte });
+    OVERRIDES.iter().any(|known| spelling().eq(known.bytes()))
 }
 
 /// The target to ask the policy about. `subject` keeps it, or what stood in its place.

@@ -34,7 +34,11 @@ fn every_preset_is_built_in_passes_its_tests_and_says_whether_data_can_leave() {
         let check = command(PORTCULLIS).arg("check").arg(&path).run();
         assert_contains(&check.exits(0), &["tests passed"]);
         assert_contains(&std::fs::read_to_string(&path).unwrap(), &["# Can carry data out: "]);
-        let setup = Setup::new().policy(&format!("presets = [{:?}]", path.file_stem().unwrap()));
+        let name = path.file_stem().unwrap().to_str().unwrap();
+        let service = name.split('-').next().unwrap();
+        let credential =
+            format!("credentials.{service} = {{ kind = 'jwt', audience = '{AUDIENCE}' }}");
+        let setup = Setup::new().config(&credential).policy(&format!("presets = [{name:?}]"));
         setup.portcullis(&["check"]).run().exits(0);
     }
 }

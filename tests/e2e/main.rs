@@ -14,6 +14,7 @@ mod explain;
 mod first_run;
 mod introspection;
 mod limits;
+mod opened;
 mod passwords;
 mod relay;
 mod reload;

@@ -2,6 +2,7 @@
 
 mod cover;
 mod dot;
+mod narrowed;
 mod pointless;
 mod shape;
 mod stranger;
@@ -20,7 +21,10 @@ impl Policy {
         let entries = self.rules().chunk_by(|a, b| a.span == b.span);
         let found = entries.flat_map(|rules| match rules {
             [rule] if !rule.from_preset => lint_rule(self, rule, source),
-            preset => Vec::from_iter(pointless::preset(self, preset, source)),
+            preset => {
+                let narrowed = preset.iter().find_map(|rule| narrowed::warn(self, rule, source));
+                Vec::from_iter(narrowed.or_else(|| pointless::preset(self, preset, source)))
+            }
         });
         let mut warnings: Vec<_> = found.take(MAX_WARNINGS + 1).collect();
         if let Some(last) = warnings.get_mut(MAX_WARNINGS) {
@@ -37,7 +41,9 @@ fn lint_rule(policy: &Policy, rule: &Rule, source: &Source) -> Vec<Problem> {
     let meant = dots.as_ref().map(|dots| dots.mended.as_str());
     let stranger = stranger::warn(policy, rule, meant, source);
     let dot = dots.map(|dots| dots.warn(policy, rule, source));
-    [dot, stranger, pointless::rule(policy, rule, source)].into_iter().flatten().collect()
+    let overruled =
+        narrowed::warn(policy, rule, source).or_else(|| pointless::rule(policy, rule, source));
+    [dot, stranger, overruled].into_iter().flatten().collect()
 }
 
 /// `name` as a host, if `rule` matches it.

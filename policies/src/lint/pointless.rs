@@ -6,6 +6,7 @@ use super::cover::covers;
 use super::matched;
 use super::shape::Shape;
 use crate::file::{Ports, Tunnel};
+use crate::request::PathPattern;
 use crate::rule::{Effect, Hosts, Terms};
 use crate::{Host, HostPattern, Policy, Problem, Rule, Source};
 
@@ -20,6 +21,10 @@ pub(super) fn rule(policy: &Policy, rule: &Rule, source: &Source) -> Option<Prob
         (Effect::Allow(_), _) if !covers_ports(&other.ports, &rule.ports) => format!(
             "this rule adds only plain HTTP to what {by} allows\n\
             remove it, or write ports = [80] if that is what you mean"
+        ),
+        (Effect::Allow(own), Effect::Allow(its)) if its.is_narrow() && !own.is_narrow() => format!(
+            "this rule allows nothing: {by} limits all of its hosts to some methods or paths\n\
+            remove it, or give it the `methods` or `paths` that it should add"
         ),
         (Effect::Allow(_), _) => {
             format!("this rule adds nothing: {by} already allows all of it\nremove it")
@@ -54,7 +59,7 @@ fn superseded_by<'p>(policy: &'p Policy, rule: &Rule) -> Option<&'p Rule> {
     })
 }
 
-fn some_host(rule: &Rule) -> Option<Host> {
+pub(super) fn some_host(rule: &Rule) -> Option<Host> {
     match &rule.hosts {
         Hosts::Pattern(HostPattern::Exact(host)) => Some(host.clone()),
         Hosts::Pattern(HostPattern::Subdomains(domain)) => matched(rule, &format!("x.{domain}")),
@@ -90,11 +95,27 @@ fn covers_ports(outer: &Ports, inner: &Ports) -> bool {
 
 /// Takes `Terms` apart, so that a new term does not compile until it is weighed here.
 fn covers_terms(outer: &Terms, inner: &Terms) -> bool {
-    let Terms { addresses, tunnel, as_tinyproxy, .. } = inner;
-    !inner.needs_requests()
-        && !outer.is_narrow()
-        && inner.upload_limit.is_none()
+    let Terms { addresses, tunnel, methods, paths, inject, scan, upload_limit, as_tinyproxy } =
+        inner;
+    // These two hold whichever rule admits a request.
+    let guards = (!scan || outer.scan)
+        && upload_limit
+            .is_none_or(|inner| outer.upload_limit.is_some_and(|outer| outer.0 <= inner.0));
+    if outer.is_narrow() != inner.is_narrow() {
+        return guards && outer.is_narrow();
+    }
+    guards
+        && covers_list(&outer.methods, methods, PartialEq::eq)
+        && covers_list(&outer.paths, paths, PathPattern::covers)
+        && (inject.is_none() || *inject == outer.inject)
         && (*tunnel == Tunnel::Web || outer.tunnel == Tunnel::Tcp)
         && *as_tinyproxy == outer.as_tinyproxy
         && addresses.iter().all(|inner| outer.addresses.iter().any(|outer| outer.covers(inner)))
+}
+
+/// An empty list stands for any.
+fn covers_list<T>(outer: &[T], inner: &[T], covers: impl Fn(&T, &T) -> bool) -> bool {
+    outer.is_empty()
+        || !inner.is_empty()
+            && inner.iter().all(|inner| outer.iter().any(|outer| covers(outer, inner)))
 }

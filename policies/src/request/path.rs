@@ -73,6 +73,20 @@ fn stays_put(segments: &[String]) -> bool {
 }
 
 impl PathPattern {
+    /// Whether this matches every path that `inner` does. In doubt, no.
+    pub(crate) fn covers(&self, inner: &Self) -> bool {
+        let fits = match self.open_ended {
+            true => inner.segments.len() >= self.segments.len(),
+            false => !inner.open_ended && inner.segments.len() == self.segments.len(),
+        };
+        // Read as text, a star of `inner` can be matched only by a star.
+        fits && self
+            .segments
+            .iter()
+            .zip(&inner.segments)
+            .all(|(outer, inner)| matches(outer, inner))
+    }
+
     pub(crate) fn matches(&self, path: &Readings) -> bool {
         path.0.iter().all(|reading| {
             let fits = reading.len() == self.segments.len()

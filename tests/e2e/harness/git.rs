@@ -12,7 +12,7 @@ use tempfile::{NamedTempFile, TempDir};
 use super::site::{Answer, Site, answer};
 use super::{Ca, Run, command};
 
-/// Serves `/repo.git`, whose branch `main` has a `README` that says "hello". Anyone may push.
+/// Serves `/repo.git`, also under `/owner`, whose branch `main` has a `README` that says "hello". Anyone may push.
 pub struct GitOrigin {
     site: Site,
     folder: TempDir,
@@ -66,7 +66,7 @@ fn backend(root: &Path, request: &Request<Bytes>) -> Answer {
         ("GIT_HTTP_EXPORT_ALL", "1"),
         ("GIT_PROTOCOL", header("git-protocol")),
         ("REQUEST_METHOD", request.method().as_str()),
-        ("PATH_INFO", request.uri().path()),
+        ("PATH_INFO", request.uri().path().trim_start_matches("/owner")),
         ("QUERY_STRING", request.uri().query().unwrap_or_default()),
         ("CONTENT_TYPE", header("content-type")),
         ("HTTP_CONTENT_ENCODING", header("content-encoding")),

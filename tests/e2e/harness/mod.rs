@@ -2,12 +2,14 @@
 
 mod client;
 mod curl;
+mod detour;
 mod dns;
 mod dual_dns;
 mod files;
 mod gate;
 mod git;
 mod kubernetes;
+mod live;
 mod model_api;
 mod namespace;
 mod origin;
@@ -28,11 +30,13 @@ mod wait;
 mod wire;
 
 pub use curl::{Curl, Response};
+pub use detour::Detour;
 pub use dual_dns::dual_dns;
 pub use files::FileOrigin;
 pub use gate::Gate;
 pub use git::GitOrigin;
 pub use kubernetes::Cluster;
+pub use live::LiveOrigin;
 pub use model_api::ModelApi;
 pub use namespace::Namespace;
 pub use origin::Origin;

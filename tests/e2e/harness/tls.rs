@@ -52,6 +52,17 @@ impl Ca {
     /// The server's side of TLS, with a certificate for `host`.
     pub fn acceptor(&self, host: &str) -> TlsAcceptor {
         let (certificate, key) = self.issue(host);
+        Self::serve(&certificate, &key)
+    }
+
+    pub fn expired_acceptor(&self, host: &str) -> TlsAcceptor {
+        let key = KeyPair::generate().unwrap();
+        let mut params = CertificateParams::new([host.to_owned()]).unwrap();
+        params.not_after = rcgen::date_time_ymd(2020, 1, 1);
+        Self::serve(&params.signed_by(&key, &self.issuer).unwrap(), &key)
+    }
+
+    fn serve(certificate: &Certificate, key: &KeyPair) -> TlsAcceptor {
         let chain = vec![certificate.der().clone()];
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())

@@ -1,0 +1,47 @@
+//! A rule with `methods` or `paths` that switches off a broader rule's `inject` or `addresses`.
+
+use super::cover::covers;
+use super::pointless::some_host;
+use crate::file::Ports;
+use crate::{Policy, Problem, Rule, Source};
+
+/// A pair is reported once: at the broad rule if the narrow one has all of its hosts.
+pub(super) fn warn(policy: &Policy, rule: &Rule, source: &Source) -> Option<Problem> {
+    let terms = rule.terms()?;
+    if !terms.is_narrow() && terms.inject.is_none() && terms.addresses.is_empty() {
+        return None;
+    }
+    let message = policy.rules.matching(&some_host(rule)?).find_map(|other| {
+        let (narrow, broad) = if terms.is_narrow() { (rule, &**other) } else { (&**other, rule) };
+        let key = lost_key(narrow, broad)?;
+        if terms.is_narrow() && covers(&narrow.hosts, &broad.hosts) {
+            return None;
+        }
+        let mend = match narrow.from_preset {
+            true if key == "inject" => "use that preset's -pinned form, or copy its rules",
+            true => "list them under proxy.internal in the config",
+            false => "repeat the key in the narrow rule",
+        };
+        let (narrow, broad) = (&narrow.location, &broad.location);
+        Some(format!(
+            "{narrow} has `methods` or `paths`, so on its hosts the `{key}` of {broad} does not apply\n{mend}"
+        ))
+    })?;
+    Some(source.error(rule.span.clone(), &message))
+}
+
+/// A narrow rule that has the key itself has chosen.
+fn lost_key(narrow: &Rule, broad: &Rule) -> Option<&'static str> {
+    let share_a_port = match &narrow.ports {
+        Ports::Any => true,
+        Ports::Listed(ports) => ports.iter().any(|&port| broad.ports.contains(port)),
+    };
+    let (narrow, broad) = (narrow.terms()?, broad.terms()?);
+    if !share_a_port || !narrow.is_narrow() || broad.is_narrow() {
+        None
+    } else if broad.inject.is_some() && narrow.inject.is_none() {
+        Some("inject")
+    } else {
+        (!broad.addresses.is_empty() && narrow.addresses.is_empty()).then_some("addresses")
+    }
+}
