@@ -15,7 +15,7 @@ use hyper::{HeaderMap, Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tokio_rustls::TlsAcceptor;
 
 use super::{allow, wait_for};
@@ -33,10 +33,10 @@ pub struct LiveOrigin {
 struct State {
     requests: Mutex<Vec<Request<()>>>,
     connections: AtomicUsize,
-    feeds: Mutex<Vec<UnboundedSender<Frame<Bytes>>>>,
+    feeds: Mutex<Vec<Sender<Frame<Bytes>>>>,
 }
 
-struct Pieces(UnboundedReceiver<Frame<Bytes>>);
+struct Pieces(Receiver<Frame<Bytes>>);
 
 impl LiveOrigin {
     pub fn start(host: &str, tls: &TlsAcceptor, offers_h2: bool) -> Self {
@@ -77,7 +77,7 @@ impl LiveOrigin {
 
     /// Waits for a request for `/feed`. Its answer ends when this is dropped.
     #[track_caller]
-    pub fn feed(&self) -> UnboundedSender<Frame<Bytes>> {
+    pub fn feed(&self) -> Sender<Frame<Bytes>> {
         wait_for("a request for /feed", || self.state.feeds.lock().unwrap().pop())
     }
 }
@@ -102,7 +102,7 @@ async fn accept(listener: TcpListener, tls: TlsAcceptor, state: Arc<State>) {
 }
 
 fn respond(request: Request<Incoming>, state: &State) -> hyper::http::Result<Response<Pieces>> {
-    let ((head, mut body), (sender, pieces)) = (request.into_parts(), unbounded_channel());
+    let ((head, mut body), (sender, pieces)) = (request.into_parts(), channel(4096));
     let is_grpc = head.headers.get("content-type").is_some_and(|kind| kind == "application/grpc");
     let path = head.uri.path().to_owned();
     state.requests.lock().unwrap().push(Request::from_parts(head, ()));
@@ -114,13 +114,13 @@ fn respond(request: Request<Incoming>, state: &State) -> hyper::http::Result<Res
     }
     tokio::spawn(async move {
         while let Some(Ok(frame)) = body.frame().await {
-            let _ = sender.send(frame);
+            let _ = sender.send(frame).await;
         }
         if is_grpc {
             let mut trailers = HeaderMap::new();
             trailers.insert("grpc-status", if path.ends_with("/Fail") { 5 } else { 0 }.into());
             trailers.insert("farewell", "goodbye".parse().unwrap());
-            let _ = sender.send(Frame::trailers(trailers));
+            let _ = sender.send(Frame::trailers(trailers)).await;
         }
     });
     let kind = if is_grpc { "application/grpc" } else { "application/octet-stream" };

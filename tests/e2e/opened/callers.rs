@@ -26,7 +26,7 @@ fn quarantine_cuts_a_download() {
         let mut client =
             download(&gate, session.field("proxy_url"), version, &origin.url("/feed"), "got");
         let feed = origin.feed();
-        feed.send(Frame::data("before".into())).unwrap();
+        feed.try_send(Frame::data("before".into())).unwrap();
         wait_until("the first piece", || gate.read("got") == "before");
         gate.admin("POST", &session.route("/quarantine"), Value::Null).is(200);
         assert_ne!(client.wait().code, Some(0));

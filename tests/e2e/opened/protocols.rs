@@ -42,7 +42,7 @@ fn an_event_stream_comes_piece_by_piece() {
         let mut client = download(gate, &gate.proxy_url(), version, &origin.url("/feed"), "events");
         let feed = origin.feed();
         for event in ["data: one\n\n", "data: two\n\n"] {
-            feed.send(Frame::data(event.into())).unwrap();
+            feed.try_send(Frame::data(event.into())).unwrap();
             wait_until(event, || gate.read("events").ends_with(event));
         }
         drop(feed);
