@@ -7,7 +7,8 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use portcullis_policies::{HostPattern, Reason};
-use serde::{Deserialize, Serialize};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Peer, Principal, SessionId};
 
@@ -16,6 +17,8 @@ use crate::{Peer, Principal, SessionId};
 pub const FOLLOW: &str = "/link/v1/follow";
 /// `POST` a [`Report`] for `{}`, which comes once the proxy has confirmed the report's quarantines.
 pub const REPORT: &str = "/link/v1/report";
+/// `POST` an [`Inject`] for an [`Injected`].
+pub const INJECT: &str = "/link/v1/inject";
 /// A sandbox's own routes lie under this, for the caller that the two headers name.
 pub const SANDBOX: &str = "/link/v1/sandbox";
 pub const PEER_HEADER: &str = "portcullis-peer";
@@ -117,6 +120,39 @@ pub struct Quarantine {
     pub why: String,
     /// The mediator was away, so the proxy has raised the critical alert itself.
     pub alerted: bool,
+}
+
+/// A request whose rule, by the proxy's copy of the policy, injects this credential.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Inject {
+    pub principal: Principal,
+    pub peer: Peer,
+    pub credential: String,
+    /// `host:port`.
+    pub target: String,
+    pub method: String,
+    /// With no query.
+    pub path: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Injected {
+    pub header: String,
+    /// The header's value, with `{}` for `sent`.
+    pub format: String,
+    /// The secret, or under HTTP Basic the encoded pair.
+    #[serde(serialize_with = "expose")]
+    pub sent: SecretString,
+    #[serde(serialize_with = "expose")]
+    pub secret: SecretString,
+    /// Further headers that must not pass.
+    pub remove: Vec<String>,
+    /// For how many seconds after the question it may serve this principal and target again.
+    pub reuse: u64,
+}
+
+fn expose<S: Serializer>(secret: &SecretString, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(secret.expose_secret())
 }
 
 impl Terms {

@@ -30,6 +30,7 @@ struct Usage {
     admitted: u32,
     turned_away: u32,
     tokens: PerMinute,
+    injections: PerMinute,
     denials: PerMinute,
     /// Refusals that have no event of their own, since the last sweep.
     unrecorded: u64,
@@ -106,7 +107,10 @@ impl Callers {
             if used.unrecorded > 0 {
                 floods.push((principal.clone(), std::mem::take(&mut used.unrecorded)));
             }
-            Arc::strong_count(usage) > 1 || !used.tokens.is_idle(now) || !used.denials.is_idle(now)
+            Arc::strong_count(usage) > 1
+                || [&used.tokens, &used.injections, &used.denials]
+                    .iter()
+                    .any(|rate| !rate.is_idle(now))
         });
         floods
     }
@@ -145,6 +149,12 @@ impl Caller {
         let limit = self.limits.tokens_per_minute;
         let taken = self.usage.lock().tokens.take(limit, Instant::now());
         taken.map_err(|wait| Refusal::TooOften { name: "tokens_per_minute", limit, wait })
+    }
+
+    pub(crate) fn take_injection(&self) -> Result<(), Refusal> {
+        let limit = self.limits.injections_per_minute;
+        let taken = self.usage.lock().injections.take(limit, Instant::now());
+        taken.map_err(|wait| Refusal::TooOften { name: "injections_per_minute", limit, wait })
     }
 
     /// Whether a refusal may have its own event. If not, it is counted for the next sweep.

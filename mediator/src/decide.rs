@@ -1,19 +1,25 @@
 //! Decide: what the caller's policy lets it have. No I/O.
 
+mod injection;
+
 use portcullis_api::{Granted, Grants, TokenRequest};
 use portcullis_events::Event;
-use portcullis_policies::{Grant, Scope};
+use portcullis_policies::{Grant, Location, Scope, Target};
 use portcullis_service::config::{Credential, DEFAULT_TTL};
 
 use crate::binding::Binding;
 use crate::caller::Caller;
 use crate::refusal::Refusal;
+pub(crate) use injection::decide_injection;
 
-/// Only [`decide`] makes one, and minting takes nothing else. `binding` and `key` are the
-/// only text from the request.
+/// Only [`decide`] and [`decide_injection`] make one, and minting takes nothing else. `binding`,
+/// `key` and `target` are the only text from the request.
 pub(crate) struct Permit<'a> {
     pub(crate) caller: &'a Caller,
-    pub(crate) grant: &'a Grant,
+    /// The credential's.
+    pub(crate) name: &'a str,
+    /// Of the grant, or of the rule that injects.
+    pub(crate) rule: Location,
     pub(crate) credential: &'a Credential,
     /// Space-separated.
     pub(crate) scope: String,
@@ -22,6 +28,8 @@ pub(crate) struct Permit<'a> {
     pub(crate) binding: Option<Binding>,
     /// The `csr` or `public_key` to certify, not yet parsed. Empty for other kinds.
     pub(crate) key: String,
+    /// Where the proxy will inject it. `None` if it goes to the sandbox.
+    pub(crate) target: Option<Target>,
     _decided: (),
 }
 
@@ -31,13 +39,14 @@ pub(crate) fn decide<'a>(caller: &'a Caller, asked: &TokenRequest) -> Result<Per
     }
     // One answer whether or not the config has it, so that other callers' credentials stay unknown.
     let (grant, credential) = (caller.policy.grant(&asked.credential))
-        .zip(caller.config.credentials.get(&asked.credential))
+        .zip(caller.config.credentials.get(&asked.credential).filter(|it| !it.is_lasting()))
         .ok_or_else(|| Refusal::NotGranted { credential: Event::untrusted(&asked.credential) })?;
     let scope = scope(grant, asked.scope.as_deref().unwrap_or_default())?;
     let ttl = longest_ttl(grant, credential).min(asked.ttl.unwrap_or(u64::MAX));
     let binding = Binding::of(asked, credential)?;
     let key = key(credential, asked)?;
-    Ok(Permit { caller, grant, credential, scope, ttl, binding, key, _decided: () })
+    let (name, rule, target) = (&grant.credential, grant.location.clone(), None);
+    Ok(Permit { caller, name, rule, credential, scope, ttl, binding, key, target, _decided: () })
 }
 
 pub(crate) fn grants(caller: &Caller) -> Grants {

@@ -1,8 +1,9 @@
 //! Record: each decision as an event, and as a count in the metrics.
 
+use portcullis_api::link::Inject;
 use portcullis_api::{Principal, Token, TokenRequest};
 use portcullis_events::{Audit, Event, Kind, Severity};
-use portcullis_policies::Reason;
+use portcullis_policies::{Reason, Target};
 use portcullis_service::Context;
 use prometheus::{IntCounterVec, Opts};
 
@@ -35,18 +36,21 @@ impl Recorder {
 
     /// Gives the token up only once its event is written.
     pub(crate) fn issued(&self, permit: &Permit<'_>, minted: Minted) -> Result<Token, Refusal> {
+        let expires = !permit.credential.is_lasting();
         let event = Event {
-            rule: Some(permit.grant.location.to_string()),
-            credential: Some(permit.grant.credential.clone()),
-            scope: Some(permit.scope.clone()),
-            jti: Some(minted.id.to_string()),
-            ttl: Some(minted.token.expires_in),
+            rule: Some(permit.rule.to_string()),
+            credential: Some(permit.name.to_owned()),
+            scope: expires.then(|| permit.scope.clone()),
+            host: permit.target.as_ref().map(|target| target.host.to_string()),
+            port: permit.target.as_ref().map(|target| target.port),
+            jti: expires.then(|| minted.id.to_string()),
+            ttl: expires.then_some(minted.token.expires_in),
             detail: minted.known_as.clone(),
             ..permit.caller.event(Kind::TokenIssued, Severity::Info)
         };
         let recorded = self.audit.record(&event);
         recorded.map_err(|error| Refusal::Unavailable { cause: error.to_string() })?;
-        self.issued.with_label_values(&[&permit.grant.credential]).inc();
+        self.issued.with_label_values(&[permit.name]).inc();
         Ok(minted.deliver())
     }
 
@@ -59,6 +63,20 @@ impl Recorder {
             status: Some(refusal.status().as_u16()),
             credential: asked.map(|asked| Event::untrusted(&asked.credential)),
             scope: asked.and_then(|asked| asked.scope.as_deref()).map(Event::untrusted),
+            detail: Some(refusal.detail()),
+            ..caller.event(Kind::TokenDenied, severity)
+        });
+    }
+
+    pub(crate) fn not_injected(&self, caller: &Caller, asked: &Inject, refusal: &Refusal) {
+        let ((reason, severity), target) =
+            (refusal.alert(), Target::parse(&asked.target, None).ok());
+        self.denial(&Event {
+            reason,
+            host: target.as_ref().map(|target| target.host.to_string()),
+            port: target.map(|target| target.port),
+            status: Some(refusal.status().as_u16()),
+            credential: Some(Event::untrusted(&asked.credential)),
             detail: Some(refusal.detail()),
             ..caller.event(Kind::TokenDenied, severity)
         });

@@ -33,6 +33,8 @@ pub(crate) enum Refusal {
     NoGrants,
     #[error("the credential '{credential}' is not granted; GET /v1/grants lists those that are")]
     NotGranted { credential: String },
+    #[error("the policy does not inject this credential into that request")]
+    NotInjected,
     #[error("the scope '{scope}' is not granted; the choices are: {choices}")]
     ScopeNotGranted { scope: String, choices: String },
     #[error("ask for a scope; the choices are: {choices}")]
@@ -60,7 +62,9 @@ impl Refusal {
             Self::Unbindable(_) => (StatusCode::BAD_REQUEST, ErrorCode::InvalidRequest),
             Self::NoRoute => (StatusCode::NOT_FOUND, ErrorCode::NotFound),
             Self::WrongMethod { .. } => (StatusCode::METHOD_NOT_ALLOWED, ErrorCode::InvalidRequest),
-            Self::NoGrants | Self::Barred(_) => (StatusCode::FORBIDDEN, ErrorCode::AccessDenied),
+            Self::NoGrants | Self::NotInjected | Self::Barred(_) => {
+                (StatusCode::FORBIDDEN, ErrorCode::AccessDenied)
+            }
             Self::NotGranted { .. } => (StatusCode::BAD_REQUEST, ErrorCode::InvalidTarget),
             Self::ScopeNotGranted { .. } | Self::ScopeNotChosen { .. } => {
                 (StatusCode::BAD_REQUEST, ErrorCode::InvalidScope)
@@ -77,7 +81,7 @@ impl Refusal {
     /// Reaching for what was not granted is `high`. An outage has no reason, since no rule refused.
     pub(crate) fn alert(&self) -> (Option<Reason>, Severity) {
         match self {
-            Self::NoGrants | Self::NotGranted { .. } => {
+            Self::NoGrants | Self::NotInjected | Self::NotGranted { .. } => {
                 (Some(Reason::CredentialNotGranted), Severity::High)
             }
             Self::Barred(Barred::Quarantined) => (Some(Reason::Quarantined), Severity::Medium),

@@ -9,7 +9,6 @@ use bytes::Bytes;
 use http::{Method, Request, Response};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
-use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use portcullis_events::Event;
@@ -25,6 +24,7 @@ use crate::dial::Origin;
 use crate::forward::{self, Body};
 use crate::front::{self, Wire};
 use crate::identify::{Caller, Place};
+use crate::inject::Scrubbed;
 use crate::record::{Passage, Subject};
 use crate::refusal::{Answer, Refusal};
 use crate::tap::{Heads, Tap};
@@ -52,7 +52,7 @@ pub(crate) enum Scope<'t> {
 /// What a connection becomes once an answer has been sent.
 pub(crate) enum Switch {
     Tunnel(Tunnel),
-    WebSocket(Passage, Upgraded),
+    WebSocket(Passage, Scrubbed),
 }
 
 /// Where a granted CONNECT leads.
@@ -146,7 +146,7 @@ impl Client {
         match (outcome, switch) {
             (Ok(()), Some(Switch::Tunnel(tunnel))) => return Some((tunnel, early)),
             (Ok(()), Some(Switch::WebSocket(passage, origin))) => {
-                Box::pin(relay::copy(&mut *io, &early, TokioIo::new(origin), &passage)).await;
+                Box::pin(relay::copy(&mut *io, &early, origin, &passage)).await;
             }
             (Ok(()), None) => {}
             (Err(error), _) => {

@@ -11,6 +11,7 @@ mod forward;
 mod front;
 mod hello;
 mod identify;
+mod inject;
 mod link;
 mod meter;
 mod metrics;

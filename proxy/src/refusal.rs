@@ -40,6 +40,8 @@ pub(crate) enum Refusal {
     #[error("a header that overrides the method or path cannot pass where the policy limits them")]
     Override,
     #[error("{0}")]
+    Uninjectable(&'static str),
+    #[error("{0}")]
     Ambiguous(&'static str),
     #[error("the request carries {0}")]
     Leak(&'static str),
@@ -77,6 +79,8 @@ pub(crate) enum Refusal {
     Parent(String),
     #[error("the origin did not answer within the limit idle_timeout")]
     OriginTimeout,
+    #[error("there is no credential to inject: {0}")]
+    NoCredential(&'static str),
 }
 
 /// How a refusal is told.
@@ -108,7 +112,9 @@ impl Refusal {
             Self::InvalidHost(_) => (400, BAD, Some(Reason::InvalidHost), Medium),
             Self::SniMismatch(_) => (403, DENIED, Some(Reason::SniMismatch), High),
             Self::HostMismatch(_) => (403, DENIED, Some(Reason::HostMismatch), High),
-            Self::Override => (403, DENIED, Some(Reason::RequestNotAllowed), High),
+            Self::Override | Self::Uninjectable(_) => {
+                (403, DENIED, Some(Reason::RequestNotAllowed), High)
+            }
             Self::Protocol(_) => (403, DENIED, Some(Reason::ProtocolNotAllowed), Medium),
             Self::Ambiguous(_) => (400, BAD, Some(Reason::ProtocolNotAllowed), Medium),
             Self::Leak(_) => (403, DENIED, Some(Reason::SecretLeak), Critical),
@@ -132,6 +138,7 @@ impl Refusal {
             Self::Parent(_) => (502, "destination_unavailable", None, Low),
             Self::Certificate(_) => (502, "tls_certificate_error", None, Low),
             Self::Tls(_) | Self::Handshake(_) => (502, "tls_protocol_error", None, Low),
+            Self::NoCredential(_) => (503, "proxy_internal_error", None, Low),
             Self::OriginTimeout => (504, "http_response_timeout", None, Low),
         };
         Class {

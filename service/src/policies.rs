@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use portcullis_api::link::{Base, Terms};
-use portcullis_policies::{Grant, Invalid, Period, Policy, Problem, Source, nearest};
+use portcullis_policies::{Grant, Injection, Invalid, Period, Policy, Problem, Source, nearest};
 
 use crate::Config;
+use crate::config::Credential;
 
 /// All that a reload changes.
 #[derive(Debug)]
@@ -70,27 +71,34 @@ impl Policies {
         })
     }
 
-    /// A policy whose every grant the config can honour.
+    /// A policy whose every grant and injection the config can honour.
     pub fn parse(source: &Source, config: &Config) -> Result<Policy, Invalid> {
         let policy = Policy::parse_within(source, config.limits.policy())?;
         let problems =
             policy.grants().iter().filter_map(|grant| check_grant(grant, source, config).err());
-        Invalid::unless(problems.collect(), policy)
+        let mut injections: Vec<_> =
+            policy.rules().iter().filter_map(|rule| rule.injection()).collect();
+        // A preset's rules all have its place.
+        injections.dedup();
+        let unfit = injections.into_iter().filter_map(|(injection, span)| {
+            Some(source.error(span, &check_injection(injection, config).err()?))
+        });
+        Invalid::unless(problems.chain(unfit).collect(), policy)
     }
 }
 
 fn check_grant(grant: &Grant, source: &Source, config: &Config) -> Result<(), Problem> {
     let name = &grant.credential;
-    let Some(credential) = config.credentials.get(name) else {
-        let mend = match nearest(name, config.credentials.keys().map(String::as_str)) {
-            Some(near) => format!("did you mean {near:?}?"),
-            None => format!("add [credentials.{name}] to the config, or remove this grant"),
-        };
-        return Err(source.error(
-            grant.credential_span.clone(),
-            &format!("the config has no credential {name:?}\n{mend}"),
-        ));
-    };
+    let span = grant.credential_span.clone();
+    let credential =
+        find(name, "this grant", config).map_err(|why| source.error(span.clone(), &why))?;
+    if credential.is_lasting() {
+        let mend = format!("write inject = {name:?} in the [[allow]] for its host");
+        let kind = credential.kind();
+        return Err(
+            source.error(span, &format!("a {kind} secret lasts, so it cannot be granted\n{mend}"))
+        );
+    }
     match (grant.ttl, &grant.ttl_span) {
         (Some(ttl), Some(span)) if ttl > credential.max_ttl() => {
             let max = Period(credential.max_ttl());
@@ -103,4 +111,28 @@ fn check_grant(grant: &Grant, source: &Source, config: &Config) -> Result<(), Pr
         }
         _ => Ok(()),
     }
+}
+
+fn check_injection(injection: &Injection, config: &Config) -> Result<(), String> {
+    let credential = find(&injection.credential, "what injects it", config)?;
+    let kind = credential.kind();
+    if credential.placement().is_none() {
+        return Err(format!(
+            "the kind {kind} cannot be injected\nname a jwt, kv or file credential"
+        ));
+    }
+    if credential.is_lasting() && !injection.scopes.is_empty() {
+        return Err(format!("a {kind} secret has no scopes\nremove this rule's `scopes`"));
+    }
+    Ok(())
+}
+
+fn find<'c>(name: &str, user: &str, config: &'c Config) -> Result<&'c Credential, String> {
+    config.credentials.get(name).ok_or_else(|| {
+        let mend = match nearest(name, config.credentials.keys().map(String::as_str)) {
+            Some(near) => format!("did you mean {near:?}?"),
+            None => format!("add [credentials.{name}] to the config, or remove {user}"),
+        };
+        format!("the config has no credential {name:?}\n{mend}")
+    })
 }

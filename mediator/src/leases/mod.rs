@@ -81,7 +81,7 @@ impl Leases {
             id: Uuid::new_v4(),
             principal: permit.caller.principal.clone(),
             labels: BTreeMap::clone(&permit.caller.labels),
-            credential: permit.grant.credential.clone(),
+            credential: permit.name.to_owned(),
             keeper: Arc::clone(&self.keeper),
             account,
             undelivered: revoked.clone().drop_guard(),

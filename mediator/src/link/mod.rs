@@ -1,12 +1,16 @@
 //! The proxy's socket. It can follow, report, and ask for a sandbox; no route here allows anyone more.
 
+mod inject;
+
 use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::{HeaderMap, Method, Request, StatusCode};
 use hyper::body::Incoming;
-use portcullis_api::link::{FOLLOW, Follow, PEER_HEADER, REPORT, Report, SANDBOX, SESSION_HEADER};
+use portcullis_api::link::{
+    FOLLOW, Follow, INJECT, PEER_HEADER, REPORT, Report, SANDBOX, SESSION_HEADER,
+};
 use portcullis_api::{Peer, Principal};
 use portcullis_policies::{Reason, Size};
 use portcullis_service::http::{Response, serve_connection};
@@ -68,7 +72,10 @@ impl Link {
             (&Method::POST, REPORT) => {
                 self.report(read(request.into_body(), MAX_BODY).await?).await
             }
-            (_, FOLLOW | REPORT) => Err(Failure::WrongMethod("POST")),
+            (&Method::POST, INJECT) => {
+                Ok(self.mediator.inject(&read(request.into_body(), MAX_BODY).await?).await)
+            }
+            (_, FOLLOW | INJECT | REPORT) => Err(Failure::WrongMethod("POST")),
             _ => self.ask(request).await,
         }
     }

@@ -3,6 +3,7 @@
 mod database;
 mod dynamic;
 mod jwt;
+mod lasting;
 mod pki;
 mod ssh;
 mod vault_token;
@@ -25,6 +26,7 @@ use crate::vault::Vault;
 pub(crate) struct Minter {
     issuer: String,
     signer: Arc<Signer>,
+    vault: Option<Arc<Vault>>,
     dynamic: Dynamic,
 }
 
@@ -44,7 +46,7 @@ impl Minter {
         vault: Option<Arc<Vault>>,
         leases: Leases,
     ) -> Self {
-        Self { issuer, signer, dynamic: Dynamic::new(vault, leases) }
+        Self { issuer, signer, vault: vault.clone(), dynamic: Dynamic::new(vault, leases) }
     }
 
     pub(crate) async fn mint(&self, permit: &Permit<'_>) -> Result<Minted, Refusal> {
@@ -54,6 +56,10 @@ impl Minter {
             Credential::VaultToken(token) => dynamic.mint(permit, token.clone()).await,
             Credential::Database(database) => dynamic.mint(permit, database.clone()).await,
             Credential::Pki(pki) => dynamic.mint(permit, Pki::new(pki, &permit.key)?).await,
+            Credential::Kv(kv) => {
+                lasting::minted(permit, lasting::kv(self.vault.as_deref(), kv).await)
+            }
+            Credential::File(file) => lasting::minted(permit, lasting::file(file).await),
             Credential::Ssh(ssh) => dynamic.mint(permit, Ssh::new(ssh, &permit.key)?).await,
         }
     }

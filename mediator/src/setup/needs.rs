@@ -56,7 +56,8 @@ impl Needs {
                 Credential::Database(database) => needs.database(database, ttl),
                 Credential::Pki(pki) => needs.pki(pki, ttl),
                 Credential::Ssh(ssh) => needs.ssh(ssh, ttl),
-                Credential::Jwt(_) => {}
+                Credential::Kv(kv) => needs.allow(&kv.api_path(), "read", &[]),
+                Credential::Jwt(_) | Credential::File(_) => {}
             }
         }
         if !needs.lease_ids.is_empty() {

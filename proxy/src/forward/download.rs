@@ -5,18 +5,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::Version;
+use http::{HeaderMap, Version};
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 
 use super::length;
 use super::upstream::Upstream;
+use crate::inject::Scrubber;
 use crate::record::Passage;
 
 pub(crate) struct Body(Source);
 
 enum Source {
     Whole(Option<Bytes>),
-    Origin(Download),
+    Origin(Box<Download>),
 }
 
 /// Keeps the exchange open until the last byte has passed.
@@ -28,7 +29,13 @@ struct Download {
     is_cut: bool,
     /// The client takes a close for the end of this body, so only a reset can tell it of a failure.
     ends_by_close: bool,
+    /// Where a credential was injected.
+    scrubber: Option<Box<Scrubber>>,
+    /// They wait here for the bytes that the scrubber held back.
+    trailers: Option<HeaderMap>,
 }
+
+type Polled = Poll<Option<Result<Frame<Bytes>, hyper::Error>>>;
 
 impl Body {
     pub(crate) fn whole(bytes: impl Into<Bytes>) -> Self {
@@ -40,16 +47,19 @@ impl Body {
         passage: Passage,
         upstream: Option<Upstream>,
         client: Version,
+        scrubber: Option<Scrubber>,
     ) -> Self {
         let ends_by_close = client == Version::HTTP_10 && body.size_hint().exact().is_none();
-        Self(Source::Origin(Download {
+        Self(Source::Origin(Box::new(Download {
             body,
             passage,
             upstream,
             is_cut: false,
             complete: false,
             ends_by_close,
-        }))
+            scrubber: scrubber.map(Box::new),
+            trailers: None,
+        })))
     }
 }
 
@@ -63,28 +73,16 @@ impl hyper::body::Body for Body {
     ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
         match &mut self.0 {
             Source::Whole(text) => Poll::Ready(text.take().map(|text| Ok(Frame::data(text)))),
-            // Cut, and about to be dropped with its connection.
-            Source::Origin(Download { is_cut: true, .. }) => Poll::Pending,
-            Source::Origin(download) => {
-                let frame = ready!(Pin::new(&mut download.body).poll_frame(cx));
-                if download.ends_by_close && matches!(frame, Some(Err(_))) {
-                    let passage = &download.passage;
-                    passage.cut(&passage.caller().account, "the origin's answer was cut short");
-                    (download.upstream, download.is_cut) = (None, true);
-                    return Poll::Pending;
-                }
-                download.passage.received.fetch_add(length(&frame), Relaxed);
-                download.complete =
-                    frame.as_ref().is_none_or(|frame| frame.as_ref().is_ok_and(Frame::is_trailers));
-                Poll::Ready(frame)
-            }
+            Source::Origin(download) => download.poll_scrubbed(cx),
         }
     }
 
     fn is_end_stream(&self) -> bool {
         match &self.0 {
             Source::Whole(text) => text.is_none(),
-            Source::Origin(download) => download.body.is_end_stream(),
+            Source::Origin(download) => {
+                download.body.is_end_stream() && download.held() == 0 && download.trailers.is_none()
+            }
         }
     }
 
@@ -93,8 +91,57 @@ impl hyper::body::Body for Body {
             Source::Whole(text) => {
                 SizeHint::with_exact(text.as_ref().map_or(0, |text| text.len() as u64))
             }
-            Source::Origin(download) => download.body.size_hint(),
+            Source::Origin(download) => {
+                let (left, held) = (download.body.size_hint().exact(), download.held());
+                left.map(|left| SizeHint::with_exact(left.saturating_add(held))).unwrap_or_default()
+            }
         }
+    }
+}
+
+impl Download {
+    fn held(&self) -> u64 {
+        self.scrubber.as_ref().map_or(0, |scrubber| scrubber.held() as u64)
+    }
+
+    fn poll_scrubbed(&mut self, cx: &mut Context<'_>) -> Polled {
+        loop {
+            if self.complete {
+                return Poll::Ready(self.trailers.take().map(Frame::trailers).map(Ok));
+            }
+            let frame = ready!(self.poll_origin(cx));
+            let Some(scrubber) = &mut self.scrubber else { return Poll::Ready(frame) };
+            let piece = match frame.transpose()?.map(Frame::into_data) {
+                Some(Ok(piece)) => piece,
+                Some(Err(frame)) => {
+                    self.trailers = frame.into_trailers().ok();
+                    self.trailers.iter_mut().for_each(|trailers| scrubber.blank_trailers(trailers));
+                    Bytes::new()
+                }
+                None => Bytes::new(),
+            };
+            let clean = scrubber.push(&piece, self.complete || self.body.is_end_stream());
+            if !clean.is_empty() {
+                return Poll::Ready(Some(Ok(Frame::data(clean))));
+            }
+        }
+    }
+
+    fn poll_origin(&mut self, cx: &mut Context<'_>) -> Polled {
+        // It is about to be dropped with its connection.
+        if self.is_cut {
+            return Poll::Pending;
+        }
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        if self.ends_by_close && matches!(frame, Some(Err(_))) {
+            self.passage.cut(&self.passage.caller().account, "the origin's answer was cut short");
+            (self.upstream, self.is_cut) = (None, true);
+            return Poll::Pending;
+        }
+        self.passage.received.fetch_add(length(&frame), Relaxed);
+        self.complete =
+            frame.as_ref().is_none_or(|frame| frame.as_ref().is_ok_and(Frame::is_trailers));
+        Poll::Ready(frame)
     }
 }
 

@@ -12,11 +12,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, Version, request};
-use hyper::body::{Frame, Incoming};
+use hyper::body::{Body as _, Frame, Incoming};
 use tokio::time::timeout;
 
 use crate::client::Switch;
 use crate::dial::Origin;
+use crate::inject::{self, Scrubbed};
 use crate::record::Passage;
 use crate::refusal::{Answer, Refusal};
 use crate::{Proxy, scan};
@@ -47,6 +48,8 @@ pub(crate) async fn request(
         let scan = scan::request(&proxy.context.config, &passage.permit, &head, over_tls)?;
         let websocket = heads::for_origin(&mut head, transport)?;
         let body = Content::admit(&passage, &head, body, scan)?;
+        // Last, so that the scan and the limits see the request as the sandbox sent it.
+        let injected = inject::apply(proxy, &passage, &mut head).await?;
         parent.map_or(Ok(()), |parent| parent.readdress(&mut head, passage.permit.target()))?;
         let (mut response, upstream) = send(proxy, &passage, transport, head, body).await?;
         let upgraded = match response.status() {
@@ -59,19 +62,22 @@ pub(crate) async fn request(
         };
         let (mut head, body) = response.into_parts();
         heads::for_client(&mut head, websocket, transport)?;
-        Ok((head, body, upstream, upgraded))
+        let screened = injected.map(|it| it.screen(&passage, &mut head, !body.is_end_stream()));
+        Ok((head, body, upstream, upgraded, screened.transpose()?))
     };
-    let (head, body, upstream, upgraded) = match exchange.await {
+    let (head, body, upstream, upgraded, scrubber) = match exchange.await {
         Ok(answered) => answered,
         Err(refusal) => return Err(passage.refuse(refusal)),
     };
     passage.relaying(Some(head.status));
     Ok(match upgraded {
         Some(origin) => {
+            let origin = Scrubbed::new(origin, scrubber);
             (Response::from_parts(head, Body::whole("")), Some(Switch::WebSocket(passage, origin)))
         }
         None => {
-            (Response::from_parts(head, Body::download(body, passage, upstream, version)), None)
+            let body = Body::download(body, passage, upstream, version, scrubber);
+            (Response::from_parts(head, body), None)
         }
     })
 }

@@ -104,6 +104,8 @@ impl Content {
                 data = [data, held].concat().into();
             }
         }
+        // They could carry a credential beside the injected one.
+        self.trailers.take_if(|_| self.flow.permit.injection().is_some());
         let trailers = self.trailers.iter().flatten();
         let trailers = trailers.map(|(name, value)| name.as_str().len() + value.len() + 4);
         let size = (data.len() + trailers.sum::<usize>()) as u64;

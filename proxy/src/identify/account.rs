@@ -11,6 +11,7 @@ use portcullis_service::Strikes;
 use slab::Slab;
 
 use crate::forward::Pool;
+use crate::inject::Keyring;
 use crate::record::{Denials, Flow, Recorder};
 use crate::refusal::Refusal;
 use crate::resolve::Guard;
@@ -21,6 +22,7 @@ pub(crate) struct Account {
     pub(crate) state: Mutex<State>,
     pub(crate) denials: Mutex<Denials>,
     pub(crate) origins: Pool,
+    pub(crate) keyring: Keyring,
 }
 
 /// Whose account it is.
@@ -91,6 +93,7 @@ impl Account {
             state,
             denials: Mutex::default(),
             origins: Pool::default(),
+            keyring: Keyring::default(),
         })
     }
 
@@ -118,6 +121,7 @@ impl Account {
         let Standing::Good(policy) = &standing else { return self.shut(standing) };
         let mut state = self.state.lock();
         state.flows.iter().for_each(|(_, flow)| flow.review(self, policy, guard));
+        self.keyring.clear();
         state.standing = standing;
     }
 
@@ -129,6 +133,7 @@ impl Account {
         state.standing = standing;
         drop(state);
         self.origins.clear();
+        self.keyring.clear();
         // After a release, the count starts again.
         self.denials.lock().strikes = Strikes::default();
     }
@@ -137,10 +142,11 @@ impl Account {
         self.state.lock().flows.iter().for_each(|(_, flow)| flow.sweep(self, now));
         self.record_flood();
         self.origins.expire(now);
+        self.keyring.expire(now);
     }
 
     pub(super) fn is_idle(&self, now: Instant) -> bool {
-        self.denials.lock().is_idle(now) && self.origins.is_empty()
+        self.denials.lock().is_idle(now) && self.origins.is_empty() && self.keyring.is_empty()
     }
 
     pub(super) fn close(&self) {

@@ -1,12 +1,16 @@
 //! `[credentials.NAME]`: what the mediator can hand out.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use portcullis_policies::Period;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 
-use super::{DatabaseCredential, PkiCredential, SshCredential, VaultTokenCredential};
+use super::{
+    DatabaseCredential, FileCredential, JwtCredential, KvCredential, PkiCredential, Placement,
+    SshCredential, VaultTokenCredential,
+};
 
 /// How long a credential lives unless the config and the grant both say otherwise.
 pub const DEFAULT_TTL: Period = Period::seconds(30);
@@ -19,23 +23,8 @@ pub enum Credential {
     Database(DatabaseCredential),
     Pki(PkiCredential),
     Ssh(SshCredential),
-}
-
-/// An access token as in RFC 9068.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct JwtCredential {
-    /// The one API that accepts the token.
-    #[serde(deserialize_with = "audience")]
-    pub audience: String,
-    /// The session's labels that the token carries as claims. One that the session lacks is left out.
-    #[serde(default, deserialize_with = "claims")]
-    pub claims: Vec<String>,
-    /// Whether each token must be bound to one method and URL. Default: false.
-    #[serde(default)]
-    pub bound: bool,
-    /// The longest life that a grant may give. Default: 30 s.
-    pub max_ttl: Option<Period>,
+    Kv(KvCredential),
+    File(FileCredential),
 }
 
 impl Credential {
@@ -46,6 +35,7 @@ impl Credential {
             Self::Database(database) => database.max_ttl,
             Self::Pki(pki) => pki.max_ttl,
             Self::Ssh(ssh) => ssh.max_ttl,
+            Self::Kv(_) | Self::File(_) => None,
         };
         max_ttl.unwrap_or(DEFAULT_TTL).0
     }
@@ -58,13 +48,37 @@ impl Credential {
             Self::Database(_) => "database",
             Self::Pki(_) => "pki",
             Self::Ssh(_) => "ssh",
+            Self::Kv(_) => "kv",
+            Self::File(_) => "file",
+        }
+    }
+
+    /// Whether it outlives any session, so that it must never enter a sandbox.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self, Self::Kv(_) | Self::File(_))
+    }
+
+    /// `None` for a kind that cannot be injected.
+    pub fn placement(&self) -> Option<Placement<'_>> {
+        match self {
+            Self::Jwt(jwt) => Some(jwt.placement()),
+            Self::Kv(kv) => Some(kv.placement()),
+            Self::File(file) => Some(file.placement()),
+            _ => None,
+        }
+    }
+
+    pub(super) fn path_mut(&mut self) -> Option<&mut PathBuf> {
+        match self {
+            Self::File(file) => Some(&mut file.path),
+            _ => None,
         }
     }
 
     /// The path of the role by which Vault makes it, for the kinds that have one.
     pub(super) fn vault_role(&self) -> Option<String> {
         match self {
-            Self::Jwt(_) => None,
+            Self::Jwt(_) | Self::Kv(_) | Self::File(_) => None,
             Self::VaultToken(token) => Some(format!("auth/token/roles/{}", token.role.as_str())),
             Self::Database(DatabaseCredential { path, .. })
             | Self::Pki(PkiCredential { path, .. })
@@ -77,7 +91,7 @@ impl Credential {
 const RESERVED_CLAIMS: &str =
     "iss sub aud exp nbf iat jti client_id scope cnf act may_act azp htm htu active token_type";
 
-fn claims<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+pub(super) fn claims<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
     let names = Vec::<String>::deserialize(from)?;
     match names.iter().find(|name| RESERVED_CLAIMS.split(' ').any(|it| it == *name)) {
         Some(name) => Err(de::Error::custom(format!(
@@ -87,7 +101,7 @@ fn claims<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
     }
 }
 
-fn audience<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+pub(super) fn audience<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
     match String::deserialize(from)?.trim() {
         "" => Err(de::Error::custom(
             "the audience is empty\nname the API, like \"https://api.yourcompany.com\"",

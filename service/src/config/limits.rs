@@ -20,6 +20,8 @@ pub struct Limits {
     pub denials_per_minute: NonZeroU32,
     /// Tokens for one caller. Default: 600.
     pub tokens_per_minute: NonZeroU32,
+    /// Credentials that the proxy fetches for one caller. Most serve many requests. Default: 6,000.
+    pub injections_per_minute: NonZeroU32,
     /// The body of a sandbox's request to the mediator. Default: 16 KiB.
     pub token_request_size: Size,
     /// The body of a request on the admin socket. Default: 1 MiB.
@@ -60,6 +62,7 @@ impl Default for Limits {
             connections_per_caller: count(2048),
             denials_per_minute: count(600),
             tokens_per_minute: count(600),
+            injections_per_minute: count(6000),
             token_request_size: Size(16 << 10),
             admin_request_size: Size(1 << 20),
             connect_timeout: Period::seconds(10),

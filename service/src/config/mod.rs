@@ -2,6 +2,7 @@
 
 mod credential;
 mod dynamic;
+mod injected;
 mod kubernetes;
 mod limits;
 mod mediator;
@@ -20,6 +21,7 @@ use serde::Deserialize;
 
 pub use credential::*;
 pub use dynamic::*;
+pub use injected::{FileCredential, JwtCredential, KvCredential, Placement};
 pub use kubernetes::{Kubernetes, ServiceAccount};
 pub use limits::Limits;
 pub use mediator::MediatorConfig;
@@ -48,7 +50,7 @@ pub struct Config {
     pub mediator: MediatorConfig,
     /// Left out, a local key signs.
     pub vault: Option<VaultConfig>,
-    /// What a policy may grant, by name.
+    /// What a policy may grant or inject, by name.
     #[serde(default)]
     pub credentials: BTreeMap<String, Credential>,
     /// Where alerts go.
@@ -111,6 +113,7 @@ impl Config {
         let paths = std::iter::once(&mut self.state_dir)
             .chain(&mut self.policy)
             .chain(self.policies.values_mut())
+            .chain(self.credentials.values_mut().filter_map(Credential::path_mut))
             .chain(self.proxy.paths_mut())
             .chain(self.mediator.paths_mut())
             .chain(self.vault.iter_mut().flat_map(VaultConfig::paths_mut))

@@ -66,6 +66,16 @@ impl Config {
                 let message = format!("another credential has {role}\ngive each a role of its own");
                 require(roles.insert(role), &["credentials", name], &message);
             }
+            let mut fault = credential.placement().and_then(|placement| placement.fault());
+            if let Credential::Kv(kv) = credential {
+                let message =
+                    "this kind is read from Vault\nadd a [vault] section, or use \"file\"";
+                require(self.vault.is_some(), &["credentials", name, "kind"], message);
+                fault = fault.or(kv.fault());
+            }
+            if let Some((key, message)) = fault {
+                require(false, &["credentials", name, key], message);
+            }
             if let Credential::Database(database) = credential {
                 let message = "only the role that vault-setup makes has this\nadd `connection`";
                 let is_used = database.member_of.is_empty() || database.connection.is_some();

@@ -1,0 +1,62 @@
+//! `kv` and `file`: a secret that is read anew each time, and that only the proxy ever gets.
+
+use anyhow::{Context, ensure};
+use portcullis_api::Token;
+use portcullis_events::read_secret;
+use portcullis_service::config::{FileCredential, KvCredential};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::Minted;
+use crate::decide::Permit;
+use crate::refusal::Refusal;
+use crate::vault::Vault;
+
+/// Blanking a shorter one from a response would also blank ordinary words.
+const SHORTEST: usize = 8;
+const LONGEST: usize = 8192;
+
+pub(super) async fn kv(vault: Option<&Vault>, kv: &KvCredential) -> anyhow::Result<SecretString> {
+    let vault = vault.context("the mediator was started with no [vault]")?;
+    let (path, field) = (kv.api_path(), &kv.field);
+    let mut answer = vault.call(&path, None).await?;
+    let fields = answer.pointer_mut(if kv.is_versioned() { "/data/data" } else { "/data" });
+    match fields.and_then(|fields| fields.get_mut(field)).map(Value::take) {
+        Some(Value::String(secret)) => Ok(secret.into()),
+        _ => anyhow::bail!("{path} has no text in the field {field:?}"),
+    }
+}
+
+pub(super) async fn file(file: &FileCredential) -> anyhow::Result<SecretString> {
+    let path = file.path.clone();
+    let read = tokio::task::spawn_blocking(move || read_secret(&path)).await?;
+    read.with_context(|| format!("cannot read {}", file.path.display()))
+}
+
+pub(super) fn minted(
+    permit: &Permit<'_>,
+    read: anyhow::Result<SecretString>,
+) -> Result<Minted, Refusal> {
+    let secret = read.and_then(checked);
+    let secret = secret.map_err(|error| Refusal::Unavailable { cause: format!("{error:#}") })?;
+    let token = Token {
+        access_token: Some(secret),
+        token_type: "N_A".to_owned(),
+        expires_in: permit.ttl,
+        scope: String::new(),
+        data: Default::default(),
+    };
+    Ok(Minted { id: Uuid::now_v7(), token, known_as: None, loan: None })
+}
+
+/// An origin would trim a header's value, and then echo what the proxy does not look for.
+fn checked(secret: SecretString) -> anyhow::Result<SecretString> {
+    let text = secret.expose_secret().trim();
+    ensure!(
+        (SHORTEST..=LONGEST).contains(&text.len())
+            && text.bytes().all(|byte| matches!(byte, b' '..=b'~')),
+        "the secret is not one line of {SHORTEST} to {LONGEST} ASCII characters"
+    );
+    Ok(text.into())
+}
