@@ -12,6 +12,7 @@ mod dynamic;
 mod egress;
 mod explain;
 mod first_run;
+mod injection;
 mod introspection;
 mod limits;
 mod opened;

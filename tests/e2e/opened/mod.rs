@@ -20,8 +20,8 @@ use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, Stream
 
 use crate::harness::*;
 
-const HOST: &str = "allowed.test";
-const VERSIONS: [&str; 2] = ["--http1.1", "--http2"];
+pub const HOST: &str = "allowed.test";
+pub const VERSIONS: [&str; 2] = ["--http1.1", "--http2"];
 /// Makes a rule open the TLS, and refuses nothing that these tests send.
 const OPEN: &str = "methods = ['GET', 'POST']\n";
 
@@ -32,17 +32,17 @@ fn setup(ca: &Ca, policy: &str) -> Setup {
     setup
 }
 
-fn origin(ca: &Ca) -> LiveOrigin {
+pub fn origin(ca: &Ca) -> LiveOrigin {
     LiveOrigin::start(HOST, &ca.acceptor(HOST), true)
 }
 
 /// It trusts only the gate's CA, so any answer shows that the TLS was opened.
-fn curl(gate: &Gate, version: &str, url: &str) -> Curl {
+pub fn curl(gate: &Gate, version: &str, url: &str) -> Curl {
     gate.curl(url).args([version, "--path-as-is", "--cacert"]).args([gate.path("ca.pem")])
 }
 
 /// Writes the answer to `file` as it comes.
-fn download(gate: &Gate, proxy: &str, version: &str, url: &str, file: &str) -> Process {
+pub fn download(gate: &Gate, proxy: &str, version: &str, url: &str, file: &str) -> Process {
     let mut curl = command("curl");
     curl.args(["--disable", "--no-buffer", "--proxy", proxy, version, url]);
     gate.write(file, "");
@@ -50,7 +50,7 @@ fn download(gate: &Gate, proxy: &str, version: &str, url: &str, file: &str) -> P
 }
 
 /// TLS with `HOST`, inside a tunnel.
-fn tls<S: Read + Write>(tunnel: S, ca: &Path) -> StreamOwned<ClientConnection, S> {
+pub fn tls<S: Read + Write>(tunnel: S, ca: &Path) -> StreamOwned<ClientConnection, S> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(ca).unwrap()).unwrap();
     let config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
