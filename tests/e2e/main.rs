@@ -10,6 +10,7 @@ mod check;
 mod clients;
 mod dynamic;
 mod egress;
+mod exfiltration;
 mod explain;
 mod first_run;
 mod injection;

@@ -54,8 +54,9 @@ impl Prefixes {
         for form in FORMS {
             all.extend(form.prefixes.iter().map(|&prefix| (prefix.into(), Shape::Known(form))));
         }
-        for label in ["", "RSA ", "EC ", "DSA ", "OPENSSH ", "ENCRYPTED "] {
-            let header = format!("BEGIN {label}PRIVATE KEY-----");
+        let labels = ["", "RSA ", "EC ", "DSA ", "OPENSSH ", "ENCRYPTED "].map(|label| (label, ""));
+        for (label, block) in labels.into_iter().chain([("PGP ", " BLOCK")]) {
+            let header = format!("BEGIN {label}PRIVATE KEY{block}-----");
             let in_a_form = header.replace(' ', "+");
             all.extend([header, in_a_form].map(|header| (header, Shape::PrivateKey { gap: 0 })));
         }
@@ -146,8 +147,8 @@ impl Candidate {
             }
             Shape::PrivateKey { .. } => {
                 text.push(byte);
-                // DER starts with a sequence, and OpenSSH's own format with its name.
-                let is_material = is_in(b"+/") && matches!(text[0], b'M' | b'b');
+                // DER starts with a sequence, OpenSSH's format with its name, PGP with a key packet.
+                let is_material = is_in(b"+/") && matches!(text[0], b'M' | b'b' | b'l' | b'x');
                 match text.len() {
                     KEY_LINE => verdict(is_material && !text.ends_with(b"xxxxx"), PRIVATE_KEY),
                     _ => Ok(is_material),

@@ -29,8 +29,10 @@ fn sample(rng: &mut Rng) -> (String, String, &'static str) {
         }
         None if rng.bool() => (token("https://a.test", "us"), letters(rng, 86), token::KIND),
         None => {
-            let header = format!("-----BEGIN {} KEY-----\n", "PRIVATE");
-            (header, format!("M{}\n", letters(rng, 63)), "a private key")
+            let formats = [("", "", 'M'), ("OPENSSH ", "", 'b'), ("PGP ", " BLOCK", 'l')];
+            let (label, block, first) = formats[rng.usize(..formats.len())];
+            let header = format!("-----BEGIN {label}PRIVATE KEY{block}-----\n");
+            (header, format!("{first}{}\n", letters(rng, 63)), "a private key")
         }
     }
 }

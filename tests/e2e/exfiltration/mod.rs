@@ -1,0 +1,47 @@
+//! What may leave through an allowed host: upload limits, and the scan for secrets.
+
+mod leaks;
+mod limits;
+mod normal_work;
+mod tokens;
+
+use std::iter::repeat_with;
+
+use crate::harness::*;
+
+const HOST: &str = "allowed.test";
+const VERSIONS: [&str; 2] = ["--http1.1", "--http2"];
+const SCAN: &str = "scan = true\n";
+
+/// A gate that trusts `ca` for origins, with its own CA in `ca.pem`.
+fn setup(ca: &Ca, policy: &str) -> Setup {
+    let setup = Setup::new().config(&format!("proxy.upstream_ca = {:?}", ca.file())).policy(policy);
+    setup.write("ca.pem", setup.portcullis(&["ca"]).run().exits(0));
+    setup
+}
+
+/// It trusts only the gate's CA, so an answer over HTTPS shows that the TLS was opened.
+fn curl(gate: &Gate, url: &str) -> Curl {
+    gate.curl(url).args(["--cacert"]).args([gate.path("ca.pem")])
+}
+
+fn post(gate: &Gate, url: &str, body: impl AsRef<[u8]>) -> Curl {
+    gate.write("body", body);
+    curl(gate, url).args(["--data-binary", &format!("@{}", gate.path("body").display())])
+}
+
+/// A key of a well-known form, made here so that no file looks like a leak.
+fn key(prefix: &str, length: usize) -> String {
+    let mut rng = fastrand::Rng::with_seed(1);
+    prefix.chars().chain(repeat_with(|| rng.uppercase()).take(length)).collect()
+}
+
+fn leak() -> Value {
+    json!({"type": "egress.denied", "reason": "secret_leak", "severity": "critical"})
+}
+
+#[track_caller]
+fn assert_unrecorded(gate: &Gate, secret: &str) {
+    let said = json!(gate.events(json!({}))).to_string() + &gate.process.stderr();
+    assert!(!said.contains(secret), "{said}");
+}
