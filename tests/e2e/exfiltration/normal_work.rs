@@ -31,7 +31,8 @@ fn git_clones_and_pushes_random_bytes() {
     gate.write("home/work/noise", &noise);
     git("-C work add noise");
     git("-C work -c user.name=Test -c user.email=test@allowed.test commit --message Noise");
-    git("-C work push");
+    // Over HTTP/2, libcurl 7.88 may ask git for more after a large push's end, and git then hangs.
+    git("-C work -c http.version=HTTP/1.1 push");
     clone("again");
     assert!(fs::read(gate.path("home/again/noise")).unwrap() == noise);
     assert_no_alarm(&gate);
