@@ -8,17 +8,11 @@ mod tokens;
 use std::iter::repeat_with;
 
 use crate::harness::*;
+use crate::opened::setup;
 
 const HOST: &str = "allowed.test";
 const VERSIONS: [&str; 2] = ["--http1.1", "--http2"];
 const SCAN: &str = "scan = true\n";
-
-/// A gate that trusts `ca` for origins, with its own CA in `ca.pem`.
-fn setup(ca: &Ca, policy: &str) -> Setup {
-    let setup = Setup::new().config(&format!("proxy.upstream_ca = {:?}", ca.file())).policy(policy);
-    setup.write("ca.pem", setup.portcullis(&["ca"]).run().exits(0));
-    setup
-}
 
 /// It trusts only the gate's CA, so an answer over HTTPS shows that the TLS was opened.
 fn curl(gate: &Gate, url: &str) -> Curl {

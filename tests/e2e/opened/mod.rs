@@ -26,7 +26,7 @@ pub const VERSIONS: [&str; 2] = ["--http1.1", "--http2"];
 const OPEN: &str = "methods = ['GET', 'POST']\n";
 
 /// A gate that trusts `ca` for origins, with its own CA in `ca.pem`.
-fn setup(ca: &Ca, policy: &str) -> Setup {
+pub fn setup(ca: &Ca, policy: &str) -> Setup {
     let setup = Setup::new().config(&format!("proxy.upstream_ca = {:?}", ca.file())).policy(policy);
     setup.write("ca.pem", setup.portcullis(&["ca"]).run().exits(0));
     setup
