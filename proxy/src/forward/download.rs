@@ -10,7 +10,7 @@ use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 
 use super::length;
 use super::upstream::Upstream;
-use crate::inject::Scrubber;
+use crate::inject::{Inflater, Scrubber};
 use crate::record::Passage;
 
 pub(crate) struct Body(Source);
@@ -31,11 +31,14 @@ struct Download {
     ends_by_close: bool,
     /// Where a credential was injected.
     scrubber: Option<Box<Scrubber>>,
+    /// Where such an answer is compressed, until all of it has been decoded.
+    inflater: Option<Box<Inflater>>,
     /// They wait here for the bytes that the scrubber held back.
     trailers: Option<HeaderMap>,
 }
 
-type Polled = Poll<Option<Result<Frame<Bytes>, hyper::Error>>>;
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+type Polled = Poll<Option<Result<Frame<Bytes>, Failure>>>;
 
 impl Body {
     pub(crate) fn whole(bytes: impl Into<Bytes>) -> Self {
@@ -48,8 +51,10 @@ impl Body {
         upstream: Option<Upstream>,
         client: Version,
         scrubber: Option<Scrubber>,
+        inflater: Option<Inflater>,
     ) -> Self {
-        let ends_by_close = client == Version::HTTP_10 && body.size_hint().exact().is_none();
+        let ends_by_close = client == Version::HTTP_10
+            && (inflater.is_some() || body.size_hint().exact().is_none());
         Self(Source::Origin(Box::new(Download {
             body,
             passage,
@@ -58,6 +63,7 @@ impl Body {
             complete: false,
             ends_by_close,
             scrubber: scrubber.map(Box::new),
+            inflater: inflater.map(Box::new),
             trailers: None,
         })))
     }
@@ -65,12 +71,9 @@ impl Body {
 
 impl hyper::body::Body for Body {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = Failure;
 
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
         match &mut self.0 {
             Source::Whole(text) => Poll::Ready(text.take().map(|text| Ok(Frame::data(text)))),
             Source::Origin(download) => download.poll_scrubbed(cx),
@@ -81,7 +84,10 @@ impl hyper::body::Body for Body {
         match &self.0 {
             Source::Whole(text) => text.is_none(),
             Source::Origin(download) => {
-                download.body.is_end_stream() && download.held() == 0 && download.trailers.is_none()
+                download.body.is_end_stream()
+                    && download.inflater.is_none()
+                    && download.held() == 0
+                    && download.trailers.is_none()
             }
         }
     }
@@ -91,6 +97,7 @@ impl hyper::body::Body for Body {
             Source::Whole(text) => {
                 SizeHint::with_exact(text.as_ref().map_or(0, |text| text.len() as u64))
             }
+            Source::Origin(download) if download.inflater.is_some() => SizeHint::default(),
             Source::Origin(download) => {
                 let (left, held) = (download.body.size_hint().exact(), download.held());
                 left.map(|left| SizeHint::with_exact(left.saturating_add(held))).unwrap_or_default()
@@ -105,13 +112,26 @@ impl Download {
     }
 
     fn poll_scrubbed(&mut self, cx: &mut Context<'_>) -> Polled {
+        // It is about to be dropped with its connection.
+        if self.is_cut {
+            return Poll::Pending;
+        }
         loop {
+            match self.inflate() {
+                Ok(Some(clean)) if clean.is_empty() => continue,
+                Ok(Some(clean)) => return Poll::Ready(Some(Ok(Frame::data(clean)))),
+                Ok(None) => {}
+                Err(error) => return self.fail(error.into()),
+            }
             if self.complete {
                 return Poll::Ready(self.trailers.take().map(Frame::trailers).map(Ok));
             }
-            let frame = ready!(self.poll_origin(cx));
-            let Some(scrubber) = &mut self.scrubber else { return Poll::Ready(frame) };
-            let piece = match frame.transpose()?.map(Frame::into_data) {
+            let frame = match ready!(self.poll_origin(cx)).transpose() {
+                Ok(frame) => frame,
+                Err(error) => return self.fail(error.into()),
+            };
+            let Some(scrubber) = &mut self.scrubber else { return Poll::Ready(frame.map(Ok)) };
+            let piece = match frame.map(Frame::into_data) {
                 Some(Ok(piece)) => piece,
                 Some(Err(frame)) => {
                     self.trailers = frame.into_trailers().ok();
@@ -120,6 +140,10 @@ impl Download {
                 }
                 None => Bytes::new(),
             };
+            if let Some(inflater) = &mut self.inflater {
+                inflater.feed(piece);
+                continue;
+            }
             let clean = scrubber.push(&piece, self.complete || self.body.is_end_stream());
             if !clean.is_empty() {
                 return Poll::Ready(Some(Ok(Frame::data(clean))));
@@ -127,21 +151,40 @@ impl Download {
         }
     }
 
-    fn poll_origin(&mut self, cx: &mut Context<'_>) -> Polled {
-        // It is about to be dropped with its connection.
-        if self.is_cut {
-            return Poll::Pending;
+    /// The next step of a compressed body, blanked. `None` when all that has come is decoded.
+    fn inflate(&mut self) -> std::io::Result<Option<Bytes>> {
+        let (Some(inflater), Some(scrubber)) = (&mut self.inflater, &mut self.scrubber) else {
+            return Ok(None);
+        };
+        let plain = inflater.step()?;
+        if plain.is_empty() {
+            if !self.complete {
+                return Ok(None);
+            }
+            inflater.finish()?;
+            self.inflater = None;
         }
+        Ok(Some(scrubber.push(&plain, plain.is_empty())))
+    }
+
+    fn poll_origin(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
-        if self.ends_by_close && matches!(frame, Some(Err(_))) {
-            self.passage.cut(&self.passage.caller().account, "the origin's answer was cut short");
-            (self.upstream, self.is_cut) = (None, true);
-            return Poll::Pending;
-        }
         self.passage.received.fetch_add(length(&frame), Relaxed);
         self.complete =
             frame.as_ref().is_none_or(|frame| frame.as_ref().is_ok_and(Frame::is_trailers));
         Poll::Ready(frame)
+    }
+
+    fn fail(&mut self, failure: Failure) -> Polled {
+        if !self.ends_by_close {
+            return Poll::Ready(Some(Err(failure)));
+        }
+        self.passage.cut(&self.passage.caller().account, "the origin's answer was cut short");
+        (self.upstream, self.is_cut) = (None, true);
+        Poll::Pending
     }
 }
 

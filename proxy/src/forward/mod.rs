@@ -65,10 +65,11 @@ pub(crate) async fn request(
         let screened = injected.map(|it| it.screen(&passage, &mut head, !body.is_end_stream()));
         Ok((head, body, upstream, upgraded, screened.transpose()?))
     };
-    let (head, body, upstream, upgraded, scrubber) = match exchange.await {
+    let (head, body, upstream, upgraded, screened) = match exchange.await {
         Ok(answered) => answered,
         Err(refusal) => return Err(passage.refuse(refusal)),
     };
+    let (scrubber, inflater) = screened.unzip();
     passage.relaying(Some(head.status));
     Ok(match upgraded {
         Some(origin) => {
@@ -76,7 +77,8 @@ pub(crate) async fn request(
             (Response::from_parts(head, Body::whole("")), Some(Switch::WebSocket(passage, origin)))
         }
         None => {
-            let body = Body::download(body, passage, upstream, version, scrubber);
+            let body =
+                Body::download(body, passage, upstream, version, scrubber, inflater.flatten());
             (Response::from_parts(head, body), None)
         }
     })

@@ -3,13 +3,16 @@
 mod carriers;
 mod forms;
 mod framing;
+mod inflate;
 mod keyring;
 mod scrub;
 mod socket;
 
 use std::sync::Arc;
 
-use http::header::{ACCEPT_ENCODING, CONTENT_TYPE, SEC_WEBSOCKET_EXTENSIONS, SET_COOKIE};
+use http::header::{
+    ACCEPT_ENCODING, ACCEPT_RANGES, CONTENT_TYPE, SEC_WEBSOCKET_EXTENSIONS, SET_COOKIE,
+};
 use http::{HeaderMap, HeaderValue, StatusCode, request, response};
 use hyper::ext::ReasonPhrase;
 
@@ -17,6 +20,7 @@ use crate::Proxy;
 use crate::record::Passage;
 use crate::refusal::Refusal;
 use framing::Framing;
+pub(crate) use inflate::Inflater;
 use keyring::Key;
 pub(crate) use keyring::Keyring;
 pub(crate) use scrub::Scrubber;
@@ -32,7 +36,17 @@ const DISGUISES: [&str; 7] = [
     "grpc-accept-encoding",
     "connect-accept-encoding",
 ];
-const ENCODINGS: [&str; 3] = ["content-encoding", "grpc-encoding", "connect-content-encoding"];
+/// These compress each message by itself.
+const MESSAGE_ENCODINGS: [&str; 2] = ["grpc-encoding", "connect-content-encoding"];
+/// What describes a body's compressed bytes. Their length would also help to guess an echo.
+const OF_COMPRESSED: [&str; 6] = [
+    "content-encoding",
+    "content-length",
+    "content-md5",
+    "content-digest",
+    "repr-digest",
+    "digest",
+];
 
 /// A credential that has been set on a request, whose answer must now pass [`Self::screen`].
 pub(crate) struct Injected(Arc<Key>);
@@ -64,19 +78,33 @@ impl Injected {
         passage: &Passage,
         head: &mut response::Parts,
         has_body: bool,
-    ) -> Result<Scrubber, Refusal> {
+    ) -> Result<(Scrubber, Option<Inflater>), Refusal> {
         let Self(key) = self;
         if head.status == StatusCode::UNAUTHORIZED {
             passage.caller().account.keyring.doubt(&key);
         }
-        if (has_body && is_compressed(&head.headers))
+        let mut unread = codings(&head.headers, "content-encoding");
+        let inflater = match &unread[..] {
+            [coding] => Inflater::of(coding),
+            _ => None,
+        };
+        if inflater.is_some() {
+            unread.clear();
+            for name in OF_COMPRESSED {
+                head.headers.remove(name);
+            }
+        }
+        unread.extend(MESSAGE_ENCODINGS.iter().flat_map(|name| codings(&head.headers, name)));
+        if (has_body && !unread.is_empty())
             || head.headers.contains_key(SEC_WEBSOCKET_EXTENSIONS)
             || head.status == StatusCode::PARTIAL_CONTENT
         {
             let why =
-                "it is compressed or partial, so it cannot be checked for the injected secret";
+                "it is partial, or in an encoding that cannot be checked for the injected secret";
             return Err(Refusal::Origin(why.into()));
         }
+        // A client that believed it would ask for parts, and get the whole each time.
+        head.headers.remove(ACCEPT_RANGES);
         // A cookie could stand in for the secret, and outlast the session.
         head.headers.remove(SET_COOKIE);
         key.forms.blank_headers(&mut head.headers);
@@ -91,13 +119,14 @@ impl Injected {
             Some(kind) if is_grpc(kind) => Some(Framing::grpc()),
             _ => None,
         };
-        Ok(Scrubber::new(key.forms.clone(), framing))
+        Ok((Scrubber::new(key.forms.clone(), framing), inflater.filter(|_| has_body)))
     }
 }
 
-fn is_compressed(headers: &HeaderMap) -> bool {
-    let mut codings = ENCODINGS.into_iter().flat_map(|name| headers.get_all(name));
-    codings.any(|coding| !coding.is_empty() && !coding.as_bytes().eq_ignore_ascii_case(b"identity"))
+fn codings(headers: &HeaderMap, name: &str) -> Vec<String> {
+    let values = headers.get_all(name).iter().map(|value| value.to_str().unwrap_or("?"));
+    let listed = values.flat_map(|value| value.split(',')).map(|it| it.trim().to_ascii_lowercase());
+    listed.filter(|coding| !matches!(&**coding, "" | "identity")).collect()
 }
 
 /// gRPC-Web and Connect's streams frame their messages in the same way.

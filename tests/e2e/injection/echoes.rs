@@ -29,12 +29,13 @@ fn it_is_blanked_from_the_status_the_headers_and_the_body() {
     let encoded = KEY.replace('/', "%2F").replace('+', "%2B");
     server.say(format!(
         "HTTP/1.1 401 Not {KEY}\r\nX-Seen: {KEY}\r\nLocation: /?k={encoded}\r\n\
-         Set-Cookie: login=1\r\nContent-Length: {}\r\n\r\nbad {KEY}",
+         Set-Cookie: login=1\r\nAccept-Ranges: bytes\r\nContent-Length: {}\r\n\r\nbad {KEY}",
         KEY.len() + 4
     ));
     let head = client.head();
     assert_contains(&head, &[" 401 ", &format!("x-seen: {}\r\n", blanks()), "location: /?k=***"]);
     assert!(!head.contains("real-key") && !head.contains("cookie"), "{head}");
+    assert!(!head.contains("accept-ranges"), "{head}");
     client.hears(format!("bad {}", blanks()));
     assert_kept_secret(&mut gate, KEY);
 }
@@ -79,14 +80,43 @@ fn it_is_blanked_from_trailers() {
 }
 
 #[test]
+fn it_is_blanked_from_gzip_and_damaged_gzip_is_no_whole_answer() {
+    let (ca, origin) = (Ca::new(), TcpOrigin::new());
+    let gate = with_file(&ca, "", &(allow(HOST, origin.port()) + INJECT)).serve();
+    let text = format!("bad {KEY}").repeat(9000);
+    gate.write("echo", &text);
+    gate.client("gzip").arg(gate.path("echo")).run().exits(0);
+    let packed = fs::read(gate.path("echo.gz")).unwrap();
+    let url = format!("https://{HOST}:{}/", origin.port());
+    for version in VERSIONS {
+        for lost in [0, 4] {
+            let mut client = download(&gate, &gate.proxy_url(), version, &url, "got");
+            let server = ServerConnection::new(ca.acceptor(HOST).config().clone()).unwrap();
+            let mut server = StreamOwned::new(server, origin.accept());
+            server.head();
+            let body = &packed[..packed.len() - lost];
+            server.say("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Encoding: GZIP\r\n");
+            server.say(format!("Content-Length: {}\r\n\r\n", body.len())).say(body);
+            assert_eq!(client.wait().code == Some(0), lost == 0, "{version} {lost}");
+            assert!(lost > 0 || gate.read("got") == text.replace(KEY, &blanks()));
+            assert!(!gate.read("got").contains("real-key"));
+        }
+    }
+}
+
+#[test]
 fn an_answer_that_cannot_be_checked_is_not_asked_for_and_does_not_pass() {
-    for start in ["200 OK\r\nContent-Encoding: gzip", "206 Partial\r\nContent-Range: bytes 0-5/9"] {
+    for start in [
+        "200 OK\r\nContent-Encoding: br",
+        "200 OK\r\nContent-Encoding: gzip, gzip",
+        "206 Partial\r\nContent-Range: bytes 0-5/9",
+    ] {
         let (_gate, mut client, mut server, asked) =
             exchange("Accept-Encoding: gzip, br\r\nRange: bytes=0-5\r\n");
         assert_contains(&asked, &["accept-encoding: identity\r\n"]);
         assert!(!asked.contains("gzip") && !asked.contains("range"), "{asked}");
         server.say(format!("HTTP/1.1 {start}\r\nContent-Length: 6\r\n\r\nhidden"));
-        assert_contains(&client.answer(502), &["compressed or partial"]);
+        assert_contains(&client.answer(502), &["cannot be checked"]);
     }
 }
 
