@@ -4,6 +4,7 @@ use http::header::{HOST, TRANSFER_ENCODING};
 use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, Method, Request, Uri};
 use hyper::body::{Body, Incoming};
+use percent_encoding::percent_decode_str;
 use portcullis_events::Event;
 use portcullis_policies::{InvalidHost, Permit, Policy, Target};
 
@@ -41,7 +42,8 @@ impl Question {
             uri: request.uri().clone(),
             in_tunnel: !matches!(scope, Scope::Proxy),
             over_tls: matches!(scope, Scope::Opened(..)),
-            overrides: request.headers().keys().any(is_override),
+            overrides: request.headers().keys().any(is_override)
+                || request.uri().query().is_some_and(names_method),
         }
     }
 
@@ -61,6 +63,14 @@ impl Question {
 fn is_override(name: &HeaderName) -> bool {
     let spelling = || name.as_str().bytes().map(|byte| if byte == b'_' { b'-' } else { byte });
     OVERRIDES.iter().any(|known| spelling().eq(known.bytes()))
+}
+
+/// Laravel, Symfony and Spring take `_method` from a query. PHP reads a dot in a name as `_`.
+fn names_method(query: &str) -> bool {
+    query.split(['&', ';']).filter_map(|pair| pair.split_once('=')).any(|(name, _)| {
+        let name = percent_decode_str(name).decode_utf8_lossy();
+        matches!(name.trim_start_matches([' ', '+']), "_method" | ".method")
+    })
 }
 
 /// The target to ask the policy about. `subject` keeps it, or what stood in its place.

@@ -37,7 +37,9 @@ pub(crate) enum Refusal {
     HostMismatch(String),
     #[error("{0}")]
     Protocol(&'static str),
-    #[error("a header that overrides the method or path cannot pass where the policy limits them")]
+    #[error(
+        "a header or `_method` parameter that overrides the method or path cannot pass where the policy limits them"
+    )]
     Override,
     #[error("{0}")]
     Uninjectable(&'static str),

@@ -66,7 +66,7 @@ impl Authority {
         let chain = vec![leaf.signed_by(&self.leaf_key, &self.issuer)?.into()];
         let key = PrivatePkcs8KeyDer::from(self.leaf_key.serialize_der());
         let mut server = crate::front::server_with(chain, key.into())?;
-        server.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        server.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
         server.session_storage = rustls::server::ServerSessionMemoryCache::new(16);
         Ok(Arc::new(server))
     }

@@ -89,6 +89,24 @@ fn a_header_cannot_override_the_method_or_the_path() {
 }
 
 #[test]
+fn a_query_cannot_override_the_method() {
+    let ca = Ca::new();
+    let origin = origin(&ca);
+    let gate = setup(&ca, &(origin.rule() + PUBLIC)).proxy();
+    for (query, status) in [("_method=PUT", 403), ("a&%5Fmethod=PUT", 403), ("pay_method=a", 200)] {
+        curl(&gate, "--http2", &origin.url(&format!("/public/a?{query}"))).send().is(status);
+    }
+}
+
+#[test]
+fn a_client_that_offers_only_http_1_0_is_served() {
+    let ca = Ca::new();
+    let origin = origin(&ca);
+    let gate = setup(&ca, &(origin.rule() + PUBLIC)).proxy();
+    curl(&gate, "--http1.0", &origin.url("/public/a")).send().is(200);
+}
+
+#[test]
 fn a_broad_rule_does_not_let_a_caller_skip_a_narrow_one() {
     let ca = Ca::new();
     let (secure, plain) = (origin(&ca), Origin::http(HOST));
