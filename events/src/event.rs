@@ -70,6 +70,9 @@ pub struct Event {
     /// The session's labels.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
+    /// In a heartbeat, the end of each log's hash chain, as `log verify --head` takes it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub heads: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -78,6 +81,9 @@ pub enum Kind {
     EgressAllowed,
     #[serde(rename = "egress.denied")]
     EgressDenied,
+    /// Let through by `mode = "report"`, where enforcing would have refused it.
+    #[serde(rename = "egress.reported")]
+    EgressReported,
     #[serde(rename = "egress.failed")]
     EgressFailed,
     /// The end of an exchange whose `egress.allowed` was written while it was still open.
@@ -106,6 +112,9 @@ pub enum Kind {
     /// Events could not be written, or were deleted before a sink had them.
     #[serde(rename = "audit.lost")]
     AuditLost,
+    /// The service is alive. It carries `heads`.
+    #[serde(rename = "service.heartbeat")]
+    ServiceHeartbeat,
 }
 
 #[derive(
@@ -150,6 +159,7 @@ impl Event {
             ttl: None,
             detail: None,
             labels: BTreeMap::new(),
+            heads: Vec::new(),
         }
     }
 
@@ -166,9 +176,12 @@ impl Event {
 
     /// Whether this belongs in the evidence log, where traffic cannot push it out.
     pub(crate) fn is_evidence(&self) -> bool {
-        use Kind::{EgressAllowed, EgressClosed, EgressDenied, EgressFailed};
+        use Kind::{EgressAllowed, EgressClosed, EgressDenied, EgressFailed, EgressReported};
         self.severity >= Severity::Medium
-            || !matches!(self.kind, EgressAllowed | EgressDenied | EgressFailed | EgressClosed)
+            || !matches!(
+                self.kind,
+                EgressAllowed | EgressDenied | EgressReported | EgressFailed | EgressClosed
+            )
     }
 }
 
