@@ -1,9 +1,11 @@
 //! Getting one alert to one receiver, however long that takes.
 
+use std::slice;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
+use uuid::Uuid;
 
 use super::webhook::{Outcome, Webhook};
 use crate::Event;
@@ -30,6 +32,23 @@ impl Sink {
 
     /// Returns once the receiver has accepted the event, or refused it for good.
     pub(super) async fn deliver(&self, event: &Event) {
+        self.send(event.id, slice::from_ref(event)).await;
+    }
+
+    /// A chat sink gets one message that sums them all up; any other gets them one by one.
+    #[allow(dead_code)]
+    pub(super) async fn deliver_many(&self, events: &[Event]) {
+        if let [first, .., last] = events
+            && self.webhook.format().is_chat()
+        {
+            return self.send(Uuid::new_v5(&first.id, last.id.as_bytes()), events).await;
+        }
+        for event in events {
+            self.deliver(event).await;
+        }
+    }
+
+    async fn send(&self, id: Uuid, events: &[Event]) {
         let label = &self.label;
         let mut backoff = FIRST_BACKOFF;
         let mut warned: Option<Instant> = None;
@@ -37,7 +56,7 @@ impl Sink {
             while let Some(time) = self.paused_until() {
                 sleep_until(time).await;
             }
-            match self.webhook.post(event).await {
+            match self.webhook.post(id, events).await {
                 Outcome::Delivered => {
                     if warned.is_some() {
                         tracing::info!("alerts reach {label} again");
@@ -45,7 +64,7 @@ impl Sink {
                     return self.metrics.delivered.inc();
                 }
                 Outcome::Refused(cause) => {
-                    tracing::error!("{label} refused alert {} for good: {cause}", event.id);
+                    tracing::error!("{label} refused alert {id} for good: {cause}");
                     return self.metrics.refused.inc();
                 }
                 Outcome::Failed { cause, retry_after } => {

@@ -9,8 +9,10 @@ use jiff::fmt::rfc2822::DateTimeParser;
 use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{Client, Response, redirect};
+use uuid::Uuid;
 
 use super::AlertConfig;
+use super::format::Format;
 use super::signature::Signer;
 use crate::{AuditError, Event};
 
@@ -57,13 +59,17 @@ impl Webhook {
         })
     }
 
-    pub(super) async fn post(&self, event: &Event) -> Outcome {
-        let body = match self.config.format.body(event) {
+    pub(super) fn format(&self) -> Format {
+        self.config.format
+    }
+
+    pub(super) async fn post(&self, id: Uuid, events: &[Event]) -> Outcome {
+        let body = match self.config.format.body(events) {
             Ok(body) => body,
             Err(cause) => return Outcome::Refused(cause.to_string()),
         };
         self.reload_secret().await;
-        let (id, now) = (event.id.to_string(), Timestamp::now().as_second());
+        let (id, now) = (id.to_string(), Timestamp::now().as_second());
         let mut request = self
             .client
             .post(self.config.url.expose().clone())
