@@ -4,6 +4,7 @@ mod ca;
 mod check;
 mod explain;
 mod import;
+mod log;
 mod mediator;
 mod output;
 mod proxy;
@@ -59,6 +60,8 @@ enum Command {
     Token(token::Args),
     /// Give a sandbox an identity, widen it, quarantine it or end it
     Session(session::Args),
+    /// Follow, check or sum up the audit log
+    Log(log::Args),
     /// Print the least Vault set-up that the config needs, or make it
     VaultSetup(vault_setup::Args),
     /// Find the errors and loose rules in a config or a policy, and run its tests
@@ -89,6 +92,7 @@ fn main() -> ExitCode {
         Command::Mediator => mediator::run(&config),
         Command::Token(args) => token::run(&config, args),
         Command::Session(args) => session::run(&config, args),
+        Command::Log(args) => log::run(&config, &args),
         Command::VaultSetup(args) => vault_setup::run(&config, &args),
         Command::Ca(args) => ca::run(&config, &args),
         Command::Check(args) => check::run(&config, &args),

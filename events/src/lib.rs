@@ -3,6 +3,7 @@
 //! Start at [`Audit::record`]. The log is also the outbox: a sink is a stored cursor on it.
 
 mod alerts;
+pub mod archive;
 mod audit;
 mod error;
 mod event;
