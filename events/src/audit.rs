@@ -4,13 +4,20 @@ use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use prometheus::Registry;
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use crate::alerts::Sinks;
 use crate::recorder::Recorder;
 use crate::worker::Worker;
-use crate::{AlertConfig, AuditError, Event};
+use crate::{AlertConfig, AuditError, Event, heartbeat, stdout};
+
+/// How long a reader of standard output has to take the last lines.
+const CLOSING_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct AuditOptions {
@@ -22,6 +29,10 @@ pub struct AuditOptions {
     pub alerts: Vec<AlertConfig>,
     /// Also show events of `medium` and above on standard error.
     pub terminal: bool,
+    /// Also print every record on standard output.
+    pub stdout: bool,
+    /// The time between heartbeats.
+    pub heartbeat: Duration,
 }
 
 /// Cheap to clone. The sinks and threads stop when the last clone is dropped.
@@ -31,6 +42,9 @@ pub struct Audit(Arc<Running>);
 struct Running {
     recorder: Arc<Recorder>,
     sinks: Sinks,
+    /// The heartbeat, and the copy to standard output.
+    tasks: Mutex<JoinSet<()>>,
+    closing: CancellationToken,
     _workers: Vec<Worker>,
     _lock: File,
 }
@@ -44,7 +58,14 @@ impl Audit {
         let recorder = Arc::new(Recorder::open(&logs, &options, registry)?);
         let sinks = Sinks::start(&options.alerts, &state, &recorder, registry)?;
         let workers = recorder.start(sinks.progress()).map_err(AuditError::start)?;
-        Ok(Self(Arc::new(Running { recorder, sinks, _workers: workers, _lock: lock })))
+        let (mut tasks, closing) = (JoinSet::new(), CancellationToken::new());
+        let AuditOptions { service, heartbeat: interval, .. } = options;
+        tasks.spawn(heartbeat::beat(service, interval, Arc::clone(&recorder), closing.clone()));
+        if options.stdout {
+            tasks.spawn(stdout::copy(&recorder, closing.clone()));
+        }
+        let tasks = Mutex::new(tasks);
+        Ok(Self(Arc::new(Running { recorder, sinks, tasks, closing, _workers: workers, _lock: lock })))
     }
 
     /// Records an event, and never waits for a sink or a sync.
@@ -64,7 +85,10 @@ impl Audit {
     pub async fn close(&self) {
         let recorder = Arc::clone(&self.0.recorder);
         let _ = tokio::task::spawn_blocking(move || recorder.settle()).await;
-        self.0.sinks.close().await;
+        self.0.closing.cancel();
+        let mut tasks = self.0.tasks.lock().await;
+        let finished = async { while tasks.join_next().await.is_some() {} };
+        let _ = tokio::join!(self.0.sinks.close(), tokio::time::timeout(CLOSING_TIME, finished));
     }
 }
 

@@ -8,10 +8,13 @@ mod audit;
 mod error;
 mod event;
 mod files;
+mod heartbeat;
 mod log;
 mod metrics;
 mod recorder;
+mod stdout;
 mod terminal;
+mod verify;
 mod worker;
 
 pub use alerts::AlertConfig;
@@ -19,3 +22,4 @@ pub use audit::{Audit, AuditOptions};
 pub use error::AuditError;
 pub use event::{Event, Kind, Severity};
 pub use files::{read_secret, write_atomically};
+pub use verify::{Finding, Head, Verified, verify};

@@ -91,6 +91,8 @@ async fn live<T>(
         budget: config.limits.audit_log_size.0,
         alerts: config.alerts.clone(),
         terminal: config.alerts.is_empty(),
+        stdout: config.audit.stdout,
+        heartbeat: config.audit.heartbeat.0,
     };
     let audit = Audit::open(options, health.registry())?;
     let policies = Reloader::start(service, load, policies, audit.clone())?;

@@ -55,7 +55,10 @@ impl Cursors {
             }
         };
         let stored = Stored { version: VERSION, sinks };
-        save(&path, &stored).map_err(AuditError::file("write", &path))?;
+        // Left alone if it holds, so that a full disk does not keep the service from starting.
+        if fs::read(&path).ok() != serde_json::to_vec(&stored).ok() {
+            save(&path, &stored).map_err(AuditError::file("write", &path))?;
+        }
         Ok(Self { path, stored: Mutex::new(stored) })
     }
 

@@ -12,8 +12,8 @@ use uuid::Uuid;
 use super::cursors::{Cursor, Cursors};
 use super::sink::Sink;
 use super::window::Window;
-use crate::Severity;
-use crate::log::Log;
+use crate::log::{Batch, Log};
+use crate::{Event, Kind, Severity};
 
 /// How long a window stays open. It doubles for as long as a storm lasts.
 const SHORTEST_WINDOW: Duration = Duration::from_millis(500);
@@ -39,6 +39,7 @@ pub(super) struct Lane {
     pub(super) sink: Arc<Sink>,
     pub(super) key: Uuid,
     pub(super) severities: RangeInclusive<Severity>,
+    pub(super) heartbeats: bool,
     pub(super) progress: Arc<Progress>,
     pub(super) cursors: Arc<Cursors>,
     pub(super) closing: CancellationToken,
@@ -78,7 +79,7 @@ impl Lane {
     }
 
     /// Waits for the log to grow past a position. False if we are closing, and it has not.
-    async fn wait_beyond(&self, position: u64) -> bool {
+    pub(super) async fn wait_beyond(&self, position: u64) -> bool {
         let mut end = self.progress.log.watch_end();
         tokio::select! {
             _ = end.wait_for(|&end| end > position) => {}
@@ -106,10 +107,9 @@ impl Lane {
     async fn scan(&self, range: Range<u64>, window: &mut Window) -> u64 {
         let mut at = range.start;
         while at < range.end {
-            let log = Arc::clone(&self.progress.log);
-            let batch = persevere("read the audit log", move || log.read(at..range.end)).await;
+            let batch = self.read(at..range.end).await;
             for (position, event) in batch.events {
-                if !self.severities.contains(&event.severity) {
+                if !self.takes(&event) {
                     continue;
                 }
                 self.reach(position, window);
@@ -126,11 +126,28 @@ impl Lane {
         at
     }
 
+    pub(super) fn is_critical(&self) -> bool {
+        self.severities.contains(&Severity::Critical)
+    }
+
+    /// Heartbeats go with the critical events, so that a backlog is not mistaken for silence.
+    pub(super) fn takes(&self, event: &Event) -> bool {
+        match event.kind {
+            Kind::ServiceHeartbeat => self.heartbeats && self.is_critical(),
+            _ => self.severities.contains(&event.severity),
+        }
+    }
+
+    pub(super) async fn read(&self, range: Range<u64>) -> Batch {
+        let log = Arc::clone(&self.progress.log);
+        persevere("read the audit log", move || log.read(range.clone())).await
+    }
+
     fn reach(&self, position: u64, window: &Window) {
         self.progress.owed.store(window.first_repeat().unwrap_or(position), Ordering::Relaxed);
     }
 
-    async fn store(&self, cursor: Cursor) {
+    pub(super) async fn store(&self, cursor: Cursor) {
         let (cursors, key, lane) = (Arc::clone(&self.cursors), self.key, self.progress.name);
         persevere("store an alert cursor", move || cursors.store(key, lane, cursor)).await;
     }

@@ -3,6 +3,7 @@
 //! A [`lane`] reads the log into a [`window`], which tells firsts from repeats; its [`sink`]
 //! retries a [`webhook`] until the receiver has the alert; then its [`cursors`] move on.
 
+mod chat;
 mod config;
 mod cursors;
 mod format;
@@ -20,6 +21,7 @@ use std::time::Duration;
 use prometheus::Registry;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 pub use self::config::AlertConfig;
@@ -56,6 +58,7 @@ impl Sinks {
         for (index, (config, webhook)) in configs.iter().zip(webhooks).enumerate() {
             let label = distinct_label(config, &configs[..index]);
             let sink = Arc::new(Sink::new(label.clone(), webhook, metrics.of(&label)));
+            let turn = Arc::new(Mutex::new(Instant::now()));
             for (name, log, severities) in lanes(config, logs) {
                 let cursor = cursors.get(config.key(), name);
                 let (log, owed) = (Arc::clone(log), cursor.from.into());
@@ -65,11 +68,16 @@ impl Sinks {
                     sink: Arc::clone(&sink),
                     key: config.key(),
                     severities,
+                    heartbeats: config.format.takes_heartbeats(),
                     progress,
                     cursors: Arc::clone(&cursors),
                     closing: closing.clone(),
                 };
-                tasks.spawn(lane.run(cursor));
+                if config.format.is_chat() {
+                    tasks.spawn(lane.run_chat(cursor, Arc::clone(&turn)));
+                } else {
+                    tasks.spawn(lane.run(cursor));
+                }
             }
         }
         Backlog::register(registry, all_progress.clone()).map_err(AuditError::start)?;

@@ -24,6 +24,19 @@ struct Likeness {
     credential: Option<String>,
 }
 
+impl Likeness {
+    fn of(event: &Event) -> Self {
+        Self {
+            kind: event.kind,
+            reason: event.reason,
+            caller: event.caller.clone(),
+            session: event.session.clone(),
+            host: event.host.clone(),
+            credential: event.credential.clone(),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Window {
     /// Each kind seen, with the index of its digest once it has repeated.
@@ -35,14 +48,7 @@ pub(super) struct Window {
 impl Window {
     /// Hands the event back if it is the first of its kind, to be sent at once.
     pub(super) fn add(&mut self, position: u64, event: Event) -> Option<Event> {
-        let likeness = Likeness {
-            kind: event.kind,
-            reason: event.reason,
-            caller: event.caller.clone(),
-            session: event.session.clone(),
-            host: event.host.clone(),
-            credential: event.credential.clone(),
-        };
+        let likeness = Likeness::of(&event);
         match self.kinds.get_mut(&likeness) {
             None => {
                 self.kinds.insert(likeness, None);
@@ -69,11 +75,51 @@ impl Window {
 
     /// The last repeat's own id goes into each id, to set apart kinds, logs and machines.
     pub(super) fn digests(self, range: Range<u64>) -> impl Iterator<Item = Event> {
-        let name = format!("{}-{}", range.start, range.end);
-        let named =
-            move |last: Event| Event { id: Uuid::new_v5(&last.id, name.as_bytes()), ..last };
-        self.digests.into_iter().map(named)
+        self.digests.into_iter().map(move |last| named(last, &range))
     }
+}
+
+/// A stretch of the log of any length, as one event for each kind: what a chat message tells.
+#[derive(Default)]
+pub(super) struct Summary {
+    kinds: HashMap<Likeness, usize>,
+    /// Each with whether it stands for several.
+    events: Vec<(Event, bool)>,
+}
+
+impl Summary {
+    /// Past the bound on kinds, a new one is counted by its type and reason alone.
+    pub(super) fn add(&mut self, mut event: Event) {
+        let mut likeness = Likeness::of(&event);
+        if self.kinds.len() >= MAX_KINDS && !self.kinds.contains_key(&likeness) {
+            let Event { id, timestamp, kind, severity, reason, count, .. } = event;
+            let detail = Some("other hosts or callers, too many to list".into());
+            event = Event { id, timestamp, reason, count, detail, ..Event::new(kind, severity) };
+            likeness = Likeness::of(&event);
+        }
+        let index = *self.kinds.entry(likeness).or_insert(self.events.len());
+        match self.events.get_mut(index) {
+            Some((digest, several)) => {
+                fold(digest, event);
+                *several = true;
+            }
+            None => self.events.push((event, false)),
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+
+    pub(super) fn events(self, range: Range<u64>) -> Vec<Event> {
+        let name = |(event, several)| if several { named(event, &range) } else { event };
+        self.events.into_iter().map(name).collect()
+    }
+}
+
+fn named(last: Event, range: &Range<u64>) -> Event {
+    let name = format!("{}-{}", range.start, range.end);
+    Event { id: Uuid::new_v5(&last.id, name.as_bytes()), ..last }
 }
 
 /// A digest is the last repeat, with the sums and the highest severity of them all.

@@ -12,6 +12,8 @@ use crate::worker::Bell;
 const CAPACITY: usize = 8 << 20;
 /// What stays allocated after a burst.
 const RESTING: usize = 512 << 10;
+/// Bounds the copy that chaining makes.
+const LARGEST_PIECE: usize = 64 << 10;
 
 #[derive(Default)]
 pub(crate) struct Buffer {
@@ -46,9 +48,9 @@ impl Buffer {
     }
 }
 
-/// Writes in pieces of about a segment, so that a burst cannot make one that dwarfs the budget.
+/// Writes in pieces of at most about a segment, so that a burst cannot make one that dwarfs the budget.
 fn drain(lines: &mut Vec<u8>, log: &Log) -> Result<(), AuditError> {
-    let piece = log.segment_size() as usize;
+    let piece = (log.segment_size() as usize).min(LARGEST_PIECE);
     let mut written = 0;
     while written < lines.len() {
         let rest = &lines[written..];

@@ -4,6 +4,7 @@
 //! position of its first byte, so positions stay valid when old segments are deleted.
 
 mod buffer;
+mod chain;
 mod read;
 mod segment;
 
@@ -18,7 +19,9 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub(crate) use self::buffer::Buffer;
-use self::segment::Segments;
+pub(crate) use self::chain::{Link, Seal};
+pub(crate) use self::read::Batch;
+pub(crate) use self::segment::Segments;
 use crate::AuditError;
 use crate::worker::Bell;
 
@@ -26,6 +29,8 @@ pub(crate) struct Log {
     segments: Segments,
     budget: u64,
     writer: Mutex<Writer>,
+    /// Held through a sync, so that a second one cannot return before the first has done its part.
+    syncing: Mutex<()>,
     /// Why the last write failed, and the last sync, until one succeeds.
     write_failure: Mutex<Option<String>>,
     sync_failure: Mutex<Option<String>>,
@@ -39,6 +44,8 @@ struct Writer {
     full: VecDeque<Range<u64>>,
     active: Range<u64>,
     file: Arc<File>,
+    /// The last record's link.
+    head: Link,
     /// Full segments that have not been synced since their last write.
     unsynced: Vec<Arc<File>>,
 }
@@ -46,24 +53,30 @@ struct Writer {
 impl Log {
     pub(crate) fn open(folder: &Path, name: &'static str, budget: u64) -> Result<Self, AuditError> {
         let segments = Segments::new(folder, name);
+        segments.make_folder().map_err(AuditError::file("create", folder))?;
         let mut full = segments.list().map_err(AuditError::file("read", folder))?;
         let start = full.pop_back().map_or(0, |last| last.start);
         let (file, length) =
             segments.resume(start).map_err(AuditError::file("write", &segments.path(start)))?;
         segments.sync_folder().map_err(AuditError::file("sync", folder))?;
         let active = start..start + length;
+        let last = full.iter().chain([&active]).rfind(|segment| !segment.is_empty());
+        let head = last.map(|last| segments.last_link(last)).transpose();
+        let head = head.map_err(AuditError::file("read", folder))?.unwrap_or_default();
+        let writer = Writer { full, active, file: Arc::new(file), head, unsynced: Vec::new() };
         Ok(Self {
             segments,
             budget,
-            end: watch::Sender::new(active.end),
-            writer: Mutex::new(Writer { full, active, file: Arc::new(file), unsynced: Vec::new() }),
+            end: watch::Sender::new(writer.active.end),
+            writer: Mutex::new(writer),
+            syncing: Mutex::default(),
             write_failure: Mutex::default(),
             sync_failure: Mutex::default(),
             written: Arc::default(),
         })
     }
 
-    /// Writes whole lines: all of them, or none.
+    /// Chains and writes whole lines: all of them, or none.
     pub(crate) fn append(&self, lines: &[u8]) -> Result<(), AuditError> {
         let mut writer = self.writer.lock();
         let outcome = self.write(&mut writer, lines);
@@ -80,12 +93,14 @@ impl Log {
         if length >= self.segment_size() || !segment::is_intact(&writer.file, length) {
             self.rotate(writer)?;
         }
-        if let Err(cause) = writer.file.as_ref().write_all(lines) {
+        let (lines, head) = writer.head.seal(lines);
+        if let Err(cause) = writer.file.as_ref().write_all(&lines) {
             // Should this fail too, the segment is not intact, and the next write leaves it.
             let _ = writer.file.set_len(writer.active.end - writer.active.start);
             return Err(cause);
         }
         writer.active.end += lines.len() as u64;
+        writer.head = head;
         Ok(())
     }
 
@@ -102,6 +117,7 @@ impl Log {
 
     /// Puts what was written on the disk, without holding up a writer.
     pub(crate) fn sync(&self) -> Result<(), AuditError> {
+        let _alone = self.syncing.lock();
         let (full, active) = {
             let mut writer = self.writer.lock();
             (std::mem::take(&mut writer.unsynced), Arc::clone(&writer.file))
@@ -111,6 +127,12 @@ impl Log {
             outcome = outcome.and_then(|()| self.segments.sync_folder());
         }
         self.note(&self.sync_failure, "sync the audit log in", outcome)
+    }
+
+    /// The last record's link, once it is on the disk: a power cut must not look like tampering.
+    pub(crate) fn synced_head(&self) -> Option<Link> {
+        let head = self.writer.lock().head;
+        (head.number > 0 && self.sync().is_ok()).then_some(head)
     }
 
     /// Deletes the oldest segments until the log fits its budget, and says what went.

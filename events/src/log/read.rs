@@ -19,21 +19,34 @@ pub(crate) struct Batch {
 impl Log {
     /// The first events of a range. Passes over deleted segments and damaged lines.
     pub(crate) fn read(&self, range: Range<u64>) -> io::Result<Batch> {
+        let mut events = Vec::new();
+        let next = self.read_lines(range, |at, line| match serde_json::from_slice(line) {
+            Ok(event) => events.push((at, event)),
+            Err(_) => tracing::warn!("skipped a damaged line at byte {at} of the {} log", self.name()),
+        })?;
+        Ok(Batch { events, next })
+    }
+
+    /// Visits the first lines of a range, each with its position, and returns where to go on.
+    pub(crate) fn read_lines(
+        &self,
+        range: Range<u64>,
+        mut visit: impl FnMut(u64, &[u8]),
+    ) -> io::Result<u64> {
         let segment = {
             let writer = self.writer.lock();
             let full = writer.full.iter().find(|segment| segment.end > range.start);
             full.unwrap_or(&writer.active).clone()
         };
         let (start, end) = (range.start.max(segment.start), range.end.min(segment.end));
-        let mut batch = Batch { events: Vec::new(), next: end };
         if start >= end {
-            return Ok(batch);
+            return Ok(end);
         }
         let path = self.segments.path(segment.start);
         let mut file = match File::open(&path) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {
                 tracing::warn!("{} was deleted before a sink had read it", path.display());
-                return Ok(batch);
+                return Ok(end);
             }
             opened => opened?,
         };
@@ -41,20 +54,13 @@ impl Log {
         let mut lines = BufReader::new(file.take(end - start));
         let (mut at, mut line) = (start, Vec::new());
         while lines.read_until(b'\n', &mut line)? > 0 {
-            match serde_json::from_slice(&line) {
-                Ok(event) => batch.events.push((at, event)),
-                Err(_) => {
-                    let offset = at - segment.start;
-                    tracing::warn!("skipped a damaged line at byte {offset} of {}", path.display());
-                }
-            }
+            visit(at, &line);
             at += line.len() as u64;
             line.clear();
             if at - start >= BATCH_BYTES {
-                batch.next = at;
-                break;
+                return Ok(at);
             }
         }
-        Ok(batch)
+        Ok(end)
     }
 }

@@ -7,17 +7,19 @@ use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use super::chain::{LONGEST_SEAL, Link, Seal};
+
 /// The group may read, so that a log shipper need not run as we do.
 const FILE_MODE: u32 = 0o640;
 const FOLDER_MODE: u32 = 0o750;
 
-pub(super) struct Segments {
+pub(crate) struct Segments {
     folder: PathBuf,
     name: &'static str,
 }
 
 impl Segments {
-    pub(super) fn new(folder: &Path, name: &'static str) -> Self {
+    pub(crate) fn new(folder: &Path, name: &'static str) -> Self {
         Self { folder: folder.to_owned(), name }
     }
 
@@ -30,18 +32,21 @@ impl Segments {
     }
 
     /// Padded, so that the order of names is the order of events.
-    pub(super) fn path(&self, start: u64) -> PathBuf {
+    pub(crate) fn path(&self, start: u64) -> PathBuf {
         self.folder.join(format!("{}-{start:020}.jsonl", self.name))
     }
 
     /// The positions that each segment on disk holds, oldest first.
-    pub(super) fn list(&self) -> io::Result<VecDeque<Range<u64>>> {
-        self.make_folder()?;
+    pub(crate) fn list(&self) -> io::Result<VecDeque<Range<u64>>> {
         let mut found = Vec::new();
         for entry in fs::read_dir(&self.folder)? {
             let entry = entry?;
             if let Some(start) = self.start_of(&entry.path()) {
-                found.push(start..start.saturating_add(entry.metadata()?.len()));
+                match entry.metadata() {
+                    // The service has just pruned it.
+                    Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
+                    metadata => found.push(start..start.saturating_add(metadata?.len())),
+                }
             }
         }
         found.sort_by_key(|segment| segment.start);
@@ -67,6 +72,21 @@ impl Segments {
         Ok((file, whole))
     }
 
+    /// Where the chain goes on. After a damaged line it starts anew, and `log verify` names the line.
+    pub(super) fn last_link(&self, segment: &Range<u64>) -> io::Result<Link> {
+        let path = self.path(segment.start);
+        let file = File::open(&path)?;
+        let end = end_of_last_line(&file, segment.end - segment.start)?;
+        let start = end.saturating_sub(LONGEST_SEAL as u64);
+        let mut tail = vec![0; (end - start) as usize];
+        file.read_exact_at(&mut tail, start)?;
+        let seal = Seal::read(&tail);
+        if seal.is_none() {
+            tracing::error!("the last record in {} has lost its hash", path.display());
+        }
+        Ok(seal.map(|seal| seal.link).unwrap_or_default())
+    }
+
     pub(super) fn create(&self, start: u64) -> io::Result<File> {
         self.make_folder()?;
         let file = self.open(start)?;
@@ -86,7 +106,7 @@ impl Segments {
         Ok(file)
     }
 
-    fn make_folder(&self) -> io::Result<()> {
+    pub(super) fn make_folder(&self) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(&self.folder)
     }
 

@@ -21,6 +21,8 @@ fn options(state: &Path, alerts: Value) -> AuditOptions {
         budget: 1 << 30,
         alerts,
         terminal: false,
+        stdout: false,
+        heartbeat: Duration::from_secs(60),
     }
 }
 

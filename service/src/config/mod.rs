@@ -1,5 +1,6 @@
 //! What the host knows. The doc comments here are the descriptions in the config's JSON Schema.
 
+mod audit;
 mod credential;
 mod dynamic;
 mod injected;
@@ -19,6 +20,7 @@ use portcullis_policies::{Invalid, Problem, Source};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub use audit::AuditConfig;
 pub use credential::*;
 pub use dynamic::*;
 pub use injected::{FileCredential, JwtCredential, KvCredential, Placement};
@@ -56,6 +58,8 @@ pub struct Config {
     /// Where alerts go.
     #[serde(default)]
     pub alerts: Vec<AlertConfig>,
+    #[serde(default)]
+    pub audit: AuditConfig,
     #[serde(default)]
     pub limits: Limits,
     /// The file that this came from; `None` for the built-in config.

@@ -55,6 +55,9 @@ impl Config {
         let message = "the issuer is not a URL\nwrite the one under which APIs reach `http`";
         require(self.mediator.issuer.as_ref().is_none_or(is_url), &["mediator", "issuer"], message);
 
+        let message = "heartbeats would flood the log\nwrite \"1s\" or more";
+        require(self.audit.heartbeat.0 >= Duration::from_secs(1), &["audit", "heartbeat"], message);
+
         let mut roles = BTreeSet::new();
         for (name, credential) in &self.credentials {
             let message = "a credential lives whole seconds\nwrite \"1s\" or more";

@@ -127,6 +127,8 @@ pub fn read_audit_log(state: &Path) -> Vec<Value> {
     let lines = audit_lines(state);
     let mut events: Vec<Value> =
         lines.iter().map(|line| serde_json::from_str(line).unwrap()).collect();
+    // The chain belongs to the file, and not to the event.
+    events.iter_mut().for_each(|event| drop(event.as_object_mut().unwrap().remove("chain")));
     events.sort_by_key(|event| event["timestamp"].to_string());
     events
 }

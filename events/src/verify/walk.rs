@@ -1,0 +1,154 @@
+//! Following one chain, and naming the first thing that is wrong with it.
+
+use super::{Finding, Head, Segment, Verified};
+use crate::log::{Link, Seal};
+
+/// A file, and a line in it.
+type Place<'s> = (&'s Segment, u64);
+
+pub(super) struct Walk<'s> {
+    verified: Verified,
+    /// The given heads that are yet to be met, the next one last.
+    heads: Vec<Link>,
+    /// The last record that was in order.
+    last: Option<(Link, Place<'s>)>,
+    /// Where that record ends, counted as segments are named.
+    position: u64,
+    /// The oldest segment, while we are still in it.
+    oldest: Option<&'s Segment>,
+    /// A record that was not in its place, and may yet turn up.
+    missing: Option<u64>,
+}
+
+impl<'s> Walk<'s> {
+    pub(super) fn new(log: &str, heads: &[Head]) -> Self {
+        let mut heads: Vec<_> = heads.iter().filter(|h| h.log == log).map(|h| h.link).collect();
+        heads.sort_by_key(|head| std::cmp::Reverse(head.number));
+        let verified = Verified { log: log.to_owned(), ..Verified::default() };
+        Self { verified, heads, last: None, position: 0, oldest: None, missing: None }
+    }
+
+    pub(super) fn is_over(&self) -> bool {
+        self.verified.finding.is_some() && self.missing.is_none()
+    }
+
+    pub(super) fn note_torn_line(&mut self) {
+        self.verified.torn = true;
+    }
+
+    pub(super) fn step(&mut self, line: &[u8], place: Place<'s>) {
+        let seal = Seal::check(line);
+        if let (Some(missing), Some(finding)) = (self.missing, &mut self.verified.finding) {
+            if seal.is_some_and(|seal| seal.link.number == missing) {
+                *finding = reordered(missing, place);
+                self.missing = None;
+            }
+            return;
+        }
+        match self.admit(seal, place) {
+            Ok(link) => {
+                self.verified.first.get_or_insert(link.number);
+                self.verified.records += 1;
+                self.last = Some((link, place));
+                self.position = self.position.saturating_add(line.len() as u64);
+            }
+            Err(finding) => self.verified.finding = Some(finding),
+        }
+    }
+
+    fn admit(&mut self, seal: Option<Seal>, place: Place<'s>) -> Result<Link, Finding> {
+        // Only a log that has been pruned may start anywhere.
+        let origin = (place.0.start == 0).then(Link::default);
+        let before = self.last.map(|(link, _)| link).or(origin);
+        let Some(Seal { previous, link }) = seal else {
+            let record = before.map(|link| link.number.saturating_add(1));
+            let name = record.map_or("the oldest record".into(), |n| format!("record {n}"));
+            let detail = format!("{name} was changed: the line does not match its hash");
+            return Err(Finding { record, ..finding("changed", 0, Some(place), detail) });
+        };
+        let claimed = Link { number: link.number.saturating_sub(1), hash: previous };
+        let before = before.unwrap_or(claimed);
+        let due = before.number.saturating_add(1);
+        if link.number > due {
+            self.missing = Some(due);
+            let detail = match claimed.number {
+                last if last == due => format!("record {due} was removed from before this line"),
+                last => format!("records {due} to {last} were removed from before this line"),
+            };
+            return Err(finding("removed", due, Some(place), detail));
+        }
+        if link.number < due {
+            return Err(reordered(link.number, place));
+        }
+        if claimed != before {
+            let (record, place) = self.last.map_or((due, place), |(link, at)| (link.number, at));
+            let detail = format!("record {record} was changed: the chain breaks after its hash");
+            return Err(finding("changed", record, Some(place), detail));
+        }
+        self.check_oldest_is_whole(place.0)?;
+        self.meet_heads(before, None)?;
+        self.meet_heads(link, Some(place))?;
+        Ok(link)
+    }
+
+    /// Pruning takes whole segments, so the oldest must be as long as the next one's name says.
+    fn check_oldest_is_whole(&mut self, segment: &'s Segment) -> Result<(), Finding> {
+        if self.last.is_none() {
+            (self.oldest, self.position) = (Some(segment), segment.start);
+        }
+        match self.oldest.take_if(|oldest| oldest.start != segment.start) {
+            Some(oldest) if self.position < segment.start => {
+                let detail = "records were removed from the start of the oldest segment".into();
+                Err(Finding { record: None, ..finding("removed", 0, Some((oldest, 1)), detail) })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn meet_heads(&mut self, link: Link, place: Option<Place>) -> Result<(), Finding> {
+        while let Some(head) = self.heads.pop_if(|head| head.number <= link.number) {
+            let record = head.number;
+            if head == link {
+                self.verified.vouched = Some(record);
+            } else if record == link.number {
+                let from = self.verified.vouched.map_or(1, |vouched| vouched.saturating_add(1));
+                let detail = format!(
+                    "the log was rewritten between records {} and {record}: it does not lead to the given head",
+                    from.min(record)
+                );
+                return Err(finding("rewritten", record, place, detail));
+            } else if self.heads.is_empty() {
+                // Passing this would pass a forged log too, if it were numbered to look pruned.
+                let detail = format!(
+                    "the log starts after record {record}, so the given head vouches for none of it: give a newer one"
+                );
+                return Err(finding("head_gone", record, None, detail));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish(mut self) -> Verified {
+        let end = self.last.map_or(0, |(link, _)| link.number);
+        if let (None, Some(head)) = (&self.verified.finding, self.heads.first()) {
+            let detail = format!(
+                "the log was cut off: it ends at record {end}, and the given head is record {}",
+                head.number
+            );
+            let place = self.last.map(|(_, place)| place);
+            self.verified.finding = Some(finding("cut_off", end.saturating_add(1), place, detail));
+        }
+        let head = self.last.map(|(link, _)| Head { log: self.verified.log.clone(), link });
+        Verified { head: head.map(|head| head.to_string()), ..self.verified }
+    }
+}
+
+fn reordered(record: u64, place: Place) -> Finding {
+    let detail = format!("record {record} was reordered: it does not belong on this line");
+    finding("reordered", record, Some(place), detail)
+}
+
+fn finding(problem: &'static str, record: u64, place: Option<Place>, detail: String) -> Finding {
+    let (file, line) = place.map(|(segment, line)| (segment.path.clone(), line)).unzip();
+    Finding { problem, record: Some(record), file, line, detail }
+}
