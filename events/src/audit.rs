@@ -65,7 +65,14 @@ impl Audit {
             tasks.spawn(stdout::copy(&recorder, closing.clone()));
         }
         let tasks = Mutex::new(tasks);
-        Ok(Self(Arc::new(Running { recorder, sinks, tasks, closing, _workers: workers, _lock: lock })))
+        Ok(Self(Arc::new(Running {
+            recorder,
+            sinks,
+            tasks,
+            closing,
+            _workers: workers,
+            _lock: lock,
+        })))
     }
 
     /// Records an event, and never waits for a sink or a sync.

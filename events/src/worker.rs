@@ -76,3 +76,27 @@ impl Drop for Worker {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    /// The log's sync is such work, and must come within 100 ms however busy the log is.
+    #[test]
+    fn ringing_without_pause_does_not_put_work_off() {
+        let (bell, (sender, rounds)) = (Arc::<Bell>::default(), mpsc::channel());
+        let _worker = Worker::spawn("test", &bell, move || sender.send(()).is_ok()).unwrap();
+        let delay = || {
+            let start = std::time::Instant::now();
+            while rounds.try_recv().is_err() && start.elapsed() < Duration::from_secs(1) {
+                bell.ring();
+                thread::yield_now();
+            }
+            start.elapsed()
+        };
+        // A busy machine can delay some rounds, but only the design delays most.
+        assert!((0..9).filter(|_| delay() < Duration::from_millis(100)).count() >= 5);
+    }
+}

@@ -1,6 +1,7 @@
 //! `portcullis log`: reading the audit log from its files, with no need of a running service.
 
 mod report;
+mod verify;
 
 use std::path::PathBuf;
 
@@ -19,6 +20,8 @@ pub(crate) struct Args {
 enum Command {
     /// Sum up the log
     Report(report::Args),
+    /// Name the first record that was changed, removed or reordered
+    Verify(verify::Args),
 }
 
 /// Which logs a command reads.
@@ -31,6 +34,7 @@ pub(crate) struct Source {
 
 pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
     match &args.command {
+        Command::Verify(args) => verify::run(config, args),
         Command::Report(args) => report::run(config, args),
     }
 }

@@ -10,10 +10,10 @@ use std::str::FromStr;
 use aws_lc_rs::digest::{SHA256, digest};
 
 const FIELD: &str = ",\"chain\":\"";
-const END: &[u8] = b"\"}\n";
+const END: &[u8] = b"\"}";
 const DIGITS: usize = 32;
 /// The most that sealing puts at the end of a line.
-pub(super) const LONGEST_SEAL: usize = FIELD.len() + 20 + 2 * (1 + DIGITS) + END.len();
+pub(super) const LONGEST_SEAL: usize = FIELD.len() + 20 + 2 * (1 + DIGITS) + END.len() + 1;
 
 /// The first 128 bits of a SHA-256. Forging a record takes a second preimage, for which that is ample.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub(crate) struct Link {
     pub(crate) hash: Hash,
 }
 
-/// What the end of a line claims.
+/// What the end of a line claims. Lines are given without their newline.
 pub(crate) struct Seal {
     pub(crate) previous: Hash,
     pub(crate) link: Link,
@@ -47,6 +47,7 @@ impl Link {
             self.hash = Hash::of(&sealed[start..]);
             let _ = write!(sealed, "{}", self.hash);
             sealed.extend_from_slice(END);
+            sealed.push(b'\n');
         }
         (sealed, self)
     }
@@ -102,7 +103,8 @@ mod tests {
 
     #[test]
     fn every_changed_bit_breaks_the_seal() {
-        let (line, link) = Link::default().seal(b"{\"host\":\"a\"}\n");
+        let (mut line, link) = Link::default().seal(b"{\"host\":\"a\"}\n");
+        line.pop();
         assert_eq!(Seal::check(&line).unwrap().link, link);
         for bit in 0..line.len() * 8 {
             let mut changed = line.clone();

@@ -21,7 +21,7 @@ use tokio::sync::watch;
 pub(crate) use self::buffer::Buffer;
 pub(crate) use self::chain::{Link, Seal};
 pub(crate) use self::read::Batch;
-pub(crate) use self::segment::Segments;
+use self::segment::Segments;
 use crate::AuditError;
 use crate::worker::Bell;
 
@@ -53,7 +53,6 @@ struct Writer {
 impl Log {
     pub(crate) fn open(folder: &Path, name: &'static str, budget: u64) -> Result<Self, AuditError> {
         let segments = Segments::new(folder, name);
-        segments.make_folder().map_err(AuditError::file("create", folder))?;
         let mut full = segments.list().map_err(AuditError::file("read", folder))?;
         let start = full.pop_back().map_or(0, |last| last.start);
         let (file, length) =

@@ -22,7 +22,9 @@ impl Log {
         let mut events = Vec::new();
         let next = self.read_lines(range, |at, line| match serde_json::from_slice(line) {
             Ok(event) => events.push((at, event)),
-            Err(_) => tracing::warn!("skipped a damaged line at byte {at} of the {} log", self.name()),
+            Err(_) => {
+                tracing::warn!("skipped a damaged line at byte {at} of the {} log", self.name())
+            }
         })?;
         Ok(Batch { events, next })
     }

@@ -13,13 +13,13 @@ use super::chain::{LONGEST_SEAL, Link, Seal};
 const FILE_MODE: u32 = 0o640;
 const FOLDER_MODE: u32 = 0o750;
 
-pub(crate) struct Segments {
+pub(super) struct Segments {
     folder: PathBuf,
     name: &'static str,
 }
 
 impl Segments {
-    pub(crate) fn new(folder: &Path, name: &'static str) -> Self {
+    pub(super) fn new(folder: &Path, name: &'static str) -> Self {
         Self { folder: folder.to_owned(), name }
     }
 
@@ -32,21 +32,18 @@ impl Segments {
     }
 
     /// Padded, so that the order of names is the order of events.
-    pub(crate) fn path(&self, start: u64) -> PathBuf {
+    pub(super) fn path(&self, start: u64) -> PathBuf {
         self.folder.join(format!("{}-{start:020}.jsonl", self.name))
     }
 
     /// The positions that each segment on disk holds, oldest first.
-    pub(crate) fn list(&self) -> io::Result<VecDeque<Range<u64>>> {
+    pub(super) fn list(&self) -> io::Result<VecDeque<Range<u64>>> {
+        self.make_folder()?;
         let mut found = Vec::new();
         for entry in fs::read_dir(&self.folder)? {
             let entry = entry?;
             if let Some(start) = self.start_of(&entry.path()) {
-                match entry.metadata() {
-                    // The service has just pruned it.
-                    Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
-                    metadata => found.push(start..start.saturating_add(metadata?.len())),
-                }
+                found.push(start..start.saturating_add(entry.metadata()?.len()));
             }
         }
         found.sort_by_key(|segment| segment.start);
@@ -80,7 +77,7 @@ impl Segments {
         let start = end.saturating_sub(LONGEST_SEAL as u64);
         let mut tail = vec![0; (end - start) as usize];
         file.read_exact_at(&mut tail, start)?;
-        let seal = Seal::read(&tail);
+        let seal = tail.strip_suffix(b"\n").and_then(Seal::read);
         if seal.is_none() {
             tracing::error!("the last record in {} has lost its hash", path.display());
         }
@@ -106,7 +103,7 @@ impl Segments {
         Ok(file)
     }
 
-    pub(super) fn make_folder(&self) -> io::Result<()> {
+    fn make_folder(&self) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(&self.folder)
     }
 

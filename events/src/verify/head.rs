@@ -27,7 +27,7 @@ impl FromStr for Head {
             let (number, hash) = link.split_once(':')?;
             let link = Link { number: number.parse().ok()?, hash: hash.parse().ok()? };
             let (_, name) = log.split_once('/')?;
-            let is_known = super::LOGS.contains(&name) && link.number > 0;
+            let is_known = matches!(name, "evidence" | "traffic") && link.number > 0;
             is_known.then(|| Self { log: log.to_owned(), link })
         };
         parse().ok_or("copy one of a heartbeat's `heads`, like proxy/evidence:NUMBER:HASH")

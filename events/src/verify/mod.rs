@@ -3,21 +3,15 @@
 mod head;
 mod walk;
 
-use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind, Read};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 
 use serde::Serialize;
 
 pub use self::head::Head;
-use self::walk::Walk;
-use crate::AuditError;
-use crate::log::Segments;
-
-const LOGS: [&str; 2] = ["evidence", "traffic"];
-/// Far more than any event takes. It bounds memory whatever a file holds.
-const LONGEST_LINE: u64 = 16 << 20;
+use self::walk::{Place, Walk};
+use crate::archive::{Archive, Progress, StoredLog};
+use crate::{AuditError, Event};
 
 /// What the check of one log found.
 #[derive(Debug, Default, Serialize)]
@@ -52,87 +46,47 @@ pub struct Finding {
     pub detail: String,
 }
 
-struct Segment {
-    path: PathBuf,
-    start: u64,
-    length: u64,
-}
-
-/// Checks every log under `folder`, the `audit` of a state folder, and every log that a head names.
-///
-/// `progress` is told the bytes read so far, and the bytes in all.
-pub fn verify(
-    folder: &Path,
-    heads: &[Head],
-    mut progress: impl FnMut(u64, u64),
-) -> Result<Vec<Verified>, AuditError> {
-    let mut logs = find(folder).map_err(AuditError::file("read", folder))?;
+/// Checks every log in the archive. A head whose log is not there is a finding too.
+pub fn verify(archive: &Archive, heads: &[Head]) -> Result<Vec<Verified>, AuditError> {
+    let progress = archive.progress();
+    let checked = archive.logs.iter().map(|log| check(log, heads, &progress));
+    let mut all = checked.collect::<Result<Vec<_>, _>>()?;
     for head in heads {
-        logs.entry(head.log.clone()).or_default();
-    }
-    let (total, mut done) = (logs.values().flatten().map(|segment| segment.length).sum(), 0);
-    let mut advance = |bytes| {
-        done += bytes;
-        progress(done, total);
-    };
-    logs.iter().map(|(log, segments)| check(log, segments, heads, &mut advance)).collect()
-}
-
-fn find(folder: &Path) -> io::Result<BTreeMap<String, Vec<Segment>>> {
-    let mut logs = BTreeMap::new();
-    for entry in folder.read_dir()? {
-        let entry = entry?;
-        for name in LOGS.into_iter().filter(|_| entry.path().is_dir()) {
-            let files = Segments::new(&entry.path(), name);
-            let found = files.list()?.into_iter().map(|range| Segment {
-                path: files.path(range.start),
-                start: range.start,
-                length: range.end - range.start,
-            });
-            let service = crate::Event::untrusted(&entry.file_name().to_string_lossy());
-            logs.entry(format!("{service}/{name}")).or_insert_with(Vec::new).extend(found);
+        if all.iter().all(|verified| verified.log != head.log) {
+            all.push(Walk::new(&head.log, heads).finish());
         }
     }
-    logs.retain(|_, segments| !segments.is_empty());
-    Ok(logs)
+    Ok(all)
 }
 
-fn check(
-    log: &str,
-    segments: &[Segment],
-    heads: &[Head],
-    advance: &mut impl FnMut(u64),
-) -> Result<Verified, AuditError> {
-    let mut walk = Walk::new(log, heads);
-    for (index, segment) in segments.iter().enumerate() {
-        let is_gone = |segment: &Segment| !segment.path.exists();
-        match read(segment, &mut walk, advance) {
-            // A running service has pruned it since we listed it.
-            Err(e) if e.kind() == ErrorKind::NotFound && segments[..index].iter().all(is_gone) => {
-                walk = Walk::new(log, heads);
+fn check(log: &StoredLog, heads: &[Head], progress: &Progress) -> Result<Verified, AuditError> {
+    let name = name_of(log);
+    let mut walk = Walk::new(&name, heads);
+    for (index, file) in log.files.iter().enumerate() {
+        let Some(start) = file.start else {
+            let cause = io::Error::other("it is not a segment; give the state folder, or a copy");
+            return Err(AuditError::file("verify", &file.path)(cause));
+        };
+        let Some(mut lines) = file.lines(progress)? else {
+            // A running service prunes the oldest first. Any other gap shows in the chain.
+            if log.files[..index].iter().all(|earlier| !earlier.path.exists()) {
+                walk = Walk::new(&name, heads);
             }
-            outcome => outcome.map_err(AuditError::file("read", &segment.path))?,
+            continue;
+        };
+        while !walk.is_over()
+            && let Some(line) = lines.next_line()?
+        {
+            walk.step(&line, Place { file: &file.path, start, line: line.number });
         }
     }
     Ok(walk.finish())
 }
 
-fn read<'s>(
-    segment: &'s Segment,
-    walk: &mut Walk<'s>,
-    advance: &mut impl FnMut(u64),
-) -> io::Result<()> {
-    let mut file = BufReader::with_capacity(256 << 10, File::open(&segment.path)?);
-    let (mut line, mut number) = (Vec::new(), 0);
-    while !walk.is_over() && file.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
-        number += 1;
-        advance(line.len() as u64);
-        if !line.ends_with(b"\n") && (line.len() as u64) < LONGEST_LINE {
-            walk.note_torn_line();
-            break;
-        }
-        walk.step(&line, (segment, number));
-        line.clear();
-    }
-    Ok(())
+/// Such as `proxy/evidence`, wherever the folder lies.
+fn name_of(log: &StoredLog) -> String {
+    let path = std::path::absolute(&log.name).unwrap_or_else(|_| log.name.clone());
+    let mut parts = path.iter().rev().map(|part| part.to_string_lossy());
+    let (name, service) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    Event::untrusted(&format!("{service}/{name}"))
 }

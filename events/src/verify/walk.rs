@@ -1,10 +1,18 @@
 //! Following one chain, and naming the first thing that is wrong with it.
 
-use super::{Finding, Head, Segment, Verified};
+use std::path::Path;
+
+use super::{Finding, Head, Verified};
+use crate::archive::Line;
 use crate::log::{Link, Seal};
 
-/// A file, and a line in it.
-type Place<'s> = (&'s Segment, u64);
+#[derive(Clone, Copy)]
+pub(super) struct Place<'s> {
+    pub(super) file: &'s Path,
+    /// The position that the file is named for.
+    pub(super) start: u64,
+    pub(super) line: u64,
+}
 
 pub(super) struct Walk<'s> {
     verified: Verified,
@@ -14,8 +22,8 @@ pub(super) struct Walk<'s> {
     last: Option<(Link, Place<'s>)>,
     /// Where that record ends, counted as segments are named.
     position: u64,
-    /// The oldest segment, while we are still in it.
-    oldest: Option<&'s Segment>,
+    /// The first line, while we are still in its segment.
+    oldest: Option<Place<'s>>,
     /// A record that was not in its place, and may yet turn up.
     missing: Option<u64>,
 }
@@ -32,12 +40,12 @@ impl<'s> Walk<'s> {
         self.verified.finding.is_some() && self.missing.is_none()
     }
 
-    pub(super) fn note_torn_line(&mut self) {
-        self.verified.torn = true;
-    }
-
-    pub(super) fn step(&mut self, line: &[u8], place: Place<'s>) {
-        let seal = Seal::check(line);
+    pub(super) fn step(&mut self, line: &Line, place: Place<'s>) {
+        if line.torn {
+            self.verified.torn = true;
+            return;
+        }
+        let seal = Seal::check(line.text);
         if let (Some(missing), Some(finding)) = (self.missing, &mut self.verified.finding) {
             if seal.is_some_and(|seal| seal.link.number == missing) {
                 *finding = reordered(missing, place);
@@ -50,7 +58,7 @@ impl<'s> Walk<'s> {
                 self.verified.first.get_or_insert(link.number);
                 self.verified.records += 1;
                 self.last = Some((link, place));
-                self.position = self.position.saturating_add(line.len() as u64);
+                self.position = self.position.saturating_add(line.length);
             }
             Err(finding) => self.verified.finding = Some(finding),
         }
@@ -58,7 +66,7 @@ impl<'s> Walk<'s> {
 
     fn admit(&mut self, seal: Option<Seal>, place: Place<'s>) -> Result<Link, Finding> {
         // Only a log that has been pruned may start anywhere.
-        let origin = (place.0.start == 0).then(Link::default);
+        let origin = (place.start == 0).then(Link::default);
         let before = self.last.map(|(link, _)| link).or(origin);
         let Some(Seal { previous, link }) = seal else {
             let record = before.map(|link| link.number.saturating_add(1));
@@ -85,21 +93,21 @@ impl<'s> Walk<'s> {
             let detail = format!("record {record} was changed: the chain breaks after its hash");
             return Err(finding("changed", record, Some(place), detail));
         }
-        self.check_oldest_is_whole(place.0)?;
+        self.check_oldest_is_whole(place)?;
         self.meet_heads(before, None)?;
         self.meet_heads(link, Some(place))?;
         Ok(link)
     }
 
     /// Pruning takes whole segments, so the oldest must be as long as the next one's name says.
-    fn check_oldest_is_whole(&mut self, segment: &'s Segment) -> Result<(), Finding> {
+    fn check_oldest_is_whole(&mut self, place: Place<'s>) -> Result<(), Finding> {
         if self.last.is_none() {
-            (self.oldest, self.position) = (Some(segment), segment.start);
+            (self.oldest, self.position) = (Some(place), place.start);
         }
-        match self.oldest.take_if(|oldest| oldest.start != segment.start) {
-            Some(oldest) if self.position < segment.start => {
+        match self.oldest.take_if(|oldest| oldest.start != place.start) {
+            Some(oldest) if self.position < place.start => {
                 let detail = "records were removed from the start of the oldest segment".into();
-                Err(Finding { record: None, ..finding("removed", 0, Some((oldest, 1)), detail) })
+                Err(Finding { record: None, ..finding("removed", 0, Some(oldest), detail) })
             }
             _ => Ok(()),
         }
@@ -149,6 +157,6 @@ fn reordered(record: u64, place: Place) -> Finding {
 }
 
 fn finding(problem: &'static str, record: u64, place: Option<Place>, detail: String) -> Finding {
-    let (file, line) = place.map(|(segment, line)| (segment.path.clone(), line)).unzip();
+    let (file, line) = place.map(|place| (place.file.to_owned(), place.line)).unzip();
     Finding { problem, record: Some(record), file, line, detail }
 }

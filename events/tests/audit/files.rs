@@ -11,7 +11,7 @@ use tempfile::tempdir;
 
 use crate::{denial, open, options, until};
 
-fn segments(state: &Path, log: &str) -> Vec<PathBuf> {
+pub(crate) fn segments(state: &Path, log: &str) -> Vec<PathBuf> {
     let all = fs::read_dir(state.join("audit/proxy")).unwrap().map(|entry| entry.unwrap());
     let ours = all.filter(|entry| entry.file_name().to_string_lossy().starts_with(log));
     let mut paths: Vec<_> = ours.map(|entry| entry.path()).collect();

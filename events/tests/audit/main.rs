@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "the helpers here are test code too")]
 
 mod alerts;
+mod chain;
 mod files;
 mod receiver;
 

@@ -20,6 +20,12 @@ impl Gate {
         Self { process: start_ready(&setup, subcommand), setup, subcommand }
     }
 
+    /// Takes over a gate that the test has started in a way of its own.
+    #[track_caller]
+    pub fn adopt(setup: Setup, process: Process, subcommand: &'static str) -> Self {
+        Self { process: ready(process, subcommand), setup, subcommand }
+    }
+
     /// SIGTERM, and a clean exit.
     #[track_caller]
     pub fn stop(&mut self) {
@@ -125,7 +131,11 @@ impl Deref for Gate {
 
 #[track_caller]
 fn start_ready(setup: &Setup, subcommand: &str) -> Process {
-    let process = setup.portcullis(&[subcommand]).start();
+    ready(setup.portcullis(&[subcommand]).start(), subcommand)
+}
+
+#[track_caller]
+fn ready(process: Process, subcommand: &str) -> Process {
     for service in ["proxy", "mediator"] {
         if subcommand == "serve" || subcommand == service {
             process.said(&format!("{service} ready"));

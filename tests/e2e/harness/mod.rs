@@ -48,6 +48,7 @@ pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use session::{Session, claims_in};
 pub use setup::{AUDIENCE, BILLING, ISSUER, Setup, allow, read_audit_log};
+pub use site::{Site, answer};
 pub use soc::Soc;
 pub use sshd::Sshd;
 pub use tcp::{TcpOrigin, connect, read_to_end};
