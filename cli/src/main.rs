@@ -1,5 +1,6 @@
 //! The one binary. Each subcommand has a file; this one parses the arguments and sets the exit status.
 
+mod alert_test;
 mod ca;
 mod check;
 mod explain;
@@ -68,6 +69,8 @@ enum Command {
     Check(check::Args),
     /// Say whether a URL is allowed, and by which rule
     Explain(explain::Args),
+    /// Send a test alert to every sink, and say what each answered
+    AlertTest(alert_test::Args),
     /// Print the CA certificate that sandboxes must trust where a rule opens the TLS
     Ca(ca::Args),
     /// Turn a tinyproxy.conf and its filter into a config and a policy
@@ -94,6 +97,7 @@ fn main() -> ExitCode {
         Command::Session(args) => session::run(&config, args),
         Command::Log(args) => log::run(&config, &args),
         Command::VaultSetup(args) => vault_setup::run(&config, &args),
+        Command::AlertTest(args) => alert_test::run(&config, &args),
         Command::Ca(args) => ca::run(&config, &args),
         Command::Check(args) => check::run(&config, &args),
         Command::Import(args) => import::run(&args),

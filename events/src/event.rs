@@ -109,6 +109,9 @@ pub enum Kind {
     PolicyLoaded,
     #[serde(rename = "policy.rejected")]
     PolicyRejected,
+    /// Sent by `alert-test`, and never logged.
+    #[serde(rename = "alert.test")]
+    AlertTest,
     /// Events could not be written, or were deleted before a sink had them.
     #[serde(rename = "audit.lost")]
     AuditLost,

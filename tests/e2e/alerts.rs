@@ -13,7 +13,7 @@ fn every_sink_gets_the_logged_event_signed() {
 
     for soc in &socs {
         let delivery = soc.delivery(json!({"type": "egress.denied"}));
-        assert_eq!(verify_webhook(Soc::SECRET, &delivery).as_ref(), Some(&logged));
+        assert_fields(&verify_webhook(Soc::SECRET, &delivery).unwrap(), logged.clone());
         assert_eq!(verify_webhook("whsec_YW5vdGhlciBzZWNyZXQ=", &delivery), None);
     }
 }

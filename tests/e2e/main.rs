@@ -14,6 +14,7 @@ mod egress;
 mod exfiltration;
 mod explain;
 mod first_run;
+mod formats;
 mod injection;
 mod introspection;
 mod limits;

@@ -1,34 +1,49 @@
 //! One `[[alerts]]` table.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use url::Url;
+use url::{Position, Url};
 use uuid::Uuid;
 
+use super::access::{Access, private_roots};
 use super::format::Format;
-use super::signature::Signer;
-use crate::{AuditError, Severity};
+use super::receiver::{Outcome, Receiver};
+use crate::{AuditError, Event, Kind, Severity};
 
 /// A receiver of alerts, such as a SOC's webhook.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AlertConfig {
-    /// Where alerts are posted. Logs, errors and metrics show only its origin.
-    #[schemars(with = "String")]
-    pub(super) url: SinkUrl,
+    /// Where alerts are sent. Logs, errors and metrics show only its origin.
+    #[schemars(with = "Option<String>")]
+    pub(super) url: Option<SinkUrl>,
+    /// A file that holds the URL, in place of `url`, where the URL is itself a secret.
+    pub(super) url_file: Option<PathBuf>,
     /// The shape of an alert's body.
     #[serde(default)]
     pub(super) format: Format,
     /// A file that holds the Standard Webhooks secret: `whsec_` and base64. Left out, alerts go
     /// unsigned.
     pub(super) secret_file: Option<PathBuf>,
+    /// A file that holds Splunk's token, PagerDuty's routing key, or else a bearer token.
+    pub(super) token_file: Option<PathBuf>,
+    /// Extra headers, by name.
+    #[serde(default)]
+    pub(super) headers: BTreeMap<String, String>,
+    /// Extra headers whose values are secret: for each name, the file that holds its value.
+    #[serde(default)]
+    pub(super) header_files: BTreeMap<String, PathBuf>,
+    /// The only certificates to trust for this sink, as PEM. Left out, the system's.
+    pub(super) ca_file: Option<PathBuf>,
     /// The least severity that is sent.
     #[serde(default = "medium")]
     pub(super) min_severity: Severity,
-    /// What logs and metrics call this sink. Left out, the origin of its URL.
+    /// What logs and metrics call this sink. Left out, the origin of its URL, or the name of
+    /// its `url_file`.
     name: Option<String>,
 }
 
@@ -39,27 +54,44 @@ fn medium() -> Severity {
 impl AlertConfig {
     /// The files that this table names, so that relative paths can be anchored.
     pub fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        self.secret_file.iter_mut()
+        let files =
+            [&mut self.url_file, &mut self.secret_file, &mut self.token_file, &mut self.ca_file];
+        files.into_iter().flatten().chain(self.header_files.values_mut())
     }
 
-    /// Reads and validates the secret. Sends nothing.
+    /// Reads and validates the files that it names. Sends nothing.
     pub fn check(&self) -> Result<(), AuditError> {
-        self.signer().map(drop)
+        Access::read(self).and(private_roots(self)).map(drop).map_err(|problem| self.error(problem))
+    }
+
+    /// Sends one `alert.test` event, once. Either result says what happened, and holds no secret.
+    pub async fn send_test(self) -> Result<String, String> {
+        let receiver = Receiver::new(&self).map_err(|error| match error {
+            AuditError::Sink { problem, .. } => problem,
+            other => other.to_string(),
+        })?;
+        let detail = Some("a test from portcullis alert-test; nothing is wrong".into());
+        let event = Event { detail, ..Event::new(Kind::AlertTest, Severity::Info) };
+        match receiver.send(event.id, &[event]).await {
+            Outcome::Delivered(answer) => Ok(answer),
+            Outcome::Refused(cause) | Outcome::Failed { cause, .. } => Err(cause),
+        }
     }
 
     /// What to call this sink in front of a person. It holds no secret.
     pub fn label(&self) -> String {
-        self.name.clone().unwrap_or_else(|| self.url.origin())
-    }
-
-    pub(super) fn signer(&self) -> Result<Option<Signer>, AuditError> {
-        self.secret_file.as_deref().map(Signer::load).transpose().map_err(|cause| self.error(cause))
+        self.name_or(SinkUrl::origin)
     }
 
     /// What its cursors are stored under: the same whatever its secret or its place in the file.
     pub(super) fn key(&self) -> Uuid {
-        let identity = self.name.as_deref().unwrap_or(self.url.expose().as_str());
-        Uuid::new_v5(&Uuid::NAMESPACE_URL, identity.as_bytes())
+        Uuid::new_v5(&Uuid::NAMESPACE_URL, self.name_or(|url| url.expose().to_string()).as_bytes())
+    }
+
+    fn name_or(&self, of_url: fn(&SinkUrl) -> String) -> String {
+        let file = || Some(self.url_file.as_ref()?.file_name()?.to_string_lossy().into_owned());
+        let name = self.name.clone().or_else(|| self.url.as_ref().map(of_url)).or_else(file);
+        name.unwrap_or_else(|| "a sink".into())
     }
 
     pub(super) fn error(&self, problem: impl ToString) -> AuditError {
@@ -78,7 +110,7 @@ impl SinkUrl {
     }
 
     fn origin(&self) -> String {
-        self.0.origin().ascii_serialization()
+        format!("{}://{}", self.0.scheme(), &self.0[Position::BeforeHost..Position::AfterPort])
     }
 }
 
@@ -88,8 +120,14 @@ impl TryFrom<String> for SinkUrl {
     fn try_from(text: String) -> Result<Self, String> {
         const MEND: &str = "write it like \"https://soc.yourcompany.com/hooks/portcullis\"";
         match Url::parse(&text) {
-            Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Self(url)),
-            Ok(_) => Err(format!("an alert's url starts with https:// or http://\n{MEND}")),
+            Ok(url)
+                if matches!(url.scheme(), "http" | "https" | "tcp" | "tls") && url.has_host() =>
+            {
+                Ok(Self(url))
+            }
+            Ok(_) => Err(format!(
+                "an alert's url starts with https:// or http://, or for syslog tls:// or tcp://\n{MEND}"
+            )),
             Err(cause) => Err(format!("this is not a URL: {cause}\n{MEND}")),
         }
     }

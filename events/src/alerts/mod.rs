@@ -1,15 +1,18 @@
 //! Alert sinks: stored cursors on the audit log, each followed by a task of its own.
 //!
 //! A [`lane`] reads the log into a [`window`], which tells firsts from repeats; its [`sink`]
-//! retries a [`webhook`] until the receiver has the alert; then its [`cursors`] move on.
+//! retries a [`receiver`] until that has the alert; then its [`cursors`] move on.
 
 mod chat;
+mod access;
 mod config;
 mod cursors;
 mod format;
 mod lane;
+mod receiver;
 mod signature;
 mod sink;
+mod syslog;
 mod webhook;
 mod window;
 
@@ -28,8 +31,8 @@ pub use self::config::AlertConfig;
 use self::cursors::{Cursors, Wanted};
 use self::lane::Lane;
 pub(crate) use self::lane::Progress;
+use self::receiver::Receiver;
 use self::sink::Sink;
-use self::webhook::Webhook;
 use crate::log::Log;
 use crate::metrics::{AlertMetrics, Backlog};
 use crate::recorder::Recorder;
@@ -50,15 +53,15 @@ impl Sinks {
         logs: &Recorder,
         registry: &Registry,
     ) -> Result<Self, AuditError> {
-        let webhooks = configs.iter().map(Webhook::new).collect::<Result<Vec<_>, _>>()?;
+        let receivers = configs.iter().map(Receiver::new).collect::<Result<Vec<_>, _>>()?;
         let cursors = Arc::new(Cursors::open(state, &wanted(configs, logs)?)?);
         let metrics = AlertMetrics::register(registry).map_err(AuditError::start)?;
         let closing = CancellationToken::new();
         let (mut tasks, mut all_progress) = (JoinSet::new(), Vec::new());
-        for (index, (config, webhook)) in configs.iter().zip(webhooks).enumerate() {
+        for (index, (config, receiver)) in configs.iter().zip(receivers).enumerate() {
             let label = distinct_label(config, &configs[..index]);
-            let sink = Arc::new(Sink::new(label.clone(), webhook, metrics.of(&label)));
             let turn = Arc::new(Mutex::new(Instant::now()));
+            let sink = Arc::new(Sink::new(label.clone(), receiver, metrics.of(&label)));
             for (name, log, severities) in lanes(config, logs) {
                 let cursor = cursors.get(config.key(), name);
                 let (log, owed) = (Arc::clone(log), cursor.from.into());

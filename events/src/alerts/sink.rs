@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
 
-use super::webhook::{Outcome, Webhook};
+use super::receiver::{Outcome, Receiver};
 use crate::Event;
 use crate::metrics::SinkMetrics;
 
@@ -19,15 +19,15 @@ const REMIND_EVERY: Duration = Duration::from_secs(300);
 
 pub(super) struct Sink {
     label: String,
-    webhook: Webhook,
+    receiver: Receiver,
     metrics: SinkMetrics,
     /// Shared by the lanes, since `Retry-After` speaks for the whole receiver.
     not_before: Mutex<Instant>,
 }
 
 impl Sink {
-    pub(super) fn new(label: String, webhook: Webhook, metrics: SinkMetrics) -> Self {
-        Self { label, webhook, metrics, not_before: Mutex::new(Instant::now()) }
+    pub(super) fn new(label: String, receiver: Receiver, metrics: SinkMetrics) -> Self {
+        Self { label, receiver, metrics, not_before: Mutex::new(Instant::now()) }
     }
 
     /// Returns once the receiver has accepted the event, or refused it for good.
@@ -39,7 +39,7 @@ impl Sink {
     #[allow(dead_code)]
     pub(super) async fn deliver_many(&self, events: &[Event]) {
         if let [first, .., last] = events
-            && self.webhook.format().is_chat()
+            && self.receiver.format().is_chat()
         {
             return self.send(Uuid::new_v5(&first.id, last.id.as_bytes()), events).await;
         }
@@ -56,8 +56,8 @@ impl Sink {
             while let Some(time) = self.paused_until() {
                 sleep_until(time).await;
             }
-            match self.webhook.post(id, events).await {
-                Outcome::Delivered => {
+            match self.receiver.send(id, events).await {
+                Outcome::Delivered(_) => {
                     if warned.is_some() {
                         tracing::info!("alerts reach {label} again");
                     }

@@ -1,45 +1,36 @@
 //! One attempt to post an alert, and what its answer means.
 
 use std::error::Error;
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
-use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
-use reqwest::{Client, Response, redirect};
+use reqwest::{Certificate, Client, Response, redirect};
+use serde_json::Value;
+use tokio_rustls::rustls::pki_types::CertificateDer;
+use url::Url;
 use uuid::Uuid;
 
-use super::AlertConfig;
+use super::access::Access;
 use super::format::Format;
-use super::signature::Signer;
-use crate::{AuditError, Event};
+use super::receiver::{Outcome, TIMEOUT};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const TIMEOUT: Duration = Duration::from_secs(15);
 /// How much of an answer is read, so that its connection can serve again.
 const MAX_ANSWER: usize = 64 << 10;
 
-pub(super) enum Outcome {
-    Delivered,
-    /// The receiver objects to this event, and would again.
-    Refused(String),
-    /// The trouble is not this event's: an outage, a wrong secret or a wrong URL.
-    Failed {
-        cause: String,
-        retry_after: Option<Duration>,
-    },
-}
-
 pub(super) struct Webhook {
-    config: Arc<AlertConfig>,
+    format: Format,
     client: Client,
-    signer: Mutex<Option<Signer>>,
 }
 
 impl Webhook {
-    pub(super) fn new(config: &AlertConfig) -> Result<Self, AuditError> {
+    pub(super) fn new(
+        format: Format,
+        url: &Url,
+        roots: Option<Vec<CertificateDer>>,
+    ) -> Result<Self, String> {
         // The environment's proxy may well be this very gate, and a redirect would take alerts to
         // a place that nobody configured.
         let mut client = Client::builder()
@@ -48,57 +39,55 @@ impl Webhook {
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(TIMEOUT)
             .user_agent(concat!("portcullis/", env!("CARGO_PKG_VERSION")));
-        if config.url.expose().scheme() == "http" {
-            // Otherwise a machine without root certificates could not build the client.
-            client = client.tls_certs_only([]);
+        // Plain HTTP trusts none, or a machine without root certificates could not build the client.
+        if roots.is_some() || url.scheme() == "http" {
+            let roots = roots.iter().flatten().map(|root| Certificate::from_der(root));
+            client = client.tls_certs_only(roots.collect::<Result<Vec<_>, _>>().map_err(describe)?);
         }
-        Ok(Self {
-            client: client.build().map_err(|error| config.error(describe(error)))?,
-            signer: Mutex::new(config.signer()?),
-            config: Arc::new(config.clone()),
-        })
+        Ok(Self { format, client: client.build().map_err(describe)? })
     }
 
-    pub(super) fn format(&self) -> Format {
-        self.config.format
-    }
-
-    pub(super) async fn post(&self, id: Uuid, events: &[Event]) -> Outcome {
-        let body = match self.config.format.body(events) {
-            Ok(body) => body,
-            Err(cause) => return Outcome::Refused(cause.to_string()),
-        };
-        self.reload_secret().await;
+    pub(super) async fn post(&self, access: &Access, id: Uuid, body: Vec<u8>) -> Outcome {
         let (id, now) = (id.to_string(), Timestamp::now().as_second());
         let mut request = self
             .client
-            .post(self.config.url.expose().clone())
+            .post(access.url.clone())
+            .headers(access.headers.clone())
             .header(CONTENT_TYPE, "application/json")
             .header("webhook-id", &id)
             .header("webhook-timestamp", now);
-        if let Some(signer) = &*self.signer.lock() {
+        if let Some(signer) = &access.signer {
             request = request.header("webhook-signature", signer.sign(&id, now, &body));
         }
-        match request.body(body).send().await {
-            Ok(answer) => {
-                let outcome = judge(&answer);
-                tokio::spawn(discard(answer));
-                outcome
-            }
-            Err(error) => Outcome::Failed { cause: describe(error), retry_after: None },
+        let answer = match request.body(body).send().await {
+            Ok(answer) => answer,
+            Err(error) => return Outcome::failed(describe(error)),
+        };
+        let outcome = judge(&answer);
+        let reading = tokio::spawn(read_briefly(answer));
+        if let Outcome::Refused(cause) = &outcome
+            && let Some(hint) = self.fault_of_setup(&reading.await.unwrap_or_default())
+        {
+            return Outcome::failed(format!("{cause} ({hint})"));
         }
+        outcome
     }
 
-    /// A rotated secret needs no restart. While the file is unusable, the last good one signs.
-    async fn reload_secret(&self) {
-        if self.config.secret_file.is_none() {
-            return;
-        }
-        let config = Arc::clone(&self.config);
-        match tokio::task::spawn_blocking(move || config.signer()).await {
-            Ok(Ok(signer)) => *self.signer.lock() = signer,
-            Ok(Err(error)) => tracing::warn!("{error}; signing with the secret read before"),
-            Err(_) => {}
+    /// Two receivers answer 400 to a wrong set-up, which is no reason to skip an alert.
+    /// The answer is never quoted, since it may echo a secret.
+    fn fault_of_setup(&self, answer: &[u8]) -> Option<&'static str> {
+        match self.format {
+            Format::Splunk => {
+                match serde_json::from_slice::<Value>(answer).ok()?["code"].as_u64()? {
+                    7 => Some("check the token's index"),
+                    10 | 11 => Some("turn off the token's indexer acknowledgement"),
+                    _ => None,
+                }
+            }
+            Format::Pagerduty => String::from_utf8_lossy(answer)
+                .contains("routing")
+                .then_some("check the routing key"),
+            _ => None,
         }
     }
 }
@@ -106,7 +95,7 @@ impl Webhook {
 fn judge(answer: &Response) -> Outcome {
     let status = answer.status();
     let hint = match status.as_u16() {
-        200..=299 => return Outcome::Delivered,
+        200..=299 => return Outcome::Delivered(format!("it answered {status}")),
         400 | 409 | 413 | 422 => return Outcome::Refused(format!("it answered {status}")),
         300..=399 => " (redirects are not followed: check the url)",
         401 | 403 => " (check the secret)",
@@ -129,17 +118,18 @@ fn delay(retry_after: &str, now: Timestamp) -> Option<Duration> {
     seconds.map(Duration::from_secs)
 }
 
-/// Runs apart, and briefly, so that a body that never ends holds up no alert.
-async fn discard(mut answer: Response) {
+/// A body that never ends must hold up no alert.
+async fn read_briefly(mut answer: Response) -> Vec<u8> {
+    let mut body = Vec::new();
     let read = async {
-        let mut length = 0;
-        while length < MAX_ANSWER
+        while body.len() < MAX_ANSWER
             && let Ok(Some(chunk)) = answer.chunk().await
         {
-            length += chunk.len();
+            body.extend_from_slice(&chunk);
         }
     };
-    let _ = tokio::time::timeout(Duration::from_millis(100), read).await;
+    let _ = tokio::time::timeout(Duration::from_millis(500), read).await;
+    body
 }
 
 /// The root cause, which says the most, and never the URL.

@@ -53,7 +53,7 @@ pub use soc::Soc;
 pub use sshd::Sshd;
 pub use tcp::{TcpOrigin, connect, read_to_end};
 pub use tls::Ca;
-pub use tools::{PORTCULLIS, checkout, command};
+pub use tools::{PORTCULLIS, checkout, command, installed};
 pub use vault::{APPROLE, TOKEN_FILE, Vault};
 pub use wait::{assert_contains, assert_fields, has_fields, wait_for, wait_until};
 pub use wire::{Wire, dial_from, listen_with_no_room};

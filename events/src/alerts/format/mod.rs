@@ -1,24 +1,39 @@
 //! How events become an alert's body.
 
+mod ocsf;
+mod paging;
+mod rfc5424;
 mod slack;
+mod threat;
 mod words;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
+use self::threat::Threat;
 use crate::Event;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Format {
-    /// One event, as the audit log stores it.
+    /// One event, as the audit log stores it, and the threat that fits it.
     #[default]
     Json,
+    /// One event of OCSF 1.8.
+    Ocsf,
+    /// For Splunk's HTTP Event Collector. Needs `token_file`.
+    Splunk,
     /// A message for Slack's incoming webhooks.
     Slack,
+    /// For version 2 of Alertmanager's API.
+    Alertmanager,
+    /// For version 2 of PagerDuty's Events API. Needs the routing key in `token_file`.
+    Pagerduty,
+    /// RFC 5424, octet-counted, to a `tcp://` or `tls://` URL.
+    Syslog,
 }
 
-#[allow(dead_code)]
 impl Format {
     /// Whether people read it, so that many events should become one message.
     pub(super) fn is_chat(self) -> bool {
@@ -26,15 +41,62 @@ impl Format {
     }
 
     /// Whether a machine reads it. A heartbeat must never page anyone.
+    #[allow(dead_code)]
     pub(super) fn takes_heartbeats(self) -> bool {
-        self == Self::Json
+        matches!(self, Self::Json | Self::Ocsf | Self::Splunk | Self::Syslog)
+    }
+
+    /// Where to post when the URL has no path.
+    pub(super) fn usual_path(self) -> &'static str {
+        match self {
+            Self::Splunk => "/services/collector/event",
+            Self::Alertmanager => "/api/v2/alerts",
+            Self::Pagerduty => "/v2/enqueue",
+            Self::Json | Self::Ocsf | Self::Slack | Self::Syslog => "/",
+        }
     }
 
     /// Only a chat format is given more than one event.
-    pub(super) fn body(self, events: &[Event]) -> serde_json::Result<Vec<u8>> {
-        match self {
-            Self::Json => serde_json::to_vec(&events.first()),
-            Self::Slack => serde_json::to_vec(&slack::message(events)),
-        }
+    pub(super) fn body(self, events: &[Event], token: Option<&str>) -> Vec<u8> {
+        let [event, ..] = events else { return Vec::new() };
+        let body = match self {
+            Self::Json => annotated(event),
+            Self::Ocsf => ocsf::record(event),
+            Self::Splunk => splunk(event),
+            Self::Slack => slack::message(events),
+            Self::Alertmanager => paging::alertmanager(event),
+            Self::Pagerduty => paging::pagerduty(event, token),
+            Self::Syslog => return rfc5424::frame(event).into_bytes(),
+        };
+        body.to_string().into_bytes()
     }
+}
+
+/// The event, and the threat that fits it.
+fn annotated(event: &Event) -> Value {
+    #[derive(Serialize)]
+    struct Annotated<'e> {
+        #[serde(flatten)]
+        event: &'e Event,
+        #[serde(flatten)]
+        threat: Threat,
+    }
+    json!(Annotated { event, threat: Threat::of(event) })
+}
+
+fn splunk(event: &Event) -> Value {
+    json!({
+        "time": event.timestamp.as_millisecond() as f64 / 1000.0,
+        "host": machine(),
+        "source": "portcullis",
+        "sourcetype": "_json",
+        "event": annotated(event),
+    })
+}
+
+/// This machine's name, fit for a syslog header.
+fn machine() -> String {
+    let system = rustix::system::uname();
+    let name = system.nodename().to_string_lossy().replace(|c: char| !c.is_ascii_graphic(), "");
+    if name.is_empty() { "-".into() } else { name }
 }

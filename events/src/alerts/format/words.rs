@@ -1,27 +1,67 @@
-//! An event in one line, for a person.
+//! An event in words, for a person.
 
 use std::fmt::Write;
 
 use crate::Event;
 
-/// Leaves room for a count within PagerDuty's 1,024 characters.
-const MAX_SUMMARY: usize = 900;
+/// Well within PagerDuty's 1,024 characters.
+const MAX_SUMMARY: usize = 400;
 
-/// Such as `egress.denied attacker.example:443 (host_not_allowed) by sess_42`.
+/// Such as `egress.denied (host_not_allowed) by sess_42: attacker[.]example:443`.
+///
+/// What a sandbox chose comes last, so that its length cannot push out who did it.
 pub(super) fn summary(event: &Event) -> String {
+    let event = defanged(event);
     let mut line = event.kind.to_string();
-    let mut add = |before: &str, text: Option<&str>, after: &str| {
+    let mut add = |before: &str, text: Option<String>, after: &str| {
         if let Some(text) = text {
-            let _ = write!(line, "{before}{}{after}", Event::untrusted(text));
+            let _ = write!(line, "{before}{text}{after}");
         }
     };
-    add(" ", event.host.as_deref(), "");
-    add(":", event.host.as_ref().and(event.port).map(|port| port.to_string()).as_deref(), "");
-    add(" ", event.credential.as_deref(), "");
-    add(" (", event.reason.map(|reason| reason.to_string()).as_deref(), ")");
-    add(" by ", event.session.as_deref().or(event.caller.as_deref()), "");
-    add(": ", event.detail.as_deref(), "");
-    // All of it is ASCII, so any length is a character's boundary.
-    line.truncate(MAX_SUMMARY);
-    line
+    let port = event.host.as_ref().and(event.port);
+    add(" (", event.reason.map(|reason| reason.to_string()), ")");
+    add(" by ", event.session.or(event.caller), "");
+    add(": ", event.host, "");
+    add(":", port.map(|port| port.to_string()), "");
+    add(" ", event.path, "");
+    add(", credential ", event.credential, "");
+    add(", scope ", event.scope, "");
+    add(" - ", event.detail, "");
+    shortened(line, MAX_SUMMARY)
+}
+
+/// The event, with nothing that a sandbox may have chosen left fit to be a link or a mention.
+pub(super) fn defanged(event: &Event) -> Event {
+    let mut event = event.clone();
+    let Event { host, path, scope, credential, method, user, detail, .. } = &mut event;
+    for text in [host, path, scope, credential, method, user, detail].into_iter().flatten() {
+        *text = defang(text);
+    }
+    event
+}
+
+/// Chat and paging tools make links of bare names, so escaping their markup is not enough.
+pub(super) fn defang(text: &str) -> String {
+    let mut safe = String::new();
+    let mut characters = text.chars().peekable();
+    while let Some(character) = characters.next() {
+        match (character, characters.peek()) {
+            ('.', None | Some(' ')) => safe.push('.'),
+            ('.' | '@', _) | (':', Some('/')) => safe.extend(['[', character, ']']),
+            ('<', _) => safe.push('('),
+            ('>', _) => safe.push(')'),
+            ('`', _) => safe.push('\''),
+            _ if character.is_control() => safe.push('?'),
+            _ => safe.push(character),
+        }
+    }
+    safe
+}
+
+pub(super) fn shortened(mut text: String, max: usize) -> String {
+    if let Some((end, _)) = text.char_indices().nth(max) {
+        text.truncate(end);
+        text.push_str("...");
+    }
+    text
 }

@@ -1,0 +1,127 @@
+//! What it takes to reach a receiver, read from the files that its table names.
+
+use std::path::Path;
+
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use secrecy::{ExposeSecret, SecretString};
+use tokio_rustls::rustls::RootCertStore;
+use tokio_rustls::rustls::pki_types::CertificateDer;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use url::Url;
+
+use super::AlertConfig;
+use super::config::SinkUrl;
+use super::format::Format;
+use super::signature::Signer;
+use crate::read_secret;
+
+/// Headers that frame, type or sign the body.
+const OUR_HEADERS: [&str; 8] = [
+    "connection",
+    "content-length",
+    "content-type",
+    "host",
+    "transfer-encoding",
+    "webhook-id",
+    "webhook-signature",
+    "webhook-timestamp",
+];
+
+pub(super) struct Access {
+    pub(super) url: Url,
+    pub(super) signer: Option<Signer>,
+    pub(super) token: Option<SecretString>,
+    pub(super) headers: HeaderMap,
+}
+
+impl Access {
+    /// An error holds no secret.
+    pub(super) fn read(config: &AlertConfig) -> Result<Self, String> {
+        let url = url(config)?;
+        check_keys(config, &url)?;
+        let token = config.token_file.as_deref().map(secret).transpose()?;
+        let signer = config.secret_file.as_deref().map(Signer::load).transpose();
+        let headers = headers(config, token.as_ref())?;
+        Ok(Self { url, signer: signer.map_err(|cause| cause.to_string())?, token, headers })
+    }
+}
+
+/// The only certificates to trust, if the table names any.
+pub(super) fn private_roots(
+    config: &AlertConfig,
+) -> Result<Option<Vec<CertificateDer<'static>>>, String> {
+    let Some(path) = &config.ca_file else { return Ok(None) };
+    let roots: Vec<_> = CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect)
+        .map_err(|cause| format!("cannot read ca_file {}: {cause}", path.display()))?;
+    match RootCertStore::empty().add_parsable_certificates(roots.iter().cloned()) {
+        (1.., 0) => Ok(Some(roots)),
+        _ => Err(format!("ca_file {} must hold certificates, as PEM", path.display())),
+    }
+}
+
+fn url(config: &AlertConfig) -> Result<Url, String> {
+    let mut url = match (&config.url, &config.url_file) {
+        (Some(url), None) => url.expose().clone(),
+        (None, Some(path)) => SinkUrl::try_from(secret(path)?.expose_secret().to_owned())
+            .map_err(|problem| format!("in {}, {problem}", path.display()))?
+            .expose()
+            .clone(),
+        _ => return Err("set either `url` or `url_file`".into()),
+    };
+    if url.path() == "/" {
+        url.set_path(config.format.usual_path());
+    }
+    Ok(url)
+}
+
+/// A key that would do nothing is an error, since its author relies on it.
+fn check_keys(config: &AlertConfig, url: &Url) -> Result<(), &'static str> {
+    let (format, has_token) = (config.format, config.token_file.is_some());
+    let has_headers = !config.headers.is_empty() || !config.header_files.is_empty();
+    let is_syslog = format == Format::Syslog;
+    Err(if is_syslog != matches!(url.scheme(), "tcp" | "tls") {
+        "format = \"syslog\" takes a tcp:// or tls:// url, and the others https:// or http://"
+    } else if is_syslog && (has_token || has_headers || config.secret_file.is_some()) {
+        "syslog carries no token, header or signature: remove those keys"
+    } else if format == Format::Splunk && !has_token {
+        "Splunk needs its HEC token in `token_file`"
+    } else if format == Format::Pagerduty && !has_token {
+        "PagerDuty needs its routing key in `token_file`"
+    } else if config.ca_file.is_some() && !matches!(url.scheme(), "https" | "tls") {
+        "`ca_file` needs an https:// or tls:// url"
+    } else {
+        return Ok(());
+    })
+}
+
+fn headers(config: &AlertConfig, token: Option<&SecretString>) -> Result<HeaderMap, String> {
+    let mut headers = HeaderMap::new();
+    let mut add = |name: &str, value: &str| {
+        // Not quoted, since a whole header with its secret may stand here by mistake.
+        let name = HeaderName::try_from(name)
+            .map_err(|_| "a header's name may hold only letters, digits and hyphens")?;
+        let mut value = HeaderValue::try_from(value)
+            .map_err(|_| format!("the value of the header {name} must be one line of text"))?;
+        value.set_sensitive(true);
+        if OUR_HEADERS.contains(&name.as_str()) || headers.insert(&name, value).is_some() {
+            return Err(format!("the header {name} is already set: remove it"));
+        }
+        Ok(())
+    };
+    if let Some(token) = token.filter(|_| config.format != Format::Pagerduty) {
+        let scheme = if config.format == Format::Splunk { "Splunk" } else { "Bearer" };
+        add(AUTHORIZATION.as_str(), &format!("{scheme} {}", token.expose_secret()))?;
+    }
+    for (name, value) in &config.headers {
+        add(name, value)?;
+    }
+    for (name, path) in &config.header_files {
+        add(name, secret(path)?.expose_secret())?;
+    }
+    Ok(headers)
+}
+
+fn secret(path: &Path) -> Result<SecretString, String> {
+    Ok(read_secret(path).map_err(|cause| cause.to_string())?.expose_secret().trim().into())
+}

@@ -1,0 +1,21 @@
+//! A syslog message, framed by its length.
+
+use super::{annotated, machine};
+use crate::{Event, Severity};
+
+const LOCAL0: u8 = 16;
+
+/// The text is JSON, in which no field can end the line or begin another message.
+pub(super) fn frame(event: &Event) -> String {
+    let level = match event.severity {
+        Severity::Critical => 2,
+        Severity::High => 3,
+        Severity::Medium => 4,
+        Severity::Low => 5,
+        Severity::Info => 6,
+    };
+    let (priority, time, kind) = (LOCAL0 * 8 + level, event.timestamp, event.kind);
+    let (machine, text) = (machine(), annotated(event));
+    let message = format!("<{priority}>1 {time:.3} {machine} portcullis - {kind} - {text}");
+    format!("{} {message}", message.len())
+}
