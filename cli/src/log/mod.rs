@@ -1,7 +1,9 @@
 //! `portcullis log`: reading the audit log from its files, with no need of a running service.
 
+mod line;
 mod report;
 mod verify;
+mod tail;
 
 use std::path::PathBuf;
 
@@ -18,7 +20,9 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Sum up the log
+    /// Show the last events, then each new one as it happens
+    Tail(tail::Args),
+    /// Sum up the log: as text, as JSON, or as one HTML page
     Report(report::Args),
     /// Name the first record that was changed, removed or reordered
     Verify(verify::Args),
@@ -35,6 +39,7 @@ pub(crate) struct Source {
 pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
     match &args.command {
         Command::Verify(args) => verify::run(config, args),
+        Command::Tail(args) => tail::run(config, args),
         Command::Report(args) => report::run(config, args),
     }
 }

@@ -1,5 +1,6 @@
 //! Audit logs as they lie on disk, read by a process that does not write them.
 
+mod follow;
 mod lines;
 mod progress;
 mod scan;
@@ -9,6 +10,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+pub use self::follow::{Follower, News};
 pub use self::lines::{Line, Lines};
 pub use self::progress::Progress;
 pub use self::scan::Damage;

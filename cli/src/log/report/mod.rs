@@ -1,7 +1,23 @@
-//! `portcullis log report`.
+//! `portcullis log report`: one pass over the log into a [`Summary`], and its three forms.
 
-use std::collections::BTreeMap;
+mod chart;
+mod counts;
+mod html;
+mod story;
+mod summary;
+mod text;
+mod timeline;
+mod top;
+mod words;
 
+use std::fs::{File, OpenOptions};
+use std::io::{Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+
+use self::summary::{Summary, Tally};
 use super::Source;
 use crate::{Answer, ConfigFlag, output};
 
@@ -9,19 +25,56 @@ use crate::{Answer, ConfigFlag, output};
 pub(crate) struct Args {
     #[command(flatten)]
     source: Source,
+    /// Write one self-contained page, to FILE or else to standard output
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
+    html: Option<PathBuf>,
+    /// Print all that the page shows, as JSON
+    #[arg(long, conflicts_with = "html")]
+    json: bool,
 }
 
 pub(super) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
-    let mut counts = BTreeMap::<_, u64>::new();
-    let damage = args.source.open(config)?.scan(|event| {
-        let count = counts.entry(event.kind).or_default();
-        *count = count.saturating_add(event.count);
-    })?;
+    let file = args.html.as_deref().filter(|path| *path != Path::new("-"));
+    if let Some(file) = file {
+        // `--html LOG` is an easy slip, and must not cost the log.
+        ensure!(
+            may_replace(file),
+            "{0} is not a page, so it stays as it is; to report on it, write `log report {0} --html`",
+            file.display()
+        );
+    }
+    let mut tally = Tally::default();
+    let damage = args.source.open(config)?.scan(|event| tally.add(&event))?;
     if damage.lines > 0 {
         output::note(format_args!("warning: {damage}"));
     }
-    for (kind, count) in counts {
-        output::line(format_args!("{count:>10} {kind}"))?;
+    let summary = tally.finish(damage.lines);
+    match file {
+        Some(file) => save(file, &summary)?,
+        None if args.html.is_some() => output::line(html::Page(&summary))?,
+        None if args.json => output::json(&summary)?,
+        None => output::line(text::Text(&summary).to_string().trim_end())?,
     }
     Ok(Answer::Yes)
+}
+
+fn may_replace(file: &Path) -> bool {
+    let mut start = Vec::new();
+    if !file.is_file() {
+        return !file.is_dir();
+    }
+    File::open(file)
+        .and_then(|it| it.take(html::DOCTYPE.len() as u64).read_to_end(&mut start))
+        .is_ok()
+        && (start.is_empty() || start.eq_ignore_ascii_case(html::DOCTYPE.as_bytes()))
+}
+
+/// With the log's own mode, since it tells as much.
+fn save(file: &Path, summary: &Summary) -> anyhow::Result<()> {
+    let page = html::Page(summary).to_string();
+    let opened = OpenOptions::new().write(true).create(true).truncate(true).mode(0o640).open(file);
+    let written = opened.and_then(|mut it| it.write_all(page.as_bytes()));
+    written.with_context(|| format!("cannot write {}", file.display()))?;
+    output::note(format_args!("wrote {}", file.display()));
+    Ok(())
 }

@@ -1,0 +1,71 @@
+//! What an event adds to a total. Every figure of a report is summed here.
+
+use portcullis_events::{Event, Kind};
+use serde::Serialize;
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+pub(super) struct Counts {
+    pub(super) allowed: u64,
+    pub(super) reported: u64,
+    pub(super) refused: u64,
+    pub(super) failed: u64,
+    pub(super) tokens_issued: u64,
+    pub(super) tokens_refused: u64,
+    pub(super) tokens_revoked: u64,
+    pub(super) quarantines: u64,
+    pub(super) bytes_sent: u64,
+    pub(super) bytes_received: u64,
+}
+
+impl Counts {
+    /// An event stands for `count` decisions, and its bytes are already their sum. A long exchange
+    /// is two events: the decision with no bytes, then `egress.closed` with the bytes.
+    pub(super) fn of(event: &Event) -> Self {
+        let count = |kind| if event.kind == kind { event.count } else { 0 };
+        Self {
+            allowed: count(Kind::EgressAllowed),
+            reported: count(Kind::EgressReported),
+            refused: count(Kind::EgressDenied),
+            failed: count(Kind::EgressFailed),
+            tokens_issued: count(Kind::TokenIssued),
+            tokens_refused: count(Kind::TokenDenied),
+            tokens_revoked: count(Kind::TokenRevoked),
+            quarantines: count(Kind::SessionQuarantined),
+            bytes_sent: event.bytes_sent.unwrap_or(0),
+            bytes_received: event.bytes_received.unwrap_or(0),
+        }
+    }
+
+    pub(super) fn add(&mut self, more: &Self) {
+        grow(&mut self.allowed, more.allowed);
+        grow(&mut self.reported, more.reported);
+        grow(&mut self.refused, more.refused);
+        grow(&mut self.failed, more.failed);
+        grow(&mut self.tokens_issued, more.tokens_issued);
+        grow(&mut self.tokens_refused, more.tokens_refused);
+        grow(&mut self.tokens_revoked, more.tokens_revoked);
+        grow(&mut self.quarantines, more.quarantines);
+        grow(&mut self.bytes_sent, more.bytes_sent);
+        grow(&mut self.bytes_received, more.bytes_received);
+    }
+
+    /// Requests that went through.
+    pub(super) fn passed(&self) -> u64 {
+        self.allowed.saturating_add(self.reported)
+    }
+
+    /// Of requests and of tokens.
+    pub(super) fn refusals(&self) -> u64 {
+        self.refused.saturating_add(self.tokens_refused)
+    }
+
+    pub(super) fn decisions(&self) -> u64 {
+        let all = [self.passed(), self.refusals(), self.failed, self.tokens_issued];
+        all.into_iter().fold(0, u64::saturating_add)
+    }
+}
+
+/// A file may hold any number.
+pub(super) fn grow(total: &mut u64, by: u64) {
+    *total = total.saturating_add(by);
+}

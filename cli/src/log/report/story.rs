@@ -1,0 +1,161 @@
+//! What one session did, or one caller that had none. It takes at most about 20 KiB.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use portcullis_events::{Event, Kind};
+use serde::Serialize;
+
+use super::counts::Counts;
+use super::top::Ranked;
+
+/// Of hosts first seen refused, and as many again of others, so that neither hides the other.
+const MAX_ROWS: usize = 12;
+const MAX_MOMENTS: usize = 10;
+const MAX_LABELS: usize = 6;
+
+#[derive(Serialize)]
+pub(super) struct Story {
+    pub(super) session: Option<String>,
+    pub(super) caller: Option<String>,
+    pub(super) labels: BTreeMap<String, String>,
+    pub(super) labels_left_out: bool,
+    pub(super) from: Timestamp,
+    pub(super) to: Timestamp,
+    pub(super) totals: Counts,
+    pub(super) hosts: Rows,
+    pub(super) credentials: Rows,
+    /// Its `session.*` events.
+    pub(super) moments: Vec<Moment>,
+    pub(super) moments_left_out: u64,
+}
+
+#[derive(Default, Serialize)]
+pub(super) struct Rows {
+    pub(super) named: Vec<Row>,
+    /// The sum of those for which there was no room.
+    pub(super) others: Option<Counts>,
+    #[serde(skip)]
+    taken: [usize; 2],
+}
+
+#[derive(Serialize)]
+pub(super) struct Row {
+    pub(super) name: String,
+    #[serde(flatten)]
+    pub(super) counts: Counts,
+}
+
+#[derive(Serialize)]
+pub(super) struct Moment {
+    pub(super) timestamp: Timestamp,
+    #[serde(rename = "type")]
+    pub(super) kind: Kind,
+    pub(super) detail: String,
+}
+
+impl Story {
+    pub(super) fn key(event: &Event) -> Option<String> {
+        match &event.session {
+            Some(id) => Some(Event::untrusted(id)),
+            // No cleaned id begins with a tab.
+            None => event.caller.as_deref().map(|it| format!("\t{}", Event::untrusted(it))),
+        }
+    }
+
+    pub(super) fn new(event: &Event) -> Self {
+        Self {
+            session: event.session.as_deref().map(Event::untrusted),
+            caller: None,
+            labels: BTreeMap::new(),
+            labels_left_out: false,
+            from: event.timestamp,
+            to: event.timestamp,
+            totals: Counts::default(),
+            hosts: Rows::default(),
+            credentials: Rows::default(),
+            moments: Vec::new(),
+            moments_left_out: 0,
+        }
+    }
+
+    pub(super) fn add(&mut self, event: &Event, host: Option<&str>, counts: &Counts) {
+        (self.from, self.to) = (self.from.min(event.timestamp), self.to.max(event.timestamp));
+        self.totals.add(counts);
+        if self.caller.is_none() {
+            self.caller = event.caller.as_deref().map(Event::untrusted);
+        }
+        if self.labels.is_empty() {
+            let clean = |(name, value): (&String, &String)| {
+                (Event::untrusted(name), Event::untrusted(value))
+            };
+            self.labels = event.labels.iter().take(MAX_LABELS).map(clean).collect();
+            self.labels_left_out = event.labels.len() > MAX_LABELS;
+        }
+        match event.kind {
+            Kind::TokenIssued | Kind::TokenDenied | Kind::TokenRevoked => {
+                let name =
+                    Event::untrusted(event.credential.as_deref().unwrap_or("(not recorded)"));
+                self.credentials.add(&name, counts, MAX_ROWS / 2);
+            }
+            Kind::SessionCreated
+            | Kind::SessionChanged
+            | Kind::SessionQuarantined
+            | Kind::SessionReleased
+            | Kind::SessionEnded => self.note(event),
+            _ if *counts == Counts::default() => {}
+            _ => self.hosts.add(host.unwrap_or("(not recorded)"), counts, MAX_ROWS),
+        }
+    }
+
+    /// When there are too many, changes go first and quarantines last, the latest of each first.
+    fn note(&mut self, event: &Event) {
+        let detail = Event::untrusted(event.detail.as_deref().unwrap_or_default());
+        self.moments.push(Moment { timestamp: event.timestamp, kind: event.kind, detail });
+        if self.moments.len() > MAX_MOMENTS {
+            self.moments.sort_by_key(|it| {
+                (it.kind == Kind::SessionChanged, it.kind != Kind::SessionQuarantined, it.timestamp)
+            });
+            self.moments.pop();
+            self.moments_left_out += 1;
+        }
+    }
+
+    pub(super) fn put_in_order(&mut self) {
+        self.moments.sort_by_key(|moment| moment.timestamp);
+        for rows in [&mut self.hosts, &mut self.credentials] {
+            rows.named.sort_by_key(|row| Reverse(row.counts.decisions()));
+        }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.session.as_deref().or(self.caller.as_deref()).unwrap_or_default()
+    }
+}
+
+impl Rows {
+    fn add(&mut self, name: &str, counts: &Counts, room: usize) {
+        let taken = &mut self.taken[usize::from(counts.refusals() > 0)];
+        if let Some(row) = self.named.iter_mut().find(|row| row.name == name) {
+            row.counts.add(counts);
+        } else if *taken < room {
+            *taken += 1;
+            self.named.push(Row { name: name.to_owned(), counts: *counts });
+        } else {
+            self.others.get_or_insert_default().add(counts);
+        }
+    }
+}
+
+impl Ranked for Story {
+    const ROOM: usize = 2000;
+
+    fn class(&self) -> u8 {
+        if self.totals.quarantines > 0 { 2 } else { u8::from(self.totals.refusals() > 0) }
+    }
+
+    fn weight(&self) -> u64 {
+        self.totals.decisions()
+    }
+}

@@ -1,0 +1,63 @@
+//! A report that fits one screen.
+
+use std::fmt::{self, Display, Formatter};
+
+use bytesize::ByteSize;
+
+use super::summary::Summary;
+use super::top::Ranked;
+use super::words::{Number, Time, at_least, counted};
+
+const ROWS: usize = 5;
+
+pub(super) struct Text<'a>(pub(super) &'a Summary);
+
+impl Display for Text<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Summary { totals, refused_hosts, sessions, left_out, .. } = self.0;
+        write!(f, "{}", counted(self.0.records, "record"))?;
+        if let Some((from, to)) = self.0.from.zip(self.0.to) {
+            write!(f, " from {} to {} UTC", Time(from), Time(to))?;
+        }
+        let requests = [totals.allowed, totals.refused, totals.reported, totals.failed];
+        let [allowed, refused, reported, failed] = requests.map(Number);
+        write!(f, "\n\nrequests     {allowed} allowed, {refused} refused, ")?;
+        writeln!(f, "{reported} reported, {failed} failed")?;
+        let [sent, received] = [totals.bytes_sent, totals.bytes_received].map(ByteSize);
+        writeln!(f, "bytes        {sent} sent, {received} received")?;
+        let tokens = [totals.tokens_issued, totals.tokens_refused, totals.tokens_revoked];
+        let [issued, refused, revoked] = tokens.map(Number);
+        writeln!(f, "tokens       {issued} issued, {refused} refused, {revoked} revoked")?;
+        writeln!(f, "quarantines  {}", Number(totals.quarantines))?;
+
+        if !refused_hosts.is_empty() {
+            writeln!(f, "\nMost refused or reported hosts")?;
+        }
+        for row in refused_hosts.iter().take(ROWS) {
+            let count = format!("{}{}", at_least(row.partial), Number(row.value.weight()));
+            writeln!(f, "{count:>11}  {}  {}", row.value.host, row.value.why())?;
+        }
+        if !sessions.is_empty() {
+            writeln!(f, "\nSessions and callers")?;
+        }
+        for row in sessions.iter().take(ROWS) {
+            let (story, totals) = (&row.value, &row.value.totals);
+            writeln!(
+                f,
+                "  {}  {}{} passed, {} refused, {}, {} sent{}",
+                story.name(),
+                at_least(row.partial),
+                Number(totals.passed()),
+                Number(totals.refusals()),
+                counted(totals.tokens_issued, "token"),
+                ByteSize(totals.bytes_sent),
+                if totals.quarantines > 0 { ", was quarantined" } else { "" },
+            )?;
+        }
+        writeln!(f)?;
+        if refused_hosts.len().max(sessions.len()) > ROWS {
+            writeln!(f, "These lists stop at {ROWS}. Those of --html and --json are longer.")?;
+        }
+        left_out.iter().try_for_each(|sentence| writeln!(f, "{sentence}"))
+    }
+}

@@ -1,0 +1,116 @@
+//! `portcullis log tail`.
+
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
+
+use portcullis_events::archive::{Follower, News};
+use portcullis_events::{Event, Kind, Severity};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde::de::{DeserializeOwned, IntoDeserializer, value};
+
+use super::{Source, line};
+use crate::{Answer, ConfigFlag, output};
+
+const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    source: Source,
+    /// How many past events to show first
+    #[arg(long, short = 'n', value_name = "N", default_value_t = 10)]
+    lines: usize,
+    /// Only this session's events; may be repeated
+    #[arg(long, value_name = "ID")]
+    session: Vec<String>,
+    /// Only this type, such as egress.denied, or family, such as token; may be repeated
+    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = types)]
+    types: Vec<Types>,
+    /// Only this severity and above: info, low, medium, high or critical
+    #[arg(long, value_name = "LEVEL", value_parser = named::<Severity>)]
+    severity: Option<Severity>,
+    /// Print each event as its JSON line
+    #[arg(long)]
+    json: bool,
+    /// Stop after the past events
+    #[arg(long)]
+    no_follow: bool,
+}
+
+#[derive(Clone)]
+enum Types {
+    One(Kind),
+    Family(String),
+}
+
+pub(super) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
+    let paths = args.source.paths(config)?;
+    match args.source.open(config) {
+        Ok(_) => {}
+        Err(error) if args.no_follow || !args.source.paths.is_empty() => return Err(error),
+        Err(error) => output::note(format_args!("{error}\nwaiting for the gate to start")),
+    }
+    let wanted = |event: &Event| args.wants(event);
+    let (mut follower, mut news) = Follower::start(paths, args.lines, &wanted)?;
+    loop {
+        match show(&news, args.json) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(Answer::Yes),
+            shown => shown?,
+        }
+        if args.no_follow || (!news.more && reader_leaves()) {
+            return Ok(Answer::Yes);
+        }
+        news = follower.poll(&wanted)?;
+    }
+}
+
+fn show(news: &News, json: bool) -> io::Result<()> {
+    if news.damage.lines > 0 {
+        output::note(format_args!("warning: {}", news.damage));
+    }
+    if news.missed > 0 {
+        output::note(format_args!("warning: {} bytes of log were deleted unread", news.missed));
+    }
+    let colour = io::stdout().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty())
+        && std::env::var_os("TERM").is_none_or(|it| it != "dumb");
+    let mut out = BufWriter::new(io::stdout().lock());
+    for (event, stored) in &news.events {
+        let text = if json { line::ascii_json(stored) } else { line::text(event, colour) };
+        writeln!(out, "{text}")?;
+    }
+    out.flush()
+}
+
+/// Pauses, and notices a closed pipe even while there is nothing to write to it.
+fn reader_leaves() -> bool {
+    let stdout = io::stdout();
+    poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&PAUSE)).is_ok_and(|ready| ready > 0)
+}
+
+impl Args {
+    fn wants(&self, event: &Event) -> bool {
+        let of_type = |types: &Types| match types {
+            Types::One(kind) => event.kind == *kind,
+            Types::Family(family) => event.kind.to_string().starts_with(family),
+        };
+        let of_session = |id| event.session.as_ref() == Some(id);
+        self.severity.is_none_or(|least| event.severity >= least)
+            && (self.session.is_empty() || self.session.iter().any(of_session))
+            && (self.types.is_empty() || self.types.iter().any(of_type))
+    }
+}
+
+fn types(text: &str) -> Result<Types, String> {
+    match text.strip_suffix(".*").unwrap_or(text) {
+        family @ ("egress" | "token" | "session" | "policy" | "service" | "audit") => {
+            Ok(Types::Family(format!("{family}.")))
+        }
+        _ => named(text).map(Types::One),
+    }
+}
+
+/// By its name in the log. The error lists the names that there are.
+fn named<T: DeserializeOwned>(name: &str) -> Result<T, String> {
+    T::deserialize(name.into_deserializer())
+        .map_err(|error: value::Error| error.to_string().replace("variant", "name"))
+}
