@@ -53,6 +53,7 @@ impl TestCase {
         let (expected, got) = (words(allow, self.reason), words(verdict.allowed, verdict.reason));
         let rule = match verdict.rule {
             Some(rule) => format!("the deciding rule is {rule}"),
+            None if verdict.allowed => "no rule lists it, but the mode is \"report\"".into(),
             None => "no rule matches this host".into(),
         };
         Err(fail(format!("this test expects {expected}, but the verdict is {got}\n{rule}")))

@@ -16,6 +16,8 @@ use crate::{HostPattern, Network, Period, Reason, Scope, preset};
 #[serde(deny_unknown_fields)]
 #[schemars(title = "Portcullis policy")]
 pub(crate) struct PolicyFile {
+    #[serde(default)]
+    pub(crate) mode: Mode,
     /// Built-in sets of rules to take in.
     #[serde(default)]
     #[schemars(schema_with = "preset_names")]
@@ -38,6 +40,17 @@ pub(crate) struct PolicyFile {
     #[serde(default)]
     #[schemars(with = "Vec<TestEntry>")]
     pub(crate) test: Vec<Spanned<TestEntry>>,
+}
+
+/// What becomes of a host or port that no rule lists.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Mode {
+    /// It is refused.
+    #[default]
+    Enforce,
+    /// It passes, and is recorded as `egress.reported`. Denies and guards stay on.
+    Report,
 }
 
 fn preset_names(_: &mut SchemaGenerator) -> Schema {

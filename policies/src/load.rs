@@ -61,6 +61,7 @@ impl Policy {
         let rules = RuleSet::new(Invalid::unless(problems, rules)?);
         Ok(Self {
             rules: rules.map_err(|error| whole(format!("cannot index the rules: {error}")))?.into(),
+            mode: file.mode,
             grants: grants.into(),
             quarantine: file.quarantine,
             tests,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use http::Uri;
 
 use crate::address::embedded_v4;
-use crate::file::Tunnel;
+use crate::file::{Mode, Tunnel};
 use crate::index::RuleSet;
 use crate::rule::{Effect, Terms};
 use crate::session::{Overlay, Quarantine};
@@ -17,6 +17,7 @@ use crate::{Grant, Network, Reason, Rule, Target, TestCase, is_public};
 /// What a sandbox may do. The default one denies everything.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
+    pub(crate) mode: Mode,
     pub(crate) rules: Arc<RuleSet>,
     pub(crate) grants: Arc<[Grant]>,
     pub(crate) quarantine: Quarantine,
@@ -34,6 +35,7 @@ pub struct Permit {
     pub(crate) rules: Vec<Arc<Rule>>,
     /// The narrow ones among them that admit this request.
     pub(crate) admitting: Option<Vec<Arc<Rule>>>,
+    unlisted: Option<Reason>,
 }
 
 /// Why a policy refuses.
@@ -58,6 +60,7 @@ impl Policy {
         let mut allows = Vec::new();
         let mut quiet_deny = None;
         let mut other_port = None;
+        let mut restricted = false;
         let denies_only = self.overlay.as_ref().is_some_and(|overlay| overlay.denies_only);
         let shared =
             self.rules.matching(&target.host).filter(|rule| !denies_only || rule.terms().is_none());
@@ -70,18 +73,31 @@ impl Policy {
                 (Effect::Deny { alert: false }, true) => quiet_deny = quiet_deny.or(Some(rule)),
                 (Effect::Deny { .. }, false) => {}
                 (Effect::Allow(_), true) => allows.push(rule.clone()),
-                (Effect::Allow(_), false) => other_port = other_port.or(Some(rule)),
+                (Effect::Allow(terms), false) => {
+                    other_port = other_port.or(Some(rule));
+                    restricted |= terms.needs_requests() || terms.upload_limit.is_some();
+                }
             }
         }
         if quiet_deny.is_some() {
             return Err(Denial { alert: false, ..Denial::new(Reason::HostDenied, quiet_deny) });
         }
+        let mut unlisted = None;
         if allows.is_empty() {
             let reason =
                 if other_port.is_some() { Reason::PortNotAllowed } else { Reason::HostNotAllowed };
-            return Err(Denial::new(reason, other_port));
+            // Another port of the same host would be a way around a rule's restrictions.
+            if !self.only_reports() || restricted {
+                return Err(Denial::new(reason, other_port));
+            }
+            unlisted = Some(reason);
         }
-        Ok(Permit { target: target.clone(), rules: allows, admitting: None })
+        Ok(Permit { target: target.clone(), rules: allows, admitting: None, unlisted })
+    }
+
+    /// Whether it says `mode = "report"`, and so lets unlisted hosts through.
+    pub fn only_reports(&self) -> bool {
+        self.mode == Mode::Report
     }
 
     pub fn grant(&self, credential: &str) -> Option<&Grant> {
@@ -105,6 +121,11 @@ impl Policy {
 impl Permit {
     pub fn target(&self) -> &Target {
         &self.target
+    }
+
+    /// Why the target would be refused, if only `mode = "report"` lets it through.
+    pub fn unlisted(&self) -> Option<Reason> {
+        self.unlisted
     }
 
     /// The first rule that allows the target.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::file::Ports;
+use crate::file::{Mode, Ports};
 use crate::index::RuleSet;
 use crate::rule::{Effect, Hosts, Terms};
 use crate::{HostPattern, Location, Policy, Rule};
@@ -31,7 +31,7 @@ pub(crate) struct Overlay {
 
 impl Policy {
     /// This policy with more hosts, each on its one port or else on 80 and 443. With `denies_only`,
-    /// they are all that it allows, and it grants nothing.
+    /// they are all that it allows, whatever its mode, and it grants nothing.
     pub fn for_session(
         &self,
         hosts: impl Iterator<Item = (HostPattern, Option<u16>)>,
@@ -49,7 +49,8 @@ impl Policy {
         // Only a regex can fail to be indexed.
         let allows = RuleSet::new(rules.collect()).unwrap_or_default();
         let grants = if denies_only { Arc::default() } else { self.grants.clone() };
-        Self { overlay: Some(Arc::new(Overlay { allows, denies_only })), grants, ..self.clone() }
+        let mode = if denies_only { Mode::Enforce } else { self.mode };
+        Self { mode, overlay: Some(Arc::new(Overlay { allows, denies_only })), grants, ..self.clone() }
     }
 
     pub fn quarantine(&self) -> Quarantine {

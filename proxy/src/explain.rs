@@ -76,18 +76,24 @@ impl Explanation {
         });
         let rule: Option<&Arc<Rule>> =
             verdict.as_ref().map_or_else(Refusal::rule, |permit| permit.rule());
+        let unlisted = verdict.as_ref().ok().and_then(|permit| permit.unlisted());
+        let reported = "mode = \"report\" lets it through and records it";
         Ok(Self {
             allowed: verdict.is_ok(),
-            verdict: if verdict.is_ok() { "allow" } else { "deny" },
+            verdict: match (&verdict, unlisted) {
+                (Ok(_), None) => "allow",
+                (Ok(_), Some(_)) => "report",
+                (Err(_), _) => "deny",
+            },
             method: method.to_string(),
             host: target
                 .as_ref()
                 .map_or_else(|_| shown(authority), |target| target.host.to_string()),
             port: target.ok().map(|target| target.port),
-            reason: verdict.as_ref().err().and_then(|refusal| refusal.class().reason),
+            reason: verdict.as_ref().err().and_then(|refusal| refusal.class().reason).or(unlisted),
             rule: rule.map(|rule| rule.location().to_string()),
             rule_text: rule.map(|rule| rule.to_string()).unwrap_or_default(),
-            detail: verdict.as_ref().err().map(Refusal::to_string),
+            detail: verdict.as_ref().err().map(Refusal::to_string).or(unlisted.map(|_| reported.into())),
         })
     }
 }

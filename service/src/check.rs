@@ -21,6 +21,8 @@ pub struct Report {
     rules: usize,
     grants: usize,
     tests: usize,
+    /// The policies that say `mode = "report"`.
+    report_mode: Vec<String>,
     problems: Vec<Problem>,
 }
 
@@ -90,6 +92,7 @@ impl Report {
         self.rules += policy.rules().len();
         self.grants += policy.grants().len();
         self.tests += policy.tests().len();
+        self.report_mode.extend(policy.only_reports().then(|| source.name().to_owned()));
         self.problems.extend(policy.lint(source));
         // An empty config has no fixed hosts and no internal networks, so the policy alone decides.
         let config = match config {
@@ -132,6 +135,9 @@ fn is_config(source: &Source) -> bool {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.problems.iter().try_for_each(|problem| writeln!(f, "{problem}\n"))?;
+        for file in &self.report_mode {
+            writeln!(f, "note: {file} has mode = \"report\", so it lets unlisted hosts through")?;
+        }
         let counted = |count: usize, noun: &str| {
             format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
         };

@@ -127,7 +127,10 @@ impl Passage {
 
     /// Ends the exchange with a refusal, which is recorded in place of its success.
     pub(crate) fn refuse(self, refusal: Refusal) -> Answer {
-        self.progress.lock().recorded = Recorded::All;
+        // An unlisted host is reported even if it cannot be reached: its name has gone to DNS.
+        if self.permit.unlisted().is_none() || refusal.class().reason.is_some() {
+            self.progress.lock().recorded = Recorded::All;
+        }
         let (caller, subject) = (self.caller.clone(), self.subject());
         let stopped = self.stopped.lock().take();
         // First, so that a quarantine which follows does not cut off the answer.
@@ -247,11 +250,17 @@ impl Flow {
     }
 
     fn event(&self, account: &Account, kind: Kind, progress: &Progress) -> Event {
+        let reason = self.permit.unlisted().filter(|_| kind == Kind::EgressAllowed);
+        let (kind, severity) = match reason {
+            Some(_) => (Kind::EgressReported, Severity::Low),
+            None => (kind, Severity::Info),
+        };
         Event {
+            reason,
             rule: self.permit.rule().map(|rule| rule.location().to_string()),
             address: progress.route.and_then(CheckedAddr::origin),
             status: progress.status.map(|status| status.as_u16()),
-            ..account.event(kind, Severity::Info, self.peer, &self.subject())
+            ..account.event(kind, severity, self.peer, &self.subject())
         }
     }
 

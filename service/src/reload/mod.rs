@@ -112,6 +112,7 @@ impl Reloader {
 }
 
 fn loaded(service: &str, policies: &Policies) -> Event {
-    let detail = format!("{service}: {} rules", policies.default.rules().len());
+    let mode = if policies.default.only_reports() { ", in report mode" } else { "" };
+    let detail = format!("{service}: {} rules{mode}", policies.default.rules().len());
     Event { detail: Some(detail), ..Event::new(Kind::PolicyLoaded, Severity::Info) }
 }
