@@ -5,6 +5,7 @@ mod ca;
 mod check;
 mod explain;
 mod import;
+mod learn;
 mod log;
 mod mediator;
 mod output;
@@ -71,6 +72,8 @@ enum Command {
     Explain(explain::Args),
     /// Send a test alert to every sink, and say what each answered
     AlertTest(alert_test::Args),
+    /// Propose a policy from an audit log, or from this host's package managers
+    Learn(learn::Args),
     /// Print the CA certificate that sandboxes must trust where a rule opens the TLS
     Ca(ca::Args),
     /// Turn a tinyproxy.conf and its filter into a config and a policy
@@ -101,6 +104,7 @@ fn main() -> ExitCode {
         Command::Ca(args) => ca::run(&config, &args),
         Command::Check(args) => check::run(&config, &args),
         Command::Import(args) => import::run(&args),
+        Command::Learn(args) => learn::run(&config, args),
         Command::Schema(args) => schema::run(&args),
         Command::Explain(args) => explain::run(&config, &args),
     };

@@ -70,6 +70,15 @@ pub fn is_public(ip: IpAddr) -> bool {
     }
 }
 
+/// Whether a cloud's metadata service may live at an address: it is link-local, or a known one.
+pub fn is_metadata(ip: IpAddr) -> bool {
+    match embedded_v4(ip) {
+        ip if METADATA.contains(&ip) => true,
+        IpAddr::V4(ip) => ip.is_link_local(),
+        IpAddr::V6(ip) => ip.is_unicast_link_local(),
+    }
+}
+
 /// The IPv4 address that a mapped, NAT64 or 6to4 address leads to; any other address as it is.
 pub(crate) fn embedded_v4(ip: IpAddr) -> IpAddr {
     match ip {

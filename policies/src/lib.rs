@@ -24,7 +24,7 @@ mod target;
 mod tinyproxy;
 mod units;
 
-pub use address::{Network, is_public};
+pub use address::{Network, is_metadata, is_public};
 pub use case::{TestCase, Verdict};
 pub use grant::{Grant, Scope};
 pub use host::{Host, HostName, InvalidHost};

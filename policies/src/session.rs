@@ -50,7 +50,12 @@ impl Policy {
         let allows = RuleSet::new(rules.collect()).unwrap_or_default();
         let grants = if denies_only { Arc::default() } else { self.grants.clone() };
         let mode = if denies_only { Mode::Enforce } else { self.mode };
-        Self { mode, overlay: Some(Arc::new(Overlay { allows, denies_only })), grants, ..self.clone() }
+        Self {
+            mode,
+            overlay: Some(Arc::new(Overlay { allows, denies_only })),
+            grants,
+            ..self.clone()
+        }
     }
 
     pub fn quarantine(&self) -> Quarantine {

@@ -93,7 +93,11 @@ impl Explanation {
             reason: verdict.as_ref().err().and_then(|refusal| refusal.class().reason).or(unlisted),
             rule: rule.map(|rule| rule.location().to_string()),
             rule_text: rule.map(|rule| rule.to_string()).unwrap_or_default(),
-            detail: verdict.as_ref().err().map(Refusal::to_string).or(unlisted.map(|_| reported.into())),
+            detail: verdict
+                .as_ref()
+                .err()
+                .map(Refusal::to_string)
+                .or(unlisted.map(|_| reported.into())),
         })
     }
 }

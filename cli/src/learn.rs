@@ -1,0 +1,70 @@
+//! `portcullis learn`.
+
+use std::path::PathBuf;
+
+use portcullis_learn::{Selection, Tool, from_log, from_registries};
+use portcullis_service::Policies;
+
+use crate::{Answer, ConfigFlag, output};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Files of events, or folders of logs [default: the config's state folder]
+    #[arg(value_name = "LOG")]
+    logs: Vec<PathBuf>,
+    /// Learn from this session alone; may be repeated
+    #[arg(long, value_name = "ID")]
+    session: Vec<String>,
+    /// Also propose what was refused only for not being listed
+    #[arg(long)]
+    include_refused: bool,
+    /// Instead of a log, ask this host's pip, npm, cargo and apt, or those named
+    #[arg(
+        long,
+        value_name = "TOOL",
+        num_args = 0..,
+        value_delimiter = ',',
+        conflicts_with_all = ["logs", "session", "include_refused"]
+    )]
+    registries: Option<Vec<Tool>>,
+    /// Ask the tools, but contact no registry
+    #[arg(long, requires = "registries")]
+    offline: bool,
+    /// Print the proposal as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
+    let config = config.load()?;
+    let proposal = match &args.registries {
+        Some(tools) => {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime.block_on(from_registries(&config, tools, args.offline))?
+        }
+        None => {
+            let selection = Selection {
+                paths: if args.logs.is_empty() {
+                    vec![config.state_dir.clone()]
+                } else {
+                    args.logs
+                },
+                sessions: args.session,
+                include_refused: args.include_refused,
+            };
+            let current = config.file.is_some().then(|| Policies::load(config)).transpose()?;
+            from_log(&selection, current.as_ref())?
+        }
+    };
+    match args.json {
+        true => output::json(&proposal)?,
+        false => output::line(&proposal)?,
+    }
+    for line in &proposal.left_out {
+        output::note(format_args!("left out: {line}"));
+    }
+    if proposal.is_empty() {
+        output::note("note: the proposal allows nothing");
+    }
+    Ok(Answer::Yes)
+}

@@ -1,0 +1,11 @@
+//! Proposes a policy, for a person to review. Nothing here changes what a gate enforces.
+//!
+//! Start at [`from_log`] or [`from_registries`].
+
+mod proposal;
+mod registries;
+mod traffic;
+
+pub use proposal::Proposal;
+pub use registries::{Tool, from_registries};
+pub use traffic::{Selection, from_log};

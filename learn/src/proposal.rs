@@ -1,0 +1,132 @@
+//! A proposed policy, and its text. Every value is quoted and every comment is one printable line.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display, Formatter};
+use std::net::IpAddr;
+
+use serde::Serialize;
+
+/// Shown, it is a policy file.
+#[derive(Debug, Default, Serialize)]
+pub struct Proposal {
+    pub(crate) about: Vec<String>,
+    #[serde(flatten)]
+    pub(crate) rules: Rules,
+    /// Written as comments.
+    pub(crate) refused: Rules,
+    pub(crate) hints: Vec<String>,
+    pub(crate) never_proposed: Vec<String>,
+    /// What the proposal does not cover, and why.
+    pub left_out: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Rules {
+    pub(crate) allow: Vec<Allow>,
+    pub(crate) grant: Vec<Grant>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Allow {
+    pub(crate) host: String,
+    pub(crate) ports: BTreeSet<u16>,
+    pub(crate) addresses: BTreeSet<IpAddr>,
+    pub(crate) any_protocol: bool,
+    pub(crate) comments: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Grant {
+    pub(crate) credential: String,
+    pub(crate) scopes: BTreeSet<String>,
+    /// Seconds.
+    pub(crate) ttl: Option<u64>,
+    pub(crate) comments: Vec<String>,
+}
+
+impl Proposal {
+    /// Whether it would allow and grant nothing.
+    pub fn is_empty(&self) -> bool {
+        self.rules.allow.is_empty() && self.rules.grant.is_empty()
+    }
+}
+
+impl Display for Proposal {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str("# A proposal from `portcullis learn`. Review each rule before you use it.")?;
+        comments(f, &self.about)?;
+        self.rules.write(f, "")?;
+        if !(self.refused.allow.is_empty() && self.refused.grant.is_empty()) {
+            f.write_str("\n\n# Refused, and so commented out. --include-refused takes these in.")?;
+            self.refused.write(f, "# ")?;
+        }
+        for (title, lines) in [
+            ("Wildcards that would save rules, and allow more", &self.hints),
+            ("Never proposed", &self.never_proposed),
+            ("Left out", &self.left_out),
+        ] {
+            if !lines.is_empty() {
+                write!(f, "\n\n# {title}:")?;
+                comments(f, lines)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Rules {
+    fn write(&self, f: &mut Formatter<'_>, lead: &str) -> fmt::Result {
+        for allow in &self.allow {
+            writeln!(f)?;
+            comments(f, &allow.comments)?;
+            write!(f, "\n{lead}[[allow]]\n{lead}host = {}", quoted(&allow.host))?;
+            write!(f, "\n{lead}ports = [{}]", joined(&allow.ports))?;
+            if !allow.addresses.is_empty() {
+                write!(f, "\n{lead}addresses = [{}]", joined(allow.addresses.iter().map(quoted)))?;
+            }
+            if allow.any_protocol {
+                write!(f, "\n{lead}tunnel = \"tcp\"")?;
+            }
+        }
+        for grant in &self.grant {
+            writeln!(f)?;
+            comments(f, &grant.comments)?;
+            write!(f, "\n{lead}[[grant]]\n{lead}credential = {}", quoted(&grant.credential))?;
+            if !grant.scopes.is_empty() {
+                write!(f, "\n{lead}scopes = [{}]", joined(grant.scopes.iter().map(quoted)))?;
+            }
+            if let Some(seconds) = grant.ttl {
+                write!(f, "\n{lead}ttl = \"{seconds}s\"")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn comments(f: &mut Formatter<'_>, lines: &[String]) -> fmt::Result {
+    lines.iter().try_for_each(|line| write!(f, "\n# {}", printable(line)))
+}
+
+pub(crate) fn printable(text: &str) -> String {
+    text.replace(|c| !matches!(c, ' '..='~'), "?")
+}
+
+/// A TOML string on one line, so that `# ` in front of it comments all of it out.
+fn quoted(value: impl Display) -> String {
+    let mut text = String::from('"');
+    for c in value.to_string().chars() {
+        match c {
+            ' '..='~' if !matches!(c, '"' | '\\') => text.push(c),
+            _ => text.push_str(&format!("\\U{:08X}", u32::from(c))),
+        }
+    }
+    text + "\""
+}
+
+pub(crate) fn joined(items: impl IntoIterator<Item: Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

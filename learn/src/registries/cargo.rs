@@ -1,0 +1,104 @@
+//! cargo's registries. A stable cargo cannot print its settings, so they are read where it reads them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use anyhow::{Context as _, anyhow, bail};
+use regex::Regex;
+use serde::Deserialize;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::TcpListener;
+use url::Url;
+
+use super::index::Index;
+use super::tool::{PATIENCE, ask, command};
+
+/// cargo's name for the source that a dependency comes from unless it names another.
+const DEFAULT: &str = "crates-io";
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Settings {
+    source: BTreeMap<String, Entry>,
+    registries: BTreeMap<String, Entry>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Entry {
+    #[serde(alias = "registry")]
+    index: Option<String>,
+    replace_with: Option<String>,
+}
+
+pub(super) async fn indexes() -> anyhow::Result<Vec<String>> {
+    ask("cargo --version").await?;
+    let (mut urls, mut replaced) = (BTreeMap::new(), BTreeMap::new());
+    for Settings { source, registries } in settings()? {
+        for (name, entry) in source.into_iter().chain(registries) {
+            urls.extend(entry.index.map(|url| (name.clone(), url)));
+            replaced.extend(entry.replace_with.map(|other| (name, other)));
+        }
+    }
+    urls.extend(env::vars_os().filter_map(|(name, url)| {
+        let name = name.to_str()?.strip_prefix("CARGO_REGISTRIES_")?.strip_suffix("_INDEX")?;
+        Some((name.to_lowercase().replace('_', "-"), url.into_string().ok()?))
+    }));
+    if !replaced.contains_key(DEFAULT) {
+        urls.insert(DEFAULT.into(), built_in().await?);
+    }
+    urls.retain(|name, _| !replaced.contains_key(name));
+    Ok(urls.into_values().collect())
+}
+
+/// Weakest first: cargo's home, and then each folder from the root down to this one.
+fn settings() -> anyhow::Result<Vec<Settings>> {
+    let home = env::var_os("CARGO_HOME").map(PathBuf::from);
+    let home = home.or_else(|| Some(env::home_dir()?.join(".cargo")));
+    let here = env::current_dir()?;
+    let folders: Vec<_> = here.ancestors().map(|it| it.join(".cargo")).chain(home).collect();
+    let files = folders.iter().rev().filter_map(|folder| {
+        ["config", "config.toml"].map(|it| folder.join(it)).into_iter().find(|it| it.is_file())
+    });
+    // The parser's own message would quote a line, which may hold a token.
+    let read = |file: &PathBuf| toml::from_str(&fs::read_to_string(file).ok()?).ok();
+    files.map(|it| read(&it).with_context(|| format!("cannot read {}", it.display()))).collect()
+}
+
+/// cargo prints its built-in index nowhere, but names its host to a proxy. This one forwards nothing.
+async fn built_in() -> anyhow::Result<String> {
+    let (proxy, home) = (TcpListener::bind("127.0.0.1:0").await?, tempfile::tempdir()?);
+    let mut cargo = command("cargo search cargo");
+    cargo.current_dir(&home).env("CARGO_HOME", home.path()).stdout(std::process::Stdio::null());
+    cargo.env("CARGO_HTTP_PROXY", format!("http://{}", proxy.local_addr()?));
+    for name in ["no_proxy", "NO_PROXY", "CARGO_NET_OFFLINE", "CARGO_REGISTRY_DEFAULT"] {
+        cargo.env_remove(name);
+    }
+    let (mut cargo, mut line) = (cargo.spawn()?, String::new());
+    let heard =
+        async { BufReader::new(proxy.accept().await?.0.take(1024)).read_line(&mut line).await };
+    tokio::select! {
+        heard = tokio::time::timeout(PATIENCE, heard) => drop(heard),
+        _ = cargo.wait() => {}
+    }
+    // Before its home is removed.
+    let _ = cargo.kill().await;
+    match line.split(' ').collect::<Vec<_>>()[..] {
+        ["CONNECT", authority, _] => Ok(format!("sparse+https://{authority}/")),
+        _ => bail!("it did not name its default index"),
+    }
+}
+
+/// `dl` is filled in with a well-known crate. Where the registry lacks it, no redirect is seen.
+pub(super) async fn downloads(index: &mut Index<'_, '_>) -> anyhow::Result<Vec<Url>> {
+    let page = index.read(index.below("config.json")).await?;
+    let config: serde_json::Value = serde_json::from_str(&page.text).unwrap_or_default();
+    let template = config["dl"].as_str().context("its config.json has no `dl`")?;
+    let url = match template.contains('{') {
+        true => template.replace("{crate}", "serde").replace("{version}", "1.0.0"),
+        false => format!("{}/serde/1.0.0/download", template.trim_end_matches('/')),
+    };
+    let url = Regex::new(r"\{(lower)?prefix\}")?.replace_all(&url, "se/rd");
+    Ok(vec![url.parse().map_err(|_| anyhow!("its `dl` is not a URL"))?])
+}

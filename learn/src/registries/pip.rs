@@ -1,0 +1,51 @@
+//! pip's indexes, and the links on their pages.
+
+use std::collections::HashMap;
+
+use anyhow::Context as _;
+use regex::Regex;
+use url::Url;
+
+use super::index::{Index, Page};
+use super::tool::ask;
+
+pub(super) async fn indexes() -> anyhow::Result<Vec<String>> {
+    let (listing, help) = match ask("pip config list").await {
+        Ok(listing) => (listing, "pip install --help"),
+        Err(cause) => (ask("pip3 config list").await.map_err(|_| cause)?, "pip3 install --help"),
+    };
+    let settings: HashMap<_, _> = listing.lines().filter_map(|it| it.split_once('=')).collect();
+    // Each value is a Python string, and the first of these sections to have a key wins.
+    let urls = |keys: &[&str]| -> Vec<String> {
+        let names = [":env:", "install", "global"]
+            .into_iter()
+            .flat_map(|section| keys.iter().map(move |key| format!("{section}.{key}")));
+        let value = names.filter_map(|name| settings.get(&*name)).next().unwrap_or(&"");
+        let value = value.trim_matches(['\'', '"']).replace("\\n", " ");
+        value.split_whitespace().map(str::to_owned).collect()
+    };
+    let mut indexes = urls(&["index-url", "pypi-url"]);
+    if indexes.is_empty() {
+        let (help, default) = (ask(help).await?, Regex::new(r"--index-url .*?\(default (\S+)\)")?);
+        indexes.push(default.captures(&help).context("its help names no default index")?[1].into());
+    }
+    Ok([indexes, urls(&["extra-index-url"]), urls(&["find-links"])].concat())
+}
+
+/// Looks at pip's own project, or on an index without it, at the first that it lists.
+pub(super) async fn downloads(index: &mut Index<'_, '_>) -> anyhow::Result<Vec<Url>> {
+    if let Ok(page) = index.read(index.below("pip/")).await {
+        return links(&page);
+    }
+    let listed = links(&index.read(index.url.clone()).await?)?;
+    match listed.first().context("it lists no project")? {
+        project if project.path().ends_with('/') => links(&index.read(project.clone()).await?),
+        _ => Ok(listed),
+    }
+}
+
+fn links(page: &Page) -> anyhow::Result<Vec<Url>> {
+    let link = Regex::new(r#"(?i)<a\s[^>]*?href\s*=\s*["']([^"']+)"#)?;
+    let links = link.captures_iter(&page.text).map(|found| found[1].replace("&amp;", "&"));
+    Ok(links.filter_map(|link| page.url.join(&link).ok()).collect())
+}

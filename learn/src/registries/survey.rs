@@ -1,0 +1,62 @@
+//! The hosts that registries have led to, and their addresses.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use anyhow::Context as _;
+use portcullis_policies::{Host, HostPattern, Target, is_public};
+use portcullis_service::Config;
+use reqwest::Certificate;
+
+use crate::proposal::Allow;
+
+pub(super) struct Survey<'c> {
+    config: &'c Config,
+    pub(super) offline: bool,
+    pub(super) roots: Vec<Certificate>,
+    rules: BTreeMap<String, Allow>,
+}
+
+impl<'c> Survey<'c> {
+    pub(super) fn new(config: &'c Config, offline: bool) -> anyhow::Result<Self> {
+        let mut roots = Vec::new();
+        if let Some(file) = &config.proxy.upstream_ca {
+            let cannot = || format!("cannot read {}", file.display());
+            let pem = std::fs::read(file).with_context(cannot)?;
+            roots = Certificate::from_pem_bundle(&pem).with_context(cannot)?;
+        }
+        Ok(Self { config, offline, roots, rules: BTreeMap::new() })
+    }
+
+    pub(super) fn into_rules(self) -> Vec<Allow> {
+        self.rules.into_values().collect()
+    }
+
+    /// Empty if the name is unknown here, as it may be behind a proxy.
+    pub(super) async fn resolve(&self, target: &Target) -> Vec<IpAddr> {
+        let fixed = self.config.dns.hosts.iter().filter(|entry| entry.0.matches(&target.host));
+        let fixed = fixed.max_by_key(|(pattern, _)| match pattern {
+            HostPattern::Exact(_) => usize::MAX,
+            HostPattern::Subdomains(domain) => domain.as_str().len(),
+        });
+        match (&target.host, fixed) {
+            (Host::Ip(ip), _) => vec![*ip],
+            (_, Some((_, addresses))) => addresses.clone(),
+            _ if self.offline => Vec::new(),
+            _ => {
+                let found = tokio::net::lookup_host(target.to_string()).await;
+                found.into_iter().flatten().map(|socket| socket.ip()).collect()
+            }
+        }
+    }
+
+    pub(super) fn keep(&mut self, target: &Target, addresses: &[IpAddr], why: String) {
+        let rule = self.rules.entry(target.host.to_string()).or_default();
+        rule.host = target.host.to_string();
+        rule.ports.insert(target.port);
+        rule.addresses.extend(addresses.iter().filter(|&&ip| !is_public(ip)));
+        if !rule.comments.contains(&why) {
+            rule.comments.push(why);
+        }
+    }
+}

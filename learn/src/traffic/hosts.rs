@@ -1,0 +1,177 @@
+//! Counts the proxy's decisions by host and port, and makes `[[allow]]` rules of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use portcullis_events::{Event, Kind};
+use portcullis_policies::{Host, HostName, Permit, Reason, Target, is_public, is_shared_suffix};
+use portcullis_service::Policies;
+
+use super::barred::Barred;
+use crate::Proposal;
+use crate::proposal::{Allow, counted};
+
+/// Each table has its own room, so that a storm of refusals pushes out nothing that passed.
+const MAX_PASSED: usize = 10_000;
+const MAX_REFUSED: usize = 1000;
+const MAX_ADDRESSES: usize = 8;
+/// So many rules under one domain earn a hint.
+const SIBLINGS: usize = 5;
+
+#[derive(Default)]
+pub(super) struct Hosts {
+    passed: Table,
+    refused: Table,
+    barred: Barred,
+}
+
+#[derive(Default)]
+struct Table {
+    rows: BTreeMap<(String, u16), Tally>,
+    /// Requests for which there was no row.
+    dropped: u64,
+}
+
+#[derive(Default)]
+struct Tally {
+    requests: u64,
+    reported: u64,
+    /// The non-public ones, and one more than is proposed if there were more.
+    addresses: BTreeSet<IpAddr>,
+}
+
+impl Hosts {
+    pub(super) fn add(&mut self, event: &Event) {
+        use Reason::{ClientNotAllowed, HostNotAllowed, PortNotAllowed, Quarantined, RateLimited};
+        let Some(host) = event.host.as_deref().and_then(canonical) else { return };
+        match (event.kind, event.reason) {
+            (Kind::EgressAllowed | Kind::EgressReported, _) => {
+                self.passed.add(host, event, MAX_PASSED);
+            }
+            (Kind::EgressDenied, Some(HostNotAllowed | PortNotAllowed)) => {
+                self.refused.add(host, event, MAX_REFUSED);
+            }
+            // These judge the caller, and say nothing of the host.
+            (_, Some(ClientNotAllowed | Quarantined | RateLimited)) => {}
+            (Kind::EgressDenied, Some(reason)) => self.barred.add(host, reason, event.count),
+            _ => {}
+        }
+    }
+
+    pub(super) fn propose(&self, to: &mut Proposal, refused_too: bool, current: Option<&Policies>) {
+        self.barred.report(to);
+        let passed = self.rules(self.passed.rows.iter(), "request", to, current);
+        to.hints = hints(&passed);
+        to.rules.allow = passed;
+        let refused = self.refused.rows.iter().filter(|row| !self.passed.rows.contains_key(row.0));
+        let refused = self.rules(refused, "refused request", to, current);
+        if refused_too { &mut to.rules } else { &mut to.refused }.allow.extend(refused);
+        for (table, noun, limit) in
+            [(&self.passed, "request", MAX_PASSED), (&self.refused, "refused request", MAX_REFUSED)]
+        {
+            if table.dropped > 0 {
+                let requests = counted(table.dropped, noun);
+                to.left_out.push(format!(
+                    "{requests} past the first {limit} hosts and ports; narrow the log with --session"
+                ));
+            }
+        }
+    }
+
+    fn rules<'a>(
+        &self,
+        rows: impl Iterator<Item = (&'a (String, u16), &'a Tally)>,
+        noun: &str,
+        proposal: &mut Proposal,
+        current: Option<&Policies>,
+    ) -> Vec<Allow> {
+        let mut rules = BTreeMap::<_, Allow>::new();
+        for ((host, port), tally) in rows {
+            let requests = counted(tally.requests, noun);
+            let permits = match self.barred.contains(host) {
+                true => Err("a deny or a guard refused this host".into()),
+                false => permits(current, host, *port),
+            };
+            let permits = match permits {
+                Ok(permits) => permits,
+                Err(why) => {
+                    proposal.never_proposed.push(format!("{host}:{port}: {requests}, but {why}"));
+                    continue;
+                }
+            };
+            let any_protocol = permits.iter().any(Permit::any_protocol);
+            let new = || Allow { host: host.clone(), any_protocol, ..Allow::default() };
+            let rule = rules.entry((host, any_protocol)).or_insert_with(new);
+            rule.ports.insert(*port);
+            rule.addresses.extend(tally.addresses.iter().take(MAX_ADDRESSES));
+            rule.comments.push(match tally.reported {
+                0 => format!("port {port}: {requests}"),
+                some => format!("port {port}: {requests}, {some} passed only by report mode"),
+            });
+            if tally.addresses.len() > MAX_ADDRESSES {
+                rule.comments.push("it has more addresses than these: write their network".into());
+            }
+            let is_strict = |it: &&Permit| it.opens_tls() || it.upload_limits().next().is_some();
+            if let Some(strict) = permits.iter().find(is_strict).and_then(Permit::rule) {
+                rule.comments.push(format!(
+                    "LOOSER THAN TODAY: copy methods, paths, inject, scan and upload_limit; see {}",
+                    strict.location()
+                ));
+            }
+        }
+        proposal.never_proposed.sort();
+        rules.into_values().collect()
+    }
+}
+
+impl Table {
+    fn add(&mut self, host: String, event: &Event, limit: usize) {
+        let Some(key) = event.port.filter(|&port| port != 0).map(|port| (host, port)) else {
+            return;
+        };
+        if self.rows.len() >= limit && !self.rows.contains_key(&key) {
+            self.dropped = self.dropped.saturating_add(event.count);
+            return;
+        }
+        let tally = self.rows.entry(key).or_default();
+        tally.requests = tally.requests.saturating_add(event.count);
+        if event.kind == Kind::EgressReported {
+            tally.reported = tally.reported.saturating_add(event.count);
+        }
+        if event.kind != Kind::EgressDenied && tally.addresses.len() <= MAX_ADDRESSES {
+            tally.addresses.extend(event.address.filter(|&ip| !is_public(ip)));
+        }
+    }
+}
+
+/// An event's host as a rule spells it. A wildcard is not a host, so a sandbox cannot ask for one.
+fn canonical(text: &str) -> Option<String> {
+    let host = Host::parse(text).or_else(|_| Host::parse(&format!("[{text}]")));
+    Some(host.ok()?.to_string())
+}
+
+/// What today's policies say of a target, unless one of them denies it.
+fn permits(current: Option<&Policies>, host: &str, port: u16) -> Result<Vec<Permit>, String> {
+    let target = Target { host: Host::parse(host).map_err(|cause| cause.to_string())?, port };
+    let mut permits = Vec::new();
+    for policy in current.iter().flat_map(|it| it.named.values().chain([&it.default])) {
+        match policy.decide(&target).map_err(|denial| (denial.reason, denial.rule)) {
+            Ok(permit) => permits.push(permit),
+            Err((Reason::HostDenied, Some(rule))) => {
+                return Err(format!("{} denies it", rule.location()));
+            }
+            Err(_) => {}
+        }
+    }
+    Ok(permits)
+}
+
+fn hints(rules: &[Allow]) -> Vec<String> {
+    let mut domains = BTreeMap::<_, usize>::new();
+    for (_, domain) in rules.iter().filter_map(|rule| rule.host.split_once('.')) {
+        *domains.entry(domain).or_default() += 1;
+    }
+    let is_owned = |domain| HostName::parse(domain).is_ok_and(|name| !is_shared_suffix(&name));
+    let crowded = domains.into_iter().filter(|&(domain, n)| n >= SIBLINGS && is_owned(domain));
+    crowded.map(|(domain, count)| format!("*.{domain} would stand for {count} rules")).collect()
+}

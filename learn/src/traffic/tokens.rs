@@ -1,0 +1,93 @@
+//! Counts the mediator's decisions by credential, and makes `[[grant]]`s of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use portcullis_events::{Event, Kind};
+use portcullis_policies::{Reason, Scope};
+use portcullis_service::Policies;
+
+use crate::Proposal;
+use crate::proposal::{Grant, counted, joined};
+
+const MAX_CREDENTIALS: usize = 200;
+const MAX_SCOPES: usize = 100;
+/// Of a credential's name, or a scope.
+const MAX_LENGTH: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Tokens {
+    issued: BTreeMap<String, Tally>,
+    refused: BTreeMap<String, Tally>,
+    /// Events of which a credential or a scope had no room, or is not valid.
+    dropped: u64,
+}
+
+#[derive(Default)]
+struct Tally {
+    count: u64,
+    scopes: BTreeSet<String>,
+    ttl: Option<u64>,
+}
+
+impl Tokens {
+    pub(super) fn add(&mut self, event: &Event) {
+        // With a host, the proxy injected it, and the sandbox must not be granted it.
+        let (Some(name), None) = (&event.credential, &event.host) else { return };
+        let table = match (event.kind, event.reason) {
+            (Kind::TokenIssued, _) => &mut self.issued,
+            (_, Some(Reason::CredentialNotGranted | Reason::ScopeNotGranted)) => &mut self.refused,
+            _ => return,
+        };
+        if name.len() > MAX_LENGTH || table.len() >= MAX_CREDENTIALS && !table.contains_key(name) {
+            self.dropped += 1;
+            return;
+        }
+        let tally = table.entry(name.clone()).or_default();
+        tally.count = tally.count.saturating_add(event.count);
+        tally.ttl = tally.ttl.max(event.ttl.map(|ttl| ttl.clamp(1, u32::MAX.into())));
+        let mut is_whole = true;
+        for scope in event.scope.iter().flat_map(|scopes| scopes.split_whitespace()) {
+            let fits = tally.scopes.len() < MAX_SCOPES && scope.len() <= MAX_LENGTH;
+            match Scope::try_from(scope.to_owned()) {
+                Ok(scope) if fits => drop(tally.scopes.insert(scope.to_string())),
+                _ => is_whole &= tally.scopes.contains(scope),
+            }
+        }
+        self.dropped += u64::from(!is_whole);
+    }
+
+    pub(super) fn propose(self, to: &mut Proposal, refused_too: bool, current: Option<&Policies>) {
+        let (mut granted, mut refused) = (BTreeMap::<_, Grant>::new(), BTreeMap::new());
+        let issued = self.issued.into_iter().map(|row| (row, "token", true));
+        let asked = self.refused.into_iter().map(|row| (row, "refused request", refused_too));
+        for ((name, tally), noun, is_wanted) in issued.chain(asked) {
+            let (name, count) = (name.trim().to_owned(), counted(tally.count, noun));
+            let longest = match current.map(|it| it.config.credentials.get(&name)) {
+                None => u64::MAX,
+                Some(Some(known)) if !known.is_lasting() => known.max_ttl().as_secs(),
+                Some(_) => {
+                    let why = "the config has no such credential to grant";
+                    to.never_proposed.push(format!("credential {name:?}: {count}, but {why}"));
+                    continue;
+                }
+            };
+            let grants = if is_wanted { &mut granted } else { &mut refused };
+            let grant = grants.entry(name.clone()).or_default();
+            grant.credential = name;
+            grant.comments.push(match tally.scopes.is_empty() {
+                true => count,
+                false => format!("{count}, for {}", joined(&tally.scopes)),
+            });
+            grant.scopes.extend(tally.scopes);
+            grant.ttl = grant.ttl.max(tally.ttl.map(|ttl| ttl.min(longest)));
+        }
+        to.rules.grant.extend(granted.into_values());
+        to.refused.grant.extend(refused.into_values());
+        if self.dropped > 0 {
+            to.left_out.push(format!(
+                "{} with an invalid scope, or past {MAX_CREDENTIALS} credentials or {MAX_SCOPES} scopes",
+                counted(self.dropped, "token request")
+            ));
+        }
+    }
+}
