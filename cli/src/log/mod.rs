@@ -2,8 +2,8 @@
 
 mod line;
 mod report;
-mod verify;
 mod tail;
+mod verify;
 
 use std::path::PathBuf;
 

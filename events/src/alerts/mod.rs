@@ -3,8 +3,8 @@
 //! A [`lane`] reads the log into a [`window`], which tells firsts from repeats; its [`sink`]
 //! retries a [`receiver`] until that has the alert; then its [`cursors`] move on.
 
-mod chat;
 mod access;
+mod chat;
 mod config;
 mod cursors;
 mod format;

@@ -36,7 +36,6 @@ impl Sink {
     }
 
     /// A chat sink gets one message that sums them all up; any other gets them one by one.
-    #[allow(dead_code)]
     pub(super) async fn deliver_many(&self, events: &[Event]) {
         if let [first, .., last] = events
             && self.receiver.format().is_chat()

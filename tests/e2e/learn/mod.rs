@@ -2,6 +2,7 @@
 
 mod logs;
 mod mode;
+mod offline;
 mod registries;
 
 use crate::harness::*;

@@ -8,7 +8,13 @@ use super::*;
 const PASSWORD: &str = "hunter2-secret";
 
 /// Serves `body` at `path`, and redirects whatever lies under `/moved/` to `onward`.
-fn mirror(host: &str, ca: Option<&Ca>, path: &'static str, body: String, onward: String) -> Site {
+pub(super) fn mirror(
+    host: &str,
+    ca: Option<&Ca>,
+    path: &'static str,
+    body: String,
+    onward: String,
+) -> Site {
     Site::start(host, ca, move |request| match request.uri().path() {
         asked if asked == path => answer(200, "text/html", body.clone()),
         asked if asked.starts_with("/moved/") => {
@@ -31,7 +37,7 @@ fn with_password(url: String) -> String {
     url.replace("://", &format!("://user:{PASSWORD}@"))
 }
 
-fn host_with(file: &str, content: &str) -> Setup {
+pub(super) fn host_with(file: &str, content: &str) -> Setup {
     let setup = Setup::new().config("dns.hosts = { '*.test' = ['127.0.0.1'] }");
     let file = setup.path("home").join(file);
     fs::create_dir_all(file.parent().unwrap()).unwrap();
@@ -41,10 +47,10 @@ fn host_with(file: &str, content: &str) -> Setup {
 
 /// The proposal's text and rules. No setting of the machine's reaches the tool.
 #[track_caller]
-fn learn(setup: &Setup, args: &[&str]) -> (String, Value) {
+pub(super) fn learn(setup: &Setup, args: &[&str]) -> (String, Value) {
     let (home, path) = (setup.path("home"), env::var_os("PATH").unwrap());
     let toolchain = Path::new(env!("CARGO")).parent().unwrap().to_owned();
-    let ours = [toolchain, installed().join("venv/bin"), installed().join("bin")];
+    let ours = [home.join("bin"), toolchain, installed().join("venv/bin"), installed().join("bin")];
     let mut learn = setup.portcullis(&["learn", "--registries"]);
     learn.args(args).current_dir(&home).env_clear().env("HOME", &home);
     learn.env("PATH", env::join_paths(ours.into_iter().chain(env::split_paths(&path))).unwrap());
@@ -57,7 +63,7 @@ fn learn(setup: &Setup, args: &[&str]) -> (String, Value) {
     (finished.stdout.clone(), checked(setup, &finished.stdout)["allow"].take())
 }
 
-fn rules(sites: &[(&str, &Site)]) -> Value {
+pub(super) fn rules(sites: &[(&str, &Site)]) -> Value {
     let rule = |&(host, site): &(&str, &Site)| json!({"host": host, "ports": [site.port()], "addresses": ["127.0.0.1"]});
     sites.iter().map(rule).collect()
 }
@@ -133,13 +139,4 @@ fn apt_sources_mirror_lists_and_redirects_are_followed() {
     let expected =
         rules(&[("files.test", &files), ("listed.test", &listed), ("store.test", &store)]);
     assert_eq!(learn(&setup, &["apt"]).1, expected);
-}
-
-#[test]
-fn offline_each_tool_names_its_own_default() {
-    for tool in ["pip", "npm", "cargo"] {
-        let (text, found) = learn(&host_with("variables", ""), &[tool, "--offline"]);
-        assert_eq!(found, json!([{"host": found[0]["host"].as_str().unwrap(), "ports": [443]}]));
-        assert_contains(&text, &[&format!("{tool}: index")]);
-    }
 }

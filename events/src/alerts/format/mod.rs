@@ -41,7 +41,6 @@ impl Format {
     }
 
     /// Whether a machine reads it. A heartbeat must never page anyone.
-    #[allow(dead_code)]
     pub(super) fn takes_heartbeats(self) -> bool {
         matches!(self, Self::Json | Self::Ocsf | Self::Splunk | Self::Syslog)
     }
