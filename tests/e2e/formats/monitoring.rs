@@ -35,7 +35,7 @@ fn promtool_passes_the_rules_and_parses_the_dashboards_queries() {
 #[test]
 fn every_query_names_a_metric_that_is_exported() {
     let (soc, vault) = (Soc::start(), Vault::start());
-    let gate = vault.ready_gate().policy(BILLING).alerts_to(&soc).serve();
+    let gate = vault.ready_gate(TOKEN_FILE).alerts_to(&soc).serve();
     gate.token();
     gate.ask(json!({"credential": "payroll"})).is(403);
     let exported = ["proxy", "mediator"].map(|it| gate.fetch(it, "/metrics").is(200).body).concat();
