@@ -33,6 +33,7 @@ impl<'c> Survey<'c> {
     }
 
     /// Empty if the name is unknown here, as it may be behind a proxy.
+    #[expect(clippy::disallowed_methods, reason = "the host's own tools resolve this way")]
     pub(super) async fn resolve(&self, target: &Target) -> Vec<IpAddr> {
         let fixed = self.config.dns.hosts.iter().filter(|entry| entry.0.matches(&target.host));
         let fixed = fixed.max_by_key(|(pattern, _)| match pattern {

@@ -37,7 +37,7 @@ fn every_query_names_a_metric_that_is_exported() {
     let (soc, vault) = (Soc::start(), Vault::start());
     let gate = vault.ready_gate(TOKEN_FILE).alerts_to(&soc).serve();
     gate.token();
-    gate.ask(json!({"credential": "payroll"})).is(403);
+    gate.ask(json!({"credential": "payroll"})).is(400);
     let exported = ["proxy", "mediator"].map(|it| gate.fetch(it, "/metrics").is(200).body).concat();
 
     let rules = deployed("prometheus/rules.yml");

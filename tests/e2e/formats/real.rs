@@ -15,15 +15,16 @@ fn every_class_of_ocsf_event_fits_the_schema() {
     gate.curl("http://odd.example/").args(["-X", "PURGE"]).send().is(403);
     connect(&mut gate.dial(), "a..b!:443");
 
-    let denied = soc.alert(json!({"type_uid": 400201, "status_detail": "host_not_allowed"}));
+    let denied = soc.alert(json!({"type_uid": 400203, "status_detail": "host_not_allowed"}));
     assert_fields(&denied, json!({"action_id": 2, "disposition_id": 2, "severity_id": 4}));
     assert_eq!(denied["dst_endpoint"]["hostname"], "attacker.example");
     assert_eq!(denied["attacks"][0]["sub_technique"]["uid"], "T1071.001");
     assert_eq!(denied["metadata"]["tags"], json!([{"name": "team/name", "value": "red"}]));
-    for type_uid in [400203, 400299, 200401, 99] {
+    for type_uid in [400201, 400299, 200401, 99] {
         soc.alert(json!({"type_uid": type_uid}));
     }
     soc.alert(json!({"status_detail": "invalid_host"}));
+    soc.alert(json!({"type_uid": 400203, "action_id": 1}));
 
     let problems =
         |events: Value| python("validate_ocsf.py").env("EVENTS", events.to_string()).run().json();
@@ -39,7 +40,12 @@ fn alertmanager_fires_with_the_sessions_labels() {
     let url = format!("http://{}", port.address());
     let setup = sink("alertmanager", &url, "");
     setup.write("am.yml", "route: {receiver: nobody}\nreceivers: [{name: nobody}]\n");
-    let _server = unpacked("usr/bin/prometheus-alertmanager")
+    // Debian's build reads its templates from /usr/share, so it gets the unpacked one as that.
+    let script =
+        r#"mount --bind "$0/share" /usr/share; exec "$0/bin/prometheus-alertmanager" "$@""#;
+    let _server = command("unshare")
+        .args(["--map-root-user", "--mount", "sh", "-ec", script])
+        .arg(installed().join("debian/usr"))
         .current_dir(setup.path(""))
         .args(["--config.file=am.yml", "--storage.path=am", "--cluster.listen-address="])
         .arg(format!("--web.listen-address={}", port.address()))
