@@ -3,6 +3,7 @@
 mod logs;
 mod mode;
 mod offline;
+mod progress;
 mod registries;
 
 use crate::harness::*;
