@@ -36,6 +36,9 @@ impl Display for Chart<'_> {
             0 => 0.0,
             _ => (count as f64 / peak as f64 * room).max(1.5),
         };
+        // Up to eight labels, on round times.
+        let stride = [1, 2, 4, 6, 12].into_iter().find(|it| steps.len() <= it * 8).unwrap_or(24);
+        let labelled = self.0.step_seconds * stride as i64;
         for (index, Step { start, counts }) in steps.iter().enumerate() {
             let middle = LEFT + pitch * (index as f64 + 0.5);
             let x = middle - width / 2.0;
@@ -63,13 +66,12 @@ impl Display for Chart<'_> {
                 write!(f, "<path class=held d='M{middle:.1} 3l6 6-6 6-6-6z'/>")?;
             }
             f.write_str("</g>")?;
-            if index % steps.len().div_ceil(7) == 0 && middle < LEFT + WIDTH - 40.0 {
-                let part = match self.0.step_seconds {
-                    ..60 => 11..19,
-                    60..86_400 => 5..16,
-                    _ => 0..10,
-                };
-                let label = when.get(part).unwrap_or(&when);
+            if start.as_second() % labelled == 0 && middle < LEFT + WIDTH - 40.0 {
+                let label = start.strftime(match labelled {
+                    ..60 => "%H:%M:%S",
+                    60..86_400 => "%b %-d, %H:%M",
+                    _ => "%Y-%m-%d",
+                });
                 write!(f, "<text x={middle:.1} y=224 text-anchor=middle>{label}</text>")?;
             }
         }

@@ -3,6 +3,7 @@
 mod chart;
 mod counts;
 mod html;
+mod html_story;
 mod story;
 mod summary;
 mod text;
