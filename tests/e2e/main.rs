@@ -19,6 +19,7 @@ mod injection;
 mod introspection;
 mod learn;
 mod limits;
+mod log;
 mod opened;
 mod passwords;
 mod relay;
