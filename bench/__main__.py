@@ -7,10 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench import sessions
+from bench import logs, sessions
 from bench.gate import CannotRun
 
-BENCHMARKS = {"sessions": sessions}
+BENCHMARKS = {"logs": logs, "sessions": sessions}
 
 
 def main() -> int:
