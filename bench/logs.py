@@ -70,7 +70,7 @@ def check_page(page: str, log: History) -> None:
     for words in [
         f"Audit report {log.types.total():,} records",
         f"Allowed {count['egress.allowed']} ",
-        f"Refused {count['egress.denied']} {count['egress.reported']} more only reported",
+        f"Refused {count['egress.denied']} and {count['egress.reported']} reported",
         f"Tokens {count['token.issued']} {count['token.denied']} refused",
         f"Quarantines {count['session.quarantined']} ",
         f"Last seen {WORST_HOST} host_not_allowed {log.worst_refusals:,} ",

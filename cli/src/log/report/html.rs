@@ -79,7 +79,7 @@ fn tiles(f: &mut Formatter<'_>, totals: &Counts) -> fmt::Result {
             "Refused",
             tone("bad", totals.refused),
             number(totals.refused),
-            format!("{} more only reported", Number(totals.reported)),
+            format!("and {} reported", Number(totals.reported)),
         ),
         (
             "Sent",
