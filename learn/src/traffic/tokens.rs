@@ -13,13 +13,21 @@ const MAX_CREDENTIALS: usize = 200;
 const MAX_SCOPES: usize = 100;
 /// Of a credential's name, or a scope.
 const MAX_LENGTH: usize = 256;
+/// Of one table's scopes, so that the proposal stays within the default `limits.policy_size`.
+const MAX_SCOPE_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 pub(super) struct Tokens {
-    issued: BTreeMap<String, Tally>,
-    refused: BTreeMap<String, Tally>,
+    issued: Table,
+    refused: Table,
     /// Events of which a credential or a scope had no room, or is not valid.
     dropped: u64,
+}
+
+#[derive(Default)]
+struct Table {
+    rows: BTreeMap<String, Tally>,
+    scope_bytes: usize,
 }
 
 #[derive(Default)]
@@ -33,24 +41,33 @@ impl Tokens {
     pub(super) fn add(&mut self, event: &Event) {
         // With a host, the proxy injected it, and the sandbox must not be granted it.
         let (Some(name), None) = (&event.credential, &event.host) else { return };
-        let table = match (event.kind, event.reason) {
+        let Table { rows, scope_bytes } = match (event.kind, event.reason) {
             (Kind::TokenIssued, _) => &mut self.issued,
             (_, Some(Reason::CredentialNotGranted | Reason::ScopeNotGranted)) => &mut self.refused,
             _ => return,
         };
-        if name.len() > MAX_LENGTH || table.len() >= MAX_CREDENTIALS && !table.contains_key(name) {
+        if name.len() > MAX_LENGTH || rows.len() >= MAX_CREDENTIALS && !rows.contains_key(name) {
             self.dropped += 1;
             return;
         }
-        let tally = table.entry(name.clone()).or_default();
+        let tally = rows.entry(name.clone()).or_default();
         tally.count = tally.count.saturating_add(event.count);
         tally.ttl = tally.ttl.max(event.ttl.map(|ttl| ttl.clamp(1, u32::MAX.into())));
         let mut is_whole = true;
         for scope in event.scope.iter().flat_map(|scopes| scopes.split_whitespace()) {
-            let fits = tally.scopes.len() < MAX_SCOPES && scope.len() <= MAX_LENGTH;
+            if tally.scopes.contains(scope) {
+                continue;
+            }
+            let fits = tally.scopes.len() < MAX_SCOPES
+                && scope.len() <= MAX_LENGTH
+                && *scope_bytes + scope.len() <= MAX_SCOPE_BYTES;
             match Scope::try_from(scope.to_owned()) {
-                Ok(scope) if fits => drop(tally.scopes.insert(scope.to_string())),
-                _ => is_whole &= tally.scopes.contains(scope),
+                Ok(scope) if fits => {
+                    let scope = scope.to_string();
+                    *scope_bytes += scope.len();
+                    tally.scopes.insert(scope);
+                }
+                _ => is_whole = false,
             }
         }
         self.dropped += u64::from(!is_whole);
@@ -58,8 +75,8 @@ impl Tokens {
 
     pub(super) fn propose(self, to: &mut Proposal, refused_too: bool, current: Option<&Policies>) {
         let (mut granted, mut refused) = (BTreeMap::<_, Grant>::new(), BTreeMap::new());
-        let issued = self.issued.into_iter().map(|row| (row, "token", true));
-        let asked = self.refused.into_iter().map(|row| (row, "refused request", refused_too));
+        let issued = self.issued.rows.into_iter().map(|row| (row, "token", true));
+        let asked = self.refused.rows.into_iter().map(|row| (row, "refused request", refused_too));
         for ((name, tally), noun, is_wanted) in issued.chain(asked) {
             let (name, count) = (name.trim().to_owned(), counted(tally.count, noun));
             let longest = match current.map(|it| it.config.credentials.get(&name)) {
@@ -85,8 +102,9 @@ impl Tokens {
         to.refused.grant.extend(refused.into_values());
         if self.dropped > 0 {
             to.left_out.push(format!(
-                "{} with an invalid scope, or past {MAX_CREDENTIALS} credentials or {MAX_SCOPES} scopes",
-                counted(self.dropped, "token request")
+                "{} with an invalid scope, or past {MAX_CREDENTIALS} credentials, {MAX_SCOPES} scopes each or {} KiB of scopes",
+                counted(self.dropped, "token request"),
+                MAX_SCOPE_BYTES >> 10
             ));
         }
     }

@@ -137,6 +137,27 @@ fn past_its_limits_it_says_what_it_left_out_and_forgets_no_deny() {
 }
 
 #[test]
+fn a_flood_of_scopes_leaves_a_proposal_that_loads() {
+    let setup = Setup::new();
+    let scope = Vec::from_iter((0..100).map(|n| format!("{n:x>256}"))).join(" ");
+    let tokens = ["token.issued", "token.denied"].map(|kind| {
+        let scope = &scope;
+        (0..200).map(move |n| json!({"type": kind, "reason": "scope_not_granted", "credential": format!("c{n}"), "scope": scope}))
+    });
+    write_log(&setup, tokens.into_iter().flatten());
+    // With no config, no credential is dropped for being unknown.
+    let bare = || {
+        let mut bare = command(PORTCULLIS);
+        bare.current_dir(setup.path(""));
+        bare
+    };
+    let said = bare().args(["learn", "log.jsonl"]).run();
+    assert_contains(&said.exits(0), &["380 token requests", "256 KiB of scopes"]);
+    setup.write("proposal.toml", &said.stdout);
+    bare().args(["check", "proposal.toml"]).run().exits(0);
+}
+
+#[test]
 fn a_log_with_nothing_to_learn_from_is_an_error() {
     let setup = Setup::new();
     write_log(&setup, [passed("ok.test")]);
