@@ -81,6 +81,12 @@ impl Line<'_> {
     pub fn event(&self) -> Option<Event> {
         serde_json::from_str(std::str::from_utf8(self.text).ok()?).ok()
     }
+
+    /// Whether this is the start of a record and no more, which no reader takes for an event.
+    pub(crate) fn is_fragment(&self) -> bool {
+        let parsed = serde_json::from_slice::<serde::de::IgnoredAny>(self.text);
+        !self.too_long && parsed.is_err_and(|error| error.is_eof())
+    }
 }
 
 #[cfg(test)]

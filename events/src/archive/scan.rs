@@ -25,7 +25,8 @@ impl Archive {
                 let Some(mut lines) = file.lines(&progress)? else { continue };
                 let may_tear = file.start.is_some() && index + 1 == log.files.len();
                 while let Some(line) = lines.next_line()? {
-                    match line.event() {
+                    // The chain does not cover a segment's unfinished line, so it may be a forgery.
+                    match line.event().filter(|_| !line.torn || file.start.is_none()) {
                         Some(event) => visit(event),
                         None if line.torn && may_tear => break,
                         None => damage.add(&file.path, format_args!("line {}", line.number)),

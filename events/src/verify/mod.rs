@@ -77,7 +77,8 @@ fn check(log: &StoredLog, heads: &[Head], progress: &Progress) -> Result<Verifie
         while !walk.is_over()
             && let Some(line) = lines.next_line()?
         {
-            walk.step(&line, Place { file: &file.path, start, line: line.number });
+            let place = Place { file: &file.path, start, line: line.number };
+            walk.step(&line, place, index + 1 == log.files.len());
         }
     }
     Ok(walk.finish())

@@ -40,8 +40,9 @@ impl<'s> Walk<'s> {
         self.verified.finding.is_some() && self.missing.is_none()
     }
 
-    pub(super) fn step(&mut self, line: &Line, place: Place<'s>) {
-        if line.torn {
+    pub(super) fn step(&mut self, line: &Line, place: Place<'s>, in_newest: bool) {
+        // In an older segment, a failed write leaves a fragment. Anything else was put there.
+        if line.torn && (in_newest || line.is_fragment()) {
             self.verified.torn = true;
             return;
         }

@@ -120,6 +120,24 @@ async fn a_torn_last_line_and_an_empty_last_segment_are_no_tampering() {
 }
 
 #[tokio::test]
+async fn a_record_slipped_in_without_a_newline_is_never_read() {
+    let state = log();
+    let (kept, files) = ([head(&state)], files(&state));
+    let append = |path: &Path, text: &str| {
+        fs::write(path, fs::read_to_string(path).unwrap() + text).unwrap();
+    };
+    let forged = serde_json::to_string(&denial("forged.example")).unwrap();
+    append(&files[1], &forged[..50]);
+    append(files.last().unwrap(), &forged);
+    assert_eq!(found(&state, &kept), None);
+    append(&files[0], &forged);
+    assert_eq!(found(&state, &kept).unwrap().0, "changed");
+    let mut events = 0;
+    let damage = Archive::find(&[state.path().into()]).unwrap().scan(|_| events += 1).unwrap();
+    assert_eq!((events, damage.lines), (40, 2));
+}
+
+#[tokio::test]
 async fn pruning_is_no_tampering_and_hides_none() {
     let state = log();
     let old = head(&state);
