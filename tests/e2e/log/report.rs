@@ -98,6 +98,14 @@ fn damage_is_owned_up_to_and_a_missing_log_is_an_error() {
 }
 
 #[test]
+fn a_file_that_is_no_log_is_an_error() {
+    let setup = Setup::new();
+    setup.write("notes.txt", "not an event\n");
+    let said = setup.portcullis(&["log", "report", "notes.txt"]).run().exits(2);
+    assert_contains(&said, &["holds no event", "line 1 of notes.txt"]);
+}
+
+#[test]
 fn a_page_replaces_a_page_but_never_a_log() {
     let setup = stored([json!({"type": "policy.loaded"})]);
     let log = setup.read("log.jsonl");

@@ -44,8 +44,13 @@ pub(super) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
             file.display()
         );
     }
-    let mut tally = Tally::default();
-    let damage = args.source.open(config)?.scan(|event| tally.add(&event))?;
+    let (mut tally, mut has_event) = (Tally::default(), false);
+    let damage = args.source.open(config)?.scan(|event| {
+        has_event = true;
+        tally.add(&event);
+    })?;
+    // A report of zeros would read as a quiet day.
+    ensure!(has_event || damage.lines == 0, "the log holds no event; {damage}");
     if damage.lines > 0 {
         output::note(format_args!("warning: {damage}"));
     }
