@@ -10,6 +10,7 @@ mod log;
 mod mediator;
 mod output;
 mod proxy;
+mod run;
 mod schema;
 mod serve;
 mod session;
@@ -52,6 +53,8 @@ struct ConfigFlag {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a command in a sandbox whose only way out is the gate
+    Run(Box<run::Args>),
     /// Run the proxy and the mediator, as two processes that end together
     Serve,
     /// Run the proxy alone
@@ -80,6 +83,10 @@ enum Command {
     Import(import::Args),
     /// Print the JSON Schema of a config or a policy
     Schema(schema::Args),
+    #[command(hide = true)]
+    SandboxStage { stage: String },
+    #[command(hide = true)]
+    SandboxInit,
 }
 
 /// What a command that could run found.
@@ -87,12 +94,17 @@ enum Command {
 enum Answer {
     Yes,
     No,
+    /// That of a command in a sandbox.
+    Status(u8),
 }
 
 fn main() -> ExitCode {
     let Cli { config, command } = Cli::parse();
     output::log_to_stderr();
     let answer = match command {
+        Command::Run(args) => run::run(&config, *args),
+        Command::SandboxStage { stage } => portcullis_sandbox::stage(&stage).map(|never| match never {}),
+        Command::SandboxInit => portcullis_sandbox::init().map(Answer::Status),
         Command::Serve => serve::run(&config),
         Command::Proxy(args) => proxy::run(&config, args),
         Command::Mediator => mediator::run(&config),
@@ -110,6 +122,7 @@ fn main() -> ExitCode {
     };
     match answer {
         Ok(Answer::Yes) => ExitCode::SUCCESS,
+        Ok(Answer::Status(status)) => ExitCode::from(status),
         Ok(Answer::No) => ExitCode::from(1),
         Err(error) => {
             output::error(&error);

@@ -169,11 +169,11 @@ impl Create {
     }
 }
 
-fn seconds(text: &str) -> Result<u64, String> {
+pub(crate) fn seconds(text: &str) -> Result<u64, String> {
     text.parse().or_else(|_| text.parse().map(|Period(period)| period.as_secs()))
 }
 
-fn label(text: &str) -> Result<(String, String), &'static str> {
+pub(crate) fn label(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write a name and a value, like tenant=acme")?;
     Ok((name.to_owned(), value.to_owned()))
 }

@@ -67,6 +67,10 @@ impl Rule {
         format!("{self}, ports = [{}]", ports.join(", "))
     }
 
+    pub fn opens_tls(&self) -> bool {
+        self.terms().is_some_and(Terms::needs_requests)
+    }
+
     /// What it injects, and where the policy's text has it.
     pub fn injection(&self) -> Option<(&Injection, Range<usize>)> {
         Some((self.terms()?.inject.as_ref()?, self.span.clone()))

@@ -43,6 +43,7 @@ use open::{Opener, Verifier};
 use parent::Parents;
 use record::Recorder;
 use relay::Pipes;
+pub use scan::is_clean;
 use resolve::{Guard, Resolver};
 
 /// Any local user may connect, as on loopback. The socket's folder decides who can reach it.

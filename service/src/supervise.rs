@@ -21,8 +21,8 @@ pub fn supervise(config: Option<&Path>, ready: impl FnOnce()) -> anyhow::Result<
         let mut terminate = signal(SignalKind::terminate())?;
         let mut hangup = signal(SignalKind::hangup())?;
         let mut user = signal(SignalKind::user_defined1())?;
-        let mut mediator = Service::start("mediator", config).await?;
-        let mut proxy = match Service::start("proxy", config).await {
+        let mut mediator = Service::start("mediator", config, |_| ()).await?;
+        let mut proxy = match Service::start("proxy", config, |_| ()).await {
             Ok(proxy) => proxy,
             Err(error) => return mediator.stop().await.and(Err(error)),
         };
@@ -47,7 +47,7 @@ pub fn supervise(config: Option<&Path>, ready: impl FnOnce()) -> anyhow::Result<
     })
 }
 
-struct Service {
+pub(crate) struct Service {
     name: &'static str,
     child: Child,
     /// The child ends when this closes, which it does even if we are killed.
@@ -55,12 +55,13 @@ struct Service {
 }
 
 impl Service {
-    async fn start(name: &'static str, config: Option<&Path>) -> anyhow::Result<Self> {
+    pub(crate) async fn start(name: &'static str, config: Option<&Path>, prepare: impl FnOnce(&mut Command)) -> anyhow::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new(std::env::current_exe()?);
         command.arg(name).args(config.iter().flat_map(|config| [Path::new("--config"), config]));
         // In a group of its own, a Ctrl-C reaches it only through us, and so in the right order.
         command.env(SUPERVISED, "1").process_group(0);
+        prepare(&mut command);
         let child = command.stdin(Stdio::from(OwnedFd::from(theirs.into_std()?))).spawn();
         drop(command);
         let child = child.with_context(|| format!("cannot start the {name}"))?;
@@ -79,7 +80,7 @@ impl Service {
         }
     }
 
-    async fn stop(&mut self) -> anyhow::Result<()> {
+    pub(crate) async fn stop(&mut self) -> anyhow::Result<()> {
         self.signal(Signal::TERM);
         let status = self.child.wait().await?;
         if !status.success() {

@@ -72,8 +72,8 @@ pub(crate) fn own_tokens(
     })
 }
 
-/// Whether text that a sandbox chose may go into an event.
-pub(crate) fn is_clean(text: &str) -> bool {
+/// Whether text holds no secret of a form that we know.
+pub fn is_clean(text: &str) -> bool {
     Search::default().whole(text.as_bytes()).is_ok()
 }
 

@@ -79,11 +79,11 @@ impl Config {
     ///
     /// No file is picked up from the current folder, since a sandbox may be able to write there.
     pub fn load(file: Option<&Path>) -> Result<Self, Invalid> {
-        match file {
-            Some(file) => Self::parse(&Source::read(file)?, file),
-            None => Self::built_in(),
-        }
-    }
+        crate::Private::adjust(match file {
+ Some(file) => Self::parse(&Source::read(file)?, file)?,
+ None => Self::built_in()?,
+ })
+ }
 
     /// Parses the text of `file`.
     pub fn parse(source: &Source, file: &Path) -> Result<Self, Invalid> {
@@ -114,17 +114,24 @@ impl Config {
     }
 
     fn anchor(&mut self, folder: &Path) {
-        let paths = std::iter::once(&mut self.state_dir)
+        self.paths_mut().for_each(|path| *path = folder.join(&*path));
+    }
+
+    /// This file, and every file and folder that it names.
+    pub fn paths(&mut self) -> Vec<PathBuf> {
+        let own = self.file.clone();
+        self.paths_mut().map(|path| path.clone()).chain(own).collect()
+    }
+
+    fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        std::iter::once(&mut self.state_dir)
             .chain(&mut self.policy)
             .chain(self.policies.values_mut())
             .chain(self.credentials.values_mut().filter_map(Credential::path_mut))
             .chain(self.proxy.paths_mut())
             .chain(self.mediator.paths_mut())
             .chain(self.vault.iter_mut().flat_map(VaultConfig::paths_mut))
-            .chain(self.alerts.iter_mut().flat_map(AlertConfig::paths_mut));
-        for path in paths {
-            *path = folder.join(&*path);
-        }
+            .chain(self.alerts.iter_mut().flat_map(AlertConfig::paths_mut))
     }
 
     /// The socket on which the proxy follows the mediator.

@@ -1,0 +1,68 @@
+//! What the keeper tells `init`, as lines of JSON. The sandbox ends when this socket closes.
+//!
+//! `init` connects before it starts the command, and the keeper takes no second connection. One byte
+//! comes back, an [`Ending`], and it decides nothing but what the user is told.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Forward;
+
+pub(crate) const SOCKET: &str = "control.sock";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Order {
+    Start(Start),
+    Signal(i32),
+    Resize(Window),
+}
+
+/// The environment comes this way so that it stands in no argument list.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Start {
+    pub(crate) command: Vec<String>,
+    pub(crate) environment: BTreeMap<String, String>,
+    /// The image's own `PATH` then comes first.
+    pub(crate) has_image: bool,
+    pub(crate) refuse_programs_in_work: bool,
+    /// `None` with no network.
+    pub(crate) forwards: Option<Vec<Forward>>,
+    /// Set if the command gets a terminal.
+    pub(crate) window: Option<Window>,
+    pub(crate) stderr_is_terminal: bool,
+    /// Per-process stand-ins for the limits that no cgroup enforces.
+    pub(crate) max_processes: Option<u64>,
+    pub(crate) max_data: Option<u64>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Window {
+    pub(crate) rows: u16,
+    pub(crate) columns: u16,
+}
+
+impl Order {
+    pub(crate) fn line(&self) -> Vec<u8> {
+        let mut line = serde_json::to_vec(self).unwrap_or_default();
+        line.push(b'\n');
+        line
+    }
+}
+
+/// The command has ended. `init` waits for the socket to close, so that its cgroups can still be read.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Ending {
+    pub(crate) used_the_gate: bool,
+    pub(crate) ran_out_of_processes: bool,
+}
+
+impl Ending {
+    pub(crate) fn byte(self) -> u8 {
+        u8::from(self.used_the_gate) | u8::from(self.ran_out_of_processes) << 1
+    }
+
+    pub(crate) fn from_byte(byte: u8) -> Self {
+        Self { used_the_gate: byte & 1 != 0, ran_out_of_processes: byte & 2 != 0 }
+    }
+}

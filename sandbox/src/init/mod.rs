@@ -1,0 +1,126 @@
+//! The sandbox's first process. It confines itself, bridges to the gate, and runs the command.
+//!
+//! When it ends, the kernel kills all that is left. Nothing inside can signal or trace it, and it holds
+//! nothing that the command may not have.
+
+mod bridge;
+mod noexec;
+mod pty;
+mod seccomp;
+
+use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use anyhow::{Context as _, bail};
+use rustix::process::{self, DumpableBehavior, Pid, Resource, Rlimit, Signal, WaitOptions};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::net::UnixStream;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::control::{self, Ending, Order, Start};
+use crate::plan::{Limits, OURS, WORK};
+use crate::say;
+use pty::Pty;
+
+/// Gives the command's exit status.
+pub fn init() -> anyhow::Result<u8> {
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    close_inherited();
+    seccomp::confine().context("cannot apply the seccomp filter")?;
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let control = UnixStream::connect(format!("{OURS}/{}", control::SOCKET)).await.context("cannot reach the keeper")?;
+        let mut orders = BufReader::new(control).lines();
+        let Some(Order::Start(start)) = next(&mut orders).await else { bail!("the keeper has gone") };
+        if let Some(forwards) = &start.forwards {
+            bridge::start(forwards).await.context("cannot listen on loopback")?;
+        }
+        if start.refuse_programs_in_work && !noexec::work().context("cannot apply Landlock")? {
+            say("without Landlock, programs in the work folder can run under this runtime\r");
+        }
+        let mut ending = Ending::default();
+        let status = run(start, &mut orders, &mut ending).await?;
+        ending.used_the_gate = bridge::was_used();
+        if orders.get_mut().write_u8(ending.byte()).await.is_ok() {
+            while next(&mut orders).await.is_some() {}
+        }
+        Ok(status)
+    })
+}
+
+/// Whatever the user's shell left open must not reach the command.
+fn close_inherited() {
+    let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open: Vec<i32> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    open.into_iter().filter(|&fd| fd > 2).for_each(|fd| _ = nix::unistd::close(fd));
+}
+
+async fn next(orders: &mut Lines<BufReader<UnixStream>>) -> Option<Order> {
+    serde_json::from_str(&orders.next_line().await.ok()??).ok()
+}
+
+async fn run(mut start: Start, orders: &mut Lines<BufReader<UnixStream>>, ending: &mut Ending) -> anyhow::Result<u8> {
+    for (resource, most) in [(Resource::Nproc, start.max_processes), (Resource::Data, start.max_data), (Resource::Core, Some(0))] {
+        if most.is_some() {
+            // It fails only where the limit is already lower.
+            let _ = process::setrlimit(resource, Rlimit { current: most, maximum: most });
+        }
+    }
+    if let (true, Ok(image), Some(path)) = (start.has_image, std::env::var("PATH"), start.environment.get_mut("PATH")) {
+        *path = format!("{image}:{path}");
+    }
+    let (program, arguments) = start.command.split_first().context("there is no command")?;
+    let mut command = Command::new(program);
+    command.args(arguments).env_clear().envs(&start.environment).current_dir(WORK).process_group(0);
+    let pty = start.window.map(|window| Pty::open(window, start.stderr_is_terminal, &mut command)).transpose()?;
+    let mut children = signal(SignalKind::child())?;
+    let child = match command.spawn() {
+        Ok(child) => Pid::from_child(&child),
+        Err(error) => {
+            say(format_args!("cannot run {program} in the sandbox: {error}\r"));
+            return Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 });
+        }
+    };
+    drop(command);
+    // When memory runs out, the command goes before we do.
+    let _ = std::fs::write(format!("/proc/{}/oom_score_adj", child.as_raw_nonzero()), "1000");
+    pty.iter().for_each(|pty| pty.hand_to(child));
+    let mut census = tokio::time::interval(std::time::Duration::from_millis(500));
+    let code = loop {
+        tokio::select! {
+            _ = children.recv() => if let Some(code) = reap(child) { break code },
+            _ = census.tick(), if start.max_processes.is_some() => ending.ran_out_of_processes |= is_full(start.max_processes),
+            order = next(orders) => match order {
+                Some(Order::Signal(number)) => _ = Signal::from_named_raw(number).map(|it| process::kill_process_group(child, it)),
+                Some(Order::Resize(window)) => pty.iter().for_each(|pty| pty.resize(window)),
+                Some(Order::Start(_)) | None => return Ok(128 + Signal::KILL.as_raw() as u8),
+            },
+        }
+    };
+    ending.ran_out_of_processes |= is_full(start.max_processes);
+    pty.into_iter().for_each(Pty::drain);
+    Ok(code)
+}
+
+/// No counter shows that `RLIMIT_NPROC` has refused a process, so this looks for a full house.
+fn is_full(most: Option<u64>) -> bool {
+    most.is_some_and(|most| {
+        let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        let processes = processes.filter(|it| it.file_name().to_str().is_some_and(|it| it.parse::<u32>().is_ok()));
+        let tasks = processes.map(|it| it.path().join("task").read_dir().map_or(1, Iterator::count));
+        tasks.sum::<usize>() as u64 + u64::from(Limits::OUR_TASKS) >= most
+    })
+}
+
+/// Reaps orphans too. Gives the command's status once it has ended.
+fn reap(command: Pid) -> Option<u8> {
+    while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+        match status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)) {
+            Some(code) if pid == command => return Some(code as u8),
+            // There is no shell to bring it back from a Ctrl-Z.
+            None if pid == command => _ = process::kill_process_group(command, Signal::CONT),
+            _ => {}
+        }
+    }
+    None
+}

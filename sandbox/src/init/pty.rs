@@ -1,0 +1,68 @@
+//! A terminal of the sandbox's own, so that the command never holds the user's.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::process::Command;
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::time::Duration;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::process::Pid;
+use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
+use rustix::termios::{Winsize, tcsetpgrp, tcsetwinsize};
+
+use crate::control::Window;
+
+pub(super) struct Pty {
+    master: File,
+    slave: File,
+    /// Closes once all output has been passed on.
+    drained: Receiver<()>,
+}
+
+impl Pty {
+    pub(super) fn open(window: Window, for_stderr_too: bool, command: &mut Command) -> io::Result<Self> {
+        let master = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?);
+        unlockpt(&master)?;
+        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let slave = File::from(rustix::fs::open(ptsname(&master, Vec::new())?, flags, Mode::empty())?);
+        // It fails only where the runtime has already made us a session's leader.
+        let _ = rustix::process::setsid();
+        rustix::process::ioctl_tiocsctty(&slave)?;
+        command.stdin(slave.try_clone()?).stdout(slave.try_clone()?);
+        if for_stderr_too {
+            command.stderr(slave.try_clone()?);
+        }
+        let (keys, screen, (done, drained)) = (master.try_clone()?, master.try_clone()?, sync_channel(0));
+        std::thread::Builder::new().spawn(move || pass(io::stdin(), keys))?;
+        std::thread::Builder::new().spawn(move || (pass(screen, io::stdout()), drop(done)))?;
+        let pty = Self { master, slave, drained };
+        pty.resize(window);
+        Ok(pty)
+    }
+
+    /// A command that reads before this is stopped, and goes on when it is reaped.
+    pub(super) fn hand_to(&self, command: Pid) {
+        let _ = tcsetpgrp(&self.slave, command);
+    }
+
+    pub(super) fn resize(&self, Window { rows, columns }: Window) {
+        let _ = tcsetwinsize(&self.master, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 });
+    }
+
+    /// Waits for the last output, but not for a process that the command left behind.
+    pub(super) fn drain(self) {
+        drop(self.slave);
+        let _ = self.drained.recv_timeout(Duration::from_millis(500));
+    }
+}
+
+fn pass(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+    let mut bytes = [0; 8192];
+    loop {
+        match from.read(&mut bytes)? {
+            0 => return Ok(()),
+            length => to.write_all(&bytes[..length]).and_then(|()| to.flush())?,
+        }
+    }
+}

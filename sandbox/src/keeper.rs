@@ -1,0 +1,159 @@
+//! One sandbox from start to end: a session, a runtime, the command, and then nothing left.
+
+use std::collections::BTreeSet;
+use std::fs::{self, Permissions};
+use std::io::IsTerminal;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context as _, bail};
+use rustix::process::Signal;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::control::{self, Ending, Order, Start};
+use crate::gate::{Gate, Wishes};
+use crate::launcher::{ORPHANED, Signals, exit_code};
+use crate::plan::{Limit, Limits, Plan};
+use crate::runtime::Sandbox;
+use crate::summary::{Outcome, Summary};
+use crate::terminal::Raw;
+use crate::work::Work;
+use crate::{Options, Profile, RuntimeName, environment, say};
+
+/// As `timeout(1)` reports it.
+const TIMED_OUT: u8 = 124;
+/// How long a command that was asked to end may take over it.
+const GRACE: Duration = Duration::from_secs(5);
+/// An engine may have to pull its image first.
+const START_PATIENCE: Duration = Duration::from_secs(600);
+/// The proxy tells the mediator of a refusal just after it has answered.
+const LAST_REFUSALS: Duration = Duration::from_millis(50);
+
+struct Keeper<'a> {
+    options: &'a Options,
+    limits: Limits,
+    wishes: &'a Wishes,
+    signals: &'a mut Signals,
+    hit: BTreeSet<Limit>,
+}
+
+pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Result<u8> {
+    let (limits, wishes) = (Limits::of(options)?, Wishes::of(options)?);
+    // Others may pass through, as the runtime has to, but not look.
+    let folder = tempfile::Builder::new().prefix("portcullis-").rand_bytes(10).tempdir_in("/tmp")?;
+    fs::set_permissions(&folder, Permissions::from_mode(0o711))?;
+    let work = Work::of(options, &wishes.secrets)?;
+    let summary = Summary::prepare(options)?;
+    let gate = match options.offline {
+        true => None,
+        false => Some(Gate::open(options, &wishes, folder.path()).await?),
+    };
+    let mut keeper = Keeper { options, limits, wishes: &wishes, signals, hit: BTreeSet::new() };
+    let contained = async {
+        summary.begin(gate.as_ref())?;
+        keeper.contain(gate.as_ref(), work.as_ref(), folder.path()).await
+    };
+    let status = match &gate {
+        Some(gate) => tokio::select! {
+            status = contained => status,
+            never = gate.keep_alive() => match never {},
+        },
+        None => contained.await,
+    };
+    let session = match gate {
+        Some(gate) => gate.close().await.inspect_err(|error| say(format_args!("the session has to run out by itself: {error:#}"))).ok(),
+        None => None,
+    };
+    let outcome = Outcome { status: status?, limits, hit: keeper.hit, session };
+    summary.tell(options, &wishes, &outcome)?;
+    Ok(outcome.status)
+}
+
+impl Keeper<'_> {
+    async fn contain(&mut self, gate: Option<&Gate>, work: Option<&Work>, folder: &Path) -> anyhow::Result<u8> {
+        let (options, limits, secrets) = (self.options, self.limits, &self.wishes.secrets);
+        let plan = Plan::new(options, work, gate.and_then(Gate::folder), secrets, folder)?;
+        let mut environment = environment::of(options, self.wishes, gate, &plan.ours)?;
+        let socket = plan.ours.join(control::SOCKET);
+        let listener = UnixListener::bind(&socket)?;
+        fs::set_permissions(&socket, Permissions::from_mode(0o666))?;
+        let mut sandbox = Sandbox::start(options, plan, limits, secrets, &mut environment)?;
+
+        let mut has_started = false;
+        let status = async {
+            let (mut control, _) = tokio::select! {
+                control = listener.accept() => control?,
+                status = sandbox.child.wait() => bail!("the sandbox did not start: its runtime ended with {}", status?),
+                () = sleep(START_PATIENCE) => bail!("the sandbox did not start within {} s", START_PATIENCE.as_secs()),
+                signal = self.signals.ending() => return Ok(killed_by(signal)),
+            };
+            drop(listener);
+            has_started = true;
+            sandbox.check_limits(control.peer_cred()?.pid(), options.strict)?;
+            let terminal = Raw::enter();
+            let start = Start {
+                command: options.command.clone(),
+                environment,
+                has_image: options.image.is_some(),
+                refuse_programs_in_work: options.runtime == RuntimeName::Docker && options.profile != Profile::Build,
+                forwards: gate.map(|_| options.forwards.clone()),
+                window: terminal.as_ref().map(Raw::window),
+                stderr_is_terminal: std::io::stderr().is_terminal(),
+                max_processes: sandbox.counts_own_processes().then_some((limits.pids + Limits::OUR_TASKS).into()),
+                max_data: (!sandbox.cgroups.has("memory")).then_some(limits.memory.0),
+            };
+            control.write_all(&Order::Start(start).line()).await.context("cannot reach the sandbox")?;
+            self.attend(&mut sandbox, control, terminal).await
+        };
+        let status = status.await;
+        sandbox.end(has_started).await;
+        status
+    }
+
+    /// Passes signals on until the command ends or has to, and gives its exit status.
+    async fn attend(&mut self, sandbox: &mut Sandbox, mut control: UnixStream, terminal: Option<Raw>) -> anyhow::Result<u8> {
+        let mut deadline = (Instant::now() + self.limits.timeout.0, None);
+        let (mut is_listening, mut used_the_gate) = (true, true);
+        let status = loop {
+            let signal = tokio::select! {
+                biased;
+                ending = control.read_u8(), if is_listening => {
+                    let ending = ending.map(Ending::from_byte).unwrap_or(Ending { used_the_gate, ..Ending::default() });
+                    self.hit.extend(sandbox.limits_hit().chain(ending.ran_out_of_processes.then_some(Limit::Pids)));
+                    (is_listening, used_the_gate) = (false, ending.used_the_gate);
+                    let _ = control.shutdown().await;
+                    continue;
+                }
+                status = sandbox.child.wait() => break exit_code(status?),
+                () = sleep_until(deadline.0) => {
+                    self.hit.extend(deadline.1.is_none().then_some(Limit::Timeout));
+                    break deadline.1.map_or(TIMED_OUT, killed_by);
+                }
+                signal = self.signals.next() => signal,
+            };
+            let order = match (signal, &terminal) {
+                (ORPHANED, _) => break killed_by(Signal::KILL),
+                (Signal::WINCH, Some(terminal)) => Order::Resize(terminal.window()),
+                _ => Order::Signal(signal.as_raw()),
+            };
+            if matches!(signal, Signal::INT | Signal::TERM | Signal::HUP | Signal::QUIT) && Instant::now() + GRACE < deadline.0 {
+                deadline = (Instant::now() + GRACE, Some(signal));
+            }
+            // A sandbox that has stopped listening is about to be seen to end.
+            let _ = tokio::time::timeout(GRACE, control.write_all(&order.line())).await;
+        };
+        self.hit.extend(sandbox.limits_hit());
+        drop((control, terminal));
+        if used_the_gate {
+            sleep(LAST_REFUSALS).await;
+        }
+        Ok(status)
+    }
+}
+
+fn killed_by(signal: Signal) -> u8 {
+    128 + signal.as_raw() as u8
+}

@@ -1,0 +1,34 @@
+//! Starts a command in a sandbox whose only way out is the gate. Existing runtimes do the isolating.
+//!
+//! ```text
+//! launcher ─► keeper ─► runtime ─► init ─► command
+//!               └──── control socket ┘
+//! ```
+//!
+//! The launcher only passes signals on. The keeper does the work and outlives a launcher that is killed,
+//! so there is one way to clean up. `init` is this same program as the sandbox's first process: it is
+//! what makes every runtime behave alike. Start at [`run`].
+
+mod cgroup;
+mod control;
+mod environment;
+mod gate;
+mod init;
+mod keeper;
+mod launcher;
+mod options;
+mod plan;
+mod runtime;
+mod summary;
+mod terminal;
+mod work;
+
+pub use init::init;
+pub use launcher::run;
+pub use options::{Forward, Mount, Options, Profile, RuntimeName};
+pub use runtime::stage::stage;
+
+/// All of our own words go to standard error, since standard output is the command's.
+fn say(text: impl std::fmt::Display) {
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("portcullis: {text}\n").as_bytes());
+}

@@ -1,0 +1,163 @@
+//! What every runtime has to build: the same files, user and limits.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, ensure};
+use portcullis_policies::{Period, Size};
+use serde::{Deserialize, Serialize};
+
+use crate::work::{Work, refuse_secrets};
+use crate::{Mount, Options, Profile};
+
+/// The sandbox's user and group. Under root, they are also its ids on the host.
+pub(crate) const UID: u32 = 1001;
+pub(crate) const PROXY_PORT: u16 = 8888;
+pub(crate) const HOME: &str = "/home/agent";
+pub(crate) const WORK: &str = "/home/agent/work";
+/// The files that the keeper provides.
+pub(crate) const OURS: &str = "/run/portcullis";
+/// The session's folder.
+pub(crate) const SESSION: &str = "/run/portcullis/session";
+pub(crate) const PROGRAM: &str = "/run/portcullis/bin/portcullis";
+
+const MB: u64 = 1_000_000;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Plan {
+    /// For its cgroups or its container.
+    pub(crate) name: String,
+    /// The host's side of [`OURS`].
+    pub(crate) ours: PathBuf,
+    /// In the order to mount them.
+    pub(crate) volumes: Vec<Volume>,
+    /// The sandbox's user and group on the host. Never root's.
+    pub(crate) owner: (u32, u32),
+    /// An empty folder, for the runtime's own use.
+    pub(crate) folder: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Volume {
+    pub(crate) target: PathBuf,
+    pub(crate) content: Content,
+    pub(crate) executable: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Content {
+    /// A tmpfs of so many bytes.
+    Memory(u64),
+    ReadOnly(PathBuf),
+    Writable(PathBuf),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub(crate) cpus: f64,
+    pub(crate) memory: Size,
+    pub(crate) pids: u32,
+    pub(crate) timeout: Period,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Limit {
+    Memory,
+    Pids,
+    Timeout,
+}
+
+impl Limits {
+    /// What `init`, its threads and the runtime take, on top of the command's own processes.
+    pub(crate) const OUR_TASKS: u32 = 4;
+
+    pub(crate) fn of(options: &Options) -> anyhow::Result<Self> {
+        let (cpus, memory, pids, seconds) = match options.profile {
+            Profile::Default => (1.0, 512 << 20, 100, 300),
+            Profile::Build => (std::thread::available_parallelism()?.get().min(4) as f64, 4 << 30, 1024, 3600),
+        };
+        let limits = Self {
+            cpus: options.cpus.unwrap_or(cpus),
+            memory: options.memory.unwrap_or(Size(memory)),
+            pids: options.pids.unwrap_or(pids),
+            timeout: options.timeout.unwrap_or(Period::seconds(seconds)),
+        };
+        ensure!((0.01..=4096.0).contains(&limits.cpus), "--cpus must be from 0.01 to 4096");
+        ensure!(limits.memory.0 >= 16 << 20, "--memory must be at least 16MiB");
+        ensure!((1..=4_000_000).contains(&limits.pids), "--pids must be from 1 to 4000000");
+        Ok(limits)
+    }
+
+    pub(crate) fn was_hit(self, limit: Limit) -> String {
+        match limit {
+            Limit::Memory => format!("the memory limit of {} was hit; --memory changes it", self.memory),
+            Limit::Pids => format!("the limit of {} processes was hit; --pids changes it", self.pids),
+            Limit::Timeout => format!("the time limit of {} was hit; --timeout changes it", self.timeout),
+        }
+    }
+}
+
+impl Plan {
+    /// `session` is the host's side of [`SESSION`], and `own` the keeper's folder.
+    pub(crate) fn new(options: &Options, work: Option<&Work>, session: Option<&Path>, secrets: &[PathBuf], own: &Path) -> anyhow::Result<Self> {
+        let name = own.file_name().context("the sandbox has no name")?.to_string_lossy().into_owned();
+        let (ours, folder) = (own.join("private/ours"), own.join("runtime"));
+        make_folder(&own.join("private"), 0o700)?;
+        for folder in [&ours, &ours.join("session"), &ours.join("bin"), &folder] {
+            make_folder(folder, 0o755)?;
+        }
+        let builds = options.profile == Profile::Build;
+        let (tmp, home, own_work) = if builds { (2000 * MB, 2000 * MB, 2000 * MB) } else { (100 * MB, 20 * MB, 500 * MB) };
+        let volume = |target: &str, content, executable| Volume { target: target.into(), content, executable };
+        let work_content = work.map_or(Content::Memory(own_work), |work| Content::Writable(work.path.clone()));
+        let mut volumes = vec![
+            volume("/tmp", Content::Memory(tmp), builds),
+            volume("/dev/shm", Content::Memory(64 * MB), false),
+            volume(HOME, Content::Memory(home), builds),
+            volume(WORK, work_content, builds),
+            volume(OURS, Content::ReadOnly(ours.to_owned()), true),
+        ];
+        volumes.extend(session.map(|folder| volume(SESSION, Content::ReadOnly(folder.to_owned()), false)));
+        for Mount { source, target } in &options.mounts {
+            refuse_secrets(source, secrets, "--mount")?;
+            volumes.push(Volume { target: target.clone(), content: Content::ReadOnly(source.clone()), executable: true });
+        }
+        let (uid, gid) = (rustix::process::getuid(), rustix::process::getgid());
+        let owner = match work.map(|work| work.path.metadata()).transpose()? {
+            _ if !uid.is_root() => (uid.as_raw(), gid.as_raw()),
+            Some(found) if found.uid() != 0 => (found.uid(), if found.gid() == 0 { UID } else { found.gid() }),
+            _ => (UID, UID),
+        };
+        Ok(Self { name, ours, volumes, owner, folder })
+    }
+
+    /// Mounts this program at `target`, which lies in [`OURS`].
+    pub(crate) fn show_program(&mut self, target: &str) -> anyhow::Result<()> {
+        fs::write(self.ours.join(Path::new(target).strip_prefix(OURS)?), "")?;
+        let content = Content::ReadOnly(std::env::current_exe()?);
+        self.volumes.push(Volume { target: target.into(), content, executable: true });
+        self.volumes.sort_by(|a, b| a.target.cmp(&b.target));
+        Ok(())
+    }
+
+    /// The sandbox's user where its ids are the host's too, and so have to fit a work folder.
+    pub(crate) fn unmapped_user(&self) -> (u32, u32) {
+        match self.volumes.iter().any(|it| matches!(it.content, Content::Writable(_))) {
+            true => self.owner,
+            false => (UID, UID),
+        }
+    }
+}
+
+impl Volume {
+    pub(crate) fn flags(&self) -> &'static str {
+        if self.executable { "nosuid,nodev,exec" } else { "nosuid,nodev,noexec" }
+    }
+}
+
+/// With this very mode, whatever the umask.
+pub(crate) fn make_folder(path: &Path, mode: u32) -> std::io::Result<()> {
+    fs::create_dir(path).and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)))
+}

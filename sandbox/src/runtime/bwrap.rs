@@ -1,0 +1,95 @@
+//! bubblewrap, which needs neither root nor an image.
+//!
+//! It cannot mount `noexec`, and started by root it would leave the sandbox root on the host. So a first
+//! stage mounts every volume in a namespace of its own, gives up root, and then becomes bubblewrap.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Context as _;
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
+use nix::unistd::{Gid, Uid};
+use serde::{Deserialize, Serialize};
+
+use super::host_root::HostRoot;
+use crate::plan::{Content, PROGRAM, Plan, UID, Volume, WORK};
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Bwrap {
+    bwrap: PathBuf,
+    plan: Plan,
+    links: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Bwrap {
+pub(super) fn new(plan: Plan, root: HostRoot) -> anyhow::Result<Self> {
+    Ok(Self { bwrap: super::program("bwrap", "the package bubblewrap")?, plan, links: root.links })
+}
+
+/// Mounts the volumes and gives up root, in the first stage.
+pub(super) fn prepare(self) -> anyhow::Result<Command> {
+    let Self { bwrap, plan, links } = self;
+    let is_root = Uid::current().is_root();
+    enter_namespace(plan.owner, is_root).context("cannot make a namespace; this system may not allow them to its users")?;
+    mount(Some("tmpfs"), &plan.folder, Some("tmpfs"), MsFlags::MS_NOSUID, Some("mode=0755,size=1m"))?;
+    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+
+    let mut command = Command::new(bwrap);
+    let uid = UID.to_string();
+    command.args(["--unshare-all", "--unshare-user", "--uid", &uid, "--gid", &uid, "--hostname", "sandbox"]);
+    command.args(["--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1", "--proc", "/proc", "--dev", "/dev"]);
+    for (position, volume) in plan.volumes.iter().enumerate() {
+        let staged = plan.folder.join(position.to_string());
+        let source = source(volume, staged, plan.owner, is_root).with_context(|| format!("cannot mount {}", volume.target.display()))?;
+        let bind = if matches!(volume.content, Content::ReadOnly(_)) { "--ro-bind" } else { "--bind" };
+        command.arg(bind).arg(source).arg(&volume.target);
+    }
+    for (link, real) in links {
+        command.arg("--symlink").arg(real).arg(link);
+    }
+    command.args(["--remount-ro", "/", "--remount-ro", "/dev", "--chdir", WORK, "--", PROGRAM, "sandbox-init"]);
+
+    if is_root {
+        nix::unistd::setgroups(&[])?;
+        nix::unistd::setgid(Gid::from_raw(plan.owner.1))?;
+        nix::unistd::setuid(Uid::from_raw(plan.owner.0))?;
+    }
+    Ok(command)
+}
+}
+
+fn enter_namespace((uid, gid): (u32, u32), is_root: bool) -> anyhow::Result<()> {
+    if is_root {
+        unshare(CloneFlags::CLONE_NEWNS)?;
+    } else {
+        unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUSER)?;
+        fs::write("/proc/self/setgroups", "deny")?;
+        fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
+        fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?;
+    }
+    Ok(mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)?)
+}
+
+/// Where bubblewrap finds a volume. Under root, its own path may be closed to the sandbox's user.
+fn source(volume: &Volume, staged: PathBuf, (uid, gid): (u32, u32), is_root: bool) -> anyhow::Result<PathBuf> {
+    let mut flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
+    flags.set(MsFlags::MS_NOEXEC, !volume.executable);
+    match &volume.content {
+        Content::ReadOnly(source) if !is_root || source.starts_with("/usr") || source.starts_with("/etc") => return Ok(source.clone()),
+        Content::Memory(size) => {
+            fs::create_dir(&staged)?;
+            let settings = format!("size={size},mode=0755,uid={uid},gid={gid}");
+            mount(Some("tmpfs"), &staged, Some("tmpfs"), flags, Some(settings.as_str()))?;
+        }
+        Content::ReadOnly(source) | Content::Writable(source) => {
+            if source.is_dir() { fs::create_dir(&staged) } else { fs::write(&staged, "") }?;
+            mount(Some(source), &staged, None::<&str>, MsFlags::MS_BIND | MsFlags::MS_REC, None::<&str>)?;
+            if !volume.executable {
+                mount(None::<&str>, &staged, None::<&str>, flags | MsFlags::MS_BIND | MsFlags::MS_REMOUNT, None::<&str>)?;
+            }
+        }
+    }
+    Ok(staged)
+}

@@ -1,0 +1,81 @@
+//! gVisor, whose own kernel stands between the sandbox and the host's.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::ensure;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::host_root::HostRoot;
+use crate::plan::{Content, Limits, PROGRAM, Plan, Volume};
+
+/// With `host-uds`, the sandbox can connect to the host's sockets that are mounted in it.
+pub(super) const FLAGS: [&str; 3] = ["network=none", "host-uds=open", "overlay2=none"];
+
+/// An OCI bundle.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Bundle {
+    runsc: PathBuf,
+    folder: PathBuf,
+    name: String,
+}
+
+pub(super) fn runsc() -> anyhow::Result<PathBuf> {
+    super::program("runsc", "gVisor")
+}
+
+/// The limits on gVisor itself. It takes a few host threads for each of the sandbox's, and dies if it
+/// is refused one, so `init` sets the real limit on processes.
+pub(super) fn on_host(limits: Limits) -> anyhow::Result<Limits> {
+    ensure!(super::is_root(), "gvisor needs root here, since without it runsc cannot give the sandbox another user");
+    ensure!(limits.memory.0 >= 96 << 20, "under gvisor, whose own memory counts, --memory must be at least 96MiB");
+    Ok(Limits { pids: (limits.pids * 4 + 512).min(4_000_000), ..limits })
+}
+
+impl Bundle {
+    pub(super) fn write(plan: &Plan, host: &HostRoot) -> anyhow::Result<Self> {
+        let (runsc, root) = (runsc()?, plan.folder.join("root"));
+        let within = |path: &Path| root.join(path.strip_prefix("/").unwrap_or(path));
+        for folder in ["/", "/etc", "/proc", "/dev", "/sys", "/home", "/run"] {
+            crate::plan::make_folder(&within(folder.as_ref()), 0o755)?;
+        }
+        host.links.iter().try_for_each(|(link, real)| std::os::unix::fs::symlink(real, within(link)))?;
+        let proc = json!({ "destination": "/proc", "type": "proc", "source": "proc" });
+        let (uid, gid) = plan.unmapped_user();
+        let config = json!({
+            "ociVersion": "1.0.2",
+            "hostname": "sandbox",
+            "root": { "path": root, "readonly": true },
+            "process": {
+                "args": [PROGRAM, "sandbox-init"],
+                "cwd": "/",
+                "user": { "uid": uid, "gid": gid },
+                "capabilities": {},
+                "noNewPrivileges": true,
+            },
+            "mounts": Vec::from_iter([proc].into_iter().chain(plan.volumes.iter().map(mount))),
+            "linux": { "namespaces": (["pid", "network", "ipc", "uts", "mount"].map(|it| json!({ "type": it }))) },
+        });
+        fs::write(plan.folder.join("config.json"), config.to_string())?;
+        Ok(Self { runsc, folder: plan.folder.clone(), name: plan.name.clone() })
+    }
+
+    pub(super) fn command(self) -> Command {
+        let mut runsc = Command::new(self.runsc);
+        runsc.args(FLAGS.map(|flag| format!("--{flag}"))).arg("--ignore-cgroups").arg("--root").arg(self.folder.join("state"));
+        runsc.args(["run", "--bundle"]).arg(self.folder).arg(self.name);
+        runsc
+    }
+}
+
+fn mount(volume: &Volume) -> Value {
+    let (kind, source, own) = match &volume.content {
+        Content::Memory(size) => ("tmpfs", Path::new("tmpfs"), format!("size={size},mode=1777")),
+        Content::ReadOnly(source) => ("bind", source.as_path(), "rbind,ro".into()),
+        Content::Writable(source) => ("bind", source.as_path(), "rbind,rw".into()),
+    };
+    let options = Vec::from_iter(own.split(',').chain(volume.flags().split(',')));
+    json!({ "destination": volume.target, "type": kind, "source": source, "options": options })
+}

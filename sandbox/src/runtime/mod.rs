@@ -1,0 +1,124 @@
+//! The runtimes. Each builds a [`Plan`] and starts `init` in it, with our standard input and output.
+
+mod bwrap;
+mod container;
+mod gvisor;
+mod host_root;
+mod portable;
+pub(crate) mod stage;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context as _, bail, ensure};
+use tokio::process::{Child, Command};
+
+use crate::cgroup::Cgroups;
+use crate::plan::{Limit, Limits, Plan};
+use crate::{Options, RuntimeName, say};
+use container::Engine;
+use host_root::HostRoot;
+use stage::Stage;
+
+/// How long an engine may take to remove a container whose `init` has ended.
+const ENGINE_PATIENCE: Duration = Duration::from_secs(10);
+
+pub(crate) struct Sandbox {
+    /// Ends with the command's status.
+    pub(crate) child: Child,
+    pub(crate) cgroups: Cgroups,
+    /// Removes a container that has not gone by itself.
+    remove: Option<Command>,
+    /// gVisor's processes are not the host's, so a cgroup cannot count them.
+    has_own_kernel: bool,
+}
+
+impl Sandbox {
+    pub(crate) fn start(options: &Options, mut plan: Plan, limits: Limits, secrets: &[PathBuf], environment: &mut BTreeMap<String, String>) -> anyhow::Result<Self> {
+        let has_own_kernel = options.runtime == RuntimeName::Gvisor;
+        let on_host = if has_own_kernel { gvisor::on_host(limits)? } else { limits };
+        let engine = match (options.runtime, &options.image) {
+            (RuntimeName::Bwrap | RuntimeName::Gvisor, None) => None,
+            (RuntimeName::Bwrap, Some(_)) => bail!("bwrap shows the host's own programs; for --image, choose --runtime gvisor, podman or docker"),
+            (RuntimeName::Podman | RuntimeName::Docker, None) => bail!("this runtime needs --image"),
+            (RuntimeName::Docker, Some(image)) => Some((Engine::Docker, image)),
+            (RuntimeName::Podman, Some(image)) => Some((Engine::Podman, image)),
+            (RuntimeName::Gvisor, Some(image)) => Some((Engine::PodmanWithGvisor, image)),
+        };
+        let (mut command, cgroups, remove) = match engine {
+            Some((engine, image)) => {
+                portable::provide(&mut plan)?;
+                (engine.run(image, &plan, on_host)?, Cgroups::default(), Some(engine.remove(&plan.name)?))
+            }
+            None => {
+                let cgroups = Cgroups::create(&plan.name, on_host);
+                let root = HostRoot::show(&mut plan, secrets, &options.command, environment)?;
+                let stage = match has_own_kernel {
+                    true => Stage::Gvisor(gvisor::Bundle::write(&plan, &root)?),
+                    false => Stage::Bwrap(bwrap::Bwrap::new(plan, root)?),
+                };
+                (stage.command(&cgroups)?, cgroups, None)
+            }
+        };
+        let child = command.kill_on_drop(true).spawn().context("cannot start the runtime")?;
+        Ok(Self { child, cgroups, remove, has_own_kernel })
+    }
+
+    /// Before the command starts: an engine drops a limit that it cannot enforce, so see for ourselves.
+    pub(crate) fn check_limits(&mut self, init: Option<i32>, strict: bool) -> anyhow::Result<()> {
+        if let (Some(_), Some(init)) = (&self.remove, init) {
+            self.cgroups = Cgroups::of_process(init);
+        }
+        let missing: Vec<_> = Cgroups::CONTROLLERS.into_iter().filter(|it| !self.cgroups.has(it)).collect();
+        if !missing.is_empty() {
+            let what = format!("cannot enforce the limits on {}: this user has no such cgroup", missing.join(", "));
+            ensure!(!strict, "{what}");
+            say(format_args!("{what}; --strict refuses to run like this"));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn counts_own_processes(&self) -> bool {
+        self.has_own_kernel || !self.cgroups.has("pids")
+    }
+
+    /// As the kernel has counted. An engine deletes the counts with its container.
+    pub(crate) fn limits_hit(&self) -> impl Iterator<Item = Limit> {
+        let limits = [("memory", Limit::Memory), ("pids", Limit::Pids)].into_iter();
+        limits.filter(|(controller, _)| self.cgroups.was_hit(controller)).map(|(_, limit)| limit)
+    }
+
+    /// Kills whatever still runs. The control socket has to be closed by now.
+    pub(crate) async fn end(mut self, has_started: bool) {
+        if let Some(remove) = &mut self.remove {
+            let patience = if has_started { ENGINE_PATIENCE } else { Duration::ZERO };
+            if tokio::time::timeout(patience, self.child.wait()).await.is_err() {
+                let _ = self.child.kill().await;
+                let _ = remove.stdout(Stdio::null()).stderr(Stdio::null()).status().await;
+            }
+            return;
+        }
+        let _ = self.child.kill().await;
+        self.cgroups.drain().await;
+    }
+}
+
+/// A relative folder on the `PATH` might be one that a sandbox has written to.
+fn on_path(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH")?;
+    std::env::split_paths(&path).filter(|it| it.is_absolute()).map(|it| it.join(name)).find(|it| it.is_file())
+}
+
+fn program(name: &str, package: &str) -> anyhow::Result<PathBuf> {
+    on_path(name).with_context(|| format!("there is no {name} on the PATH; install {package}"))
+}
+
+fn is_root() -> bool {
+    rustix::process::getuid().is_root()
+}
+
+fn text(path: &Path) -> anyhow::Result<&str> {
+    path.to_str().with_context(|| format!("{} is not UTF-8", path.display()))
+}

@@ -1,0 +1,41 @@
+//! This program in an image, whose C library may be older than ours, or another, or missing.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::Context as _;
+
+use crate::plan::{OURS, PROGRAM, Plan, make_folder};
+
+/// Brings our loader and libraries along, and a script that uses them.
+pub(super) fn provide(plan: &mut Plan) -> anyhow::Result<()> {
+    if cfg!(target_feature = "crt-static") {
+        return plan.show_program(PROGRAM);
+    }
+    let lib = plan.ours.join("lib");
+    make_folder(&lib, 0o755)?;
+    let listed = std::process::Command::new(std::env::current_exe()?).env("LD_TRACE_LOADED_OBJECTS", "1").output()?;
+    for line in String::from_utf8(listed.stdout)?.lines() {
+        let line = line.trim().rsplit_once(" (").map_or(line, |(line, _)| line);
+        let (name, file) = line.split_once(" => ").unwrap_or(("loader", line));
+        if file.starts_with('/') {
+            let name = if name.starts_with('/') { "loader" } else { name };
+            fs::copy(Path::new(file), lib.join(name)).with_context(|| format!("cannot copy {file}"))?;
+        }
+    }
+    let script = plan.ours.join("bin/portcullis");
+    fs::write(&script, format!("#!/bin/sh\nexec {} \"$@\"\n", through_loader().join(" ")))?;
+    fs::set_permissions(script, Permissions::from_mode(0o755))?;
+    plan.show_program(&format!("{OURS}/lib/portcullis"))
+}
+
+/// The arguments that start `init`.
+pub(super) fn init() -> Vec<String> {
+    let program = if cfg!(target_feature = "crt-static") { vec![PROGRAM.into()] } else { through_loader() };
+    [program, vec!["sandbox-init".into()]].concat()
+}
+
+fn through_loader() -> Vec<String> {
+    vec![format!("{OURS}/lib/loader"), "--library-path".into(), format!("{OURS}/lib"), format!("{OURS}/lib/portcullis")]
+}
