@@ -9,6 +9,7 @@ mod learn;
 mod log;
 mod mediator;
 mod output;
+mod prompt;
 mod proxy;
 mod run;
 mod schema;
@@ -81,6 +82,8 @@ enum Command {
     Ca(ca::Args),
     /// Turn a tinyproxy.conf and its filter into a config and a policy
     Import(import::Args),
+    /// Write the part of a system prompt that tells a model what its sandbox allows
+    Prompt(Box<prompt::Args>),
     /// Print the JSON Schema of a config or a policy
     Schema(schema::Args),
     #[command(hide = true)]
@@ -103,8 +106,11 @@ fn main() -> ExitCode {
     output::log_to_stderr();
     let answer = match command {
         Command::Run(args) => run::run(&config, *args),
-        Command::SandboxStage { stage } => portcullis_sandbox::stage(&stage).map(|never| match never {}),
+        Command::SandboxStage { stage } => {
+            portcullis_sandbox::stage(&stage).map(|never| match never {})
+        }
         Command::SandboxInit => portcullis_sandbox::init().map(Answer::Status),
+        Command::Prompt(args) => prompt::run(&config, *args),
         Command::Serve => serve::run(&config),
         Command::Proxy(args) => proxy::run(&config, args),
         Command::Mediator => mediator::run(&config),

@@ -43,8 +43,8 @@ use open::{Opener, Verifier};
 use parent::Parents;
 use record::Recorder;
 use relay::Pipes;
-pub use scan::is_clean;
 use resolve::{Guard, Resolver};
+pub use scan::is_clean;
 
 /// Any local user may connect, as on loopback. The socket's folder decides who can reach it.
 const SOCKET_MODE: u32 = 0o666;

@@ -35,8 +35,14 @@ impl Cgroups {
             let (parents, is_v2) = parents(root, own, controller)?;
             parents.into_iter().find_map(|parent| {
                 let group = Group { controller, folder: parent.join(name), is_v2, is_ours: true };
-                fs::create_dir(&group.folder).or_else(|error| if group.folder.is_dir() { Ok(()) } else { Err(error) }).ok()?;
-                group.limit(limits).inspect_err(|_| _ = fs::remove_dir(&group.folder)).ok().map(|()| group)
+                fs::create_dir(&group.folder)
+                    .or_else(|error| if group.folder.is_dir() { Ok(()) } else { Err(error) })
+                    .ok()?;
+                group
+                    .limit(limits)
+                    .inspect_err(|_| _ = fs::remove_dir(&group.folder))
+                    .ok()
+                    .map(|()| group)
             })
         });
         Self(groups.collect())
@@ -48,7 +54,12 @@ impl Cgroups {
         let groups = Self::CONTROLLERS.into_iter().filter_map(|controller| {
             let (folder, is_v2) = place(Path::new(ROOT), &lines, controller)?;
             // Some runtimes put the process one level below its limits.
-            let groups = folder.ancestors().take(2).map(|it| Group { controller, folder: it.to_owned(), is_v2, is_ours: false });
+            let groups = folder.ancestors().take(2).map(|it| Group {
+                controller,
+                folder: it.to_owned(),
+                is_v2,
+                is_ours: false,
+            });
             groups.into_iter().find(Group::is_limited)
         });
         Self(groups.collect())
@@ -60,7 +71,11 @@ impl Cgroups {
 
     /// A process with one thread joins by writing 0 to each. Under v1, `tasks` spares it a global lock.
     pub(crate) fn doors(&self) -> Vec<PathBuf> {
-        let mut doors: Vec<_> = self.0.iter().map(|it| it.folder.join(if it.is_v2 { "cgroup.procs" } else { "tasks" })).collect();
+        let mut doors: Vec<_> = self
+            .0
+            .iter()
+            .map(|it| it.folder.join(if it.is_v2 { "cgroup.procs" } else { "tasks" }))
+            .collect();
         doors.dedup();
         doors
     }
@@ -82,7 +97,9 @@ impl Cgroups {
     pub(crate) async fn drain(&self) {
         for Group { folder, .. } in &self.0 {
             for _ in 0..2000 {
-                if !fs::remove_dir(folder).is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy) {
+                if !fs::remove_dir(folder)
+                    .is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy)
+                {
                     break;
                 }
                 tokio::time::sleep(Duration::from_millis(2)).await;
@@ -93,7 +110,10 @@ impl Cgroups {
 
 impl Drop for Cgroups {
     fn drop(&mut self) {
-        self.0.iter().filter(|group| group.is_ours).for_each(|group| _ = fs::remove_dir(&group.folder));
+        self.0
+            .iter()
+            .filter(|group| group.is_ours)
+            .for_each(|group| _ = fs::remove_dir(&group.folder));
     }
 }
 
@@ -115,9 +135,17 @@ fn parents(root: &Path, own: &str, controller: &str) -> Option<(Vec<PathBuf>, bo
     }
     // A v2 group with processes in it cannot pass controllers down, so ours has to be a sibling.
     let delegates = |folder: &&Path| {
-        fs::read_to_string(folder.join("cgroup.subtree_control")).is_ok_and(|it| it.split_whitespace().any(|it| it == controller))
+        fs::read_to_string(folder.join("cgroup.subtree_control"))
+            .is_ok_and(|it| it.split_whitespace().any(|it| it == controller))
     };
-    Some((own.ancestors().take_while(|it| it.starts_with(root)).filter(delegates).map(Path::to_owned).collect(), true))
+    Some((
+        own.ancestors()
+            .take_while(|it| it.starts_with(root))
+            .filter(delegates)
+            .map(Path::to_owned)
+            .collect(),
+        true,
+    ))
 }
 
 impl Group {
@@ -131,7 +159,11 @@ impl Group {
         };
         // No limit reads as "max", -1, or nearly the largest number.
         let value = fs::read_to_string(self.folder.join(file)).unwrap_or_default();
-        value.split_whitespace().next().and_then(|it| it.parse::<u64>().ok()).is_some_and(|it| it < 1 << 62)
+        value
+            .split_whitespace()
+            .next()
+            .and_then(|it| it.parse::<u64>().ok())
+            .is_some_and(|it| it < 1 << 62)
     }
 
     fn limit(&self, limits: Limits) -> io::Result<()> {
@@ -141,8 +173,11 @@ impl Group {
         match (self.controller, self.is_v2) {
             ("cpu", true) => set("cpu.max", format!("{quota} {PERIOD_US}")),
             ("cpu", false) => set("cpu.cfs_quota_us", quota.to_string()),
-            ("memory", true) => set("memory.max", memory).map(|()| _ = set("memory.swap.max", "0".into())),
-            ("memory", false) => set("memory.limit_in_bytes", memory.clone()).map(|()| _ = set("memory.memsw.limit_in_bytes", memory)),
+            ("memory", true) => {
+                set("memory.max", memory).map(|()| _ = set("memory.swap.max", "0".into()))
+            }
+            ("memory", false) => set("memory.limit_in_bytes", memory.clone())
+                .map(|()| _ = set("memory.memsw.limit_in_bytes", memory)),
             _ => set("pids.max", (limits.pids + Limits::OUR_TASKS).to_string()),
         }
     }

@@ -16,13 +16,21 @@ const PLACEHOLDER: &str = "portcullis-placeholder";
 const PROXY: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
 const ROOTS: &str = "SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE PIP_CERT GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS \
     CARGO_HTTP_CAINFO AWS_CA_BUNDLE GRPC_DEFAULT_SSL_ROOTS_FILE_PATH DENO_CERT";
-const SYSTEM_ROOTS: [&str; 3] = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
-const SECRET_WORDS: [&str; 9] = ["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "PGPASSWORD", "PASSWD", "PASS", "CREDENTIALS"];
+const SYSTEM_ROOTS: [&str; 3] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
+const SECRET_WORDS: [&str; 9] =
+    ["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "PGPASSWORD", "PASSWD", "PASS", "CREDENTIALS"];
 
 /// Also writes the files under `ours` that it names.
-pub(crate) fn of(options: &Options, wishes: &Wishes, gate: Option<&Gate>, ours: &Path) -> anyhow::Result<BTreeMap<String, String>> {
+pub(crate) fn of(
+    options: &Options,
+    wishes: &Wishes,
+    gate: Option<&Gate>,
+    ours: &Path,
+) -> anyhow::Result<BTreeMap<String, String>> {
     let mut environment = BTreeMap::new();
-    let mut set = |name: &str, value: &str| drop(environment.insert(name.to_owned(), value.to_owned()));
+    let mut set =
+        |name: &str, value: &str| drop(environment.insert(name.to_owned(), value.to_owned()));
     set("PATH", &format!("/usr/local/bin:/usr/bin:/bin:{HOME}/.local/bin:{OURS}/bin"));
     set("HOME", HOME);
     set("USER", "agent");
@@ -34,12 +42,20 @@ pub(crate) fn of(options: &Options, wishes: &Wishes, gate: Option<&Gate>, ours: 
         PROXY.iter().for_each(|name| set(name, &format!("http://127.0.0.1:{PROXY_PORT}")));
         ["no_proxy", "NO_PROXY"].iter().for_each(|name| set(name, "localhost,127.0.0.1,::1"));
         set("NODE_USE_ENV_PROXY", "1");
-        let java = ["http", "https"].map(|it| format!("-D{it}.proxyHost=127.0.0.1 -D{it}.proxyPort={PROXY_PORT}"));
+        let java = ["http", "https"]
+            .map(|it| format!("-D{it}.proxyHost=127.0.0.1 -D{it}.proxyPort={PROXY_PORT}"));
         set("JAVA_TOOL_OPTIONS", &java.join(" "));
+        // A large push can hang git over HTTP/2, which opened TLS offers.
+        [("COUNT", "1"), ("KEY_0", "http.version"), ("VALUE_0", "HTTP/1.1")]
+            .iter()
+            .for_each(|(name, value)| set(&format!("GIT_CONFIG_{name}"), value));
         set("PORTCULLIS_SOCKET", &format!("{SESSION}/mediator.sock"));
         wishes.placeholders.iter().for_each(|name| set(name, PLACEHOLDER));
         if let Some(trusted) = gate.roots(wishes)? {
-            let system = SYSTEM_ROOTS.iter().find_map(|file| fs::read_to_string(file).ok()).unwrap_or_default();
+            let system = SYSTEM_ROOTS
+                .iter()
+                .find_map(|file| fs::read_to_string(file).ok())
+                .unwrap_or_default();
             write(&ours.join("ca.pem"), format!("{trusted}\n{system}"))?;
             ROOTS.split_whitespace().for_each(|name| set(name, &format!("{OURS}/ca.pem")));
         }
@@ -47,7 +63,11 @@ pub(crate) fn of(options: &Options, wishes: &Wishes, gate: Option<&Gate>, ours: 
     for entry in &options.env {
         let (name, value) = match entry.split_once('=') {
             Some((name, value)) => (name, value.to_owned()),
-            None => (entry.as_str(), std::env::var(entry).with_context(|| format!("--env {entry}: it is not set here"))?),
+            None => (
+                entry.as_str(),
+                std::env::var(entry)
+                    .with_context(|| format!("--env {entry}: it is not set here"))?,
+            ),
         };
         if looks_secret(name, &value) {
             bail!(
@@ -65,9 +85,11 @@ pub(crate) fn write(path: &Path, content: impl AsRef<[u8]>) -> std::io::Result<(
 }
 
 fn looks_secret(name: &str, value: &str) -> bool {
-    let has_secret_name = name.to_ascii_uppercase().split('_').any(|word| SECRET_WORDS.contains(&word));
+    let has_secret_name =
+        name.to_ascii_uppercase().split('_').any(|word| SECRET_WORDS.contains(&word));
     let is_path = value.starts_with('/');
-    let login = value.split_once("://").and_then(|(_, rest)| rest.split('/').next()?.split_once('@'));
+    let login =
+        value.split_once("://").and_then(|(_, rest)| rest.split('/').next()?.split_once('@'));
     has_secret_name && value.len() >= 8 && !is_path && value != PLACEHOLDER
         || login.is_some_and(|(login, _)| login.contains(':'))
         || !portcullis_proxy::is_clean(value)

@@ -43,7 +43,8 @@ struct Keeper<'a> {
 pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Result<u8> {
     let (limits, wishes) = (Limits::of(options)?, Wishes::of(options)?);
     // Others may pass through, as the runtime has to, but not look.
-    let folder = tempfile::Builder::new().prefix("portcullis-").rand_bytes(10).tempdir_in("/tmp")?;
+    let folder =
+        tempfile::Builder::new().prefix("portcullis-").rand_bytes(10).tempdir_in("/tmp")?;
     fs::set_permissions(&folder, Permissions::from_mode(0o711))?;
     let work = Work::of(options, &wishes.secrets)?;
     let summary = Summary::prepare(options)?;
@@ -64,7 +65,15 @@ pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Re
         None => contained.await,
     };
     let session = match gate {
-        Some(gate) => gate.close().await.inspect_err(|error| say(format_args!("the session has to run out by itself: {error:#}"))).ok(),
+        Some(gate) => gate
+            .close()
+            .await
+            .inspect_err(|error| {
+                say(format_args!(
+                    "cannot end the session, which has run out or soon will: {error:#}"
+                ))
+            })
+            .ok(),
         None => None,
     };
     let outcome = Outcome { status: status?, limits, hit: keeper.hit, session };
@@ -73,7 +82,12 @@ pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Re
 }
 
 impl Keeper<'_> {
-    async fn contain(&mut self, gate: Option<&Gate>, work: Option<&Work>, folder: &Path) -> anyhow::Result<u8> {
+    async fn contain(
+        &mut self,
+        gate: Option<&Gate>,
+        work: Option<&Work>,
+        folder: &Path,
+    ) -> anyhow::Result<u8> {
         let (options, limits, secrets) = (self.options, self.limits, &self.wishes.secrets);
         let plan = Plan::new(options, work, gate.and_then(Gate::folder), secrets, folder)?;
         let mut environment = environment::of(options, self.wishes, gate, &plan.ours)?;
@@ -98,14 +112,20 @@ impl Keeper<'_> {
                 command: options.command.clone(),
                 environment,
                 has_image: options.image.is_some(),
-                refuse_programs_in_work: options.runtime == RuntimeName::Docker && options.profile != Profile::Build,
+                refuse_programs_in_work: options.runtime == RuntimeName::Docker
+                    && options.profile != Profile::Build,
                 forwards: gate.map(|_| options.forwards.clone()),
                 window: terminal.as_ref().map(Raw::window),
                 stderr_is_terminal: std::io::stderr().is_terminal(),
-                max_processes: sandbox.counts_own_processes().then_some((limits.pids + Limits::OUR_TASKS).into()),
+                max_processes: sandbox
+                    .counts_own_processes()
+                    .then_some((limits.pids + Limits::OUR_TASKS).into()),
                 max_data: (!sandbox.cgroups.has("memory")).then_some(limits.memory.0),
             };
-            control.write_all(&Order::Start(start).line()).await.context("cannot reach the sandbox")?;
+            control
+                .write_all(&Order::Start(start).line())
+                .await
+                .context("cannot reach the sandbox")?;
             self.attend(&mut sandbox, control, terminal).await
         };
         let status = status.await;
@@ -114,13 +134,19 @@ impl Keeper<'_> {
     }
 
     /// Passes signals on until the command ends or has to, and gives its exit status.
-    async fn attend(&mut self, sandbox: &mut Sandbox, mut control: UnixStream, terminal: Option<Raw>) -> anyhow::Result<u8> {
+    async fn attend(
+        &mut self,
+        sandbox: &mut Sandbox,
+        mut control: UnixStream,
+        terminal: Option<Raw>,
+    ) -> anyhow::Result<u8> {
         let mut deadline = (Instant::now() + self.limits.timeout.0, None);
-        let (mut is_listening, mut used_the_gate) = (true, true);
+        let (mut is_listening, mut has_ended, mut used_the_gate) = (true, false, true);
         let status = loop {
             let signal = tokio::select! {
                 biased;
                 ending = control.read_u8(), if is_listening => {
+                    has_ended = ending.is_ok();
                     let ending = ending.map(Ending::from_byte).unwrap_or(Ending { used_the_gate, ..Ending::default() });
                     self.hit.extend(sandbox.limits_hit().chain(ending.ran_out_of_processes.then_some(Limit::Pids)));
                     (is_listening, used_the_gate) = (false, ending.used_the_gate);
@@ -139,7 +165,9 @@ impl Keeper<'_> {
                 (Signal::WINCH, Some(terminal)) => Order::Resize(terminal.window()),
                 _ => Order::Signal(signal.as_raw()),
             };
-            if matches!(signal, Signal::INT | Signal::TERM | Signal::HUP | Signal::QUIT) && Instant::now() + GRACE < deadline.0 {
+            if matches!(signal, Signal::INT | Signal::TERM | Signal::HUP | Signal::QUIT)
+                && Instant::now() + GRACE < deadline.0
+            {
                 deadline = (Instant::now() + GRACE, Some(signal));
             }
             // A sandbox that has stopped listening is about to be seen to end.
@@ -147,6 +175,8 @@ impl Keeper<'_> {
         };
         self.hit.extend(sandbox.limits_hit());
         drop((control, terminal));
+        // Under gVisor the whole sandbox is the victim, and its runtime reports only a failure.
+        let status = if !has_ended && status != TIMED_OUT && self.hit.contains(&Limit::Memory) { killed_by(Signal::KILL) } else { status };
         if used_the_gate {
             sleep(LAST_REFUSALS).await;
         }

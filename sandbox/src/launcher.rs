@@ -15,7 +15,15 @@ use crate::{Options, keeper};
 const LAUNCHER: &str = "PORTCULLIS_LAUNCHER";
 /// What the kernel tells a keeper whose launcher has died.
 pub(crate) const ORPHANED: Signal = Signal::POWER;
-const PASSED_ON: [Signal; 7] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2, Signal::WINCH];
+const PASSED_ON: [Signal; 7] = [
+    Signal::INT,
+    Signal::TERM,
+    Signal::HUP,
+    Signal::QUIT,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::WINCH,
+];
 
 /// Runs the command, and gives its exit status. The program starts itself again as the keeper, with
 /// the same arguments, which have to lead here again.
@@ -26,7 +34,10 @@ pub fn run(options: &Options) -> anyhow::Result<u8> {
         // In a session of its own, it also outlives a kill of the launcher's whole group.
         rustix::process::setsid()?;
         rustix::process::set_parent_process_death_signal(Some(ORPHANED))?;
-        anyhow::ensure!(Pid::as_raw(rustix::process::getppid()).to_string() == launcher, "the launcher has ended");
+        anyhow::ensure!(
+            Pid::as_raw(rustix::process::getppid()).to_string() == launcher,
+            "the launcher has ended"
+        );
         keeper::keep(options, &mut signals).await
     })
 }
@@ -35,25 +46,33 @@ async fn launch(signals: &mut Signals) -> anyhow::Result<u8> {
     let mut keeper = tokio::process::Command::new(std::env::current_exe()?);
     keeper.args(std::env::args_os().skip(1)).env(LAUNCHER, std::process::id().to_string());
     let mut keeper = keeper.spawn().context("cannot start the sandbox's keeper")?;
-    let pid = keeper.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)).context("the keeper has no pid")?;
+    let pid = keeper
+        .id()
+        .and_then(|pid| Pid::from_raw(pid.try_into().ok()?))
+        .context("the keeper has no pid")?;
     loop {
         tokio::select! {
             status = keeper.wait() => return Ok(exit_code(status?)),
-            signal = signals.next() => _ = rustix::process::kill_process(pid, signal),
+            signal = signals.next() => { let _ = rustix::process::kill_process(pid, signal); }
         }
     }
 }
 
 /// As a shell reports it.
 pub(crate) fn exit_code(status: ExitStatus) -> u8 {
-    status.code().or(status.signal().map(|signal| 128 + signal)).and_then(|code| code.try_into().ok()).unwrap_or(1)
+    status
+        .code()
+        .or(status.signal().map(|signal| 128 + signal))
+        .and_then(|code| code.try_into().ok())
+        .unwrap_or(1)
 }
 
 pub(crate) struct Signals(Vec<(Signal, unix::Signal)>);
 
 impl Signals {
     fn listen() -> std::io::Result<Self> {
-        let listen = |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
+        let listen =
+            |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
         PASSED_ON.into_iter().chain([ORPHANED]).map(listen).collect::<Result<_, _>>().map(Self)
     }
 
@@ -69,7 +88,10 @@ impl Signals {
 
     pub(crate) async fn next(&mut self) -> Signal {
         poll_fn(|cx| {
-            let arrived = self.0.iter_mut().find_map(|(signal, stream)| stream.poll_recv(cx).is_ready().then_some(*signal));
+            let arrived = self
+                .0
+                .iter_mut()
+                .find_map(|(signal, stream)| stream.poll_recv(cx).is_ready().then_some(*signal));
             arrived.map_or(Poll::Pending, Poll::Ready)
         })
         .await

@@ -18,6 +18,7 @@ mod keeper;
 mod launcher;
 mod options;
 mod plan;
+mod prompt;
 mod runtime;
 mod summary;
 mod terminal;
@@ -26,9 +27,13 @@ mod work;
 pub use init::init;
 pub use launcher::run;
 pub use options::{Forward, Mount, Options, Profile, RuntimeName};
+pub use prompt::{Language, prompt};
 pub use runtime::stage::stage;
 
 /// All of our own words go to standard error, since standard output is the command's.
 fn say(text: impl std::fmt::Display) {
-    let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("portcullis: {text}\n").as_bytes());
+    let _ = std::io::Write::write_all(
+        &mut std::io::stderr(),
+        format!("portcullis: {text}\n").as_bytes(),
+    );
 }

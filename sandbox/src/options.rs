@@ -9,6 +9,7 @@ use portcullis_policies::{Period, Size, Target};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Default)]
+#[non_exhaustive]
 pub struct Options {
     pub command: Vec<String>,
     pub config: Option<PathBuf>,
@@ -39,6 +40,7 @@ pub struct Options {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum RuntimeName {
     #[default]
     Bwrap,
@@ -49,6 +51,7 @@ pub enum RuntimeName {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Profile {
     #[default]
     Default,
@@ -71,7 +74,8 @@ pub struct Mount {
 }
 
 fn named<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
-    T::deserialize(serde::de::value::StrDeserializer::<serde::de::value::Error>::new(text)).map_err(|error| error.to_string().replace("variant", "name"))
+    T::deserialize(serde::de::value::StrDeserializer::<serde::de::value::Error>::new(text))
+        .map_err(|error| error.to_string().replace("variant", "name"))
 }
 
 impl FromStr for RuntimeName {
@@ -94,10 +98,16 @@ impl FromStr for Forward {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (port, target) = text.split_once(':').ok_or("write it like 5432:db.yourcompany.com:5432")?;
-        let port = port.parse().ok().filter(|&port| port >= 1024 && port != crate::plan::PROXY_PORT);
-        let port = port.ok_or("the sandbox's port must be from 1024 to 65535, and not the proxy's 8888")?;
-        Ok(Self { port, target: Target::parse(target, None).map_err(|error| error.to_string())?.to_string() })
+        let (port, target) =
+            text.split_once(':').ok_or("write it like 5432:db.yourcompany.com:5432")?;
+        let port =
+            port.parse().ok().filter(|&port| port >= 1024 && port != crate::plan::PROXY_PORT);
+        let port =
+            port.ok_or("the sandbox's port must be from 1024 to 65535, and not the proxy's 8888")?;
+        Ok(Self {
+            port,
+            target: Target::parse(target, None).map_err(|error| error.to_string())?.to_string(),
+        })
     }
 }
 
@@ -106,10 +116,15 @@ impl FromStr for Mount {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.strip_suffix(":ro").unwrap_or(text);
-        let (source, target) = text.split_once(':').map_or((text, None), |(source, target)| (source, Some(target)));
-        let real = std::fs::canonicalize(source).map_err(|error| format!("cannot use {source}: {error}"))?;
+        let (source, target) =
+            text.split_once(':').map_or((text, None), |(source, target)| (source, Some(target)));
+        let real = std::fs::canonicalize(source)
+            .map_err(|error| format!("cannot use {source}: {error}"))?;
         let target = target.map_or_else(|| real.clone(), PathBuf::from);
-        if !target.is_absolute() || target.parent().is_none() || target.components().any(|it| it == Component::ParentDir) {
+        if !target.is_absolute()
+            || target.parent().is_none()
+            || target.components().any(|it| it == Component::ParentDir)
+        {
             return Err("write SOURCE or SOURCE:/TARGET; a mount is always read-only".into());
         }
         Ok(Self { source: real, target })

@@ -76,7 +76,9 @@ impl Limits {
     pub(crate) fn of(options: &Options) -> anyhow::Result<Self> {
         let (cpus, memory, pids, seconds) = match options.profile {
             Profile::Default => (1.0, 512 << 20, 100, 300),
-            Profile::Build => (std::thread::available_parallelism()?.get().min(4) as f64, 4 << 30, 1024, 3600),
+            Profile::Build => {
+                (std::thread::available_parallelism()?.get().min(4) as f64, 4 << 30, 1024, 3600)
+            }
         };
         let limits = Self {
             cpus: options.cpus.unwrap_or(cpus),
@@ -92,26 +94,45 @@ impl Limits {
 
     pub(crate) fn was_hit(self, limit: Limit) -> String {
         match limit {
-            Limit::Memory => format!("the memory limit of {} was hit; --memory changes it", self.memory),
-            Limit::Pids => format!("the limit of {} processes was hit; --pids changes it", self.pids),
-            Limit::Timeout => format!("the time limit of {} was hit; --timeout changes it", self.timeout),
+            Limit::Memory => {
+                format!("the memory limit of {} was hit; --memory changes it", self.memory)
+            }
+            Limit::Pids => {
+                format!("the limit of {} processes was hit; --pids changes it", self.pids)
+            }
+            Limit::Timeout => {
+                format!("the time limit of {} was hit; --timeout changes it", self.timeout)
+            }
         }
     }
 }
 
 impl Plan {
     /// `session` is the host's side of [`SESSION`], and `own` the keeper's folder.
-    pub(crate) fn new(options: &Options, work: Option<&Work>, session: Option<&Path>, secrets: &[PathBuf], own: &Path) -> anyhow::Result<Self> {
-        let name = own.file_name().context("the sandbox has no name")?.to_string_lossy().into_owned();
+    pub(crate) fn new(
+        options: &Options,
+        work: Option<&Work>,
+        session: Option<&Path>,
+        secrets: &[PathBuf],
+        own: &Path,
+    ) -> anyhow::Result<Self> {
+        let name =
+            own.file_name().context("the sandbox has no name")?.to_string_lossy().into_owned();
         let (ours, folder) = (own.join("private/ours"), own.join("runtime"));
         make_folder(&own.join("private"), 0o700)?;
         for folder in [&ours, &ours.join("session"), &ours.join("bin"), &folder] {
             make_folder(folder, 0o755)?;
         }
         let builds = options.profile == Profile::Build;
-        let (tmp, home, own_work) = if builds { (2000 * MB, 2000 * MB, 2000 * MB) } else { (100 * MB, 20 * MB, 500 * MB) };
-        let volume = |target: &str, content, executable| Volume { target: target.into(), content, executable };
-        let work_content = work.map_or(Content::Memory(own_work), |work| Content::Writable(work.path.clone()));
+        let (tmp, home, own_work) =
+            if builds { (2000 * MB, 2000 * MB, 2000 * MB) } else { (100 * MB, 20 * MB, 500 * MB) };
+        let volume = |target: &str, content, executable| Volume {
+            target: target.into(),
+            content,
+            executable,
+        };
+        let work_content =
+            work.map_or(Content::Memory(own_work), |work| Content::Writable(work.path.clone()));
         let mut volumes = vec![
             volume("/tmp", Content::Memory(tmp), builds),
             volume("/dev/shm", Content::Memory(64 * MB), false),
@@ -119,15 +140,23 @@ impl Plan {
             volume(WORK, work_content, builds),
             volume(OURS, Content::ReadOnly(ours.to_owned()), true),
         ];
-        volumes.extend(session.map(|folder| volume(SESSION, Content::ReadOnly(folder.to_owned()), false)));
+        volumes.extend(
+            session.map(|folder| volume(SESSION, Content::ReadOnly(folder.to_owned()), false)),
+        );
         for Mount { source, target } in &options.mounts {
             refuse_secrets(source, secrets, "--mount")?;
-            volumes.push(Volume { target: target.clone(), content: Content::ReadOnly(source.clone()), executable: true });
+            volumes.push(Volume {
+                target: target.clone(),
+                content: Content::ReadOnly(source.clone()),
+                executable: true,
+            });
         }
         let (uid, gid) = (rustix::process::getuid(), rustix::process::getgid());
         let owner = match work.map(|work| work.path.metadata()).transpose()? {
             _ if !uid.is_root() => (uid.as_raw(), gid.as_raw()),
-            Some(found) if found.uid() != 0 => (found.uid(), if found.gid() == 0 { UID } else { found.gid() }),
+            Some(found) if found.uid() != 0 => {
+                (found.uid(), if found.gid() == 0 { UID } else { found.gid() })
+            }
             _ => (UID, UID),
         };
         Ok(Self { name, ours, volumes, owner, folder })

@@ -22,10 +22,10 @@ use crate::{Options, say};
 type Rules = BTreeMap<(String, bool), BTreeSet<u16>>;
 
 pub(crate) struct Outcome {
- pub(crate) status: u8,
- pub(crate) limits: Limits,
- pub(crate) hit: BTreeSet<Limit>,
- pub(crate) session: Option<Session>,
+    pub(crate) status: u8,
+    pub(crate) limits: Limits,
+    pub(crate) hit: BTreeSet<Limit>,
+    pub(crate) session: Option<Session>,
 }
 
 pub(crate) struct Summary {
@@ -55,16 +55,32 @@ impl Summary {
         file.write(&format!("{report:#}\n"))
     }
 
-    pub(crate) fn tell(&self, options: &Options, wishes: &Wishes, outcome: &Outcome) -> anyhow::Result<()> {
+    pub(crate) fn tell(
+        &self,
+        options: &Options,
+        wishes: &Wishes,
+        outcome: &Outcome,
+    ) -> anyhow::Result<()> {
         let (Outcome { status, limits, hit, .. }, session) = (outcome, outcome.session.as_ref());
         hit.iter().for_each(|&limit| say(limits.was_hit(limit)));
         let rules = text(&session.map(|session| refusals(session, options)).unwrap_or_default());
         if let Some(file) = &self.learn {
-            let new = if rules.is_empty() { "" } else { "\n# The sandbox asked for these and was refused. Keep only those that you trust.\n" };
-            file.write(format!("{}{}{new}{rules}", wishes.policy_text, text(&given(options))).trim_start())?;
-            say(format_args!("wrote {}, a proposal to review; use it with --policy", file.path.display()));
+            let new = if rules.is_empty() {
+                ""
+            } else {
+                "\n# The sandbox asked for these and was refused. Keep only those that you trust.\n"
+            };
+            file.write(
+                format!("{}{}{new}{rules}", wishes.policy_text, text(&given(options))).trim_start(),
+            )?;
+            say(format_args!(
+                "wrote {}, a proposal to review; use it with --policy",
+                file.path.display()
+            ));
         } else if !rules.is_empty() {
-            say(format_args!("if you trust them, add this to the policy, or pass --allow:\n{rules}"));
+            say(format_args!(
+                "if you trust them, add this to the policy, or pass --allow:\n{rules}"
+            ));
         }
         let Some(file) = &self.report else { return Ok(()) };
         let report = json!({
@@ -84,24 +100,40 @@ impl Summary {
 fn refusals(session: &Session, options: &Options) -> Rules {
     let mut missing = Rules::new();
     for refused in session.refused_hosts.iter().rev() {
-        let target = format!("{}{}", Event::untrusted(&refused.host), refused.port.map(|port| format!(":{port}")).unwrap_or_default());
+        let target = format!(
+            "{}{}",
+            Event::untrusted(&refused.host),
+            refused.port.map(|port| format!(":{port}")).unwrap_or_default()
+        );
         let mend = match refused.reason {
-            Reason::AddressNotAllowed => "; if it is your own, list its network in its rule's `addresses`",
-            Reason::ProtocolNotAllowed => "; for more than TLS and HTTP, its rule needs tunnel = \"tcp\"",
+            Reason::AddressNotAllowed => {
+                "; if it is your own, list its network in its rule's `addresses`"
+            }
+            Reason::ProtocolNotAllowed => {
+                "; for more than TLS and HTTP, its rule needs tunnel = \"tcp\""
+            }
             _ => "",
         };
         say(format_args!("refused {target} ({}, {}×){mend}", refused.reason, refused.count));
-        if let (Reason::HostNotAllowed | Reason::PortNotAllowed, Ok(host @ HostPattern::Exact(_))) = (refused.reason, refused.host.parse()) {
+        if let (Reason::HostNotAllowed | Reason::PortNotAllowed, Ok(host @ HostPattern::Exact(_))) =
+            (refused.reason, refused.host.parse())
+        {
             let is_forwarded = options.forwards.iter().any(|forward| forward.target == target);
             missing.entry((host.to_string(), is_forwarded)).or_default().extend(refused.port);
         }
     }
     for refused in session.refused_credentials.iter().rev() {
         let name = Event::untrusted(&refused.credential);
-        say(format_args!("refused the credential {name} ({}, {}×); a [[grant]] in the policy gives one", refused.reason, refused.count));
+        say(format_args!(
+            "refused the credential {name} ({}, {}×); a [[grant]] in the policy gives one",
+            refused.reason, refused.count
+        ));
     }
     if let Some(quarantine) = &session.quarantine {
-        say(format_args!("the session was in quarantine: {}", Event::untrusted(&quarantine.reason)));
+        say(format_args!(
+            "the session was in quarantine: {}",
+            Event::untrusted(&quarantine.reason)
+        ));
     }
     missing
 }
@@ -109,7 +141,9 @@ fn refusals(session: &Session, options: &Options) -> Rules {
 fn given(options: &Options) -> Rules {
     let mut given = Rules::new();
     for allowed in &options.allow {
-        let with_port = allowed.rsplit_once(':').and_then(|(host, port)| Some((host, vec![port.parse().ok()?])));
+        let with_port = allowed
+            .rsplit_once(':')
+            .and_then(|(host, port)| Some((host, vec![port.parse().ok()?])));
         let (host, ports) = with_port.unwrap_or((allowed, vec![80, 443]));
         given.entry((host.to_owned(), false)).or_default().extend(ports);
     }
@@ -119,7 +153,11 @@ fn given(options: &Options) -> Rules {
 fn text(rules: &Rules) -> String {
     rules.iter().fold(String::new(), |mut text, ((host, is_tcp), ports)| {
         let tunnel = if *is_tcp { "tunnel = \"tcp\"\n" } else { "" };
-        let _ = write!(text, "\n[[allow]]\nhost = \"{host}\"\nports = {:?}\n{tunnel}", Vec::from_iter(ports));
+        let _ = write!(
+            text,
+            "\n[[allow]]\nhost = \"{host}\"\nports = {:?}\n{tunnel}",
+            Vec::from_iter(ports)
+        );
         text
     })
 }
@@ -128,8 +166,16 @@ impl Destination {
     fn open(path: &Path) -> anyhow::Result<Self> {
         let open = || {
             let full = std::path::absolute(path)?;
-            let (folder, name) = full.parent().zip(full.file_name()).filter(|_| !full.is_dir()).context("it is a folder")?;
-            anyhow::Ok(Self { path: path.to_owned(), folder: File::open(folder)?, name: name.to_owned() })
+            let (folder, name) = full
+                .parent()
+                .zip(full.file_name())
+                .filter(|_| !full.is_dir())
+                .context("it is a folder")?;
+            anyhow::Ok(Self {
+                path: path.to_owned(),
+                folder: File::open(folder)?,
+                name: name.to_owned(),
+            })
         };
         open().with_context(|| format!("cannot write {}", path.display()))
     }
@@ -138,7 +184,9 @@ impl Destination {
         let _ = rustix::fs::unlinkat(&self.folder, &self.name, AtFlags::empty());
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = rustix::fs::openat(&self.folder, &self.name, flags, Mode::from_raw_mode(0o644));
-        let written = file.map_err(Into::into).and_then(|file| File::from(file).write_all(content.as_bytes()));
+        let written = file
+            .map_err(Into::into)
+            .and_then(|file| File::from(file).write_all(content.as_bytes()));
         written.with_context(|| format!("cannot write {}", self.path.display()))
     }
 }

@@ -20,7 +20,10 @@ impl Raw {
 
     pub(crate) fn window(&self) -> Window {
         let size = tcgetwinsize(stdout());
-        size.map_or(Window { rows: 24, columns: 80 }, |size| Window { rows: size.ws_row, columns: size.ws_col })
+        size.map_or(Window { rows: 24, columns: 80 }, |size| Window {
+            rows: size.ws_row,
+            columns: size.ws_col,
+        })
     }
 }
 

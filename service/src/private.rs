@@ -49,12 +49,20 @@ impl Private {
     /// The name under which a session gets the policy given to [`Self::start`].
     pub const POLICY: &str = "portcullis-run";
 
-    pub async fn start(config: Option<&Path>, folder: &Path, policy: Option<&str>, keys: &[Key]) -> anyhow::Result<Self> {
+    pub async fn start(
+        config: Option<&Path>,
+        folder: &Path,
+        policy: Option<&str>,
+        keys: &[Key],
+    ) -> anyhow::Result<Self> {
         DirBuilder::new().mode(0o700).create(folder)?;
         fs::write(folder.join("policy.toml"), policy.unwrap_or_default())?;
         let log = File::create(folder.join("log"))?;
         let files = keys.iter().map(Key::in_memory).collect::<Result<Vec<_>, _>>()?;
-        let places = keys.iter().zip(&files).map(|(key, file)| format!("{}={}", key.preset.name, file.as_raw_fd()));
+        let places = keys
+            .iter()
+            .zip(&files)
+            .map(|(key, file)| format!("{}={}", key.preset.name, file.as_raw_fd()));
         let places = places.collect::<Vec<_>>().join(" ");
         let start = async |name| {
             let (stdout, stderr) = (log.try_clone()?, log.try_clone()?);
@@ -62,7 +70,9 @@ impl Private {
                 keys.iter().for_each(|key| _ = command.env_remove(key.preset.env));
                 command.env(FOLDER, folder).env(KEYS, &places).stdout(stdout).stderr(stderr);
             });
-            started.await.with_context(|| fs::read_to_string(folder.join("log")).unwrap_or_default())
+            started
+                .await
+                .with_context(|| fs::read_to_string(folder.join("log")).unwrap_or_default())
         };
         let mediator = start("mediator").await?;
         drop(files);
@@ -81,9 +91,13 @@ impl Private {
     /// Adds the credential that a pinned preset injects, as the content of `file`.
     pub fn define(config: &mut Config, preset: &PinnedPreset, file: &Path) -> Result<(), Invalid> {
         let PinnedPreset { env, header, format, username, .. } = preset;
-        let form = username.map_or(format!("format = {format:?}"), |name| format!("username = {name:?}"));
-        let text = format!("kind = 'file'\npath = {file:?}\nenv = {env:?}\nheader = {header:?}\n{form}");
-        config.credentials.insert(preset.credential.to_owned(), Source::new(preset.name, &text).parse()?);
+        let form =
+            username.map_or(format!("format = {format:?}"), |name| format!("username = {name:?}"));
+        let text =
+            format!("kind = 'file'\npath = {file:?}\nenv = {env:?}\nheader = {header:?}\n{form}");
+        config
+            .credentials
+            .insert(preset.credential.to_owned(), Source::new(preset.name, &text).parse()?);
         Ok(())
     }
 
@@ -97,7 +111,9 @@ impl Private {
         (proxy.listen, proxy.metrics, proxy.tls, proxy.url) = (Vec::new(), None, None, None);
         (mediator.socket, mediator.link_socket, mediator.admin_socket) = (None, None, None);
         (mediator.sessions_dir, mediator.http, mediator.proxy_uid) = (None, None, None);
-        for (name, descriptor) in std::env::var(KEYS).unwrap_or_default().split(' ').filter_map(|it| it.split_once('=')) {
+        for (name, descriptor) in
+            std::env::var(KEYS).unwrap_or_default().split(' ').filter_map(|it| it.split_once('='))
+        {
             if let Some(preset) = PinnedPreset::of(name) {
                 Self::define(&mut config, &preset, &Path::new("/proc/self/fd").join(descriptor))?;
             }

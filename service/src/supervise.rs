@@ -55,7 +55,11 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    pub(crate) async fn start(name: &'static str, config: Option<&Path>, prepare: impl FnOnce(&mut Command)) -> anyhow::Result<Self> {
+    pub(crate) async fn start(
+        name: &'static str,
+        config: Option<&Path>,
+        prepare: impl FnOnce(&mut Command),
+    ) -> anyhow::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new(std::env::current_exe()?);
         command.arg(name).args(config.iter().flat_map(|config| [Path::new("--config"), config]));

@@ -25,6 +25,7 @@ mod passwords;
 mod relay;
 mod reload;
 mod resolving;
+mod run;
 mod schemas;
 mod services;
 mod sessions;

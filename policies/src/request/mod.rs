@@ -25,7 +25,7 @@ pub struct Injection {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
-pub(crate) struct MethodName(Method);
+pub(crate) struct MethodName(pub(crate) Method);
 
 impl Terms {
     /// Whether it allows only some requests.

@@ -73,6 +73,11 @@ fn stays_put(segments: &[String]) -> bool {
 }
 
 impl PathPattern {
+    pub(crate) fn spelling(&self) -> String {
+        let rest = self.open_ended.then_some("**");
+        self.segments.iter().map(String::as_str).chain(rest).flat_map(|it| ["/", it]).collect()
+    }
+
     /// Whether this matches every path that `inner` does. In doubt, no.
     pub(crate) fn covers(&self, inner: &Self) -> bool {
         let fits = match self.open_ended {

@@ -27,7 +27,11 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
-    pub(crate) async fn open(options: &Options, wishes: &Wishes, folder: &Path) -> anyhow::Result<Self> {
+    pub(crate) async fn open(
+        options: &Options,
+        wishes: &Wishes,
+        folder: &Path,
+    ) -> anyhow::Result<Self> {
         let mut new = NewSession {
             id: options.id.clone(),
             policy: wishes.named.clone(),
@@ -42,7 +46,9 @@ impl Gate {
             return Self::create(&running, &new, wishes.config.state_dir.clone(), None).await;
         }
         if is_running {
-            say("the running services do not have this policy under [policies], so this sandbox gets private ones");
+            say(
+                "the running services do not have this policy under [policies], so this sandbox gets private ones",
+            );
         }
         if wishes.own_policy.is_some() {
             new.policy = Some(Private::POLICY.into());
@@ -53,19 +59,28 @@ impl Gate {
         Self::create(&state_dir.join("admin.sock"), &new, state_dir, Some(private)).await
     }
 
-    async fn create(socket: &Path, new: &NewSession, state_dir: PathBuf, private: Option<Private>) -> anyhow::Result<Self> {
+    async fn create(
+        socket: &Path,
+        new: &NewSession,
+        state_dir: PathBuf,
+        private: Option<Private>,
+    ) -> anyhow::Result<Self> {
         let admin = Client::new(socket);
-        let session: Session = admin.call(Method::POST, "/v1/sessions", Some(new)).await.map_err(|error| match error {
-            ClientError::Refused { body, .. } => anyhow!("cannot make a session: {}", body.error_description),
-            error => error.into(),
-        })?;
+        let session: Session = admin.call(Method::POST, "/v1/sessions", Some(new)).await.map_err(
+            |error| match error {
+                ClientError::Refused { body, .. } => {
+                    anyhow!("cannot make a session: {}", body.error_description)
+                }
+                error => error.into(),
+            },
+        )?;
         session.warnings.iter().for_each(say);
         Ok(Self { admin, admin_socket: std::path::absolute(socket)?, session, state_dir, private })
     }
 
     pub(crate) fn whereabouts(&self) -> (&SessionId, &Path) {
- (&self.session.id, &self.admin_socket)
-}
+        (&self.session.id, &self.admin_socket)
+    }
 
     /// Where the session's sockets are.
     pub(crate) fn folder(&self) -> Option<&Path> {
@@ -74,7 +89,8 @@ impl Gate {
 
     /// The CA that clients have to trust, if the policy opens any TLS.
     pub(crate) fn roots(&self, wishes: &Wishes) -> anyhow::Result<Option<String>> {
-        let roots = wishes.opens_tls.then(|| portcullis_proxy::ca_certificate(&self.state_dir));
+        let opens_tls = wishes.policy.rules().iter().any(|rule| rule.opens_tls());
+        let roots = opens_tls.then(|| portcullis_proxy::ca_certificate(&self.state_dir));
         roots.transpose().context("cannot get the proxy's CA certificate")
     }
 
@@ -83,7 +99,9 @@ impl Gate {
         loop {
             tokio::time::sleep(Duration::from_secs(TTL / 3)).await;
             // A mediator that is restarting gets another try before the session runs out.
-            if let Err(error) = self.admin.call::<Session>(Method::POST, &path, Some(&Extend { ttl: TTL })).await {
+            if let Err(error) =
+                self.admin.call::<Session>(Method::POST, &path, Some(&Extend { ttl: TTL })).await
+            {
                 say(format_args!("cannot extend the session: {error}\r"));
             }
         }
@@ -92,11 +110,12 @@ impl Gate {
     /// Ends the session, and gives what it was refused.
     pub(crate) async fn close(self) -> anyhow::Result<Session> {
         let path = format!("/v1/sessions/{}", self.session.id);
-        let ended = self.admin.call(Method::DELETE, &path, None::<&()>).await;
+        let last = self.admin.call(Method::GET, &path, None::<&()>).await;
+        let ended = self.admin.call::<Session>(Method::DELETE, &path, None::<&()>).await;
         if let Some(private) = self.private {
             private.stop().await?;
         }
-        Ok(ended?)
+        Ok(ended.and(last)?)
     }
 }
 
@@ -105,7 +124,11 @@ async fn answers(socket: &Path) -> anyhow::Result<bool> {
     use std::io::ErrorKind::{ConnectionRefused, InvalidInput, NotFound};
     match tokio::net::UnixStream::connect(socket).await {
         Ok(_) => Ok(true),
-        Err(error) if matches!(error.kind(), NotFound | ConnectionRefused | InvalidInput) => Ok(false),
-        Err(error) => Err(error).with_context(|| format!("cannot use the admin socket {}", socket.display())),
+        Err(error) if matches!(error.kind(), NotFound | ConnectionRefused | InvalidInput) => {
+            Ok(false)
+        }
+        Err(error) => {
+            Err(error).with_context(|| format!("cannot use the admin socket {}", socket.display()))
+        }
     }
 }

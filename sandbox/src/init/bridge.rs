@@ -46,9 +46,15 @@ async fn carry(mut client: TcpStream, target: Option<String>) -> anyhow::Result<
     WAS_USED.store(true, Relaxed);
     client.set_nodelay(true)?;
     let mut proxy = UnixStream::connect(format!("{SESSION}/proxy.sock")).await?;
-    let Some(target) = target else { return Ok(relay(&mut client, &mut proxy, BUFFER, BUFFER).await?) };
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(proxy)).await?;
+    let Some(target) = target else {
+        return Ok(relay(&mut client, &mut proxy, BUFFER, BUFFER).await?);
+    };
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(proxy)).await?;
     tokio::spawn(connection.with_upgrades());
-    let granted = sender.send_request(Request::connect(&target).header(HOST, &target).body(Empty::<Bytes>::new())?).await?;
-    Ok(relay(&mut client, &mut TokioIo::new(hyper::upgrade::on(granted).await?), BUFFER, BUFFER).await?)
+    let granted = sender
+        .send_request(Request::connect(&target).header(HOST, &target).body(Empty::<Bytes>::new())?)
+        .await?;
+    Ok(relay(&mut client, &mut TokioIo::new(hyper::upgrade::on(granted).await?), BUFFER, BUFFER)
+        .await?)
 }

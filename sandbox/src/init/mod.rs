@@ -29,9 +29,13 @@ pub fn init() -> anyhow::Result<u8> {
     close_inherited();
     seccomp::confine().context("cannot apply the seccomp filter")?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let control = UnixStream::connect(format!("{OURS}/{}", control::SOCKET)).await.context("cannot reach the keeper")?;
+        let control = UnixStream::connect(format!("{OURS}/{}", control::SOCKET))
+            .await
+            .context("cannot reach the keeper")?;
         let mut orders = BufReader::new(control).lines();
-        let Some(Order::Start(start)) = next(&mut orders).await else { bail!("the keeper has gone") };
+        let Some(Order::Start(start)) = next(&mut orders).await else {
+            bail!("the keeper has gone")
+        };
         if let Some(forwards) = &start.forwards {
             bridge::start(forwards).await.context("cannot listen on loopback")?;
         }
@@ -51,7 +55,8 @@ pub fn init() -> anyhow::Result<u8> {
 /// Whatever the user's shell left open must not reach the command.
 fn close_inherited() {
     let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let open: Vec<i32> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let open: Vec<i32> =
+        open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     open.into_iter().filter(|&fd| fd > 2).for_each(|fd| _ = nix::unistd::close(fd));
 }
 
@@ -59,20 +64,33 @@ async fn next(orders: &mut Lines<BufReader<UnixStream>>) -> Option<Order> {
     serde_json::from_str(&orders.next_line().await.ok()??).ok()
 }
 
-async fn run(mut start: Start, orders: &mut Lines<BufReader<UnixStream>>, ending: &mut Ending) -> anyhow::Result<u8> {
-    for (resource, most) in [(Resource::Nproc, start.max_processes), (Resource::Data, start.max_data), (Resource::Core, Some(0))] {
+async fn run(
+    mut start: Start,
+    orders: &mut Lines<BufReader<UnixStream>>,
+    ending: &mut Ending,
+) -> anyhow::Result<u8> {
+    for (resource, most) in [
+        (Resource::Nproc, start.max_processes),
+        (Resource::Data, start.max_data),
+        (Resource::Core, Some(0)),
+    ] {
         if most.is_some() {
             // It fails only where the limit is already lower.
             let _ = process::setrlimit(resource, Rlimit { current: most, maximum: most });
         }
     }
-    if let (true, Ok(image), Some(path)) = (start.has_image, std::env::var("PATH"), start.environment.get_mut("PATH")) {
+    if let (true, Ok(image), Some(path)) =
+        (start.has_image, std::env::var("PATH"), start.environment.get_mut("PATH"))
+    {
         *path = format!("{image}:{path}");
     }
     let (program, arguments) = start.command.split_first().context("there is no command")?;
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(&start.environment).current_dir(WORK).process_group(0);
-    let pty = start.window.map(|window| Pty::open(window, start.stderr_is_terminal, &mut command)).transpose()?;
+    let pty = start
+        .window
+        .map(|window| Pty::open(window, start.stderr_is_terminal, &mut command))
+        .transpose()?;
     let mut children = signal(SignalKind::child())?;
     let child = match command.spawn() {
         Ok(child) => Pid::from_child(&child),
@@ -92,7 +110,11 @@ async fn run(mut start: Start, orders: &mut Lines<BufReader<UnixStream>>, ending
             _ = census.tick(), if start.max_processes.is_some() => ending.ran_out_of_processes |= is_full(start.max_processes),
             order = next(orders) => match order {
                 Some(Order::Signal(number)) => _ = Signal::from_named_raw(number).map(|it| process::kill_process_group(child, it)),
-                Some(Order::Resize(window)) => pty.iter().for_each(|pty| pty.resize(window)),
+                Some(Order::Resize(window)) => {
+                    pty.iter().for_each(|pty| pty.resize(window));
+                    // gVisor's terminals do not send it themselves.
+                    let _ = process::kill_process_group(child, Signal::WINCH);
+                }
                 Some(Order::Start(_)) | None => return Ok(128 + Signal::KILL.as_raw() as u8),
             },
         }
@@ -106,8 +128,10 @@ async fn run(mut start: Start, orders: &mut Lines<BufReader<UnixStream>>, ending
 fn is_full(most: Option<u64>) -> bool {
     most.is_some_and(|most| {
         let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-        let processes = processes.filter(|it| it.file_name().to_str().is_some_and(|it| it.parse::<u32>().is_ok()));
-        let tasks = processes.map(|it| it.path().join("task").read_dir().map_or(1, Iterator::count));
+        let processes = processes
+            .filter(|it| it.file_name().to_str().is_some_and(|it| it.parse::<u32>().is_ok()));
+        let tasks =
+            processes.map(|it| it.path().join("task").read_dir().map_or(1, Iterator::count));
         tasks.sum::<usize>() as u64 + u64::from(Limits::OUR_TASKS) >= most
     })
 }

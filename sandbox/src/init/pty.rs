@@ -21,11 +21,17 @@ pub(super) struct Pty {
 }
 
 impl Pty {
-    pub(super) fn open(window: Window, for_stderr_too: bool, command: &mut Command) -> io::Result<Self> {
-        let master = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?);
+    pub(super) fn open(
+        window: Window,
+        for_stderr_too: bool,
+        command: &mut Command,
+    ) -> io::Result<Self> {
+        let master =
+            File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?);
         unlockpt(&master)?;
         let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let slave = File::from(rustix::fs::open(ptsname(&master, Vec::new())?, flags, Mode::empty())?);
+        let slave =
+            File::from(rustix::fs::open(ptsname(&master, Vec::new())?, flags, Mode::empty())?);
         // It fails only where the runtime has already made us a session's leader.
         let _ = rustix::process::setsid();
         rustix::process::ioctl_tiocsctty(&slave)?;
@@ -33,7 +39,8 @@ impl Pty {
         if for_stderr_too {
             command.stderr(slave.try_clone()?);
         }
-        let (keys, screen, (done, drained)) = (master.try_clone()?, master.try_clone()?, sync_channel(0));
+        let (keys, screen, (done, drained)) =
+            (master.try_clone()?, master.try_clone()?, sync_channel(0));
         std::thread::Builder::new().spawn(move || pass(io::stdin(), keys))?;
         std::thread::Builder::new().spawn(move || (pass(screen, io::stdout()), drop(done)))?;
         let pty = Self { master, slave, drained };
@@ -47,7 +54,10 @@ impl Pty {
     }
 
     pub(super) fn resize(&self, Window { rows, columns }: Window) {
-        let _ = tcsetwinsize(&self.master, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 });
+        let _ = tcsetwinsize(
+            &self.master,
+            Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 },
+        );
     }
 
     /// Waits for the last output, but not for a process that the command left behind.

@@ -43,10 +43,23 @@ const ENOSYS: u32 = 38;
 /// Also sets no-new-privileges. Every later thread and child inherits both.
 pub(super) fn confine() -> anyhow::Result<()> {
     let arch = TargetArch::try_from(std::env::consts::ARCH)?;
-    let groups = [FILES, MEMORY, PROCESSES, WAITING, SOCKETS, if arch == TargetArch::x86_64 { X86_64 } else { "" }];
-    let mut calls: Vec<Value> = groups.iter().flat_map(|group| group.split_whitespace()).map(|name| json!({ "syscall": name })).collect();
+    let groups = [
+        FILES,
+        MEMORY,
+        PROCESSES,
+        WAITING,
+        SOCKETS,
+        if arch == TargetArch::x86_64 { X86_64 } else { "" },
+    ];
+    let mut calls: Vec<Value> = groups
+        .iter()
+        .flat_map(|group| group.split_whitespace())
+        .map(|name| json!({ "syscall": name }))
+        .collect();
     let argument = |index: u8, op: Value, value: u64| json!({ "index": index, "type": "dword", "op": op, "val": value });
-    let mut only = |name: &str, arguments: Vec<Value>| calls.push(json!({ "syscall": name, "args": arguments }));
+    let mut only = |name: &str, arguments: Vec<Value>| {
+        calls.push(json!({ "syscall": name, "args": arguments }))
+    };
     // clone3 hides its flags from a filter, and libc falls back to this.
     only("clone", vec![argument(0, json!({ "masked_eq": NEW_NAMESPACES }), 0)]);
     only("ioctl", TYPING.map(|request| argument(1, json!("ne"), request)).into());

@@ -24,40 +24,82 @@ pub(super) struct Bwrap {
 }
 
 impl Bwrap {
-pub(super) fn new(plan: Plan, root: HostRoot) -> anyhow::Result<Self> {
-    Ok(Self { bwrap: super::program("bwrap", "the package bubblewrap")?, plan, links: root.links })
-}
-
-/// Mounts the volumes and gives up root, in the first stage.
-pub(super) fn prepare(self) -> anyhow::Result<Command> {
-    let Self { bwrap, plan, links } = self;
-    let is_root = Uid::current().is_root();
-    enter_namespace(plan.owner, is_root).context("cannot make a namespace; this system may not allow them to its users")?;
-    mount(Some("tmpfs"), &plan.folder, Some("tmpfs"), MsFlags::MS_NOSUID, Some("mode=0755,size=1m"))?;
-    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
-
-    let mut command = Command::new(bwrap);
-    let uid = UID.to_string();
-    command.args(["--unshare-all", "--unshare-user", "--uid", &uid, "--gid", &uid, "--hostname", "sandbox"]);
-    command.args(["--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1", "--proc", "/proc", "--dev", "/dev"]);
-    for (position, volume) in plan.volumes.iter().enumerate() {
-        let staged = plan.folder.join(position.to_string());
-        let source = source(volume, staged, plan.owner, is_root).with_context(|| format!("cannot mount {}", volume.target.display()))?;
-        let bind = if matches!(volume.content, Content::ReadOnly(_)) { "--ro-bind" } else { "--bind" };
-        command.arg(bind).arg(source).arg(&volume.target);
+    pub(super) fn new(plan: Plan, root: HostRoot) -> anyhow::Result<Self> {
+        Ok(Self {
+            bwrap: super::program("bwrap", "the package bubblewrap")?,
+            plan,
+            links: root.links,
+        })
     }
-    for (link, real) in links {
-        command.arg("--symlink").arg(real).arg(link);
-    }
-    command.args(["--remount-ro", "/", "--remount-ro", "/dev", "--chdir", WORK, "--", PROGRAM, "sandbox-init"]);
 
-    if is_root {
-        nix::unistd::setgroups(&[])?;
-        nix::unistd::setgid(Gid::from_raw(plan.owner.1))?;
-        nix::unistd::setuid(Uid::from_raw(plan.owner.0))?;
+    /// Mounts the volumes and gives up root, in the first stage.
+    pub(super) fn prepare(self) -> anyhow::Result<Command> {
+        let Self { bwrap, plan, links } = self;
+        let is_root = Uid::current().is_root();
+        enter_namespace(plan.owner, is_root)
+            .context("cannot make a namespace; this system may not allow them to its users")?;
+        mount(
+            Some("tmpfs"),
+            &plan.folder,
+            Some("tmpfs"),
+            MsFlags::MS_NOSUID,
+            Some("mode=0755,size=1m"),
+        )?;
+        nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+
+        let mut command = Command::new(bwrap);
+        let uid = UID.to_string();
+        command.args([
+            "--unshare-all",
+            "--unshare-user",
+            "--uid",
+            &uid,
+            "--gid",
+            &uid,
+            "--hostname",
+            "sandbox",
+        ]);
+        command.args([
+            "--cap-drop",
+            "ALL",
+            "--new-session",
+            "--die-with-parent",
+            "--as-pid-1",
+            "--proc",
+            "/proc",
+            "--dev",
+            "/dev",
+        ]);
+        for (position, volume) in plan.volumes.iter().enumerate() {
+            let staged = plan.folder.join(position.to_string());
+            let source = source(volume, staged, plan.owner, is_root)
+                .with_context(|| format!("cannot mount {}", volume.target.display()))?;
+            let bind =
+                if matches!(volume.content, Content::ReadOnly(_)) { "--ro-bind" } else { "--bind" };
+            command.arg(bind).arg(source).arg(&volume.target);
+        }
+        for (link, real) in links {
+            command.arg("--symlink").arg(real).arg(link);
+        }
+        command.args([
+            "--remount-ro",
+            "/",
+            "--remount-ro",
+            "/dev",
+            "--chdir",
+            WORK,
+            "--",
+            PROGRAM,
+            "sandbox-init",
+        ]);
+
+        if is_root {
+            nix::unistd::setgroups(&[])?;
+            nix::unistd::setgid(Gid::from_raw(plan.owner.1))?;
+            nix::unistd::setuid(Uid::from_raw(plan.owner.0))?;
+        }
+        Ok(command)
     }
-    Ok(command)
-}
 }
 
 fn enter_namespace((uid, gid): (u32, u32), is_root: bool) -> anyhow::Result<()> {
@@ -73,11 +115,20 @@ fn enter_namespace((uid, gid): (u32, u32), is_root: bool) -> anyhow::Result<()> 
 }
 
 /// Where bubblewrap finds a volume. Under root, its own path may be closed to the sandbox's user.
-fn source(volume: &Volume, staged: PathBuf, (uid, gid): (u32, u32), is_root: bool) -> anyhow::Result<PathBuf> {
+fn source(
+    volume: &Volume,
+    staged: PathBuf,
+    (uid, gid): (u32, u32),
+    is_root: bool,
+) -> anyhow::Result<PathBuf> {
     let mut flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
     flags.set(MsFlags::MS_NOEXEC, !volume.executable);
     match &volume.content {
-        Content::ReadOnly(source) if !is_root || source.starts_with("/usr") || source.starts_with("/etc") => return Ok(source.clone()),
+        Content::ReadOnly(source)
+            if !is_root || source.starts_with("/usr") || source.starts_with("/etc") =>
+        {
+            return Ok(source.clone());
+        }
         Content::Memory(size) => {
             fs::create_dir(&staged)?;
             let settings = format!("size={size},mode=0755,uid={uid},gid={gid}");
@@ -85,9 +136,21 @@ fn source(volume: &Volume, staged: PathBuf, (uid, gid): (u32, u32), is_root: boo
         }
         Content::ReadOnly(source) | Content::Writable(source) => {
             if source.is_dir() { fs::create_dir(&staged) } else { fs::write(&staged, "") }?;
-            mount(Some(source), &staged, None::<&str>, MsFlags::MS_BIND | MsFlags::MS_REC, None::<&str>)?;
+            mount(
+                Some(source),
+                &staged,
+                None::<&str>,
+                MsFlags::MS_BIND | MsFlags::MS_REC,
+                None::<&str>,
+            )?;
             if !volume.executable {
-                mount(None::<&str>, &staged, None::<&str>, flags | MsFlags::MS_BIND | MsFlags::MS_REMOUNT, None::<&str>)?;
+                mount(
+                    None::<&str>,
+                    &staged,
+                    None::<&str>,
+                    flags | MsFlags::MS_BIND | MsFlags::MS_REMOUNT,
+                    None::<&str>,
+                )?;
             }
         }
     }

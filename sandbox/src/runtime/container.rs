@@ -12,7 +12,8 @@ use crate::plan::{Content, Limits, Plan, UID, Volume};
 const SEALED: &str = "run --rm --interactive --sig-proxy=false --log-driver=none --network=none --read-only --cap-drop=ALL \
     --security-opt=no-new-privileges --hostname=sandbox --no-healthcheck --init=false --workdir=/";
 /// Or else podman adds writable folders, and the host's proxy settings.
-const PODMAN: &str = "--read-only-tmpfs=false --image-volume=ignore --http-proxy=false --systemd=false";
+const PODMAN: &str =
+    "--read-only-tmpfs=false --image-volume=ignore --http-proxy=false --systemd=false";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Engine {
@@ -34,14 +35,27 @@ impl Engine {
         let (mut uid, mut gid) = plan.unmapped_user();
         if self == Self::Docker {
             // Docker would make each of these a writable folder on the host's disk, of any size.
-            let is_free = |folder: &&String| plan.volumes.iter().all(|it| it.target != Path::new(folder.as_str()));
+            let is_free = |folder: &&String| {
+                plan.volumes.iter().all(|it| it.target != Path::new(folder.as_str()))
+            };
             let declared = self.declared_volumes(image)?;
-            command.args(declared.iter().filter(is_free).map(|folder| format!("--tmpfs={folder}:ro,size=4096")));
+            command.args(
+                declared
+                    .iter()
+                    .filter(is_free)
+                    .map(|folder| format!("--tmpfs={folder}:ro,size=4096")),
+            );
         } else {
             command.args(PODMAN.split_whitespace());
             // Its defaults are above what some hosts allow.
-            for (name, resource) in [("nofile", Resource::Nofile), ("nproc", Resource::Nproc)] {
-                command.arg(format!("--ulimit={name}={}", getrlimit(resource).maximum.map_or(1 << 20, |most| most.min(1 << 20))));
+            let pid_max = std::fs::read_to_string("/proc/sys/kernel/pid_max")?.trim().parse()?;
+            for (name, resource, cap) in
+                [("nofile", Resource::Nofile, 1 << 20), ("nproc", Resource::Nproc, pid_max)]
+            {
+                command.arg(format!(
+                    "--ulimit={name}={}",
+                    getrlimit(resource).maximum.map_or(cap, |most| most.min(cap))
+                ));
             }
             if !is_root() {
                 (uid, gid) = (UID, UID);
@@ -52,7 +66,11 @@ impl Engine {
             command.arg(self.mount(volume)?);
         }
         let init = portable::init();
-        command.arg(format!("--user={uid}:{gid}")).arg(format!("--entrypoint={}", init[0])).args(["--", image]).args(&init[1..]);
+        command
+            .arg(format!("--user={uid}:{gid}"))
+            .arg(format!("--entrypoint={}", init[0]))
+            .args(["--", image])
+            .args(&init[1..]);
         Ok(command)
     }
 
@@ -71,17 +89,32 @@ impl Engine {
             podman.arg("--cgroup-manager=cgroupfs");
         }
         if self == Self::PodmanWithGvisor {
-            podman.arg("--runtime").arg(gvisor::runsc()?).args(gvisor::FLAGS.map(|flag| format!("--runtime-flag={flag}")));
+            podman
+                .arg("--runtime")
+                .arg(gvisor::runsc()?)
+                .args(gvisor::FLAGS.map(|flag| format!("--runtime-flag={flag}")));
         }
         Ok(podman)
     }
 
     fn declared_volumes(self, image: &str) -> anyhow::Result<Vec<String>> {
         let format = "--format={{range $path, $_ := .Config.Volumes}}{{println $path}}{{end}}";
-        let found = self.command()?.as_std_mut().args(["image", "inspect", format, "--", image]).output()?;
+        let found = self
+            .command()?
+            .as_std_mut()
+            .args(["image", "inspect", format, "--", image])
+            .output()?;
         let cause = String::from_utf8_lossy(&found.stderr);
-        ensure!(found.status.success(), "docker cannot use the image {image}; if it is missing, pull it first: {}", cause.trim());
-        Ok(String::from_utf8(found.stdout)?.lines().filter(|it| !it.is_empty()).map(str::to_owned).collect())
+        ensure!(
+            found.status.success(),
+            "docker cannot use the image {image}; if it is missing, pull it first: {}",
+            cause.trim()
+        );
+        Ok(String::from_utf8(found.stdout)?
+            .lines()
+            .filter(|it| !it.is_empty())
+            .map(str::to_owned)
+            .collect())
     }
 
     fn mount(self, volume: &Volume) -> anyhow::Result<String> {
@@ -90,9 +123,15 @@ impl Engine {
         let bind_flags = if self == Self::Docker { String::new() } else { format!(",{flags}") };
         let copy = if self == Self::Docker { "" } else { ",notmpcopyup" };
         Ok(match &volume.content {
-            Content::Memory(size) => format!("--tmpfs={target}:rw,size={size},mode=1777,{flags}{copy}"),
-            Content::ReadOnly(source) => format!("--volume={}:{target}:ro{bind_flags}", field(source)?),
-            Content::Writable(source) => format!("--volume={}:{target}:rw{bind_flags}", field(source)?),
+            Content::Memory(size) => {
+                format!("--tmpfs={target}:rw,size={size},mode=1777,{flags}{copy}")
+            }
+            Content::ReadOnly(source) => {
+                format!("--volume={}:{target}:ro{bind_flags}", field(source)?)
+            }
+            Content::Writable(source) => {
+                format!("--volume={}:{target}:rw{bind_flags}", field(source)?)
+            }
         })
     }
 }

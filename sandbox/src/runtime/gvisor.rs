@@ -29,8 +29,14 @@ pub(super) fn runsc() -> anyhow::Result<PathBuf> {
 /// The limits on gVisor itself. It takes a few host threads for each of the sandbox's, and dies if it
 /// is refused one, so `init` sets the real limit on processes.
 pub(super) fn on_host(limits: Limits) -> anyhow::Result<Limits> {
-    ensure!(super::is_root(), "gvisor needs root here, since without it runsc cannot give the sandbox another user");
-    ensure!(limits.memory.0 >= 96 << 20, "under gvisor, whose own memory counts, --memory must be at least 96MiB");
+    ensure!(
+        super::is_root(),
+        "gvisor needs root here, since without it runsc cannot give the sandbox another user"
+    );
+    ensure!(
+        limits.memory.0 >= 96 << 20,
+        "under gvisor, whose own memory counts, --memory must be at least 96MiB"
+    );
     Ok(Limits { pids: (limits.pids * 4 + 512).min(4_000_000), ..limits })
 }
 
@@ -41,7 +47,9 @@ impl Bundle {
         for folder in ["/", "/etc", "/proc", "/dev", "/sys", "/home", "/run"] {
             crate::plan::make_folder(&within(folder.as_ref()), 0o755)?;
         }
-        host.links.iter().try_for_each(|(link, real)| std::os::unix::fs::symlink(real, within(link)))?;
+        host.links
+            .iter()
+            .try_for_each(|(link, real)| std::os::unix::fs::symlink(real, within(link)))?;
         let proc = json!({ "destination": "/proc", "type": "proc", "source": "proc" });
         let (uid, gid) = plan.unmapped_user();
         let config = json!({
@@ -64,7 +72,11 @@ impl Bundle {
 
     pub(super) fn command(self) -> Command {
         let mut runsc = Command::new(self.runsc);
-        runsc.args(FLAGS.map(|flag| format!("--{flag}"))).arg("--ignore-cgroups").arg("--root").arg(self.folder.join("state"));
+        runsc
+            .args(FLAGS.map(|flag| format!("--{flag}")))
+            .arg("--ignore-cgroups")
+            .arg("--root")
+            .arg(self.folder.join("state"));
         runsc.args(["run", "--bundle"]).arg(self.folder).arg(self.name);
         runsc
     }

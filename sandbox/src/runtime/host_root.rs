@@ -11,8 +11,20 @@ use crate::say;
 const PROGRAMS: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 /// What programs need from /etc to start. A name with a `*` is a prefix.
 const SETTINGS: [&str; 14] = [
-    "alternatives", "ld.so.*", "ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust", "crypto-policies", "localtime",
-    "os-release", "services", "protocols", "mime.types", "java*", "python3*",
+    "alternatives",
+    "ld.so.*",
+    "ssl/certs",
+    "ssl/openssl.cnf",
+    "pki/tls/certs",
+    "pki/ca-trust",
+    "crypto-policies",
+    "localtime",
+    "os-release",
+    "services",
+    "protocols",
+    "mime.types",
+    "java*",
+    "python3*",
 ];
 
 pub(super) struct HostRoot {
@@ -23,7 +35,12 @@ pub(super) struct HostRoot {
 impl HostRoot {
     /// If the command's program lies outside the system's folders, its installation is added, and
     /// put on the `PATH`.
-    pub(super) fn show(plan: &mut Plan, secrets: &[PathBuf], command: &[String], environment: &mut BTreeMap<String, String>) -> anyhow::Result<Self> {
+    pub(super) fn show(
+        plan: &mut Plan,
+        secrets: &[PathBuf],
+        command: &[String],
+        environment: &mut BTreeMap<String, String>,
+    ) -> anyhow::Result<Self> {
         let mut shown: Vec<PathBuf> = Vec::new();
         let mut links = Vec::new();
         for folder in PROGRAMS.map(PathBuf::from) {
@@ -35,12 +52,16 @@ impl HostRoot {
         let etc: Vec<_> = fs::read_dir("/etc")?.flatten().map(|entry| entry.path()).collect();
         for name in SETTINGS {
             match name.strip_suffix('*').map(|prefix| format!("/etc/{prefix}")) {
-                Some(prefix) => shown.extend(etc.iter().filter(|it| it.to_string_lossy().starts_with(&prefix)).cloned()),
+                Some(prefix) => shown.extend(
+                    etc.iter().filter(|it| it.to_string_lossy().starts_with(&prefix)).cloned(),
+                ),
                 None => shown.push(Path::new("/etc").join(name)),
             }
         }
         if let Some(program) = command.first().and_then(|name| outside_program(name)) {
-            let prefixes = installations(&program).into_iter().filter(|prefix| !secrets.iter().any(|it| it.starts_with(prefix)));
+            let prefixes = installations(&program)
+                .into_iter()
+                .filter(|prefix| !secrets.iter().any(|it| it.starts_with(prefix)));
             for (position, prefix) in prefixes.enumerate() {
                 say(format_args!("showing {} read-only, for {}", prefix.display(), command[0]));
                 if let Some(path) = environment.get_mut("PATH").filter(|_| position == 0) {
@@ -49,16 +70,31 @@ impl HostRoot {
                 shown.push(prefix);
             }
         }
-        if let Some(secret) = secrets.iter().find(|secret| shown.iter().any(|folder| secret.starts_with(folder))) {
-            anyhow::bail!("{} lies among the host's programs, where the sandbox would see it; move it", secret.display());
+        if let Some(secret) =
+            secrets.iter().find(|secret| shown.iter().any(|folder| secret.starts_with(folder)))
+        {
+            anyhow::bail!(
+                "{} lies among the host's programs, where the sandbox would see it; move it",
+                secret.display()
+            );
         }
 
-        let volume = |source: PathBuf, target| Volume { target, content: Content::ReadOnly(source), executable: true };
-        plan.volumes.extend(shown.into_iter().filter(|it| it.exists()).map(|it| volume(it.clone(), it)));
+        let volume = |source: PathBuf, target| Volume {
+            target,
+            content: Content::ReadOnly(source),
+            executable: true,
+        };
+        plan.volumes
+            .extend(shown.into_iter().filter(|it| it.exists()).map(|it| volume(it.clone(), it)));
         let own = plan.ours.join("etc");
- make_folder(&own, 0o755)?;
-for (name, content) in [
-            ("passwd", format!("agent:x:{UID}:{UID}::{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n")),
+        make_folder(&own, 0o755)?;
+        for (name, content) in [
+            (
+                "passwd",
+                format!(
+                    "agent:x:{UID}:{UID}::{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"
+                ),
+            ),
             ("group", format!("agent:x:{UID}:\nnogroup:x:65534:\n")),
             ("hosts", "127.0.0.1 localhost sandbox\n::1 localhost\n".to_owned()),
         ] {
@@ -66,8 +102,8 @@ for (name, content) in [
             links.push((Path::new("/etc").join(name), Path::new(OURS).join("etc").join(name)));
         }
         plan.show_program(PROGRAM)?;
- Ok(Self { links })
-}
+        Ok(Self { links })
+    }
 }
 
 /// Where the user's own shell would find the program, unless that is among the system's.
@@ -75,11 +111,17 @@ fn outside_program(name: &str) -> Option<PathBuf> {
     let found = match name.contains('/') {
         true => Some(PathBuf::from(name)).filter(|it| it.is_absolute()),
         false => super::on_path(name),
-};
+    };
     let mut found = found?;
     // pyenv's shims need a home of their own, so ask it for the real one.
-    if let Some(pyenv) = found.parent().filter(|it| it.ends_with("shims")).map(|it| it.with_file_name("bin/pyenv")) {
-        let real = std::process::Command::new(pyenv).args(["which", name]).stderr(std::process::Stdio::null()).output().ok()?;
+    if let Some(pyenv) =
+        found.parent().filter(|it| it.ends_with("shims")).map(|it| it.with_file_name("bin/pyenv"))
+    {
+        let real = std::process::Command::new(pyenv)
+            .args(["which", name])
+            .stderr(std::process::Stdio::null())
+            .output()
+            .ok()?;
         found = String::from_utf8(real.stdout).ok()?.trim().into();
     }
     Some(found).filter(|found| !PROGRAMS.iter().any(|folder| found.starts_with(folder)))
@@ -89,7 +131,10 @@ fn outside_program(name: &str) -> Option<PathBuf> {
 /// and its interpreter, say. Never a home, or a folder in one that holds settings beside programs.
 fn installations(program: &Path) -> Vec<PathBuf> {
     let places = [Some(program.to_owned()), program.canonicalize().ok()];
-    let prefixes = places.iter().flatten().filter_map(|it| it.parent().filter(|bin| bin.ends_with("bin"))?.parent());
+    let prefixes = places
+        .iter()
+        .flatten()
+        .filter_map(|it| it.parent().filter(|bin| bin.ends_with("bin"))?.parent());
     let is_installation = |prefix: &&Path| {
         let marks = ["pyvenv.cfg", "conda-meta", "include"];
         marks.iter().any(|mark| prefix.join(mark).exists())

@@ -36,13 +36,23 @@ pub(crate) struct Sandbox {
 }
 
 impl Sandbox {
-    pub(crate) fn start(options: &Options, mut plan: Plan, limits: Limits, secrets: &[PathBuf], environment: &mut BTreeMap<String, String>) -> anyhow::Result<Self> {
+    pub(crate) fn start(
+        options: &Options,
+        mut plan: Plan,
+        limits: Limits,
+        secrets: &[PathBuf],
+        environment: &mut BTreeMap<String, String>,
+    ) -> anyhow::Result<Self> {
         let has_own_kernel = options.runtime == RuntimeName::Gvisor;
         let on_host = if has_own_kernel { gvisor::on_host(limits)? } else { limits };
         let engine = match (options.runtime, &options.image) {
             (RuntimeName::Bwrap | RuntimeName::Gvisor, None) => None,
-            (RuntimeName::Bwrap, Some(_)) => bail!("bwrap shows the host's own programs; for --image, choose --runtime gvisor, podman or docker"),
-            (RuntimeName::Podman | RuntimeName::Docker, None) => bail!("this runtime needs --image"),
+            (RuntimeName::Bwrap, Some(_)) => bail!(
+                "bwrap shows the host's own programs; for --image, choose --runtime gvisor, podman or docker"
+            ),
+            (RuntimeName::Podman | RuntimeName::Docker, None) => {
+                bail!("this runtime needs --image")
+            }
             (RuntimeName::Docker, Some(image)) => Some((Engine::Docker, image)),
             (RuntimeName::Podman, Some(image)) => Some((Engine::Podman, image)),
             (RuntimeName::Gvisor, Some(image)) => Some((Engine::PodmanWithGvisor, image)),
@@ -50,7 +60,11 @@ impl Sandbox {
         let (mut command, cgroups, remove) = match engine {
             Some((engine, image)) => {
                 portable::provide(&mut plan)?;
-                (engine.run(image, &plan, on_host)?, Cgroups::default(), Some(engine.remove(&plan.name)?))
+                (
+                    engine.run(image, &plan, on_host)?,
+                    Cgroups::default(),
+                    Some(engine.remove(&plan.name)?),
+                )
             }
             None => {
                 let cgroups = Cgroups::create(&plan.name, on_host);
@@ -71,9 +85,13 @@ impl Sandbox {
         if let (Some(_), Some(init)) = (&self.remove, init) {
             self.cgroups = Cgroups::of_process(init);
         }
-        let missing: Vec<_> = Cgroups::CONTROLLERS.into_iter().filter(|it| !self.cgroups.has(it)).collect();
+        let missing: Vec<_> =
+            Cgroups::CONTROLLERS.into_iter().filter(|it| !self.cgroups.has(it)).collect();
         if !missing.is_empty() {
-            let what = format!("cannot enforce the limits on {}: this user has no such cgroup", missing.join(", "));
+            let what = format!(
+                "cannot enforce the limits on {}: this user has no such cgroup",
+                missing.join(", ")
+            );
             ensure!(!strict, "{what}");
             say(format_args!("{what}; --strict refuses to run like this"));
         }
@@ -108,7 +126,10 @@ impl Sandbox {
 /// A relative folder on the `PATH` might be one that a sandbox has written to.
 fn on_path(name: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH")?;
-    std::env::split_paths(&path).filter(|it| it.is_absolute()).map(|it| it.join(name)).find(|it| it.is_file())
+    std::env::split_paths(&path)
+        .filter(|it| it.is_absolute())
+        .map(|it| it.join(name))
+        .find(|it| it.is_file())
 }
 
 fn program(name: &str, package: &str) -> anyhow::Result<PathBuf> {

@@ -15,13 +15,16 @@ pub(super) fn provide(plan: &mut Plan) -> anyhow::Result<()> {
     }
     let lib = plan.ours.join("lib");
     make_folder(&lib, 0o755)?;
-    let listed = std::process::Command::new(std::env::current_exe()?).env("LD_TRACE_LOADED_OBJECTS", "1").output()?;
+    let listed = std::process::Command::new(std::env::current_exe()?)
+        .env("LD_TRACE_LOADED_OBJECTS", "1")
+        .output()?;
     for line in String::from_utf8(listed.stdout)?.lines() {
         let line = line.trim().rsplit_once(" (").map_or(line, |(line, _)| line);
         let (name, file) = line.split_once(" => ").unwrap_or(("loader", line));
         if file.starts_with('/') {
             let name = if name.starts_with('/') { "loader" } else { name };
-            fs::copy(Path::new(file), lib.join(name)).with_context(|| format!("cannot copy {file}"))?;
+            fs::copy(Path::new(file), lib.join(name))
+                .with_context(|| format!("cannot copy {file}"))?;
         }
     }
     let script = plan.ours.join("bin/portcullis");
@@ -32,10 +35,16 @@ pub(super) fn provide(plan: &mut Plan) -> anyhow::Result<()> {
 
 /// The arguments that start `init`.
 pub(super) fn init() -> Vec<String> {
-    let program = if cfg!(target_feature = "crt-static") { vec![PROGRAM.into()] } else { through_loader() };
+    let program =
+        if cfg!(target_feature = "crt-static") { vec![PROGRAM.into()] } else { through_loader() };
     [program, vec!["sandbox-init".into()]].concat()
 }
 
 fn through_loader() -> Vec<String> {
-    vec![format!("{OURS}/lib/loader"), "--library-path".into(), format!("{OURS}/lib"), format!("{OURS}/lib/portcullis")]
+    vec![
+        format!("{OURS}/lib/loader"),
+        "--library-path".into(),
+        format!("{OURS}/lib"),
+        format!("{OURS}/lib/portcullis"),
+    ]
 }

@@ -20,7 +20,10 @@ pub(super) enum Stage {
 impl Stage {
     pub(super) fn command(&self, cgroups: &Cgroups) -> anyhow::Result<Command> {
         let mut command = Command::new(std::env::current_exe()?);
-        command.arg("sandbox-stage").arg(serde_json::to_string(&(cgroups.doors(), self))?).env_clear();
+        command
+            .arg("sandbox-stage")
+            .arg(serde_json::to_string(&(cgroups.doors(), self))?)
+            .env_clear();
         Ok(command)
     }
 }
@@ -37,5 +40,6 @@ pub fn stage(stage: &str) -> anyhow::Result<Infallible> {
     };
     // Last, since a change of user clears it.
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
-    Err(std::os::unix::process::CommandExt::exec(runtime.current_dir("/"))).context("cannot start the runtime")
+    Err(std::os::unix::process::CommandExt::exec(runtime.current_dir("/")))
+        .context("cannot start the runtime")
 }

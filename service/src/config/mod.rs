@@ -80,10 +80,10 @@ impl Config {
     /// No file is picked up from the current folder, since a sandbox may be able to write there.
     pub fn load(file: Option<&Path>) -> Result<Self, Invalid> {
         crate::Private::adjust(match file {
- Some(file) => Self::parse(&Source::read(file)?, file)?,
- None => Self::built_in()?,
- })
- }
+            Some(file) => Self::parse(&Source::read(file)?, file)?,
+            None => Self::built_in()?,
+        })
+    }
 
     /// Parses the text of `file`.
     pub fn parse(source: &Source, file: &Path) -> Result<Self, Invalid> {

@@ -1,0 +1,32 @@
+//! `portcullis prompt`.
+
+use portcullis_api::SessionId;
+use portcullis_sandbox::Language;
+
+use crate::run::Bounds;
+use crate::{Answer, ConfigFlag, output};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// en or fr
+    #[arg(long, default_value = "en")]
+    lang: Language,
+    /// Describe a live session's policy and hosts
+    #[arg(long, value_name = "ID", conflicts_with_all = ["policy", "allow", "preset"])]
+    session: Option<SessionId>,
+    /// Print it as the `prompt` of a JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    bounds: Bounds,
+}
+
+pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
+    let prompt =
+        portcullis_sandbox::prompt(args.bounds.options(config), args.session.as_ref(), args.lang)?;
+    match args.json {
+        true => output::json(&serde_json::json!({ "prompt": prompt }))?,
+        false => output::line(prompt)?,
+    }
+    Ok(Answer::Yes)
+}

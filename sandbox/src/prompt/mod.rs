@@ -1,0 +1,108 @@
+//! The part of a system prompt that tells a model the rules of its sandbox.
+
+mod words;
+
+use std::collections::BTreeSet;
+
+use http::Method;
+use portcullis_api::session::Session;
+use portcullis_api::{Client, SessionId};
+use portcullis_policies::{Outline, Policy};
+
+use crate::gate::Wishes;
+use crate::plan::{HOME, Limits, WORK};
+use crate::{Options, Profile};
+pub use words::Language;
+use words::Words;
+
+/// For the sandbox that `options` would start. With a session, its policy and its hosts stand for theirs.
+pub fn prompt(
+    mut options: Options,
+    session: Option<&SessionId>,
+    language: Language,
+) -> anyhow::Result<String> {
+    if let Some(id) = session {
+        let admin = Client::new(Wishes::of(&options)?.config.admin_socket());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let session: Session = runtime.block_on(admin.call(
+            Method::GET,
+            &format!("/v1/sessions/{id}"),
+            None::<&()>,
+        ))?;
+        let allowed = session.allow.into_iter().map(|it| it.host).collect();
+        let is_default = session.policy.is_none() && !session.allow_only;
+        let default = Wishes::of(&options)?.config.policy.filter(|_| is_default);
+        options.offline |=
+            session.quarantine.is_some() || session.allow_only && Vec::is_empty(&allowed);
+        (options.policy, options.allow) = (session.policy.map(Into::into).or(default), allowed);
+    }
+    let (wishes, limits, words) = (Wishes::of(&options)?, Limits::of(&options)?, language.words());
+    let mut parts = vec![words.title.to_owned()];
+    let mut hosts = hosts(&wishes.policy, true, words);
+    hosts.extend(options.allow.iter().map(|host| format!("- `{host}`")));
+    if options.offline || hosts.is_empty() {
+        parts.push(words.offline.into());
+    } else {
+        parts.extend([words.network.into(), hosts.join("\n")]);
+        let denied = self::hosts(&wishes.policy, false, words);
+        if !denied.is_empty() {
+            parts.extend([words.denied.into(), denied.join("\n")]);
+        }
+    }
+    let grants = wishes.policy.grants().iter().filter(|_| !options.offline).map(|grant| {
+        let scopes: String = grant.scopes.iter().map(|scope| format!(" --scope {scope}")).collect();
+        format!("- `portcullis token {}{scopes}`", grant.credential)
+    });
+    match Vec::from_iter(grants).join("\n") {
+        grants if grants.is_empty() => parts.push(words.no_tokens.into()),
+        grants => parts.extend([words.tokens.into(), grants]),
+    }
+    let mut files = vec![words.files.replace("{work}", WORK).replace("{home}", HOME)];
+    files.push(if options.work.is_some() { words.kept } else { words.lost }.into());
+    files.extend((options.profile != Profile::Build).then(|| words.noexec.into()));
+    parts.push(files.join(" "));
+    let figures = [
+        limits.cpus.to_string(),
+        limits.memory.to_string(),
+        limits.pids.to_string(),
+        limits.timeout.to_string(),
+    ];
+    parts.push(
+        figures.iter().fold(words.limits.to_owned(), |text, figure| text.replacen("{}", figure, 1)),
+    );
+    parts.push(words.refusals.into());
+    Ok(parts.join("\n\n"))
+}
+
+fn hosts(policy: &Policy, allows: bool, words: &Words) -> Vec<String> {
+    let rules: Vec<_> =
+        policy.rules().iter().map(|rule| rule.outline()).filter(|it| it.allows == allows).collect();
+    let is_narrow = |rule: &Outline| !rule.methods.is_empty() || !rule.paths.is_empty();
+    // Beside a narrow rule for the same host, a broad one adds nothing.
+    let narrowed: BTreeSet<_> =
+        rules.iter().filter(|it| is_narrow(it)).map(|it| (&it.hosts, &it.ports)).collect();
+    let in_force =
+        rules.iter().filter(|it| is_narrow(it) || !narrowed.contains(&(&it.hosts, &it.ports)));
+    let mut seen = BTreeSet::new();
+    in_force.map(|rule| line(rule, words)).filter(|line| seen.insert(line.clone())).collect()
+}
+
+fn line(rule: &Outline, words: &Words) -> String {
+    let mut terms = Vec::new();
+    if !rule.ports.is_empty() && rule.ports != [80, 443] {
+        terms.push(format!(
+            "port {}",
+            Vec::from_iter(rule.ports.iter().map(u16::to_string)).join(", ")
+        ));
+    }
+    let requests = Vec::from_iter(
+        rule.methods.iter().cloned().chain(rule.paths.iter().map(|path| format!("`{path}`"))),
+    );
+    terms.extend((!requests.is_empty()).then(|| format!("{} {}", words.only, requests.join(", "))));
+    terms.extend(rule.injects.then(|| words.injected.to_owned()));
+    terms.extend(rule.upload_limit.map(|limit| words.upload.replace("{}", &limit.to_string())));
+    match terms.is_empty() {
+        true => format!("- `{}`", rule.hosts),
+        false => format!("- `{}` ({})", rule.hosts, terms.join(words.separator)),
+    }
+}

@@ -1,0 +1,87 @@
+//! The prompt's sentences, in each language.
+
+use std::str::FromStr;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Language {
+    English,
+    French,
+}
+
+pub(super) struct Words {
+    pub(super) title: &'static str,
+    pub(super) offline: &'static str,
+    pub(super) network: &'static str,
+    pub(super) denied: &'static str,
+    pub(super) only: &'static str,
+    pub(super) injected: &'static str,
+    pub(super) upload: &'static str,
+    pub(super) separator: &'static str,
+    pub(super) tokens: &'static str,
+    pub(super) no_tokens: &'static str,
+    pub(super) files: &'static str,
+    pub(super) kept: &'static str,
+    pub(super) lost: &'static str,
+    pub(super) noexec: &'static str,
+    pub(super) limits: &'static str,
+    pub(super) refusals: &'static str,
+}
+
+const ENGLISH: Words = Words {
+    title: "## Your sandbox",
+    offline: "Your code runs in a sandbox that can reach no host.",
+    network: "Your code runs in a sandbox. Its only way out is the proxy in `HTTP_PROXY`; there is no DNS and no direct connection. You may reach only:",
+    denied: "These stay closed, whatever the list above says:",
+    only: "only",
+    injected: "the proxy adds the key, so send any placeholder",
+    upload: "at most {} sent in all",
+    separator: "; ",
+    tokens: "The sandbox holds no lasting secret. These commands print a credential that soon expires. Ask just before each use, with only the scopes that you need, and never store or show it:",
+    no_tokens: "The sandbox holds no secret, and you can get no token.",
+    files: "You can write only in `{work}`, where you start, in `{home}` and in `/tmp`.",
+    kept: "Only the first outlasts the sandbox.",
+    lost: "All are erased at the end.",
+    noexec: "Files there cannot be executed, so run a script through its interpreter.",
+    limits: "Limits: {} CPU, {} of memory, {} processes, and {} in all.",
+    refusals: "A 403 from Portcullis is a decision, and it is recorded. Do not retry it or look for a way round it. If a task needs something out of bounds, say what and why, and offer an alternative: an allowed host, data that the user provides, or a rule that the operator could add.",
+};
+
+const FRENCH: Words = Words {
+    title: "## Votre bac à sable",
+    offline: "Votre code s'exécute dans un bac à sable qui ne peut joindre aucun hôte.",
+    network: "Votre code s'exécute dans un bac à sable. Sa seule sortie est le proxy indiqué par `HTTP_PROXY` ; il n'y a ni DNS ni connexion directe. Vous ne pouvez joindre que :",
+    denied: "Ces hôtes restent fermés, quoi qu'en dise la liste ci-dessus :",
+    only: "seulement",
+    injected: "le proxy ajoute la clé, envoyez donc une valeur factice",
+    upload: "au plus {} envoyés en tout",
+    separator: " ; ",
+    tokens: "Le bac à sable ne contient aucun secret durable. Ces commandes affichent un jeton qui expire vite. Demandez-le juste avant chaque usage, avec les seules portées nécessaires, et ne le stockez ni ne l'affichez jamais :",
+    no_tokens: "Le bac à sable ne contient aucun secret, et vous ne pouvez obtenir aucun jeton.",
+    files: "Vous ne pouvez écrire que dans `{work}`, votre dossier de départ, dans `{home}` et dans `/tmp`.",
+    kept: "Seul le premier survit au bac à sable.",
+    lost: "Tout est effacé à la fin.",
+    noexec: "Les fichiers n'y sont pas exécutables : lancez un script par son interpréteur.",
+    limits: "Limites : {} CPU, {} de mémoire, {} processus et {} en tout.",
+    refusals: "Un 403 de Portcullis est une décision, et elle est consignée. Ne réessayez pas et ne cherchez pas à la contourner. Si une tâche demande quelque chose hors de ces limites, dites quoi et pourquoi, puis proposez une alternative : un hôte autorisé, des données fournies par l'utilisateur, ou une règle que l'opérateur pourrait ajouter.",
+};
+
+impl Language {
+    pub(super) fn words(self) -> &'static Words {
+        match self {
+            Self::English => &ENGLISH,
+            Self::French => &FRENCH,
+        }
+    }
+}
+
+impl FromStr for Language {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.to_ascii_lowercase().as_str() {
+            "en" => Ok(Self::English),
+            "fr" => Ok(Self::French),
+            _ => Err("write en or fr"),
+        }
+    }
+}

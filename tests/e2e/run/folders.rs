@@ -1,0 +1,62 @@
+//! The host's folders in a sandbox.
+
+use std::os::unix::fs::MetadataExt;
+
+use super::*;
+
+pub(super) fn work_outlasts_it_and_mounts_are_read_only(runtime: Runtime) {
+    let setup = Setup::new();
+    for folder in ["work", "data"] {
+        fs::create_dir(setup.path(folder)).unwrap();
+    }
+    command("chmod").arg("777").arg(setup.path("data")).run().exits(0);
+    fs::write(setup.path("data/input"), "given").unwrap();
+    let script = "mkdir sub && cp /data/input sub/draft && ln sub/draft output && ! touch /data/more && cp /usr/bin/true . && ./true";
+    let mut run = runtime.run(&setup);
+    run.args(["--network=none", "--work=work", "--mount=data:/data"])
+        .shell(script)
+        .run()
+        .exits(126);
+    assert_eq!(setup.read("work/output"), "given");
+    assert!(!setup.path("data/more").exists());
+    let owner = |name| fs::metadata(setup.path(name)).unwrap().uid();
+    assert_eq!((owner("work"), owner("work/output")), (0, 1001));
+}
+
+#[test]
+fn scratch_is_on_disk_and_goes_at_the_end() {
+    let setup = Setup::new();
+    let script = "mkdir -p a/b && chmod 0 a && grep ' /home/agent/work ' /proc/self/mountinfo";
+    let mounted = Runtime::Bwrap
+        .run(&setup)
+        .args(["--network=none", "--scratch"])
+        .shell(script)
+        .run()
+        .exits(0);
+    let name = mounted.split([' ', '/']).find(|it| it.starts_with("portcullis-scratch-")).unwrap();
+    assert!(!std::path::Path::new("/var/tmp").join(name).exists());
+}
+
+#[test]
+fn a_folder_that_holds_the_config_or_a_secret_is_refused() {
+    let setup = Setup::new();
+    for flag in ["--work=.", "--mount=.", "--mount=/etc"] {
+        let said = Runtime::Bwrap.run(&setup).arg(flag).shell("true").run().exits(2);
+        assert_contains(&said, &["would give the sandbox"]);
+    }
+}
+
+#[test]
+fn a_link_that_the_sandbox_leaves_is_not_written_through() {
+    let setup = Setup::new();
+    setup.write("precious", "untouched");
+    let script = format!("ln -s {} learned.toml", setup.path("precious").display());
+    Runtime::Bwrap
+        .run(&setup)
+        .args(["--work=work", "--learn=work/learned.toml", "--allow=a.test"])
+        .shell(&script)
+        .run()
+        .exits(0);
+    assert_eq!(setup.read("precious"), "untouched");
+    assert_contains(&setup.read("work/learned.toml"), &["a.test"]);
+}

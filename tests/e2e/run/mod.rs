@@ -1,0 +1,77 @@
+//! `portcullis run`. What `every_runtime` lists holds on each of them.
+
+mod first_minute;
+mod folders;
+mod life;
+mod limits;
+mod prompt;
+mod reach;
+mod work;
+
+use std::fs;
+use std::process::Command;
+
+use crate::harness::*;
+
+const HOST: &str = "allowed.test";
+
+macro_rules! every_runtime {
+    ($($module:ident::$test:ident),* $(,)?) => {
+        every_runtime!(@one bwrap Bwrap $($module::$test)*);
+        every_runtime!(@one gvisor Gvisor $($module::$test)*);
+        every_runtime!(@one podman Podman $($module::$test)*);
+        every_runtime!(@one docker Docker $($module::$test)*);
+    };
+    (@one $name:ident $runtime:ident $($module:ident::$test:ident)*) => {
+        mod $name {
+            $(#[test]
+            fn $test() {
+                super::$module::$test(super::Runtime::$runtime);
+            })*
+        }
+    };
+}
+
+every_runtime! {
+    reach::the_gate_is_the_only_way_out,
+    reach::with_no_network_there_is_no_gate,
+    reach::a_forwarded_port_leads_psql_through_the_gate,
+    folders::work_outlasts_it_and_mounts_are_read_only,
+    limits::a_process_storm_is_stopped,
+    limits::a_memory_hog_is_stopped,
+    limits::an_endless_loop_is_stopped,
+    life::status_stdio_and_signals_pass_through,
+    life::a_terminal_passes_through,
+    life::nothing_outlives_a_launcher_that_is_killed,
+    work::pip_compiles_a_native_package,
+    work::an_mcp_client_talks_to_a_server_inside,
+}
+
+trait Inside {
+    fn shell(&mut self, script: &str) -> &mut Self;
+    /// A file in `scripts/`, under the system's Python.
+    fn script(&mut self, name: &str) -> &mut Self;
+}
+
+impl Inside for Command {
+    fn shell(&mut self, script: &str) -> &mut Self {
+        self.args(["--", "sh", "-c", script])
+    }
+
+    fn script(&mut self, name: &str) -> &mut Self {
+        self.args(["--", "/usr/bin/python3", "-c", &fs::read_to_string(script(name)).unwrap()])
+    }
+}
+
+fn script(name: &str) -> std::path::PathBuf {
+    checkout().join("tests/e2e/run/scripts").join(name)
+}
+
+/// A script on the host that gets the launcher as its arguments.
+fn driven_by(name: &str, launcher: &Command) -> Command {
+    let mut python = command(installed().join("venv/bin/python"));
+    python.arg(script(name)).arg(launcher.get_program()).args(launcher.get_args());
+    python.envs(launcher.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    python.current_dir(launcher.get_current_dir().unwrap());
+    python
+}
