@@ -19,7 +19,7 @@ use crate::launcher::{ORPHANED, Signals, exit_code};
 use crate::plan::{Limit, Limits, Plan};
 use crate::runtime::Sandbox;
 use crate::summary::{Outcome, Summary};
-use crate::terminal::Raw;
+use crate::terminal::{self, Raw};
 use crate::work::Work;
 use crate::{Options, Profile, RuntimeName, environment, say};
 
@@ -94,6 +94,7 @@ impl Keeper<'_> {
         let socket = plan.ours.join(control::SOCKET);
         let listener = UnixListener::bind(&socket)?;
         fs::set_permissions(&socket, Permissions::from_mode(0o666))?;
+        let blocking = terminal::blocking();
         let mut sandbox = Sandbox::start(options, plan, limits, secrets, &mut environment)?;
 
         let mut has_started = false;
@@ -130,6 +131,7 @@ impl Keeper<'_> {
         };
         let status = status.await;
         sandbox.end(has_started).await;
+        terminal::set_blocking(blocking);
         status
     }
 
@@ -176,7 +178,11 @@ impl Keeper<'_> {
         self.hit.extend(sandbox.limits_hit());
         drop((control, terminal));
         // Under gVisor the whole sandbox is the victim, and its runtime reports only a failure.
-        let status = if !has_ended && status != TIMED_OUT && self.hit.contains(&Limit::Memory) { killed_by(Signal::KILL) } else { status };
+        let status = if !has_ended && status != TIMED_OUT && self.hit.contains(&Limit::Memory) {
+            killed_by(Signal::KILL)
+        } else {
+            status
+        };
         if used_the_gate {
             sleep(LAST_REFUSALS).await;
         }

@@ -1,7 +1,9 @@
-//! The user's terminal, while a sandbox has one of its own behind it.
+//! The user's terminal and standard streams, while a sandbox has them.
 
-use std::io::{IsTerminal, stdin, stdout};
+use std::io::{IsTerminal, stderr, stdin, stdout};
+use std::os::fd::AsFd;
 
+use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 
 use crate::control::Window;
@@ -31,5 +33,20 @@ impl Drop for Raw {
     /// Unread input goes too: a sandbox can make a terminal type its answers, and the shell would run them.
     fn drop(&mut self) {
         let _ = tcsetattr(stdin(), OptionalActions::Flush, &self.0);
+    }
+}
+
+/// Whether standard input, output and error block. gVisor changes that for all who share them.
+pub(crate) fn blocking() -> [bool; 3] {
+    [stdin().as_fd(), stdout().as_fd(), stderr().as_fd()]
+        .map(|fd| !fcntl_getfl(fd).is_ok_and(|flags| flags.contains(OFlags::NONBLOCK)))
+}
+
+pub(crate) fn set_blocking(blocking: [bool; 3]) {
+    for (fd, blocks) in
+        [stdin().as_fd(), stdout().as_fd(), stderr().as_fd()].into_iter().zip(blocking)
+    {
+        // It fails only for one that is closed.
+        let _ = rustix::io::ioctl_fionbio(fd, !blocks);
     }
 }

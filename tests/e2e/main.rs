@@ -27,6 +27,7 @@ mod reload;
 mod resolving;
 mod run;
 mod schemas;
+mod sdk;
 mod services;
 mod sessions;
 mod tinyproxy;

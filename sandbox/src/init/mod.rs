@@ -20,13 +20,15 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::control::{self, Ending, Order, Start};
 use crate::plan::{Limits, OURS, WORK};
-use crate::say;
+use crate::{say, terminal};
 use pty::Pty;
 
 /// Gives the command's exit status.
 pub fn init() -> anyhow::Result<u8> {
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     close_inherited();
+    // Where two of them are one file, gVisor leaves one non-blocking, which few programs survive.
+    terminal::set_blocking([true; 3]);
     seccomp::confine().context("cannot apply the seccomp filter")?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let control = UnixStream::connect(format!("{OURS}/{}", control::SOCKET))

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
@@ -89,6 +90,16 @@ impl Process {
         let what = format!("the end of {}", self.name);
         let status: ExitStatus = wait_for(&what, || self.child.try_wait().unwrap());
         Finished { code: status.code(), stdout: text(&self.stdout), stderr: self.stderr() }
+    }
+
+    /// For a program that is a whole suite or build.
+    #[track_caller]
+    pub fn wait_up_to(&mut self, patience: Duration) -> Finished {
+        let deadline = Instant::now() + patience;
+        while self.child.try_wait().unwrap().is_none() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        self.wait()
     }
 
     /// `kill -9` of the program and its children.

@@ -27,6 +27,23 @@ pub(super) fn status_stdio_and_signals_pass_through(runtime: Runtime) {
     );
     assert_contains(&String::from_utf8_lossy(&output.stderr), &["aside\n"]);
 
+    let (mut shared, writer) = std::io::pipe().unwrap();
+    let mut python = offline();
+    python.args([
+        "--",
+        "/usr/bin/python3",
+        "-c",
+        "import os; print(os.get_blocking(1), os.get_blocking(2))",
+    ]);
+    python
+        .stdin(Stdio::null())
+        .stdout(writer.try_clone().unwrap())
+        .stderr(writer)
+        .status()
+        .unwrap();
+    drop(python);
+    assert_contains(&std::io::read_to_string(&mut shared).unwrap(), &["True True"]);
+
     assert_contains(
         &offline().args(["--", "no-such-program"]).run().exits(127),
         &["no-such-program"],

@@ -52,7 +52,16 @@ with open("/proc/self/status") as file:
     status = dict(line.split(":", 1) for line in file)
 origin = ("127.0.0.1", urllib.parse.urlsplit(url).port)
 token = ["portcullis", "token", "billing", "--scope", "invoices:read"]
-folders = ["/", "/usr", "/etc", "/dev", "/run", "/run/portcullis", "/run/portcullis/session", "/declared"]
+folders = [
+    "/",
+    "/usr",
+    "/etc",
+    "/dev",
+    "/run",
+    "/run/portcullis",
+    "/run/portcullis/session",
+    "/declared",
+]
 seen = {
     "allowed": urllib.request.urlopen(url).status,
     "token": subprocess.check_output(token, text=True).strip(),
