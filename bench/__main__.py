@@ -7,10 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench import logs, sessions
+from bench import logs, sessions, start
 from bench.gate import CannotRun
 
-BENCHMARKS = {"logs": logs, "sessions": sessions}
+BENCHMARKS = {"logs": logs, "sessions": sessions, "start": start}
 
 
 def main() -> int:

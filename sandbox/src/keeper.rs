@@ -177,8 +177,9 @@ impl Keeper<'_> {
         };
         self.hit.extend(sandbox.limits_hit());
         drop((control, terminal));
-        // Under gVisor the whole sandbox is the victim, and its runtime reports only a failure.
-        let status = if !has_ended && status != TIMED_OUT && self.hit.contains(&Limit::Memory) {
+        // Under gVisor the victim is a part of its kernel, and what it reports is only a failure.
+        let is_vague = !has_ended || self.options.runtime == RuntimeName::Gvisor && status != 0;
+        let status = if is_vague && status != TIMED_OUT && self.hit.contains(&Limit::Memory) {
             killed_by(Signal::KILL)
         } else {
             status

@@ -162,6 +162,14 @@ impl Plan {
         Ok(Self { name, ours, volumes, owner, folder })
     }
 
+    /// Whether a mount already shows this path of the host, in the same place.
+    pub(crate) fn shows(&self, path: &Path) -> bool {
+        self.volumes.iter().any(|it| {
+            matches!(&it.content, Content::ReadOnly(source) if *source == it.target)
+                && path.starts_with(&it.target)
+        })
+    }
+
     /// Mounts this program at `target`, which lies in [`OURS`].
     pub(crate) fn show_program(&mut self, target: &str) -> anyhow::Result<()> {
         fs::write(self.ours.join(Path::new(target).strip_prefix(OURS)?), "")?;

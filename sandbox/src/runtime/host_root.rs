@@ -63,11 +63,13 @@ impl HostRoot {
                 .into_iter()
                 .filter(|prefix| !secrets.iter().any(|it| it.starts_with(prefix)));
             for (position, prefix) in prefixes.enumerate() {
-                say(format_args!("showing {} read-only, for {}", prefix.display(), command[0]));
                 if let Some(path) = environment.get_mut("PATH").filter(|_| position == 0) {
                     path.insert_str(0, &format!("{}/bin:", prefix.display()));
                 }
-                shown.push(prefix);
+                if !plan.shows(&prefix) {
+                    say(format_args!("showing {} read-only, for {}", prefix.display(), command[0]));
+                    shown.push(prefix);
+                }
             }
         }
         if let Some(secret) =

@@ -30,7 +30,9 @@ NO_SUCH_DESCRIPTOR = 8
 
 
 def session(name):
-    shown = subprocess.run(["portcullis", "session", "show", name, "--json"], capture_output=True, check=False)
+    shown = subprocess.run(
+        ["portcullis", "session", "show", name, "--json"], capture_output=True, check=False
+    )
     return json.loads(shown.stdout) if shown.returncode == 0 else None
 
 
@@ -80,8 +82,10 @@ class Sandboxes(unittest.TestCase):
                 self.subTest(runtime),
                 secure_sandbox_for_agent(runtime=runtime, memory=200 << 20) as sbx,
             ):
-                hog = sbx.run_python("held = [b'x' * 2**24 for _ in range(64)]")
-                self.assertEqual(hog.exit_status, 137)
+                hog = sbx.run_python("held = [b'x' * 2**24 for _ in range(64)]; print('got it')")
+                self.assertEqual(hog.stdout, "")
+                # gVisor may lose only the process's own memory, and then reports a plain failure.
+                self.assertIn(hog.exit_status, (1, 137) if runtime == "gvisor" else (137,))
 
     def test_it_warns_when_it_falls_back(self):
         path = os.environ["PATH"].split(":")
