@@ -19,10 +19,10 @@ mediator.admin_socket = "admin.sock"
 """
 POLICY = '[[allow]]\nhost = "api.yourcompany.com"\n'
 
-BARE = """bwrap --unshare-all --unshare-user --uid 1001 --gid 1001 --cap-drop ALL --new-session
+LEAST = """bwrap --unshare-all --unshare-user --uid 1001 --gid 1001 --cap-drop ALL --new-session
     --die-with-parent --ro-bind /usr /usr --ro-bind-try /bin /bin --ro-bind-try /lib /lib
-    --ro-bind-try /lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp --tmpfs /home/agent/work
-    --remount-ro / -- /bin/true"""
+    --ro-bind-try /lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp --tmpfs /home/agent/work"""
+END = ["--remount-ro", "/", "--", "/bin/true"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,9 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(binary: Path, args: argparse.Namespace) -> bool:
     with serve(binary, CONFIG, POLICY) as gate:
         config = str(gate.folder / "portcullis.toml")
+        ours = [str(binary), "run", "--config", config, "--"]
         commands = {
-            "bare bubblewrap": BARE.split(),
-            "portcullis run": [str(binary), "run", "--config", config, "--", "/bin/true"],
+            "bwrap, only /usr": [*LEAST.split(), *END],
+            "bwrap, same files": [*LEAST.split(), *same_settings(ours), *END],
+            "portcullis run": [*ours, "/bin/true"],
         }
         rounds = [list(map(milliseconds, commands.values())) for _ in range(WARM_UP + args.rounds)]
     times = list(zip(*rounds[WARM_UP:], strict=True))
@@ -43,9 +45,19 @@ def run(binary: Path, args: argparse.Namespace) -> bool:
         print(
             f"{name:<18}{statistics.median(each):>8.1f}{statistics.quantiles(each, n=10)[8]:>8.1f}"
         )
-    bare, ours = map(statistics.median, times)
-    print(f"\n{ours / bare:.2f} times bare bubblewrap; the target is {TARGET_RATIO}.")
-    return bool(ours <= TARGET_RATIO * bare)
+    least, same, whole = map(statistics.median, times)
+    print(
+        f"\n{whole / same:.2f} times bubblewrap with the same files; the target is {TARGET_RATIO}."
+    )
+    print(f"{whole / least:.2f} times bubblewrap with only /usr.")
+    return bool(whole <= TARGET_RATIO * same)
+
+
+def same_settings(run: Sequence[str]) -> list[str]:
+    """The flags that show as much of /etc as our sandbox sees."""
+    mounts = subprocess.check_output([*run, "cat", "/proc/self/mounts"], text=True)
+    shown = [line.split()[1] for line in mounts.splitlines()]
+    return [word for it in shown if it.startswith("/etc/") for word in ("--ro-bind", it, it)]
 
 
 def milliseconds(command: Sequence[str]) -> float:

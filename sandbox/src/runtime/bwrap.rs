@@ -4,7 +4,7 @@
 //! stage mounts every volume in a namespace of its own, gives up root, and then becomes bubblewrap.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Context as _;
@@ -14,7 +14,10 @@ use nix::unistd::{Gid, Uid};
 use serde::{Deserialize, Serialize};
 
 use super::host_root::HostRoot;
+use super::within;
 use crate::plan::{Content, PROGRAM, Plan, UID, Volume, WORK};
+
+const SETTINGS: &str = "/etc";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Bwrap {
@@ -70,7 +73,13 @@ impl Bwrap {
             "--dev",
             "/dev",
         ]);
-        for (position, volume) in plan.volumes.iter().enumerate() {
+        let (settings, volumes): (Vec<_>, Vec<_>) =
+            plan.volumes.iter().partition(|it| it.target.starts_with(SETTINGS));
+        let (own_links, links): (Vec<_>, Vec<_>) =
+            links.into_iter().partition(|(link, _)| link.starts_with(SETTINGS));
+        gather_settings(&plan.folder, &settings, &own_links)?;
+        command.arg("--ro-bind").arg(within(&plan.folder, SETTINGS.as_ref())).arg(SETTINGS);
+        for (position, volume) in volumes.into_iter().enumerate() {
             let staged = plan.folder.join(position.to_string());
             let source = source(volume, staged, plan.owner, is_root)
                 .with_context(|| format!("cannot mount {}", volume.target.display()))?;
@@ -124,9 +133,7 @@ fn source(
     let mut flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
     flags.set(MsFlags::MS_NOEXEC, !volume.executable);
     match &volume.content {
-        Content::ReadOnly(source)
-            if !is_root || source.starts_with("/usr") || source.starts_with("/etc") =>
-        {
+        Content::ReadOnly(source) if !is_root || source.starts_with("/usr") => {
             return Ok(source.clone());
         }
         Content::Memory(size) => {
@@ -135,14 +142,8 @@ fn source(
             mount(Some("tmpfs"), &staged, Some("tmpfs"), flags, Some(settings.as_str()))?;
         }
         Content::ReadOnly(source) | Content::Writable(source) => {
-            if source.is_dir() { fs::create_dir(&staged) } else { fs::write(&staged, "") }?;
-            mount(
-                Some(source),
-                &staged,
-                None::<&str>,
-                MsFlags::MS_BIND | MsFlags::MS_REC,
-                None::<&str>,
-            )?;
+            make_mount_point(source, &staged)?;
+            bind(source, &staged)?;
             if !volume.executable {
                 mount(
                     None::<&str>,
@@ -155,4 +156,34 @@ fn source(
         }
     }
     Ok(staged)
+}
+
+/// Each mount costs bubblewrap a third of a millisecond, so the host's settings go in as one.
+fn gather_settings(
+    folder: &Path,
+    volumes: &[&Volume],
+    links: &[(PathBuf, PathBuf)],
+) -> anyhow::Result<()> {
+    fs::create_dir(within(folder, SETTINGS.as_ref()))?;
+    let mounts = Vec::from_iter(volumes.iter().filter_map(|volume| match &volume.content {
+        Content::ReadOnly(source) => Some((source, within(folder, &volume.target))),
+        _ => None,
+    }));
+    // All is made before anything is mounted, so that nothing can be made in a folder of the host's.
+    mounts.iter().try_for_each(|(source, target)| make_mount_point(source, target))?;
+    for (link, real) in links.iter().filter(|(link, _)| !within(folder, link).exists()) {
+        std::os::unix::fs::symlink(real, within(folder, link))?;
+    }
+    mounts.iter().try_for_each(|(source, target)| {
+        bind(source, target).with_context(|| format!("cannot mount {}", source.display()))
+    })
+}
+
+fn make_mount_point(source: &Path, target: &Path) -> std::io::Result<()> {
+    fs::create_dir_all(target.parent().unwrap_or(target))?;
+    if source.is_dir() { fs::create_dir_all(target) } else { fs::write(target, "") }
+}
+
+fn bind(source: &Path, target: &Path) -> nix::Result<()> {
+    mount(Some(source), target, None::<&str>, MsFlags::MS_BIND | MsFlags::MS_REC, None::<&str>)
 }

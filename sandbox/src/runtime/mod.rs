@@ -136,6 +136,11 @@ fn program(name: &str, package: &str) -> anyhow::Result<PathBuf> {
     on_path(name).with_context(|| format!("there is no {name} on the PATH; install {package}"))
 }
 
+/// Where a path of the sandbox's lies, in a root that is being built.
+fn within(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
+}
+
 fn is_root() -> bool {
     rustix::process::getuid().is_root()
 }
