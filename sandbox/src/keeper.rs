@@ -11,6 +11,7 @@ use anyhow::{Context as _, bail};
 use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::control::{self, Ending, Order, Start};
@@ -21,7 +22,7 @@ use crate::runtime::Sandbox;
 use crate::summary::{Outcome, Summary};
 use crate::terminal::{self, Raw};
 use crate::work::Work;
-use crate::{Options, Profile, RuntimeName, environment, say};
+use crate::{Options, Profile, RuntimeName, environment};
 
 /// As `timeout(1)` reports it.
 const TIMED_OUT: u8 = 124;
@@ -29,8 +30,6 @@ const TIMED_OUT: u8 = 124;
 const GRACE: Duration = Duration::from_secs(5);
 /// An engine may have to pull its image first.
 const START_PATIENCE: Duration = Duration::from_secs(600);
-/// The proxy tells the mediator of a refusal just after it has answered.
-const LAST_REFUSALS: Duration = Duration::from_millis(50);
 
 struct Keeper<'a> {
     options: &'a Options,
@@ -38,6 +37,8 @@ struct Keeper<'a> {
     wishes: &'a Wishes,
     signals: &'a mut Signals,
     hit: BTreeSet<Limit>,
+    /// Tells when the command has ended, and whether it used the gate.
+    over: Option<oneshot::Sender<bool>>,
 }
 
 pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Result<u8> {
@@ -52,30 +53,23 @@ pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Re
         true => None,
         false => Some(Gate::open(options, &wishes, folder.path()).await?),
     };
-    let mut keeper = Keeper { options, limits, wishes: &wishes, signals, hit: BTreeSet::new() };
+    let (over, is_over) = oneshot::channel();
+    let (hit, over) = (BTreeSet::new(), Some(over));
+    let mut keeper = Keeper { options, limits, wishes: &wishes, signals, hit, over };
     let contained = async {
-        summary.begin(gate.as_ref())?;
-        keeper.contain(gate.as_ref(), work.as_ref(), folder.path()).await
+        let status = match summary.begin(gate.as_ref()) {
+            Ok(()) => keeper.contain(gate.as_ref(), work.as_ref(), folder.path()).await,
+            Err(error) => Err(error),
+        };
+        keeper.over = None;
+        status
     };
-    let status = match &gate {
-        Some(gate) => tokio::select! {
-            status = contained => status,
-            never = gate.keep_alive() => match never {},
-        },
-        None => contained.await,
-    };
-    let session = match gate {
-        Some(gate) => gate
-            .close()
-            .await
-            .inspect_err(|error| {
-                say(format_args!(
-                    "cannot end the session, which has run out or soon will: {error:#}"
-                ))
-            })
-            .ok(),
-        None => None,
-    };
+    // The session ends while the runtime clears up.
+    let (status, session) =
+        tokio::join!(contained, async { gate.as_ref()?.last_until(is_over).await });
+    if let Some(gate) = gate {
+        gate.close().await;
+    }
     let outcome = Outcome { status: status?, limits, hit: keeper.hit, session };
     summary.tell(options, &wishes, &outcome)?;
     Ok(outcome.status)
@@ -143,15 +137,16 @@ impl Keeper<'_> {
         terminal: Option<Raw>,
     ) -> anyhow::Result<u8> {
         let mut deadline = (Instant::now() + self.limits.timeout.0, None);
-        let (mut is_listening, mut has_ended, mut used_the_gate) = (true, false, true);
+        let (mut is_listening, mut has_ended) = (true, false);
         let status = loop {
             let signal = tokio::select! {
                 biased;
                 ending = control.read_u8(), if is_listening => {
                     has_ended = ending.is_ok();
-                    let ending = ending.map(Ending::from_byte).unwrap_or(Ending { used_the_gate, ..Ending::default() });
+                    let ending = ending.map(Ending::from_byte).unwrap_or(Ending { used_the_gate: true, ..Ending::default() });
                     self.hit.extend(sandbox.limits_hit().chain(ending.ran_out_of_processes.then_some(Limit::Pids)));
-                    (is_listening, used_the_gate) = (false, ending.used_the_gate);
+                    is_listening = false;
+                    self.over.take().map(|over| over.send(ending.used_the_gate));
                     let _ = control.shutdown().await;
                     continue;
                 }
@@ -179,15 +174,8 @@ impl Keeper<'_> {
         drop((control, terminal));
         // Under gVisor the victim is a part of its kernel, and what it reports is only a failure.
         let is_vague = !has_ended || self.options.runtime == RuntimeName::Gvisor && status != 0;
-        let status = if is_vague && status != TIMED_OUT && self.hit.contains(&Limit::Memory) {
-            killed_by(Signal::KILL)
-        } else {
-            status
-        };
-        if used_the_gate {
-            sleep(LAST_REFUSALS).await;
-        }
-        Ok(status)
+        let was_killed = is_vague && status != TIMED_OUT && self.hit.contains(&Limit::Memory);
+        Ok(if was_killed { killed_by(Signal::KILL) } else { status })
     }
 }
 

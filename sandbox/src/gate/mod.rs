@@ -11,12 +11,15 @@ use http::Method;
 use portcullis_api::session::{Extend, NewSession, Session};
 use portcullis_api::{Client, ClientError, SessionId};
 use portcullis_service::Private;
+use tokio::sync::oneshot;
 
 use crate::{Options, say};
 pub(crate) use wishes::Wishes;
 
 /// How long a session outlives a keeper that was killed.
 const TTL: u64 = 60;
+/// The proxy tells the mediator of a refusal just after it has answered.
+const LAST_REFUSALS: Duration = Duration::from_millis(50);
 
 pub(crate) struct Gate {
     admin: Client,
@@ -94,7 +97,25 @@ impl Gate {
         roots.transpose().context("cannot get the proxy's CA certificate")
     }
 
-    pub(crate) async fn keep_alive(&self) -> Infallible {
+    /// Keeps the session until the command is over, then ends it and gives what it was refused.
+    pub(crate) async fn last_until(&self, over: oneshot::Receiver<bool>) -> Option<Session> {
+        let was_used = tokio::select! {
+            was_used = over => was_used.unwrap_or(true),
+            never = self.keep_alive() => match never {},
+        };
+        if was_used {
+            tokio::time::sleep(LAST_REFUSALS).await;
+        }
+        let path = format!("/v1/sessions/{}", self.session.id);
+        let last = self.admin.call(Method::GET, &path, None::<&()>).await;
+        let ended = self.admin.call::<Session>(Method::DELETE, &path, None::<&()>).await;
+        let complain = |error: &ClientError| {
+            say(format_args!("cannot end the session, which has run out or soon will: {error}\r"));
+        };
+        ended.and(last).inspect_err(complain).ok()
+    }
+
+    async fn keep_alive(&self) -> Infallible {
         let path = format!("/v1/sessions/{}/extend", self.session.id);
         loop {
             tokio::time::sleep(Duration::from_secs(TTL / 3)).await;
@@ -107,15 +128,12 @@ impl Gate {
         }
     }
 
-    /// Ends the session, and gives what it was refused.
-    pub(crate) async fn close(self) -> anyhow::Result<Session> {
-        let path = format!("/v1/sessions/{}", self.session.id);
-        let last = self.admin.call(Method::GET, &path, None::<&()>).await;
-        let ended = self.admin.call::<Session>(Method::DELETE, &path, None::<&()>).await;
-        if let Some(private) = self.private {
-            private.stop().await?;
+    pub(crate) async fn close(self) {
+        if let Some(private) = self.private
+            && let Err(error) = private.stop().await
+        {
+            say(format_args!("cannot stop the sandbox's private services: {error:#}"));
         }
-        Ok(ended.and(last)?)
     }
 }
 
