@@ -111,7 +111,7 @@ def main() -> None:
         verb, arguments = json.loads(line)
         try:
             answer = verbs[verb](**arguments)
-        except OSError as error:
+        except (OSError, TypeError, ValueError) as error:
             answer = {"error": str(error), "is_missing": isinstance(error, FileNotFoundError)}
         print(json.dumps(answer), flush=True)
 

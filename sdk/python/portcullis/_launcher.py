@@ -46,10 +46,10 @@ class Launcher:
 
     def call(self, verb: str, patience: float, **arguments: object) -> dict[str, Any]:
         """Whatever cuts a call short ends the sandbox, whose next answer could be this one's."""
+        request = json.dumps([verb, arguments], default=os.fspath).encode() + b"\n"
         try:
             if not self._end.alive:
                 raise ValueError("it was closed")
-            request = json.dumps([verb, arguments]).encode() + b"\n"
             answer = json.loads(self._exchange(request, time.monotonic() + patience))
             if not isinstance(answer, dict):
                 raise TypeError("it answered with nonsense")

@@ -86,14 +86,14 @@ class Sandbox:
             raise SandboxError("run_pyodide needs pyodide= to name the folder of the npm package")
         return self._run([self._node, "-e", _programs.PYODIDE, "{program}"], code, b"", timeout)
 
-    def put_file(self, path: str, content: str | bytes) -> None:
+    def put_file(self, path: str | os.PathLike[str], content: str | bytes) -> None:
         """A relative path starts at the work folder."""
         if len(content) > _MAX_FILE:
             raise ValueError(f"a file can have at most {_MAX_FILE >> 20} MiB")
         with self._turn:
             self._launcher.call("put", _GRACE, path=path, content=_encoded(content))
 
-    def get_file(self, path: str) -> bytes:
+    def get_file(self, path: str | os.PathLike[str]) -> bytes:
         with self._turn:
             return _decoded(self._launcher.call("get", _GRACE, path=path), "content")
 

@@ -46,10 +46,10 @@ class AsyncSandbox:
     async def run_pyodide(self, code: str, *, timeout: float = 60) -> Result:
         return await self._call(partial(self._sandbox.run_pyodide, code, timeout=timeout))
 
-    async def put_file(self, path: str, content: str | bytes) -> None:
+    async def put_file(self, path: str | os.PathLike[str], content: str | bytes) -> None:
         await self._call(partial(self._sandbox.put_file, path, content))
 
-    async def get_file(self, path: str) -> bytes:
+    async def get_file(self, path: str | os.PathLike[str]) -> bytes:
         return await self._call(partial(self._sandbox.get_file, path))
 
     async def close(self) -> None:

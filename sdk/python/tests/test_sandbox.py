@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import unittest
+from pathlib import Path
 from unittest import mock
 
 import wasmtime
@@ -71,6 +72,15 @@ class Sandboxes(unittest.TestCase):
                 self.assertEqual(sbx.get_file("out"), b"\0\xff\0")
                 self.assertRaises(FileNotFoundError, sbx.get_file, "/etc/shadow")
             self.assertRaises(SandboxError, sbx.run_python, "")
+
+    def test_a_bad_argument_costs_no_files(self):
+        with secure_sandbox_for_agent(None, [], runtime="bwrap") as sbx:
+            sbx.put_file(Path("kept"), "still here")
+            self.assertRaisesRegex(SandboxError, "null byte", sbx.get_file, "a\0")
+            self.assertRaisesRegex(SandboxError, "null byte", sbx.run, ["echo", "a\0"])
+            self.assertRaises(SandboxError, sbx.run, ["echo", 1])
+            self.assertRaises(TypeError, sbx.get_file, object())
+            self.assertEqual(sbx.get_file("kept"), b"still here")
 
     def test_an_empty_allowlist_is_not_the_default_policy(self):
         with secure_sandbox_for_agent(None, []) as sbx:
