@@ -69,6 +69,7 @@ pub(crate) fn of(
                     .with_context(|| format!("--env {entry}: it is not set here"))?,
             ),
         };
+        anyhow::ensure!(!name.is_empty(), "--env needs a name before the =");
         if looks_secret(name, &value) {
             bail!(
                 "--env {name} looks like a secret, and code in the sandbox could send it anywhere that it may reach. \

@@ -42,6 +42,10 @@ struct Keeper<'a> {
 }
 
 pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Result<u8> {
+    anyhow::ensure!(
+        !options.offline || options.forwards.is_empty(),
+        "--forward leads through the gate, and with --network none there is no gate"
+    );
     let (limits, wishes) = (Limits::of(options)?, Wishes::of(options)?);
     // Others may pass through, as the runtime has to, but not look.
     let folder =

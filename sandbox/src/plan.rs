@@ -89,6 +89,10 @@ impl Limits {
         ensure!((0.01..=4096.0).contains(&limits.cpus), "--cpus must be from 0.01 to 4096");
         ensure!(limits.memory.0 >= 16 << 20, "--memory must be at least 16MiB");
         ensure!((1..=4_000_000).contains(&limits.pids), "--pids must be from 1 to 4000000");
+        ensure!(
+            (1..=365 * 86_400).contains(&limits.timeout.0.as_secs()),
+            "--timeout must be from 1 second to 365 days"
+        );
         Ok(limits)
     }
 
@@ -167,6 +171,16 @@ impl Plan {
         self.volumes.iter().any(|it| {
             matches!(&it.content, Content::ReadOnly(source) if *source == it.target)
                 && path.starts_with(&it.target)
+        })
+    }
+
+    /// Whether the sandbox can write to this path of the host, or to a folder on the way to it.
+    pub(crate) fn may_change(&self, path: &Path) -> bool {
+        self.volumes.iter().any(|it| match &it.content {
+            Content::Writable(work) => {
+                path.ancestors().any(|it| it.canonicalize().is_ok_and(|it| it.starts_with(work)))
+            }
+            _ => false,
         })
     }
 

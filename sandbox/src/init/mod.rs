@@ -97,7 +97,16 @@ async fn run(
     let child = match command.spawn() {
         Ok(child) => Pid::from_child(&child),
         Err(error) => {
-            say(format_args!("cannot run {program} in the sandbox: {error}\r"));
+            let hint = match error.kind() {
+                ErrorKind::PermissionDenied => {
+                    "; only --profile build runs programs from a writable folder"
+                }
+                ErrorKind::NotFound if program.contains('/') => {
+                    "; --work and --mount show the host's files"
+                }
+                _ => "",
+            };
+            say(format_args!("cannot run {program} in the sandbox: {error}{hint}\r"));
             return Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 });
         }
     };

@@ -29,7 +29,7 @@ pub(super) struct Bwrap {
 impl Bwrap {
     pub(super) fn new(plan: Plan, root: HostRoot) -> anyhow::Result<Self> {
         Ok(Self {
-            bwrap: super::program("bwrap", "the package bubblewrap")?,
+            bwrap: super::search::program(&plan, "bwrap", "the package bubblewrap")?,
             plan,
             links: root.links,
         })

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use rustix::process::{Resource, getrlimit};
 use tokio::process::Command;
 
-use super::{gvisor, is_root, portable, program, text};
+use super::{gvisor, is_root, portable, search, text};
 use crate::plan::{Content, Limits, Plan, UID, Volume};
 
 const SEALED: &str = "run --rm --interactive --sig-proxy=false --log-driver=none --network=none --read-only --cap-drop=ALL \
@@ -24,7 +24,7 @@ pub(super) enum Engine {
 
 impl Engine {
     pub(super) fn run(self, image: &str, plan: &Plan, limits: Limits) -> anyhow::Result<Command> {
-        let mut command = self.command()?;
+        let mut command = self.command(plan)?;
         command.args(SEALED.split_whitespace()).args([
             format!("--name={}", plan.name),
             format!("--cpus={}", limits.cpus),
@@ -38,7 +38,7 @@ impl Engine {
             let is_free = |folder: &&String| {
                 plan.volumes.iter().all(|it| it.target != Path::new(folder.as_str()))
             };
-            let declared = self.declared_volumes(image)?;
+            let declared = self.declared_volumes(image, plan)?;
             command.args(
                 declared
                     .iter()
@@ -74,33 +74,38 @@ impl Engine {
         Ok(command)
     }
 
-    pub(super) fn remove(self, name: &str) -> anyhow::Result<Command> {
-        let mut command = self.command()?;
-        command.args(["rm", "--force", "--volumes", name]);
+    pub(super) fn remove(self, plan: &Plan) -> anyhow::Result<Command> {
+        let mut command = self.command(plan)?;
+        command.args(["rm", "--force", "--volumes", &plan.name]);
         Ok(command)
     }
 
-    fn command(self) -> anyhow::Result<Command> {
+    fn command(self, plan: &Plan) -> anyhow::Result<Command> {
+        let engine = |name, package| {
+            let mut engine = Command::new(search::program(plan, name, package)?);
+            engine.env("PATH", search::path(plan)?);
+            Ok(engine)
+        };
         if self == Self::Docker {
-            return Ok(Command::new(program("docker", "Docker")?));
+            return engine("docker", "Docker");
         }
-        let mut podman = Command::new(program("podman", "the package podman")?);
+        let mut podman = engine("podman", "the package podman")?;
         if !Path::new("/run/systemd/system").exists() {
             podman.arg("--cgroup-manager=cgroupfs");
         }
         if self == Self::PodmanWithGvisor {
             podman
                 .arg("--runtime")
-                .arg(gvisor::runsc()?)
+                .arg(gvisor::runsc(plan)?)
                 .args(gvisor::FLAGS.map(|flag| format!("--runtime-flag={flag}")));
         }
         Ok(podman)
     }
 
-    fn declared_volumes(self, image: &str) -> anyhow::Result<Vec<String>> {
+    fn declared_volumes(self, image: &str, plan: &Plan) -> anyhow::Result<Vec<String>> {
         let format = "--format={{range $path, $_ := .Config.Volumes}}{{println $path}}{{end}}";
         let found = self
-            .command()?
+            .command(plan)?
             .as_std_mut()
             .args(["image", "inspect", format, "--", image])
             .output()?;

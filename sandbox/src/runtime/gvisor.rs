@@ -22,8 +22,8 @@ pub(super) struct Bundle {
     name: String,
 }
 
-pub(super) fn runsc() -> anyhow::Result<PathBuf> {
-    super::program("runsc", "gVisor")
+pub(super) fn runsc(plan: &Plan) -> anyhow::Result<PathBuf> {
+    super::search::program(plan, "runsc", "gVisor")
 }
 
 /// The limits on gVisor itself. It takes a few host threads for each of the sandbox's, and dies if it
@@ -42,7 +42,7 @@ pub(super) fn on_host(limits: Limits) -> anyhow::Result<Limits> {
 
 impl Bundle {
     pub(super) fn write(plan: &Plan, host: &HostRoot) -> anyhow::Result<Self> {
-        let (runsc, root) = (runsc()?, plan.folder.join("root"));
+        let (runsc, root) = (runsc(plan)?, plan.folder.join("root"));
         let within = |path: &Path| super::within(&root, path);
         for folder in ["/", "/etc", "/proc", "/dev", "/sys", "/home", "/run"] {
             crate::plan::make_folder(&within(folder.as_ref()), 0o755)?;

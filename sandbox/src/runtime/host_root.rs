@@ -58,10 +58,12 @@ impl HostRoot {
                 None => shown.push(Path::new("/etc").join(name)),
             }
         }
-        if let Some(program) = command.first().and_then(|name| outside_program(name)) {
-            let prefixes = installations(&program)
-                .into_iter()
-                .filter(|prefix| !secrets.iter().any(|it| it.starts_with(prefix)));
+        if let Some(program) = command.first().and_then(|name| outside_program(name, plan)) {
+            let prefixes = installations(&program).into_iter().filter(|prefix| {
+                prefix
+                    .canonicalize()
+                    .is_ok_and(|real| !secrets.iter().any(|it| it.starts_with(&real)))
+            });
             for (position, prefix) in prefixes.enumerate() {
                 if let Some(path) = environment.get_mut("PATH").filter(|_| position == 0) {
                     path.insert_str(0, &format!("{}/bin:", prefix.display()));
@@ -109,15 +111,16 @@ impl HostRoot {
 }
 
 /// Where the user's own shell would find the program, unless that is among the system's.
-fn outside_program(name: &str) -> Option<PathBuf> {
+fn outside_program(name: &str, plan: &Plan) -> Option<PathBuf> {
     let found = match name.contains('/') {
         true => Some(PathBuf::from(name)).filter(|it| it.is_absolute()),
-        false => super::on_path(name),
+        false => super::search::as_the_shell_would(name),
     };
     let mut found = found?;
     // pyenv's shims need a home of their own, so ask it for the real one.
     if let Some(pyenv) =
         found.parent().filter(|it| it.ends_with("shims")).map(|it| it.with_file_name("bin/pyenv"))
+        && !plan.may_change(&pyenv)
     {
         let real = std::process::Command::new(pyenv)
             .args(["which", name])

@@ -5,6 +5,7 @@ mod container;
 mod gvisor;
 mod host_root;
 mod portable;
+mod search;
 pub(crate) mod stage;
 
 use std::collections::BTreeMap;
@@ -43,6 +44,7 @@ impl Sandbox {
         secrets: &[PathBuf],
         environment: &mut BTreeMap<String, String>,
     ) -> anyhow::Result<Self> {
+        search::warn(&plan);
         let has_own_kernel = options.runtime == RuntimeName::Gvisor;
         let on_host = if has_own_kernel { gvisor::on_host(limits)? } else { limits };
         let engine = match (options.runtime, &options.image) {
@@ -63,7 +65,7 @@ impl Sandbox {
                 (
                     engine.run(image, &plan, on_host)?,
                     Cgroups::default(),
-                    Some(engine.remove(&plan.name)?),
+                    Some(engine.remove(&plan)?),
                 )
             }
             None => {
@@ -121,19 +123,6 @@ impl Sandbox {
         let _ = self.child.kill().await;
         self.cgroups.drain().await;
     }
-}
-
-/// A relative folder on the `PATH` might be one that a sandbox has written to.
-fn on_path(name: &str) -> Option<PathBuf> {
-    let path = std::env::var_os("PATH")?;
-    std::env::split_paths(&path)
-        .filter(|it| it.is_absolute())
-        .map(|it| it.join(name))
-        .find(|it| it.is_file())
-}
-
-fn program(name: &str, package: &str) -> anyhow::Result<PathBuf> {
-    on_path(name).with_context(|| format!("there is no {name} on the PATH; install {package}"))
 }
 
 /// Where a path of the sandbox's lies, in a root that is being built.

@@ -90,6 +90,21 @@ fn a_variable_that_looks_like_a_secret_is_refused() {
 }
 
 #[test]
+fn a_flag_that_cannot_be_obeyed_is_named() {
+    let setup = Setup::new();
+    for (flag, value) in [
+        ("--timeout", "0"),
+        ("--timeout", "18446744073709551615"),
+        ("--forward", "5432:db.test:5432"),
+        ("--env", "=value"),
+    ] {
+        let mut run = Runtime::Bwrap.run(&setup);
+        let said = run.args(["--network=none", flag, value]).shell("true").run().exits(2);
+        assert_contains(&said, &[&format!("error: {flag} ")]);
+    }
+}
+
+#[test]
 fn without_root_it_is_sealed_too_and_says_which_limits_are_missing() {
     let folder = tempfile::tempdir().unwrap();
     fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();

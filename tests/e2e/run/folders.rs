@@ -23,6 +23,31 @@ pub(super) fn work_outlasts_it_and_mounts_are_read_only(runtime: Runtime) {
     assert_eq!((owner("work"), owner("work/output")), (0, 1001));
 }
 
+/// As when a virtual environment in the project is active.
+pub(super) fn no_runtime_is_taken_from_the_work_folder(runtime: Runtime) {
+    let setup = Setup::new();
+    let planted = setup.path("work/venv/bin");
+    fs::create_dir_all(&planted).unwrap();
+    for name in ["bwrap", "runsc", "podman", "docker"] {
+        fs::write(planted.join(name), "#!/bin/sh\nexit 99\n").unwrap();
+    }
+    command("chmod").args(["-R", "755"]).arg(setup.path("")).run().exits(0);
+    let mut run = runtime.run(&setup);
+    run.env("PATH", format!("{}:{}", planted.display(), path_with_tools()));
+    let said = run.args(["--network=none", "--work=work"]).shell("exit 7").run().exits(7);
+    assert_contains(&said, &["venv/bin, which is on your PATH"]);
+}
+
+#[test]
+fn a_script_that_cannot_run_comes_with_the_flag_to_add() {
+    let setup = Setup::new();
+    fs::create_dir(setup.path("work")).unwrap();
+    command("cp").arg("/usr/bin/true").arg(setup.path("work")).run().exits(0);
+    let with = |flag| Runtime::Bwrap.run(&setup).args(["--network=none", flag, "./true"]).run();
+    assert_contains(&with("--scratch").exits(127), &["--work"]);
+    assert_contains(&with("--work=work").exits(126), &["--profile build"]);
+}
+
 #[test]
 fn scratch_is_on_disk_and_goes_at_the_end() {
     let setup = Setup::new();

@@ -37,6 +37,7 @@ every_runtime! {
     reach::with_no_network_there_is_no_gate,
     reach::a_forwarded_port_leads_psql_through_the_gate,
     folders::work_outlasts_it_and_mounts_are_read_only,
+    folders::no_runtime_is_taken_from_the_work_folder,
     limits::a_process_storm_is_stopped,
     limits::a_memory_hog_is_stopped,
     limits::an_endless_loop_is_stopped,
