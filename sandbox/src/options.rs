@@ -69,6 +69,8 @@ pub struct Forward {
 /// `SOURCE[:TARGET]`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Mount {
+    /// The source before its links were followed.
+    pub(crate) given: PathBuf,
     pub(crate) source: PathBuf,
     pub(crate) target: PathBuf,
 }
@@ -127,6 +129,7 @@ impl FromStr for Mount {
         {
             return Err("write SOURCE or SOURCE:/TARGET; a mount is always read-only".into());
         }
-        Ok(Self { source: real, target })
+        let given = std::path::absolute(source).map_err(|error| error.to_string())?;
+        Ok(Self { given, source: real, target })
     }
 }

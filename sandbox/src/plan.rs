@@ -147,7 +147,13 @@ impl Plan {
         volumes.extend(
             session.map(|folder| volume(SESSION, Content::ReadOnly(folder.to_owned()), false)),
         );
-        for Mount { source, target } in &options.mounts {
+        for Mount { given, source, target } in &options.mounts {
+            if let Some(work) = work {
+                work.refuse_links(given)?;
+                if let Ok(below) = target.strip_prefix(WORK) {
+                    work.refuse_links(&work.path.join(below))?;
+                }
+            }
             refuse_secrets(source, secrets, "--mount")?;
             volumes.push(Volume {
                 target: target.clone(),

@@ -61,6 +61,21 @@ impl Work {
         }
         Ok(Some(Self { path, scratch, lent }))
     }
+
+    /// An earlier sandbox may have left a link here, to choose what the next one is shown.
+    pub(crate) fn refuse_links(&self, mounted: &Path) -> anyhow::Result<()> {
+        let is_here =
+            |folder: &Path| folder.canonicalize().is_ok_and(|it| it.starts_with(&self.path));
+        // With a slash at its end, a link would pass for its folder.
+        let mounted: PathBuf = mounted.components().collect();
+        match mounted.ancestors().find(|it| it.is_symlink() && it.parent().is_some_and(is_here)) {
+            Some(link) => bail!(
+                "--mount follows no link in --work, since a sandbox may have made it: {}",
+                link.display()
+            ),
+            None => Ok(()),
+        }
+    }
 }
 
 impl Drop for Work {
@@ -87,6 +102,9 @@ fn unlock(folder: &Path, depth: u32) {
 }
 
 pub(crate) fn refuse_secrets(shared: &Path, secrets: &[PathBuf], flag: &str) -> anyhow::Result<()> {
+    if let Some(secret) = secrets.iter().find(|it| shared.starts_with(it)) {
+        bail!("{flag} {} would give the sandbox what {} holds", shared.display(), secret.display());
+    }
     if let Some(secret) = secrets.iter().find(|secret| secret.starts_with(shared)) {
         bail!(
             "{flag} {} would give the sandbox {}; choose a narrower folder",

@@ -72,6 +72,34 @@ fn a_folder_that_holds_the_config_or_a_secret_is_refused() {
 }
 
 #[test]
+fn a_part_of_a_secret_folder_is_refused() {
+    let setup = Setup::new();
+    fs::create_dir_all(setup.path("home/.ssh")).unwrap();
+    setup.write("home/.ssh/id", "made up");
+    let mut run = Runtime::Bwrap.run(&setup);
+    run.env("HOME", setup.path("home")).args(["--network=none", "--mount=home/.ssh/id:/id"]);
+    assert_contains(&run.shell("true").run().exits(2), &["would give the sandbox"]);
+}
+
+#[test]
+fn a_link_that_the_sandbox_leaves_does_not_steer_the_next_ones_mount() {
+    let setup = Setup::new();
+    fs::create_dir(setup.path("private")).unwrap();
+    fs::create_dir(setup.path("work")).unwrap();
+    let with = |flag: &str, script: &str| {
+        Runtime::Bwrap.run(&setup).args(["--network=none", "--work=work", flag]).shell(script).run()
+    };
+    with("--mount=work/../private:/data", "ln -s ../private data").exits(0);
+    for flag in [
+        "--mount=work/data:/data",
+        "--mount=work/data/:/data",
+        "--mount=/usr/share:/home/agent/work/data/new",
+    ] {
+        assert_contains(&with(flag, "true").exits(2), &["follows no link"]);
+    }
+}
+
+#[test]
 fn a_link_that_the_sandbox_leaves_is_not_written_through() {
     let setup = Setup::new();
     setup.write("precious", "untouched");
