@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::control::{self, Ending, Order, Start};
 use crate::gate::{Gate, Wishes};
 use crate::launcher::{ORPHANED, Signals, exit_code};
-use crate::plan::{Limit, Limits, Plan};
+use crate::plan::{Limit, Limits, Plan, temporary_folder};
 use crate::runtime::Sandbox;
 use crate::summary::{Outcome, Summary};
 use crate::terminal::{self, Raw};
@@ -47,15 +47,15 @@ pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Re
         "--forward leads through the gate, and with --network none there is no gate"
     );
     let (limits, wishes) = (Limits::of(options)?, Wishes::of(options)?);
-    // Others may pass through, as the runtime has to, but not look.
-    let folder =
-        tempfile::Builder::new().prefix("portcullis-").rand_bytes(10).tempdir_in("/tmp")?;
-    fs::set_permissions(&folder, Permissions::from_mode(0o711))?;
+    // Making and deleting it on a disk takes a tenth of a short run. But for an image it holds
+    // our libraries, and /dev/shm may be noexec.
+    let in_memory = options.image.is_none().then(|| temporary_folder("/dev/shm").ok()).flatten();
+    let folder = in_memory.map_or_else(|| temporary_folder("/tmp"), Ok)?;
     let work = Work::of(options, &wishes.secrets)?;
     let summary = Summary::prepare(options)?;
     let gate = match options.offline {
         true => None,
-        false => Some(Gate::open(options, &wishes, folder.path()).await?),
+        false => Some(Gate::open(options, &wishes).await?),
     };
     let (over, is_over) = oneshot::channel();
     let (hit, over) = (BTreeSet::new(), Some(over));

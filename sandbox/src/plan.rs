@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, ensure};
 use portcullis_policies::{Period, Size};
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
 use crate::work::{Work, refuse_secrets};
 use crate::{Mount, Options, Profile};
@@ -217,4 +218,11 @@ impl Volume {
 /// With this very mode, whatever the umask.
 pub(crate) fn make_folder(path: &Path, mode: u32) -> std::io::Result<()> {
     fs::create_dir(path).and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)))
+}
+
+/// Others may pass through it, as a runtime has to, but not look.
+pub(crate) fn temporary_folder(parent: &str) -> std::io::Result<TempDir> {
+    let folder =
+        tempfile::Builder::new().prefix("portcullis-").rand_bytes(10).tempdir_in(parent)?;
+    fs::set_permissions(&folder, Permissions::from_mode(0o711)).map(|()| folder)
 }

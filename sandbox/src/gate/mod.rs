@@ -11,8 +11,10 @@ use http::Method;
 use portcullis_api::session::{Extend, NewSession, Session};
 use portcullis_api::{Client, ClientError, SessionId};
 use portcullis_service::Private;
+use tempfile::TempDir;
 use tokio::sync::oneshot;
 
+use crate::plan::temporary_folder;
 use crate::{Options, say};
 pub(crate) use wishes::Wishes;
 
@@ -26,15 +28,11 @@ pub(crate) struct Gate {
     admin_socket: PathBuf,
     session: Session,
     state_dir: PathBuf,
-    private: Option<Private>,
+    private: Option<(Private, TempDir)>,
 }
 
 impl Gate {
-    pub(crate) async fn open(
-        options: &Options,
-        wishes: &Wishes,
-        folder: &Path,
-    ) -> anyhow::Result<Self> {
+    pub(crate) async fn open(options: &Options, wishes: &Wishes) -> anyhow::Result<Self> {
         let mut new = NewSession {
             id: options.id.clone(),
             policy: wishes.named.clone(),
@@ -57,16 +55,18 @@ impl Gate {
             new.policy = Some(Private::POLICY.into());
         }
         let (config, policy) = (wishes.config.file.as_deref(), wishes.own_policy.as_deref());
-        let private = Private::start(config, &folder.join("gate"), policy, &wishes.keys).await?;
+        let folder = temporary_folder("/tmp")?;
+        let private =
+            Private::start(config, &folder.path().join("gate"), policy, &wishes.keys).await?;
         let state_dir = private.state_dir();
-        Self::create(&state_dir.join("admin.sock"), &new, state_dir, Some(private)).await
+        Self::create(&state_dir.join("admin.sock"), &new, state_dir, Some((private, folder))).await
     }
 
     async fn create(
         socket: &Path,
         new: &NewSession,
         state_dir: PathBuf,
-        private: Option<Private>,
+        private: Option<(Private, TempDir)>,
     ) -> anyhow::Result<Self> {
         let admin = Client::new(socket);
         let session: Session = admin.call(Method::POST, "/v1/sessions", Some(new)).await.map_err(
@@ -129,7 +129,7 @@ impl Gate {
     }
 
     pub(crate) async fn close(self) {
-        if let Some(private) = self.private
+        if let Some((private, _folder)) = self.private
             && let Err(error) = private.stop().await
         {
             say(format_args!("cannot stop the sandbox's private services: {error:#}"));

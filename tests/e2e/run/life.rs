@@ -75,7 +75,10 @@ pub(super) fn nothing_outlives_a_launcher_that_is_killed(runtime: Runtime) {
     let keeper = sandbox.children()[0].as_raw_nonzero();
     let runtime_pid = fs::read_to_string(format!("/proc/{keeper}/task/{keeper}/children")).unwrap();
     let arguments = fs::read_to_string(format!("/proc/{}/cmdline", runtime_pid.trim())).unwrap();
-    let folder = &arguments[arguments.find("/tmp/portcullis-").unwrap()..][..26];
+    let found = ["/dev/shm/portcullis-", "/tmp/portcullis-"]
+        .iter()
+        .find_map(|start| Some(&arguments[arguments.find(start)?..][..start.len() + 10]));
+    let folder = found.unwrap();
     assert!(!processes_that_see(folder).is_empty());
 
     sandbox.signal(Signal::KILL);
@@ -87,7 +90,7 @@ pub(super) fn nothing_outlives_a_launcher_that_is_killed(runtime: Runtime) {
 
 /// Those that have the folder among their mounts, or its name among their cgroups.
 fn processes_that_see(folder: &str) -> Vec<std::path::PathBuf> {
-    let name = folder.trim_start_matches("/tmp/");
+    let name = folder.rsplit('/').next().unwrap();
     let processes = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
     let mentions =
         |file: std::path::PathBuf| fs::read_to_string(file).is_ok_and(|text| text.contains(name));
