@@ -1,0 +1,73 @@
+# A sandbox under gVisor. The node's container runtime must have a handler of this name.
+apiVersion: node.k8s.io/v1
+kind: RuntimeClass
+metadata:
+  name: gvisor
+handler: runsc
+---
+# The chart makes the same policy. With this copy the pod is shut in even where the chart is missing.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: agent-gvisor
+  namespace: agents
+spec:
+  podSelector: {}
+  policyTypes: [Ingress, Egress]
+  egress:
+    - ports: [{port: 8888, protocol: TCP}]
+      to:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: portcullis}
+          podSelector:
+            matchLabels: {app.kubernetes.io/name: portcullis, app.kubernetes.io/instance: portcullis}
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: agent-gvisor
+  namespace: agents
+  labels:
+    portcullis/policy: research
+spec:
+  runtimeClassName: gvisor
+  restartPolicy: Never
+  activeDeadlineSeconds: 3600
+  automountServiceAccountToken: false
+  enableServiceLinks: false
+  # The proxy resolves names. A look-up here fails at once.
+  dnsPolicy: None
+  dnsConfig:
+    nameservers: [127.0.0.1]
+  securityContext:
+    runAsNonRoot: true
+    runAsUser: 1001
+    runAsGroup: 1001
+    seccompProfile: {type: RuntimeDefault}
+    appArmorProfile: {type: RuntimeDefault}
+  containers:
+    - name: agent
+      image: packages.yourcompany.com/agent:1.0
+      # The pod starts before the API shows its address, so it waits for its session's grant.
+      command:
+        - sh
+        - -c
+        - |
+          until curl -sf http://portcullis.internal/v1/grants | grep -q billing; do sleep 1; done
+          exec agent
+      env:
+        - {name: HTTP_PROXY, value: "http://10.96.0.88:8888"}
+        - {name: HTTPS_PROXY, value: "http://10.96.0.88:8888"}
+        - {name: http_proxy, value: "http://10.96.0.88:8888"}
+        - {name: https_proxy, value: "http://10.96.0.88:8888"}
+      securityContext:
+        allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
+        capabilities: {drop: [ALL]}
+      resources:
+        limits: {cpu: "1", memory: 512Mi, ephemeral-storage: 256Mi}
+      volumeMounts:
+        - {name: tmp, mountPath: /tmp}
+  volumes:
+    - name: tmp
+      emptyDir: {medium: Memory, sizeLimit: 128Mi}
