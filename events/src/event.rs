@@ -105,6 +105,9 @@ pub enum Kind {
     SessionReleased,
     #[serde(rename = "session.ended")]
     SessionEnded,
+    /// A pod named a policy, and got no session.
+    #[serde(rename = "session.refused")]
+    SessionRefused,
     #[serde(rename = "policy.loaded")]
     PolicyLoaded,
     #[serde(rename = "policy.rejected")]

@@ -10,6 +10,7 @@ mod introspect;
 mod leases;
 mod link;
 mod mint;
+mod pods;
 mod public;
 mod record;
 mod refusal;
@@ -91,6 +92,7 @@ pub async fn start(context: &Context) -> anyhow::Result<()> {
         sessions,
     });
     doors.into_iter().for_each(|door| socket::serve_door(context, door, &mediator));
+    pods::follow(context, &mediator)?;
     link::serve(context, link, Arc::clone(&mediator));
     admin::serve(context, admin, Arc::clone(&mediator));
     socket::serve(context, socket, mediator);

@@ -106,6 +106,7 @@ impl Private {
         let Some(folder) = std::env::var_os(FOLDER).map(PathBuf::from) else { return Ok(config) };
         config.state_dir = folder.join("state");
         config.policies.insert(Self::POLICY.into(), folder.join("policy.toml"));
+        config.kubernetes = None;
         config.limits.drain = Period::seconds(1);
         let (proxy, mediator) = (&mut config.proxy, &mut config.mediator);
         (proxy.listen, proxy.metrics, proxy.tls, proxy.url) = (Vec::new(), None, None, None);

@@ -17,6 +17,7 @@ mod first_run;
 mod formats;
 mod injection;
 mod introspection;
+mod kubernetes;
 mod learn;
 mod limits;
 mod log;

@@ -90,6 +90,12 @@ impl Sessions {
         self.show(id)
     }
 
+    /// As [`Self::extend`], for a routine that would fill the log.
+    pub(crate) async fn renew(&self, id: &SessionId, ttl: u64) -> Result<(), Error> {
+        let until = terms::deadline(ttl)?;
+        self.amend(id, |terms| terms.expires_at = until).await.map(drop)
+    }
+
     /// Makes the change to the file, and then again to what is in force, where a quarantine may have
     /// come meanwhile.
     pub(super) async fn amend(

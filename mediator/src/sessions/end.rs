@@ -17,10 +17,14 @@ const LOOK: Duration = Duration::from_millis(500);
 impl Sessions {
     /// In force at once. [`Self::save`] stores it.
     pub(crate) fn end(&self, id: &SessionId) -> Result<Session, Error> {
+        self.end_because(id, "ended by the operator")
+    }
+
+    pub(crate) fn end_because(&self, id: &SessionId, why: &str) -> Result<Session, Error> {
         self.expire();
         let record = self.take_out(&mut self.table.lock(), id);
         let record = record.ok_or_else(|| Error::no_session(id))?;
-        self.clear_up(id, &record, "ended by the operator");
+        self.clear_up(id, &record, why);
         Ok(Session { state: State::Ended, ..record.view(id) })
     }
 
@@ -53,7 +57,11 @@ impl Sessions {
         let record = table.sessions.remove(id)?.record;
         if let Some(ip) = record.terms.address {
             table.addresses.remove(&ip);
-            table.marks.entry(Peer::Address(ip)).or_default().vacated_by = Some(id.clone());
+            let mark = table.marks.entry(Peer::Address(ip)).or_default();
+            mark.vacated_by = Some(id.clone());
+            if record.terms.quarantined {
+                mark.left_in_quarantine = Some(id.clone());
+            }
             self.narrowed(table, Principal::Peer(Peer::Address(ip)));
         }
         self.narrowed(table, Principal::Session(id.clone()));

@@ -135,6 +135,15 @@ impl Sessions {
         holder.cloned().map_or(Principal::Peer(peer), Principal::Session)
     }
 
+    /// The address, not released since, at which a session whose id starts so ended in quarantine.
+    pub(crate) fn left_in_quarantine(&self, id_prefix: &str) -> Option<Peer> {
+        self.expire();
+        let table = self.table.lock();
+        table.marks.iter().find_map(|(peer, mark)| {
+            mark.left_in_quarantine.as_ref()?.as_str().starts_with(id_prefix).then_some(*peer)
+        })
+    }
+
     async fn release_peer(&self, peer: Peer) -> Result<bool, Error> {
         let disk = self.disk.lock().await;
         let old = self.table.lock().marks.get(&peer).cloned();

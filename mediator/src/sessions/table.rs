@@ -49,6 +49,8 @@ pub(super) struct Mark {
     pub(super) last_quarantine: Option<Quarantined>,
     /// Means nothing while another session holds the address.
     pub(super) vacated_by: Option<SessionId>,
+    /// The last session that ended here in quarantine. Its pod gets no other until a release.
+    pub(super) left_in_quarantine: Option<SessionId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -35,7 +35,7 @@ fn default_mount() -> VaultPath {
     VaultPath("kubernetes".to_owned())
 }
 
-fn default_token_file() -> PathBuf {
+pub(super) fn default_token_file() -> PathBuf {
     "/var/run/secrets/kubernetes.io/serviceaccount/token".into()
 }
 

@@ -8,6 +8,7 @@ mod kubernetes;
 mod limits;
 mod mediator;
 mod parent;
+mod pods;
 mod proxy;
 mod validate;
 mod vault;
@@ -28,6 +29,7 @@ pub use kubernetes::{Kubernetes, ServiceAccount};
 pub use limits::Limits;
 pub use mediator::MediatorConfig;
 pub use parent::{Parent, Secret, Site, User, Via};
+pub use pods::PodsConfig;
 pub use proxy::{Address, DnsConfig, Listen, ProxyConfig, TlsListener};
 pub use vault::*;
 
@@ -52,6 +54,8 @@ pub struct Config {
     pub mediator: MediatorConfig,
     /// Left out, a local key signs.
     pub vault: Option<VaultConfig>,
+    /// Gives sessions to the pods of a node.
+    pub kubernetes: Option<PodsConfig>,
     /// What a policy may grant or inject, by name.
     #[serde(default)]
     pub credentials: BTreeMap<String, Credential>,
@@ -131,6 +135,7 @@ impl Config {
             .chain(self.proxy.paths_mut())
             .chain(self.mediator.paths_mut())
             .chain(self.vault.iter_mut().flat_map(VaultConfig::paths_mut))
+            .chain(self.kubernetes.iter_mut().flat_map(|it| [&mut it.token_file, &mut it.ca_file]))
             .chain(self.alerts.iter_mut().flat_map(AlertConfig::paths_mut))
     }
 

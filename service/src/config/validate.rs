@@ -58,6 +58,10 @@ impl Config {
         let message = "heartbeats would flood the log\nwrite \"1s\" or more";
         require(self.audit.heartbeat.0 >= Duration::from_secs(1), &["audit", "heartbeat"], message);
 
+        for (key, message) in self.kubernetes.iter().flat_map(|it| it.faults(&self.policies)) {
+            require(false, &["kubernetes", key], &message);
+        }
+
         let mut roles = BTreeSet::new();
         for (name, credential) in &self.credentials {
             let message = "a credential lives whole seconds\nwrite \"1s\" or more";

@@ -7,12 +7,13 @@ use rcgen::KeyPair;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Curl, Port, Process, Run, command, wait_until};
+use super::{Curl, Port, Process, Response, Run, command, wait_until};
 
 const ADMIN: &str = "admin-token";
 
 pub struct Cluster {
-    _servers: [Process; 2],
+    pub etcd: Process,
+    _server: Process,
     ports: [Port; 3],
     folder: TempDir,
 }
@@ -45,12 +46,12 @@ impl Cluster {
             "--etcd-servers=http://127.0.0.1:{store} --bind-address=127.0.0.1 --secure-port={api}
              --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --permit-address-sharing
              --tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=tokens.csv
-             --authorization-mode=RBAC --service-cluster-ip-range=10.0.0.0/24
+             --authorization-mode=RBAC --service-cluster-ip-range=10.96.0.0/16
              --service-account-issuer=https://cluster.test --service-account-key-file=accounts.pub
              --service-account-signing-key-file=accounts.key"
         );
-        let servers = [start("etcd", etcd), start("kube-apiserver", server)];
-        let cluster = Self { _servers: servers, ports, folder };
+        let (etcd, _server) = (start("etcd", etcd), start("kube-apiserver", server));
+        let cluster = Self { etcd, _server, ports, folder };
         wait_until("the API server", || {
             cluster.curl("/api/v1/namespaces/default").send().status == 200
         });
@@ -60,7 +61,7 @@ impl Cluster {
     /// What Vault's Kubernetes method needs in order to review this cluster's tokens.
     pub fn vault_config(&self) -> Value {
         json!({
-            "kubernetes_host": format!("https://{}", self.ports[0].address()),
+            "kubernetes_host": self.url(),
             "kubernetes_ca_cert": fs::read_to_string(self.certificate()).unwrap(),
             "token_reviewer_jwt": ADMIN,
             "disable_local_ca_jwt": true,
@@ -72,8 +73,7 @@ impl Cluster {
     pub fn create_account(&self, name: &str) -> String {
         let accounts = "/api/v1/namespaces/default/serviceaccounts";
         self.curl(accounts).json(&json!({"metadata": {"name": name}})).send().is(201);
-        let made = self.curl(&format!("{accounts}/{name}/token")).json(&json!({"spec": {}})).send();
-        made.is(201).json()["status"]["token"].as_str().unwrap().to_owned()
+        self.token_of("default", name)
     }
 
     #[track_caller]
@@ -82,12 +82,52 @@ impl Cluster {
         self.curl(&account).args(["--request", "DELETE"]).send().is(200);
     }
 
-    fn curl(&self, path: &str) -> Curl {
-        let curl = Curl::new(&format!("https://{}{path}", self.ports[0].address()));
-        curl.args(["--oauth2-bearer", ADMIN, "--cacert"]).args([self.certificate()])
+    /// A token of an account that exists.
+    #[track_caller]
+    pub fn token_of(&self, namespace: &str, name: &str) -> String {
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
+        let made = self.curl(&path).json(&json!({"spec": {}})).send();
+        made.is(201).json()["status"]["token"].as_str().unwrap().to_owned()
     }
 
-    fn certificate(&self) -> PathBuf {
+    /// Creates the object in a YAML document of block style. An unknown field is an error.
+    #[track_caller]
+    pub fn create(&self, yaml: &str) -> Response {
+        let field = |start| yaml.lines().find_map(|line| line.strip_prefix(start));
+        let version = field("apiVersion: ").unwrap();
+        let root = if version == "v1" { "api" } else { "apis" };
+        let namespace =
+            field("  namespace: ").map(|it| format!("/namespaces/{}", it.trim_matches('"')));
+        let kinds = field("kind: ").unwrap().to_lowercase() + "s";
+        let kinds = kinds.replace("policys", "policies").replace("classs", "classes");
+        let namespace = namespace.unwrap_or_default();
+        self.curl(&format!("/{root}/{version}{namespace}/{kinds}?fieldValidation=Strict"))
+            .args(["--header", "Content-Type: application/yaml", "--data-raw", yaml])
+            .send()
+    }
+
+    #[track_caller]
+    pub fn patch(&self, path: &str, patch: Value) {
+        let kind = "Content-Type: application/merge-patch+json";
+        let args = ["--request", "PATCH", "--header", kind, "--data-raw", &patch.to_string()];
+        self.curl(path).args(args).send().is(200);
+    }
+
+    /// As the administrator.
+    pub fn curl(&self, path: &str) -> Curl {
+        self.curl_as(ADMIN, path)
+    }
+
+    pub fn curl_as(&self, token: &str, path: &str) -> Curl {
+        let curl = Curl::new(&(self.url() + path));
+        curl.args(["--oauth2-bearer", token, "--cacert"]).args([self.certificate()])
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://{}", self.ports[0].address())
+    }
+
+    pub fn certificate(&self) -> PathBuf {
         self.folder.path().join("tls.crt")
     }
 }

@@ -1,0 +1,114 @@
+//! The little that we read of the API's objects.
+
+use std::net::IpAddr;
+
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+pub(super) struct List {
+    pub(super) metadata: Version,
+    pub(super) items: Vec<Pod>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", content = "object", rename_all = "UPPERCASE")]
+pub(super) enum Change {
+    Added(Pod),
+    Modified(Pod),
+    Deleted(Pod),
+    Bookmark { metadata: Version },
+    Error { code: u16 },
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Version {
+    pub(super) resource_version: String,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Pod {
+    pub(super) metadata: Metadata,
+    pub(super) spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Metadata {
+    pub(super) uid: String,
+    pub(super) namespace: String,
+    pub(super) name: String,
+    pub(super) resource_version: String,
+    deletion_timestamp: Option<String>,
+    #[serde(default)]
+    labels: Labels,
+}
+
+#[derive(Default, Deserialize)]
+struct Labels {
+    #[serde(rename = "portcullis/policy")]
+    policy: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Spec {
+    #[serde(default)]
+    pub(super) host_network: bool,
+    #[serde(default)]
+    pub(super) service_account_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: String,
+    #[serde(rename = "podIPs")]
+    addresses: Vec<Address>,
+}
+
+#[derive(Deserialize)]
+struct Address {
+    /// Text, so that one pod's odd address cannot spoil the list.
+    ip: String,
+}
+
+impl Pod {
+    pub(super) fn policy(&self) -> Option<&str> {
+        self.metadata.labels.policy.as_deref()
+    }
+
+    /// The network takes an address back before the API says that its pod is gone, so a pod's life ends
+    /// for us as soon as its deletion is asked for.
+    pub(super) fn lives(&self) -> bool {
+        self.metadata.deletion_timestamp.is_none() && !self.has_finished()
+    }
+
+    /// Those that it may still send from. A finished pod goes on showing the ones that it had.
+    pub(super) fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let shown = self.status.addresses.iter().filter(|_| !self.has_finished());
+        shown.filter_map(|it| it.ip.parse().ok()).map(|ip: IpAddr| ip.to_canonical())
+    }
+
+    fn has_finished(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bookmark_and_expiry_are_events_with_no_pod() {
+        let parse = |line| serde_json::from_str(line).unwrap();
+        let mark = r#"{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"7"},"spec":{}}}"#;
+        assert!(
+            matches!(parse(mark), Change::Bookmark { metadata } if metadata.resource_version == "7")
+        );
+        let gone = r#"{"type":"ERROR","object":{"kind":"Status","status":"Failure","code":410}}"#;
+        assert!(matches!(parse(gone), Change::Error { code: 410 }));
+    }
+}

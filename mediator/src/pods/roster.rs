@@ -1,0 +1,151 @@
+//! Makes the sessions match the pods. It goes by both as they are now, so no missed event matters.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use portcullis_api::SessionId;
+use portcullis_api::session::{NewSession, Session, State};
+use portcullis_events::{Event, Kind};
+use portcullis_service::{Config, Context};
+
+use super::Pods;
+use super::claim::{Claim, Refusal, claim, holds_alone};
+use super::pod::Pod;
+use crate::routes::Mediator;
+use crate::sessions::Labels;
+use crate::socket;
+
+const UID_LABEL: &str = "pod_uid";
+
+pub(super) struct Roster {
+    pub(super) context: Context,
+    pub(super) mediator: Arc<Mediator>,
+    pub(super) node: String,
+    /// In seconds.
+    pub(super) ttl: u64,
+    /// By pod, so that each refusal is recorded once.
+    pub(super) refused: HashMap<String, Refusal>,
+}
+
+impl Roster {
+    /// Ends sessions before it makes any, so that an address is free before it serves another pod.
+    pub(super) async fn settle(&mut self, pods: &Pods) {
+        let config = Arc::clone(&self.context.policies.borrow().config);
+        let mut served = HashSet::new();
+        for (uid, session) in self.sessions() {
+            match reason_to_end(&session, pods.get(&uid), pods, &config) {
+                // It fails only if the session has ended meanwhile.
+                Some(why) => drop(self.mediator.sessions.end_because(&session.id, &why)),
+                None => drop(served.insert(uid)),
+            }
+        }
+        let mut refused = HashMap::new();
+        for (uid, pod) in pods.iter().filter(|(uid, _)| !served.contains(*uid)) {
+            let outcome = match claim(pod, pods, &config) {
+                Ok(Some(claim)) => self.admit(pod, claim).await,
+                other => other.map(drop),
+            };
+            if let Err(refusal) = outcome {
+                if self.refused.get(uid) != Some(&refusal) {
+                    self.record(pod, &refusal);
+                }
+                refused.insert(uid.clone(), refusal);
+            }
+        }
+        self.refused = refused;
+    }
+
+    /// Only for sessions that have just been settled against a fresh list.
+    pub(super) async fn renew(&self) {
+        for (_, Session { id, .. }) in self.sessions() {
+            if let Err(error) = self.mediator.sessions.renew(&id, self.ttl).await {
+                tracing::warn!("cannot renew the session {id}: {error}");
+            }
+        }
+    }
+
+    /// Those that were made here, before a restart too, each with its pod's uid.
+    fn sessions(&self) -> impl Iterator<Item = (String, Session)> + use<> {
+        self.mediator.sessions.list().into_iter().filter_map(|session| {
+            let uid = session.labels.get(UID_LABEL)?.clone();
+            session.id.as_str().starts_with(&id_prefix(&uid)).then_some((uid, session))
+        })
+    }
+
+    async fn admit(&self, pod: &Pod, claim: Claim<'_>) -> Result<(), Refusal> {
+        let (sessions, prefix) = (&self.mediator.sessions, id_prefix(&pod.metadata.uid));
+        if let Some(address) = sessions.left_in_quarantine(&prefix) {
+            return Err(Refusal::Quarantined(address.to_string()));
+        }
+        let id = format!("{prefix}{:08x}", uuid::Uuid::new_v4().as_fields().0);
+        let new = NewSession {
+            id: Some(id.parse::<SessionId>().map_err(|why| Refusal::NotMade(why.to_string()))?),
+            policy: Some(claim.policy.to_owned()),
+            allow: None,
+            ttl: Some(self.ttl),
+            address: Some(claim.address),
+            labels: Some(self.labels(pod)),
+        };
+        let created =
+            sessions.create(new).await.map_err(|why| Refusal::NotMade(why.to_string()))?;
+        socket::serve_door(&self.context, created.door, &self.mediator);
+        Ok(())
+    }
+
+    /// None of the pod's own labels, which its author chooses and a token could then carry.
+    fn labels(&self, pod: &Pod) -> Labels {
+        let labels = [
+            ("namespace", &pod.metadata.namespace),
+            ("pod", &pod.metadata.name),
+            (UID_LABEL, &pod.metadata.uid),
+            ("service_account", &pod.spec.service_account_name),
+            ("node", &self.node),
+        ];
+        labels.into_iter().map(|(name, value)| (name.into(), Event::untrusted(value))).collect()
+    }
+
+    fn record(&self, pod: &Pod, refusal: &Refusal) {
+        let name = format!("{}/{}", pod.metadata.namespace, pod.metadata.name);
+        let (name, why) = (Event::untrusted(&name), Event::untrusted(&refusal.to_string()));
+        // The refusal stands either way, and a log that cannot be written shows in /readyz.
+        let _ = self.context.audit.record(&Event {
+            caller: pod.addresses().next().map(|ip| ip.to_string()),
+            labels: self.labels(pod),
+            detail: Some(format!("the pod {name} gets no session: {why}")),
+            ..Event::new(Kind::SessionRefused, refusal.severity())
+        });
+    }
+}
+
+fn id_prefix(uid: &str) -> String {
+    format!("pod-{uid}-")
+}
+
+fn reason_to_end(
+    session: &Session,
+    pod: Option<&Pod>,
+    all: &Pods,
+    config: &Config,
+) -> Option<String> {
+    let Some(pod) = pod.filter(|pod| pod.lives()) else {
+        return Some("its pod has finished or was deleted".into());
+    };
+    if !session.address.is_some_and(|address| holds_alone(pod, address, all)) {
+        return Some("its address is no longer its pod's alone".into());
+    }
+    // Whatever its label says now, so that the operator still finds the session to release.
+    if session.state == State::Quarantined {
+        return None;
+    }
+    match claim(pod, all, config) {
+        Ok(Some(claim)) if session.policy.as_deref() != Some(claim.policy) => {
+            Some("its pod names another policy".into())
+        }
+        Ok(Some(claim)) if session.address != Some(claim.address) => {
+            Some("its pod is known by another address".into())
+        }
+        Ok(Some(_)) => None,
+        Ok(None) => Some("its pod names no policy".into()),
+        Err(refusal) => Some(Event::untrusted(&format!("its pod is refused: {refusal}"))),
+    }
+}

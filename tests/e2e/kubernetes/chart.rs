@@ -1,0 +1,137 @@
+//! What is in deploy/kubernetes.
+
+use std::fs;
+
+use super::node::{Pods, address};
+use crate::harness::*;
+
+const EVERY_OPTION: &str = "secrets.shared=a,secrets.mediator=b,alerts.secretKey=c,vault.ca=d";
+
+fn helm(args: &[&str]) -> Finished {
+    let mut helm = command("helm");
+    helm.args("template portcullis chart -n portcullis -f examples/values.yaml".split(' '));
+    helm.args(args).current_dir(checkout().join("deploy/kubernetes")).run()
+}
+
+fn render(args: &[&str]) -> String {
+    let rendered = helm(args);
+    rendered.exits(0);
+    rendered.stdout
+}
+
+fn example(name: &str) -> String {
+    fs::read_to_string(checkout().join("deploy/kubernetes/examples").join(name)).unwrap()
+}
+
+fn documents(yaml: &str) -> impl Iterator<Item = &str> {
+    yaml.split("\n---\n").map(|it| it.trim_start_matches("---\n"))
+}
+
+/// Leaves the chart installed.
+pub fn every_manifest_is_valid_and_restricted(cluster: &Cluster) {
+    let create_all = |yaml: &str| {
+        for document in documents(yaml) {
+            let created = cluster.create(document).is(201);
+            // Pod Security only warns of a DaemonSet.
+            assert!(!created.head.to_lowercase().contains("warning:"), "{}", created.head);
+        }
+    };
+    create_all(&example("namespaces.yaml"));
+    for namespace in ["agents", "default"] {
+        create_all(&format!(
+            "apiVersion: v1\nkind: ServiceAccount\nmetadata:\n  name: default\n  namespace: {namespace}"
+        ));
+    }
+    let chart = render(&["--set", EVERY_OPTION]);
+    create_all(&chart);
+    create_all(&example("gvisor.yaml"));
+    create_all(&example("kata.yaml"));
+
+    // Each of those checks can fail.
+    let set = documents(&chart).find(|it| it.contains("kind: DaemonSet")).unwrap();
+    let set = set.replace("\n  name: portcullis\n", "\n  name: other\n");
+    cluster.create(&set.replace("readOnlyRoot", "readonlyRoot")).is(400);
+    let loose = cluster.create(&set.replace("Escalation: false", "Escalation: true"));
+    assert_contains(loose.header("warning"), &["PodSecurity"]);
+}
+
+pub fn account_may_list_and_watch_pods_and_no_more(cluster: &Cluster) {
+    let rules = |token: &str| {
+        let review =
+            cluster.curl_as(token, "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews");
+        let review = review.json(&json!({"spec": {"namespace": "portcullis"}})).send().is(201);
+        review.json()["status"]["resourceRules"].as_array().unwrap().clone()
+    };
+    let token = cluster.token_of("portcullis", "portcullis");
+    let (mut ours, anyones) = (rules(&token), rules(&cluster.token_of("agents", "default")));
+    ours.retain(|rule| !anyones.contains(rule));
+    assert_eq!(
+        ours,
+        [json!({"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]})]
+    );
+    cluster.curl_as(&token, "/api/v1/secrets").send().is(403);
+}
+
+pub fn two_nodes_run_the_rendered_config_and_verify_each_others_tokens(cluster: &Cluster) {
+    let (vault, soc) = (Vault::start(), Soc::start());
+    vault.write("sys/auth/kubernetes", json!({"type": "kubernetes"}));
+    vault.write("auth/kubernetes/config", cluster.vault_config());
+    let vault_config: toml::Table = vault.gate("").read("portcullis.toml").parse().unwrap();
+    let files = cluster.curl("/api/v1/namespaces/portcullis/configmaps/portcullis").send().json();
+    let policy = files["data"]["policy-research.toml"].as_str().unwrap();
+    let values = format!("alerts.url={},limits.tokens_per_minute=50", soc.url("/"));
+    let rendered = render(&["--show-only", "templates/config.yaml", "--set", &values]);
+    let config: Vec<_> = rendered.lines().filter_map(|line| line.strip_prefix("    ")).collect();
+
+    let gates = ["east", "west"].map(|node| {
+        let (setup, pods) = (Setup::new(), Pods { cluster, node });
+        setup.write("portcullis.toml", config.join("\n"));
+        setup.write("policy-research.toml", policy);
+        assert_contains(&setup.portcullis(&["check"]).run().exits(0), &["1 rule and 1 grant"]);
+        // Only the places differ from a pod's.
+        let setup = pods.connect(setup).config(&format!(
+            "state_dir = 'state'
+             proxy = {{ listen = ['127.0.0.1:0'], metrics = '127.0.0.1:0', clients = ['127.0.0.0/8'] }}
+             mediator = {{ http = '127.0.0.1:0', issuer = '{ISSUER}', link_socket = 'link.sock', sessions_dir = 's' }}
+             vault = {{ address = {}, kubernetes.token_file = 'token' }}",
+            vault_config["vault"]["address"]
+        ));
+        vault.setup_command(&setup).run().exits(0);
+        (setup.serve(), pods)
+    });
+    let [(east, pods), (west, _)] = &gates;
+    pods.run("a", Some("research"), 2);
+    let ask = |path: &str| {
+        east.curl(&format!("http://portcullis.internal{path}")).args(["--interface", &address(2)])
+    };
+    // As the example pods wait.
+    wait_until("the session", || ask("/v1/grants").send().body.contains("billing"));
+    let token = wait_for("a token", || {
+        let answer = ask("/v1/token").args(["--data", "credential=billing"]).send();
+        answer.json()["access_token"].as_str().map(str::to_owned)
+    });
+    wait_until("the other node's keys", || west.fetch("mediator", "/readyz").status == 200);
+    let verified = Api::start(west, "https://api.yourcompany.com").call(&token).is(200).json();
+    assert_contains(&verified["claims"].to_string(), &["\"pod-", "\"agents\""]);
+}
+
+#[test]
+fn chart_refuses_values_that_cannot_work() {
+    for (value, mend) in [
+        ("clusterIP=", "set clusterIP"),
+        ("podNetworks=null", "set podNetworks"),
+        ("vault.address=", "set vault.address"),
+        ("alerts.url=", "set alerts.url"),
+        ("alerts.secretKey=a", "needs secrets.shared"),
+        ("namespaces.agents={nope}", "names the policy nope"),
+        ("namespaces.portcullis={research}", "cannot share"),
+    ] {
+        assert_contains(&helm(&["--set", value]).exits(1), &[mend]);
+    }
+}
+
+#[test]
+fn cilium_policy_is_made_for_each_namespace_on_request() {
+    let count = |values| render(&["--set", values]).matches("kind: CiliumNetworkPolicy").count();
+    assert_eq!((count("cilium=false"), count("cilium=true,namespaces.more={research}")), (0, 2));
+}
