@@ -4,6 +4,7 @@ mod alert_test;
 mod ca;
 mod check;
 mod explain;
+mod firecracker;
 mod import;
 mod learn;
 mod log;
@@ -66,6 +67,8 @@ enum Command {
     Token(token::Args),
     /// Give a sandbox an identity, widen it, quarantine it or end it
     Session(session::Args),
+    /// Put a Firecracker microVM behind a session, and run a command in it
+    Firecracker(firecracker::Args),
     /// Follow, check or sum up the audit log
     Log(log::Args),
     /// Print the least Vault set-up that the config needs, or make it
@@ -116,6 +119,7 @@ fn main() -> ExitCode {
         Command::Mediator => mediator::run(&config),
         Command::Token(args) => token::run(&config, args),
         Command::Session(args) => session::run(&config, args),
+        Command::Firecracker(args) => firecracker::run(&config, args),
         Command::Log(args) => log::run(&config, &args),
         Command::VaultSetup(args) => vault_setup::run(&config, &args),
         Command::AlertTest(args) => alert_test::run(&config, &args),

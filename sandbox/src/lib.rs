@@ -12,6 +12,7 @@
 mod cgroup;
 mod control;
 mod environment;
+pub mod firecracker;
 mod gate;
 mod init;
 mod keeper;

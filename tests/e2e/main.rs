@@ -13,6 +13,7 @@ mod dynamic;
 mod egress;
 mod exfiltration;
 mod explain;
+mod firecracker;
 mod first_run;
 mod formats;
 mod injection;

@@ -6,7 +6,7 @@
 mod bridge;
 mod noexec;
 mod pty;
-mod seccomp;
+pub(crate) mod seccomp;
 
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;

@@ -41,7 +41,7 @@ const AF_NETLINK: u64 = 16;
 const ENOSYS: u32 = 38;
 
 /// Also sets no-new-privileges. Every later thread and child inherits both.
-pub(super) fn confine() -> anyhow::Result<()> {
+pub(crate) fn confine() -> anyhow::Result<()> {
     let arch = TargetArch::try_from(std::env::consts::ARCH)?;
     let groups = [
         FILES,

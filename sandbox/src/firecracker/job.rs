@@ -1,0 +1,120 @@
+//! Hands a waiting guest its one job, with the time and a seed that no snapshot holds.
+//!
+//! The guest answers with the job's output, then our mark, three digits of status and a newline.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context as _, ensure};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::time::{sleep, timeout};
+
+use super::VSOCK;
+
+const JOB_PORT: u32 = 52;
+const BOOT_TIME: Duration = Duration::from_secs(60);
+/// Lets the guest be the one to report a job that it has killed.
+const GRACE: Duration = Duration::from_secs(10);
+/// The guest passes it as one argument, and Linux takes 128 KiB.
+const MAX_COMMAND: usize = 100 << 10;
+const MAX_LINE: u64 = 64 << 10;
+
+/// Copies the job's output to `out`, and gives its exit status.
+pub async fn exec(
+    folder: &Path,
+    command: &[String],
+    seconds: u32,
+    out: impl Write,
+) -> anyhow::Result<u8> {
+    let words = command.iter().map(|word| format!(" '{}'", word.replace('\'', r"'\''")));
+    let command = format!("exec{}", words.collect::<String>());
+    ensure!(command.len() <= MAX_COMMAND, "the command is longer than {MAX_COMMAND} bytes");
+    let mut guest = timeout(BOOT_TIME, reach(folder)).await.ok().with_context(|| {
+        format!("no guest in {} waited for a job within {BOOT_TIME:?}", folder.display())
+    })??;
+
+    let (seed, mark) = (random_hex::<32>()?, random_hex::<16>()?);
+    let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
+    let job =
+        format!("portcullis-job-1 {now} {seed} {mark} {seconds} {}\n{command}", command.len());
+    let exchange = async {
+        guest.write_all(job.as_bytes()).await?;
+        follow(guest, mark.as_bytes(), out).await
+    };
+    let ended = timeout(Duration::from_secs(seconds.into()) + GRACE, exchange).await;
+    ended.ok().context("the guest has outlived its time; kill its Firecracker")?
+}
+
+/// Firecracker hangs up for as long as nothing in the guest listens.
+async fn reach(folder: &Path) -> anyhow::Result<BufReader<UnixStream>> {
+    let open = File::open(folder).with_context(|| format!("cannot open {}", folder.display()))?;
+    // A jail's own path may be too long for a socket's.
+    let socket = format!("/proc/self/fd/{}/{VSOCK}", open.as_raw_fd());
+    let knock = async || {
+        let mut stream = BufReader::new(UnixStream::connect(&socket).await.ok()?);
+        stream.write_all(format!("CONNECT {JOB_PORT}\n").as_bytes()).await.ok()?;
+        let mut answer = Vec::new();
+        (&mut stream).take(32).read_until(b'\n', &mut answer).await.ok()?;
+        answer.starts_with(b"OK ").then_some(stream)
+    };
+    loop {
+        match knock().await {
+            Some(stream) => return Ok(stream),
+            None => sleep(Duration::from_millis(20)).await,
+        }
+    }
+}
+
+async fn follow(
+    mut guest: impl AsyncBufRead + Unpin,
+    mark: &[u8],
+    mut out: impl Write,
+) -> anyhow::Result<u8> {
+    let ending = mark.len() + "000\n".len();
+    let mut line = Vec::new();
+    while (&mut guest).take(MAX_LINE).read_until(b'\n', &mut line).await? > 0 {
+        let (before, last) = line.split_at(line.len().saturating_sub(ending));
+        let digits = last.strip_prefix(mark).and_then(|it| it.strip_suffix(b"\n"));
+        if let Some(status) = digits.and_then(|it| str::from_utf8(it).ok()?.parse().ok()) {
+            out.write_all(before)?;
+            return Ok(out.flush().map(|()| status)?);
+        }
+        // A line that was cut may end in the first half of the mark.
+        let sure = if line.ends_with(b"\n") { line.len() } else { before.len() };
+        out.write_all(line.drain(..sure).as_slice())?;
+    }
+    out.write_all(&line)?;
+    anyhow::bail!("the guest ended before its job did; its console says why")
+}
+
+fn random_hex<const BYTES: usize>() -> std::io::Result<String> {
+    let mut bytes = [0; BYTES];
+    File::open("/dev/urandom")?.read_exact(&mut bytes)?;
+    Ok(bytes.map(|byte| format!("{byte:02x}")).concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn output_is_whole_wherever_a_long_line_is_cut() {
+        for length in (0..3).chain(MAX_LINE as usize - 12..MAX_LINE as usize + 3) {
+            let (output, mut out) = ("x".repeat(length), Vec::new());
+            let sent = format!("{output}MARK007\n");
+            assert_eq!(follow(sent.as_bytes(), b"MARK", &mut out).await.unwrap(), 7);
+            assert_eq!(out, output.as_bytes());
+        }
+    }
+
+    #[tokio::test]
+    async fn guest_that_gives_no_status_has_not_succeeded() {
+        let (sent, mut out) = (b"MARK999\nhalf", Vec::new());
+        assert!(follow(&sent[..], b"MARK", &mut out).await.is_err());
+        assert_eq!(out, sent);
+    }
+}
