@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use rcgen::KeyPair;
 use serde_json::{Value, json};
@@ -111,6 +112,15 @@ impl Cluster {
         let kind = "Content-Type: application/merge-patch+json";
         let args = ["--request", "PATCH", "--header", kind, "--data-raw", &patch.to_string()];
         self.curl(path).args(args).send().is(200);
+    }
+
+    /// helm, as the administrator. It knows no cluster of the user's.
+    pub fn helm(&self) -> Command {
+        let mut helm = command("helm");
+        helm.env("HOME", self.folder.path()).env("KUBECONFIG", self.folder.path().join("none"));
+        helm.env("HELM_KUBEAPISERVER", self.url()).env("HELM_KUBETOKEN", ADMIN);
+        helm.env("HELM_KUBECAFILE", self.certificate());
+        helm
     }
 
     /// As the administrator.

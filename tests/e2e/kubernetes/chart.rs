@@ -55,6 +55,20 @@ pub fn every_manifest_is_valid_and_restricted(cluster: &Cluster) {
     assert_contains(loose.header("warning"), &["PodSecurity"]);
 }
 
+pub fn helm_installs_it_and_leaves_sandboxes_shut_in_when_it_goes(cluster: &Cluster) {
+    let run = |args: &str| {
+        let mut helm = cluster.helm();
+        helm.args(args.split(' ')).current_dir(checkout().join("deploy/kubernetes")).run().exits(0);
+    };
+    let get = |path: &str| cluster.curl(&format!("/apis/{path}")).send();
+    let set = "apps/v1/namespaces/portcullis/daemonsets/second";
+    run("install second chart -n portcullis -f examples/values.yaml --set clusterIP=10.96.0.89");
+    get(set).is(200);
+    run("uninstall second -n portcullis");
+    get(set).is(404);
+    get("networking.k8s.io/v1/namespaces/agents/networkpolicies/second-only").is(200);
+}
+
 pub fn account_may_list_and_watch_pods_and_no_more(cluster: &Cluster) {
     let rules = |token: &str| {
         let review =
@@ -89,15 +103,24 @@ pub fn two_nodes_run_the_rendered_config_and_verify_each_others_tokens(cluster: 
         setup.write("policy-research.toml", policy);
         assert_contains(&setup.portcullis(&["check"]).run().exits(0), &["1 rule and 1 grant"]);
         // Only the places differ from a pod's.
-        let setup = pods.connect(setup).config(&format!(
+        setup.write("token", cluster.token_of("portcullis", "portcullis"));
+        let setup = setup.config(&format!(
             "state_dir = 'state'
+             kubernetes = {{ token_file = 'token', ca_file = {:?} }}
              proxy = {{ listen = ['127.0.0.1:0'], metrics = '127.0.0.1:0', clients = ['127.0.0.0/8'] }}
              mediator = {{ http = '127.0.0.1:0', issuer = '{ISSUER}', link_socket = 'link.sock', sessions_dir = 's' }}
              vault = {{ address = {}, kubernetes.token_file = 'token' }}",
+            cluster.certificate(),
             vault_config["vault"]["address"]
         ));
         vault.setup_command(&setup).run().exits(0);
-        (setup.serve(), pods)
+        let api = cluster.url();
+        let process = setup.portcullis(&["serve"]).envs([
+            ("NODE_NAME", node),
+            ("KUBERNETES_SERVICE_HOST", "127.0.0.1"),
+            ("KUBERNETES_SERVICE_PORT", api.rsplit(':').next().unwrap()),
+        ]).start();
+        (Gate::adopt(setup, process, "serve"), pods)
     });
     let [(east, pods), (west, _)] = &gates;
     pods.run("a", Some("research"), 2);

@@ -20,6 +20,7 @@ fn chart_and_pod_watch_work_on_one_api_server() {
     let cluster = Cluster::start();
     chart::every_manifest_is_valid_and_restricted(&cluster);
     let cases = named![
+        chart::helm_installs_it_and_leaves_sandboxes_shut_in_when_it_goes,
         chart::account_may_list_and_watch_pods_and_no_more,
         chart::two_nodes_run_the_rendered_config_and_verify_each_others_tokens,
         watch::session_lasts_from_the_address_to_the_pods_end,
