@@ -8,6 +8,7 @@ mod agreement;
 mod alerts;
 mod check;
 mod clients;
+mod compose;
 mod delivery;
 mod dynamic;
 mod egress;

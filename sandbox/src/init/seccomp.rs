@@ -3,6 +3,9 @@
 //! Left out are namespaces and mounts, tracing and other processes' memory, io_uring, BPF, keyrings,
 //! userfaultfd, performance counters, and all that only root could use.
 
+#[cfg(test)]
+mod profile;
+
 use seccompiler::TargetArch;
 use serde_json::{Value, json};
 
@@ -43,6 +46,13 @@ const ENOSYS: u32 = 38;
 /// Also sets no-new-privileges. Every later thread and child inherits both.
 pub(crate) fn confine() -> anyhow::Result<()> {
     let arch = TargetArch::try_from(std::env::consts::ARCH)?;
+    let filter = json!({ "sandbox": { "mismatch_action": { "errno": ENOSYS }, "match_action": "allow", "filter": allowed(arch) } });
+    let compiled = seccompiler::compile_from_json(filter.to_string().as_bytes(), arch)?;
+    Ok(compiled.values().try_for_each(|program| seccompiler::apply_filter(program))?)
+}
+
+/// A call is allowed if it meets every condition of one of these rules.
+fn allowed(arch: TargetArch) -> Vec<Value> {
     let groups = [
         FILES,
         MEMORY,
@@ -66,8 +76,5 @@ pub(crate) fn confine() -> anyhow::Result<()> {
     FAMILIES.into_iter().for_each(|family| only("socket", vec![argument(0, json!("eq"), family)]));
     // Only routing, with which libc lists the interfaces.
     only("socket", vec![argument(0, json!("eq"), AF_NETLINK), argument(2, json!("eq"), 0)]);
-
-    let filter = json!({ "sandbox": { "mismatch_action": { "errno": ENOSYS }, "match_action": "allow", "filter": calls } });
-    let compiled = seccompiler::compile_from_json(filter.to_string().as_bytes(), arch)?;
-    Ok(compiled.values().try_for_each(|program| seccompiler::apply_filter(program))?)
+    calls
 }

@@ -1,0 +1,3 @@
+ARG PYTHON_IMAGE=python:3.13-slim
+FROM ${PYTHON_IMAGE}
+COPY agent.py receiver.py /demo/
