@@ -3,6 +3,7 @@
 mod alert_test;
 mod ca;
 mod check;
+mod checklist;
 mod explain;
 mod firecracker;
 mod import;
@@ -75,6 +76,8 @@ enum Command {
     VaultSetup(vault_setup::Args),
     /// Find the errors and loose rules in a config or a policy, and run its tests
     Check(check::Args),
+    /// Audit a sandbox, from its files or from inside, against 15 controls
+    Checklist(checklist::Args),
     /// Say whether a URL is allowed, and by which rule
     Explain(explain::Args),
     /// Send a test alert to every sink, and say what each answered
@@ -125,6 +128,7 @@ fn main() -> ExitCode {
         Command::AlertTest(args) => alert_test::run(&config, &args),
         Command::Ca(args) => ca::run(&config, &args),
         Command::Check(args) => check::run(&config, &args),
+        Command::Checklist(args) => checklist::run(&config, &args),
         Command::Import(args) => import::run(&args),
         Command::Learn(args) => learn::run(&config, args),
         Command::Schema(args) => schema::run(&args),

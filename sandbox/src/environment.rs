@@ -85,7 +85,7 @@ pub(crate) fn write(path: &Path, content: impl AsRef<[u8]>) -> std::io::Result<(
     fs::write(path, content).and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o644)))
 }
 
-fn looks_secret(name: &str, value: &str) -> bool {
+pub(crate) fn looks_secret(name: &str, value: &str) -> bool {
     let has_secret_name =
         name.to_ascii_uppercase().split('_').any(|word| SECRET_WORDS.contains(&word));
     let is_path = value.starts_with('/');

@@ -10,6 +10,7 @@
 //! what makes every runtime behave alike. Start at [`run`].
 
 mod cgroup;
+mod checklist;
 mod control;
 mod environment;
 pub mod firecracker;
@@ -25,6 +26,7 @@ mod summary;
 mod terminal;
 mod work;
 
+pub use checklist::Checklist;
 pub use init::init;
 pub use launcher::run;
 pub use options::{Forward, Mount, Options, Profile, RuntimeName};

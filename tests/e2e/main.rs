@@ -7,6 +7,7 @@ mod harness;
 mod agreement;
 mod alerts;
 mod check;
+mod checklist;
 mod clients;
 mod compose;
 mod delivery;

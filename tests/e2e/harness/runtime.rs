@@ -133,3 +133,10 @@ fn import_images(engine: impl Fn() -> Command) {
         }
     });
 }
+
+/// Docker's client, for the tests' own engine.
+pub fn docker() -> Command {
+    let mut docker = command("env");
+    docker.env("PATH", path_with_tools()).env("DOCKER_HOST", &*DOCKER).arg("docker");
+    docker
+}

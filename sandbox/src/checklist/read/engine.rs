@@ -1,0 +1,113 @@
+//! Options that a compose file and `docker inspect` spell alike.
+
+use super::super::description::{At, Description, Fact, Mount, Profile, Storage, Way};
+use super::super::node::{Node, is_amount, is_yes};
+
+pub(super) fn capabilities(at: &At, added: &[Node], dropped: &[Node]) -> Fact<Vec<String>> {
+    let mut held = Vec::from_iter(added.iter().map(|it| it.own_text().to_owned()));
+    if !dropped.iter().any(|it| it.own_text().eq_ignore_ascii_case("all")) {
+        held.push("the runtime's defaults".into());
+    }
+    added.iter().chain(dropped).next().map_or(at, |it| &it.at).says(held)
+}
+
+/// A later option beats an earlier one.
+pub(super) fn security_options(options: &[Node], it: &mut Description) {
+    it.no_new_privileges = it.at.says(false);
+    it.seccomp = it.at.says(Profile::Unset);
+    it.access_control = it.at.says(Profile::Unset);
+    for option in options {
+        let (text, fact) = (option.own_text(), option.own_fact());
+        let (name, value) = text.split_once(['=', ':']).unwrap_or((text, "true"));
+        match (name, value) {
+            ("no-new-privileges", _) => it.no_new_privileges = fact.map(|_| is_yes(value)),
+            ("seccomp", _) => it.seccomp = fact.map(|_| profile(value)),
+            ("apparmor", _) => it.access_control = fact.map(|_| profile(value)),
+            ("label", "disable" | "type:spc_t" | "type:unconfined_t") => {
+                it.access_control = fact.map(|_| Profile::Unconfined)
+            }
+            ("label", _) => it.access_control = fact.map(|_| profile(value)),
+            ("systempaths" | "unmask", _) => {
+                it.shared.push(fact.map(|_| "the unmasked /proc and /sys".into()))
+            }
+            _ if fact.value.is_err() => it.shared.push(fact),
+            _ => {}
+        }
+    }
+}
+
+pub(super) fn profile(name: &str) -> Profile {
+    // The engine keeps a seccomp profile's text in place of its name.
+    match serde_json::from_str::<serde_json::Value>(name) {
+        Ok(rules)
+            if ["SCMP_ACT_ALLOW", "SCMP_ACT_LOG"]
+                .iter()
+                .any(|it| rules["defaultAction"] == *it) =>
+        {
+            Profile::Unconfined
+        }
+        Ok(_) => Profile::Named("of its own".into()),
+        Err(_) if name.eq_ignore_ascii_case("unconfined") => Profile::Unconfined,
+        Err(_) if name.is_empty() => Profile::Unset,
+        Err(_) => Profile::Named(name.into()),
+    }
+}
+
+/// `modes` are the keys of namespaces, and `grants` those of flags and lists that hand over more.
+pub(super) fn shared(node: &Node, modes: &[&str], grants: &[&str]) -> Vec<Fact<String>> {
+    let modes = modes
+        .iter()
+        .map(|key| node.fact(&[key]).map(|mode| (mode == "host").then(|| format!("{key}: host"))));
+    let grants = grants.iter().map(|key| {
+        let has_items = node
+            .list(key)
+            .iter()
+            .any(|it| it.own_text().is_empty() || it.own_text().contains(['/', ':', '=']));
+        node.fact(&[key])
+            .map(|it| (has_items || is_yes(&it) || it == "all").then(|| (*key).to_owned()))
+    });
+    modes
+        .chain(grants)
+        .filter_map(|it| Some(Fact { value: it.value.transpose()?, at: it.at }))
+        .collect()
+}
+
+/// Privileged mode undoes these, whatever else is set.
+pub(super) fn apply_privileged(flag: &Fact<bool>, it: &mut Description) {
+    if flag.value == Ok(true) {
+        it.capabilities = flag.at.says(vec!["all, by privileged mode".into()]);
+        it.seccomp = flag.at.says(Profile::Unconfined);
+        it.access_control = flag.at.says(Profile::Unconfined);
+    }
+}
+
+pub(super) fn tmpfs(target: &str, options: &str) -> Mount {
+    let storage = if options.split(',').any(|it| it == "ro") {
+        Storage::ReadOnly
+    } else if options.split(',').filter_map(|it| it.strip_prefix("size=")).any(is_amount) {
+        Storage::Sized
+    } else {
+        Storage::UnsizedMemory
+    };
+    Mount { host_path: None, target: target.into(), storage }
+}
+
+pub(super) fn network_mode(mode: &str) -> Option<Way> {
+    Some(match mode {
+        "" => return None,
+        "none" => Way::Gate("it has no network".into()),
+        _ if mode.contains(':') && !mode.starts_with("slirp") && !mode.starts_with("pasta") => {
+            Way::Limited(format!("it uses the network of {mode}, and reaches all that that does"))
+        }
+        _ => Way::Open(format!("its network mode is {mode}")),
+    })
+}
+
+/// `timeout` as the first process bounds a container's life, which the engine cannot.
+pub(super) fn deadline(it: &Description) -> Fact<bool> {
+    let first = it
+        .command
+        .first()
+        .filter(|it| it.value.as_ref().is_some_and(|it| it.rsplit('/').next() == Some("timeout")));
+    first.map_or_else(|| it.at.says(false), |it| it.at.says(true))
+}

@@ -1,0 +1,77 @@
+use super::*;
+
+#[test]
+fn a_sealed_service_passes_every_control_and_the_rest_is_skipped_aloud() {
+    let setup = Setup::new();
+    setup.write("compose.yaml", COMPOSE);
+    setup.write("portcullis.toml", "[[alerts]]\nurl = 'https://soc.test'");
+    let table = checklist(&setup, &["compose.yaml"]).exits(0);
+    assert_contains(&table, &["15 pass, 0 warn", "skipped gate: it is the gate", "skipped vault"]);
+    setup.write("portcullis.toml", "");
+    assert_eq!(with("warn", &checklist(&setup, &["compose.yaml", "--json"])), "alerts");
+    checklist(&setup, &["compose.yaml", "--sandbox", "vault"]).exits(1);
+    assert_contains(
+        &checklist(&setup, &["compose.yaml", "--sandbox", "nope"]).exits(2),
+        &["agent, gate, vault"],
+    );
+}
+
+#[test]
+fn each_escape_in_an_override_fails_its_control() {
+    for (line, controls) in [
+        ("user: '0:1001'", "non-root"),
+        ("cap_add: [SYS_ADMIN]", "capabilities"),
+        ("cap_drop: !reset []", "capabilities"),
+        ("security_opt: ['no-new-privileges=false']", "no-new-privileges"),
+        ("security_opt: ['seccomp:unconfined', apparmor=unconfined]", "seccomp apparmor-selinux"),
+        ("privileged: yes", "capabilities seccomp apparmor-selinux host-namespaces"),
+        ("read_only: ${UNSET_HERE:-false}", "read-only-root"),
+        ("volumes: [/data]", "bounded-storage"),
+        ("volumes: ['/var/run/docker.sock:/s:ro']", "host-mounts"),
+        ("volumes: ['${UNSET_HERE}/docker.sock:/s']", "host-mounts"),
+        ("volumes: [{type: bind, source: /opt/..//var/run/, target: /r}]", "host-mounts"),
+        ("volumes: ['/:/host:ro']", "host-mounts"),
+        ("volumes: ['~/.aws:/keys:ro']", "host-mounts"),
+        ("volumes: ['/usr/bin:/tools']", "host-mounts"),
+        ("volumes: ['/usr/bin:/tools:ro', '/srv/job:/job']", ""),
+        ("pid: host", "host-namespaces"),
+        ("devices: [/dev/kvm]", "host-namespaces"),
+        ("network_mode: host", "host-namespaces egress"),
+        ("pids_limit: -1", "resource-limits"),
+        ("restart: always, entrypoint: agent", "bounded-life"),
+        ("networks: {default: {}}", "egress"),
+        ("environment: [OPENAI_API_KEY]", "secrets"),
+        ("environment: {OPENAI_API_KEY: portcullis-placeholder, MAX_TOKENS: 10000000}", ""),
+        ("secrets: [key]", "secrets"),
+    ] {
+        println!("{line}");
+        let line = line.replace("${UNSET_HERE:-false}", "'${UNSET_HERE:-false}'");
+        assert_fails(&audit(&[COMPOSE, &format!("services: {{agent: {{{line}}}}}")]), controls);
+    }
+}
+
+#[test]
+fn a_plain_bridge_beside_http_proxy_is_named_with_its_line_risk_and_mend() {
+    let setup = Setup::new();
+    setup.write("compose.yaml", COMPOSE.replace("internal: true", "driver: bridge"));
+    let table = checklist(&setup, &["compose.yaml"]).exits(1);
+    assert_contains(
+        &table,
+        &[
+            "LLM06  network inner is a plain bridge, so code can ignore HTTP_PROXY (compose.yaml:26)",
+            "internal: true",
+        ],
+    );
+}
+
+#[test]
+fn variables_and_other_files_are_followed() {
+    let setup = Setup::new();
+    setup.write("base.yaml", COMPOSE.replace("runsc", "${UNSET_HERE}"));
+    setup.write("compose.yaml", "include: [base.yaml]\nservices: {agent: {env_file: keys.env}, other: {extends: {file: base.yaml, service: agent}}}");
+    setup.write(".env", "AGENT_UID=0");
+    setup.write("keys.env", "DB_PASSWORD=correct-horse");
+    let run = checklist(&setup, &["compose.yaml", "--json"]);
+    assert_fails(&run, "non-root secrets non-root");
+    assert_contains(&with("unknown", &run), &["kernel-isolation"]);
+}

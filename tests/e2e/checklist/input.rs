@@ -1,0 +1,57 @@
+use super::*;
+
+#[test]
+fn what_cannot_be_audited_is_an_error_and_never_a_pass() {
+    let bomb = (1..12).fold("a0: &a0 [x]\n".to_owned(), |text, n| {
+        format!("{text}a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))
+    });
+    for (text, cause) in [
+        ("", "is empty"),
+        ("colour: red", "not a compose file"),
+        ("services:\n  a: [b\n", "not YAML"),
+        ("services: {a: {user: x, user: y}}", "set twice"),
+        ("services: {a: {extends: a}}", "cycle"),
+        ("kind: ConfigMap", "no sandbox"),
+        ("services: {gate: {image: portcullis, command: serve}}", "no sandbox"),
+        (&bomb, "aliases expanded"),
+        (&"- ".repeat(5000), "nested"),
+    ] {
+        assert_contains(&audit(&[text]).exits(2), &[cause]);
+    }
+}
+
+#[test]
+fn no_secret_and_no_control_character_is_printed() {
+    let setup = Setup::new();
+    let service = r#"{command: [run, --password, hunter2hunter2], environment: {DB: "postgres://me:hunter2@db", API_TOKEN: hunter2hunter2}}"#;
+    setup.write("a.yaml", format!(r#"services: {{"a\e[2J\nb": {service}}}"#));
+    for format in [&["a.yaml"][..], &["a.yaml", "--json"], &["a.yaml", "--sarif"]] {
+        let printed = checklist(&setup, format).exits(1);
+        assert_contains(&printed, &["API_TOKEN holds", "DB holds", "an argument holds", "2J?b"]);
+        assert!(!printed.contains("hunter2") && !printed.contains('\x1b'), "{printed}");
+    }
+}
+
+#[test]
+fn a_secret_variable_is_caught_under_any_name_and_never_filled_in() {
+    let setup = Setup::new();
+    setup.write(".env", "API_TOKEN=hunter2hunter2");
+    setup.write("a.yaml", "services: {a: {user: $API_TOKEN, environment: [PLAIN=$API_TOKEN]}}");
+    let printed = checklist(&setup, &["a.yaml"]).exits(1);
+    assert_contains(&printed, &["PLAIN holds a secret"]);
+    assert!(!printed.contains("hunter2"), "{printed}");
+}
+
+#[test]
+fn files_from_windows_are_read() {
+    let (setup, text) = (Setup::new(), format!("\u{feff}{}", COMPOSE.replace('\n', "\r\n")));
+    for bytes in
+        [text.clone().into_bytes(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()]
+    {
+        setup.write("a.yaml", bytes);
+        assert_contains(
+            &checklist(&setup, &["a.yaml"]).exits(0),
+            &["network inner is internal (a.yaml:27)"],
+        );
+    }
+}

@@ -1,0 +1,61 @@
+use super::*;
+
+#[test]
+fn each_escape_fails_its_control() {
+    assert_fails(&audit(&[POD]), "");
+    let gate = "to: [{ podSelector: { matchLabels: { app: portcullis } } }]";
+    let mounted = "  volumes: [{name: v, hostPath: {path: /run/containerd}}]\n  containers:\n    - volumeMounts: [{name: v, mountPath: /v}]\n      name";
+    for (old, new, controls) in [
+        ("restartPolicy: Never", "hostPID: true", "host-namespaces"),
+        ("RuntimeDefault", "Unconfined", "seccomp"),
+        ("{ allowPriv", "{ runAsUser: 0, allowPriv", "non-root"),
+        ("drop: [ALL]", "drop: [ALL], add: [NET_RAW]", "capabilities"),
+        ("Token: false", "Token: true", "secrets"),
+        ("  containers:\n    - name", mounted, "host-mounts"),
+        ("matchLabels: { app: job }", "matchLabels: { app: jbo }", "egress"),
+        ("[Egress]", "[Ingress]", "egress"),
+        (gate, "{}", "egress"),
+        (gate, "to: [{ ipBlock: { cidr: 0.0.0.0/0 } }]", "egress"),
+        (gate, "to: [{ namespaceSelector: {} }]", "egress"),
+        (gate, &format!("{gate}\n      ports: [{{ port: 53, protocol: UDP }}]"), "egress"),
+    ] {
+        println!("{new}");
+        assert_fails(&audit(&[&POD.replace(old, new)]), controls);
+    }
+}
+
+#[test]
+fn init_and_ephemeral_containers_count() {
+    for key in ["initContainers", "ephemeralContainers"] {
+        let extra = format!(
+            "  {key}: [{{name: extra, securityContext: {{privileged: true}}}}]\n  containers:"
+        );
+        assert_contains(
+            &with("fail", &audit(&[&POD.replace("  containers:", &extra)])),
+            &["host-namespaces"],
+        );
+    }
+}
+
+#[test]
+fn a_policy_may_be_in_another_file() {
+    let (pod, policy) = POD.split_once("---").unwrap();
+    assert_fails(&audit(&[pod]), "egress");
+    assert_fails(&audit(&[pod, policy]), "");
+    let cilium = "{kind: CiliumNetworkPolicy, spec: {endpointSelector: {}, egress: [{toEntities: [world]}]}}";
+    assert_fails(&audit(&[pod, policy, cilium]), "egress");
+}
+
+#[test]
+fn every_kind_of_workload_is_found_in_a_list() {
+    let pod = json!({ "spec": { "hostIPC": true, "containers": [{ "name": "main" }] } });
+    let kinds =
+        ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Job"];
+    let mut items = kinds.map(|kind| json!({ "kind": kind, "spec": { "template": pod } })).to_vec();
+    items.push(
+        json!({ "kind": "CronJob", "spec": { "jobTemplate": { "spec": { "template": pod } } } }),
+    );
+    items.push(json!({ "kind": "PodTemplate", "template": pod }));
+    let run = audit(&[&json!({ "kind": "List", "items": items }).to_string()]);
+    assert_eq!(with("fail", &run).matches("host-namespaces").count(), 8);
+}
