@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Once;
 
+use portcullis_service::run_confined;
 use portcullis_tinyproxy::Tinyproxy;
 
 use crate::{Answer, ConfigFlag, output};
@@ -23,8 +24,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
+    let path = config.path.as_deref();
     let Some(file) = args.tinyproxy else {
-        portcullis_service::run("proxy", config.loader(), portcullis_proxy::start)?;
+        run_confined(path, config.loader(), portcullis_proxy::start)?;
         return Ok(Answer::Yes);
     };
     let (config, start) = (config.path.clone(), Once::new());
@@ -36,6 +38,6 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
         start.call_once(|| output::note(format_args!("{DIFFERENCES} {state}\n")));
         Ok(policies)
     };
-    portcullis_service::run("proxy", load, portcullis_proxy::start)?;
+    run_confined(path, load, portcullis_proxy::start)?;
     Ok(Answer::Yes)
 }

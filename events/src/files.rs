@@ -21,7 +21,7 @@ pub fn read_secret(path: &Path) -> io::Result<SecretString> {
     };
     // Sized once, so that growing leaves no stray copy of the secret in freed memory.
     let mut bytes = Zeroizing::new(Vec::with_capacity(MAX_SECRET + 1));
-    File::open(path)
+    portcullis_policies::open_file(path)
         .and_then(|file| file.take(MAX_SECRET as u64 + 1).read_to_end(&mut bytes))
         .map_err(|cause| {
             let message = match holds_secret(path) {

@@ -44,6 +44,7 @@ const SOCKET_MODE: u32 = 0o666;
 /// Binds, spawns the mediator's tasks, and returns. Vault need not be up yet.
 pub async fn start(context: &Context) -> anyhow::Result<()> {
     let config = &context.config;
+    let proxy_uid = config.mediator.find_proxy_uid()?;
     let socket = Listener::unix(&config.mediator_socket(), SOCKET_MODE).await?;
     let admin = Listener::unix(&config.admin_socket(), admin::SOCKET_MODE).await?;
     let link = Listener::unix(&config.link_socket(), link::SOCKET_MODE).await?;
@@ -93,7 +94,7 @@ pub async fn start(context: &Context) -> anyhow::Result<()> {
     });
     doors.into_iter().for_each(|door| socket::serve_door(context, door, &mediator));
     pods::follow(context, &mediator)?;
-    link::serve(context, link, Arc::clone(&mediator));
+    link::serve(context, link, Arc::clone(&mediator), proxy_uid);
     admin::serve(context, admin, Arc::clone(&mediator));
     socket::serve(context, socket, mediator);
     Ok(())

@@ -38,7 +38,7 @@ pub use reason::Reason;
 pub use request::Injection;
 pub use rule::{Location, Rule};
 pub use session::Quarantine;
-pub use source::{Invalid, Problem, Source, nearest};
+pub use source::{Invalid, Problem, Source, nearest, open_file, open_files_with};
 pub use suffix::is_shared_suffix;
 pub use target::Target;
 pub use tinyproxy::{Filter, FilterPattern};

@@ -1,5 +1,7 @@
 //! The TLS listener, for sandboxes that reach the proxy over a network that others share.
 
+use std::io::{self, Read};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context as _;
@@ -7,7 +9,7 @@ use portcullis_service::Stream;
 use portcullis_service::config::TlsListener;
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs;
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
@@ -25,11 +27,13 @@ pub(crate) fn socket(wire: &Wire) -> &Stream {
 /// Reads the listener's certificate and key.
 pub(crate) fn server(tls: &TlsListener) -> anyhow::Result<Arc<ServerConfig>> {
     let (cert_file, key_file) = (tls.cert_file.display(), tls.key_file.display());
-    let chain = CertificateDer::pem_file_iter(&tls.cert_file).and_then(Iterator::collect);
+    let chain = read(&tls.cert_file)
+        .map_err(pem::Error::Io)
+        .and_then(|text| CertificateDer::pem_slice_iter(&text).collect());
     let chain: Vec<_> =
         chain.with_context(|| format!("cannot read certificates from {cert_file}"))?;
     // Not the parser's own message, which may quote a line of the key.
-    let key = std::fs::read(&tls.key_file).with_context(|| format!("cannot read {key_file}"))?;
+    let key = read(&tls.key_file).with_context(|| format!("cannot read {key_file}"))?;
     let key = PrivateKeyDer::from_pem_slice(&key)
         .ok()
         .with_context(|| format!("{key_file} holds no PEM private key"))?;
@@ -37,6 +41,11 @@ pub(crate) fn server(tls: &TlsListener) -> anyhow::Result<Arc<ServerConfig>> {
         .with_context(|| format!("cannot use {cert_file} with {key_file}"))?;
     server.alpn_protocols = vec![b"http/1.1".to_vec()];
     Ok(Arc::new(server))
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    portcullis_policies::open_file(path)?.read_to_end(&mut bytes).map(|_| bytes)
 }
 
 pub(crate) fn server_with(

@@ -5,10 +5,12 @@
 
 mod check;
 pub mod config;
+mod confine;
 mod health;
 pub mod http;
 mod life;
 mod listen;
+mod notify;
 mod policies;
 mod private;
 mod rate;
@@ -20,6 +22,7 @@ mod supervise;
 
 pub use check::{Enforcer, Report};
 pub use config::Config;
+pub use confine::{SystemCalls, run_confined};
 pub use health::Health;
 pub use life::{Context, Shutdown, run};
 pub use listen::Listener;

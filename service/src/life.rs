@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::reload::{Load, Reloader};
-use crate::{Config, Health, Policies};
+use crate::{Config, Health, Policies, notify};
 
 /// What a service starts with.
 #[derive(Clone)]
@@ -60,16 +60,32 @@ pub fn run<T>(
     load: impl Fn() -> Result<Policies, Invalid> + Send + Sync + 'static,
     start: impl AsyncFnOnce(&Context) -> anyhow::Result<T>,
 ) -> anyhow::Result<()> {
+    run_after(|_| Ok(()), service, load, start)
+}
+
+/// `confine` is called while the process has only one thread.
+pub(crate) fn run_after<T>(
+    confine: fn(&Policies) -> anyhow::Result<()>,
+    service: &'static str,
+    load: impl Fn() -> Result<Policies, Invalid> + Send + Sync + 'static,
+    start: impl AsyncFnOnce(&Context) -> anyhow::Result<T>,
+) -> anyhow::Result<()> {
     let policies = load()?;
     let config = &policies.config;
     // Private unless the operator has made it otherwise: the default sockets lie in it.
     let created = DirBuilder::new().recursive(true).mode(0o700).create(&config.state_dir);
     created.with_context(|| format!("cannot create {}", config.state_dir.display()))?;
     prepare_process()?;
-    let mut runtime = match std::thread::available_parallelism().map(usize::from) {
-        Ok(1) => tokio::runtime::Builder::new_current_thread(),
+    // Counted first, since a cgroup's quota is in files that a confined process cannot read.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    confine(&policies)?;
+    let mut runtime = match cores {
+        1 => tokio::runtime::Builder::new_current_thread(),
         _ => tokio::runtime::Builder::new_multi_thread(),
     };
+    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
+        runtime.worker_threads(cores);
+    }
     let runtime = runtime.enable_all().build()?;
     let outcome = runtime.block_on(live(service, Arc::new(load), policies, start));
     runtime.shutdown_background();
@@ -104,12 +120,14 @@ async fn live<T>(
 
     let running = start(&context).await?;
     tracing::info!("{service} ready");
+    notify::ready();
     let drain = async {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
         tracing::info!("{service} draining");
+        notify::stopping();
         context.shutdown.asked.cancel();
         context.shutdown.tasks.close();
         tokio::select! {

@@ -15,6 +15,7 @@ use rustix::io::Errno;
 use rustix::net::{SendFlags, sockopt};
 use tokio::net::{TcpListener, TcpSocket, UnixListener, UnixSocket, UnixStream};
 
+use crate::confine::remove_socket;
 use crate::{Peer, Stream};
 
 const BACKLOG: u32 = 4096;
@@ -136,7 +137,7 @@ async fn remove_if_stale(path: &Path) -> anyhow::Result<()> {
         Ok(_) => {}
     }
     match UnixStream::connect(path).await {
-        Err(error) if error.kind() == ErrorKind::ConnectionRefused => Ok(fs::remove_file(path)?),
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused => Ok(remove_socket(path)?),
         Err(error) if error.kind() != ErrorKind::WouldBlock => Err(error.into()),
         _ => bail!("it is already in use by a running process"),
     }
@@ -146,7 +147,7 @@ impl Drop for Listener {
     fn drop(&mut self) {
         if let Socket::Unix(_, path) = &self.0 {
             // A file that stays is stale, and the next start removes it.
-            let _ = fs::remove_file(path);
+            let _ = remove_socket(path);
         }
     }
 }

@@ -112,6 +112,7 @@ impl Private {
         (proxy.listen, proxy.metrics, proxy.tls, proxy.url) = (Vec::new(), None, None, None);
         (mediator.socket, mediator.link_socket, mediator.admin_socket) = (None, None, None);
         (mediator.sessions_dir, mediator.http, mediator.proxy_uid) = (None, None, None);
+        mediator.proxy_user = None;
         for (name, descriptor) in
             std::env::var(KEYS).unwrap_or_default().split(' ').filter_map(|it| it.split_once('='))
         {

@@ -11,6 +11,8 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::notify;
+
 /// Set for a child of `serve`, whose standard input is then a socket to its parent.
 const SUPERVISED: &str = "PORTCULLIS_SUPERVISED";
 
@@ -27,6 +29,7 @@ pub fn supervise(config: Option<&Path>, ready: impl FnOnce()) -> anyhow::Result<
             Err(error) => return mediator.stop().await.and(Err(error)),
         };
         ready();
+        notify::ready();
         loop {
             let forward = tokio::select! {
                 _ = mediator.child.wait() => break,
@@ -40,6 +43,8 @@ pub fn supervise(config: Option<&Path>, ready: impl FnOnce()) -> anyhow::Result<
             // The mediator outlasts the proxy's drain, since requests in flight may need it.
             if forward == Signal::HUP {
                 mediator.signal(forward);
+            } else {
+                notify::stopping();
             }
         }
         let proxy = proxy.stop().await;
@@ -65,6 +70,8 @@ impl Service {
         command.arg(name).args(config.iter().flat_map(|config| [Path::new("--config"), config]));
         // In a group of its own, a Ctrl-C reaches it only through us, and so in the right order.
         command.env(SUPERVISED, "1").process_group(0);
+        // Only we know when both are ready.
+        command.env_remove(notify::SOCKET);
         prepare(&mut command);
         let child = command.stdin(Stdio::from(OwnedFd::from(theirs.into_std()?))).spawn();
         drop(command);

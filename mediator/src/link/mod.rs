@@ -37,21 +37,26 @@ struct Link {
     follower: OnceLock<Follower>,
 }
 
-pub(crate) fn serve(context: &Context, listener: Listener, mediator: Arc<Mediator>) {
+pub(crate) fn serve(
+    context: &Context,
+    listener: Listener,
+    mediator: Arc<Mediator>,
+    proxy_uid: Option<u32>,
+) {
     let (context, shutdown) = (context.clone(), context.shutdown.clone());
     shutdown.spawn(async move {
         while let Some((stream, peer)) = context.shutdown.until(listener.accept()).await {
             let (mediator, follower) = (Arc::clone(&mediator), OnceLock::new());
             let link = Link { context: context.clone(), mediator, follower };
-            context.shutdown.spawn(link.serve(stream, peer));
+            context.shutdown.spawn(link.serve(stream, peer, proxy_uid));
         }
     });
 }
 
 impl Link {
-    async fn serve(self, stream: Stream, peer: Peer) {
+    async fn serve(self, stream: Stream, peer: Peer, proxy_uid: Option<u32>) {
         let ours = rustix::process::geteuid().as_raw();
-        let admitted = [Some(ours), self.context.config.mediator.proxy_uid];
+        let admitted = [Some(ours), proxy_uid];
         if admitted.into_iter().flatten().any(|uid| peer == Peer::Uid(uid)) {
             let answer =
                 async |request| self.route(request).await.unwrap_or_else(Failure::response);

@@ -1,9 +1,9 @@
 //! Reading a file as people save it, and saying where it is wrong.
 
+mod opener;
 mod problem;
 mod redact;
 
-use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use toml::de::DeTable;
 
 use crate::{Location, PolicyLimits, Size};
+pub use opener::{open_file, open_files_with};
 pub use problem::{Invalid, Problem};
 
 /// The text of a config or a policy, under the name that messages give it.
@@ -41,7 +42,7 @@ impl Source {
         let name = path.display().to_string();
         let fail = |message: String| Invalid::from(Problem::about_file(&name, message));
         let mut bytes = Vec::new();
-        File::open(path)
+        open_file(path)
             .and_then(|file| file.take(limit.0.saturating_add(1)).read_to_end(&mut bytes))
             .map_err(|error| fail(format!("cannot read {name}: {error}")))?;
         if bytes.len() as u64 > limit.0 {

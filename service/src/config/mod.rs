@@ -139,6 +139,29 @@ impl Config {
             .chain(self.alerts.iter_mut().flat_map(AlertConfig::paths_mut))
     }
 
+    /// The files that the proxy reads, beside those that bring a reload.
+    pub(crate) fn proxy_files(&self) -> impl Iterator<Item = PathBuf> {
+        let mut alerts = self.alerts.clone();
+        let alerts: Vec<_> =
+            alerts.iter_mut().flat_map(AlertConfig::paths_mut).map(|it| it.clone()).collect();
+        let parents = self.proxy.parents.iter().filter_map(|it| it.password.as_ref()?.path());
+        parents.chain(&self.proxy.upstream_ca).cloned().chain(alerts)
+    }
+
+    /// The files that hold the mediator's secrets.
+    pub(crate) fn mediator_files(&self) -> impl Iterator<Item = PathBuf> {
+        let credentials = self.credentials.values().filter_map(|credential| match credential {
+            Credential::File(file) => Some(&file.path),
+            _ => None,
+        });
+        let logins = self.vault.iter().flat_map(|vault| match &vault.login {
+            VaultLogin::TokenFile(path) => vec![path],
+            VaultLogin::AppRole(role) => vec![&role.role_id_file, &role.secret_id_file],
+            VaultLogin::Kubernetes(login) => vec![&login.token_file],
+        });
+        credentials.chain(logins).chain(&self.mediator.introspection_secret_file).cloned()
+    }
+
     /// The socket on which the proxy follows the mediator.
     pub fn link_socket(&self) -> PathBuf {
         self.mediator.link_socket.clone().unwrap_or_else(|| self.state_dir.join("link.sock"))

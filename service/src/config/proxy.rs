@@ -31,6 +31,8 @@ pub struct ProxyConfig {
     pub tls: Option<TlsListener>,
     /// How sandboxes reach the proxy, for a session's `proxy_url`. Default: the first TCP listener.
     pub url: Option<String>,
+    /// Whether the proxy confines itself with Landlock and seccomp. Default: true.
+    pub confine: bool,
 }
 
 /// Only sessions can use a TLS listener.
@@ -82,6 +84,14 @@ impl ProxyConfig {
         entries.flat_map(|(_, networks)| networks).copied().collect()
     }
 
+    /// The unix sockets in `listen`.
+    pub(crate) fn sockets(&self) -> impl Iterator<Item = &PathBuf> {
+        self.listen.iter().filter_map(|listen| match listen {
+            Listen::Unix(path) => Some(path),
+            Listen::Tcp(_) | Listen::Tls(_) => None,
+        })
+    }
+
     pub(super) fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let sockets = self.listen.iter_mut().filter_map(|listen| match listen {
             Listen::Unix(path) => Some(path),
@@ -110,6 +120,7 @@ impl Default for ProxyConfig {
             parents: Vec::new(),
             tls: None,
             url: None,
+            confine: true,
         }
     }
 }

@@ -55,6 +55,10 @@ impl Config {
         let message = "the issuer is not a URL\nwrite the one under which APIs reach `http`";
         require(self.mediator.issuer.as_ref().is_none_or(is_url), &["mediator", "issuer"], message);
 
+        let message = "`proxy_uid` names the proxy's user too\nkeep one of them";
+        let is_once = self.mediator.proxy_uid.is_none() || self.mediator.proxy_user.is_none();
+        require(is_once, &["mediator", "proxy_user"], message);
+
         let message = "heartbeats would flood the log\nwrite \"1s\" or more";
         require(self.audit.heartbeat.0 >= Duration::from_secs(1), &["audit", "heartbeat"], message);
 
