@@ -159,6 +159,7 @@ impl Config {
             VaultLogin::AppRole(role) => vec![&role.role_id_file, &role.secret_id_file],
             VaultLogin::Kubernetes(login) => vec![&login.token_file],
         });
+        let logins = logins.chain(self.kubernetes.iter().map(|pods| &pods.token_file));
         credentials.chain(logins).chain(&self.mediator.introspection_secret_file).cloned()
     }
 
