@@ -47,6 +47,13 @@ impl SystemCalls<'_> {
     /// Also sets no-new-privileges. Every later thread and child inherits both.
     pub fn apply(&self) -> anyhow::Result<()> {
         let arch = TargetArch::try_from(std::env::consts::ARCH)?;
+        let filter = json!({ "only": { "mismatch_action": { "errno": ENOSYS }, "match_action": "allow", "filter": self.rules(arch) } });
+        let compiled = seccompiler::compile_from_json(filter.to_string().as_bytes(), arch)?;
+        Ok(compiled.values().try_for_each(|program| seccompiler::apply_filter(program))?)
+    }
+
+    /// A call is allowed if it meets every condition of one of these rules.
+    pub fn rules(&self, arch: TargetArch) -> Vec<Value> {
         let older = if arch == TargetArch::x86_64 { self.on_x86_64 } else { "" };
         let groups = self.names.iter().copied().chain([SOCKETS, older]);
         let mut calls: Vec<Value> =
@@ -64,9 +71,6 @@ impl SystemCalls<'_> {
         }
         // Only routing, with which libc lists the interfaces.
         only("socket", vec![argument(0, json!("eq"), AF_NETLINK), argument(2, json!("eq"), 0)]);
-
-        let filter = json!({ "only": { "mismatch_action": { "errno": ENOSYS }, "match_action": "allow", "filter": calls } });
-        let compiled = seccompiler::compile_from_json(filter.to_string().as_bytes(), arch)?;
-        Ok(compiled.values().try_for_each(|program| seccompiler::apply_filter(program))?)
+        calls
     }
 }
