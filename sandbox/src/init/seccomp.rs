@@ -6,8 +6,7 @@
 #[cfg(test)]
 mod profile;
 
-use seccompiler::TargetArch;
-use serde_json::{Value, json};
+use portcullis_service::SystemCalls;
 
 const FILES: &str = "read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 openat openat2 close close_range \
     lseek fstat newfstatat statx statfs fstatfs faccessat faccessat2 readlinkat getdents64 getcwd chdir fchdir mkdirat mknodat \
@@ -27,54 +26,14 @@ const WAITING: &str = "rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending rt
     rt_tgsigqueueinfo sigaltstack signalfd4 eventfd2 ppoll pselect6 epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 nanosleep \
     clock_nanosleep clock_gettime clock_getres gettimeofday getitimer setitimer timer_create timer_settime timer_gettime \
     timer_getoverrun timer_delete timerfd_create timerfd_settime timerfd_gettime";
-const SOCKETS: &str = "socketpair bind listen accept accept4 connect shutdown getsockname getpeername getsockopt setsockopt \
-    sendto recvfrom sendmsg recvmsg sendmmsg recvmmsg";
 /// Older forms of the above, which later architectures never had.
 const X86_64: &str = "open creat stat lstat access readlink getdents mkdir rmdir mknod unlink rename link symlink chmod chown lchown \
     utime utimes futimesat dup2 pipe inotify_init fork vfork getpgrp arch_prctl pause alarm time signalfd eventfd poll select \
     epoll_create epoll_wait";
 
-/// CLONE_NEWNS, NEWCGROUP, NEWUTS, NEWIPC, NEWUSER, NEWPID and NEWNET.
-const NEW_NAMESPACES: u64 = 0x7e02_0000;
-/// TIOCSTI and TIOCLINUX type into a terminal.
-const TYPING: [u64; 2] = [0x5412, 0x541c];
-/// AF_UNIX, AF_INET and AF_INET6. Not AF_VSOCK, which no network namespace holds in.
-const FAMILIES: [u64; 3] = [1, 2, 10];
-const AF_NETLINK: u64 = 16;
-const ENOSYS: u32 = 38;
+const ALLOWED: SystemCalls =
+    SystemCalls { names: &[FILES, MEMORY, PROCESSES, WAITING], on_x86_64: X86_64, forks: true };
 
-/// Also sets no-new-privileges. Every later thread and child inherits both.
 pub(crate) fn confine() -> anyhow::Result<()> {
-    let arch = TargetArch::try_from(std::env::consts::ARCH)?;
-    let filter = json!({ "sandbox": { "mismatch_action": { "errno": ENOSYS }, "match_action": "allow", "filter": allowed(arch) } });
-    let compiled = seccompiler::compile_from_json(filter.to_string().as_bytes(), arch)?;
-    Ok(compiled.values().try_for_each(|program| seccompiler::apply_filter(program))?)
-}
-
-/// A call is allowed if it meets every condition of one of these rules.
-fn allowed(arch: TargetArch) -> Vec<Value> {
-    let groups = [
-        FILES,
-        MEMORY,
-        PROCESSES,
-        WAITING,
-        SOCKETS,
-        if arch == TargetArch::x86_64 { X86_64 } else { "" },
-    ];
-    let mut calls: Vec<Value> = groups
-        .iter()
-        .flat_map(|group| group.split_whitespace())
-        .map(|name| json!({ "syscall": name }))
-        .collect();
-    let argument = |index: u8, op: Value, value: u64| json!({ "index": index, "type": "dword", "op": op, "val": value });
-    let mut only = |name: &str, arguments: Vec<Value>| {
-        calls.push(json!({ "syscall": name, "args": arguments }))
-    };
-    // clone3 hides its flags from a filter, and libc falls back to this.
-    only("clone", vec![argument(0, json!({ "masked_eq": NEW_NAMESPACES }), 0)]);
-    only("ioctl", TYPING.map(|request| argument(1, json!("ne"), request)).into());
-    FAMILIES.into_iter().for_each(|family| only("socket", vec![argument(0, json!("eq"), family)]));
-    // Only routing, with which libc lists the interfaces.
-    only("socket", vec![argument(0, json!("eq"), AF_NETLINK), argument(2, json!("eq"), 0)]);
-    calls
+    ALLOWED.apply()
 }

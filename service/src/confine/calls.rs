@@ -22,12 +22,9 @@ const SOCKETS: &str = "socketpair bind listen accept accept4 connect shutdown ge
 /// CLONE_NEWNS, NEWCGROUP, NEWUTS, NEWIPC, NEWUSER, NEWPID and NEWNET.
 const NEW_NAMESPACES: u64 = 0x7e02_0000;
 const CLONE_THREAD: u64 = 0x1_0000;
-/// TIOCSTI and TIOCLINUX type into a terminal.
-const TYPING: [u64; 2] = [0x5412, 0x541c];
 /// AF_UNIX, AF_INET and AF_INET6. Not AF_VSOCK, which no network namespace holds in.
 const FAMILIES: [u64; 3] = [1, 2, 10];
 const AF_NETLINK: u64 = 16;
-const ENOSYS: u32 = 38;
 
 /// What a process may call, beside ordinary sockets and any `ioctl` that does not type.
 pub struct SystemCalls<'a> {
@@ -44,10 +41,15 @@ pub(super) fn of_proxy() -> SystemCalls<'static> {
 }
 
 impl SystemCalls<'_> {
+    /// The error of a call that is not allowed.
+    pub const ENOSYS: u32 = 38;
+    /// TIOCSTI and TIOCLINUX type into a terminal.
+    pub const TYPING: [u64; 2] = [0x5412, 0x541c];
+
     /// Also sets no-new-privileges. Every later thread and child inherits both.
     pub fn apply(&self) -> anyhow::Result<()> {
         let arch = TargetArch::try_from(std::env::consts::ARCH)?;
-        let filter = json!({ "only": { "mismatch_action": { "errno": ENOSYS }, "match_action": "allow", "filter": self.rules(arch) } });
+        let filter = json!({ "only": { "mismatch_action": { "errno": Self::ENOSYS }, "match_action": "allow", "filter": self.rules(arch) } });
         let compiled = seccompiler::compile_from_json(filter.to_string().as_bytes(), arch)?;
         Ok(compiled.values().try_for_each(|program| seccompiler::apply_filter(program))?)
     }
@@ -65,7 +67,7 @@ impl SystemCalls<'_> {
         // clone3 hides its flags from a filter, and libc falls back to this.
         let needed = if self.forks { 0 } else { CLONE_THREAD };
         only("clone", vec![argument(0, json!({ "masked_eq": NEW_NAMESPACES | needed }), needed)]);
-        only("ioctl", TYPING.map(|request| argument(1, json!("ne"), request)).into());
+        only("ioctl", Self::TYPING.map(|request| argument(1, json!("ne"), request)).into());
         for family in FAMILIES {
             only("socket", vec![argument(0, json!("eq"), family)]);
         }

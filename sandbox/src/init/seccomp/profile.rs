@@ -6,8 +6,10 @@ use std::{env, fs};
 use seccompiler::TargetArch;
 use serde_json::{Value, json};
 
-use super::{ENOSYS, TYPING, allowed};
+use super::{ALLOWED, SystemCalls};
 
+const ENOSYS: u32 = SystemCalls::ENOSYS;
+const TYPING: [u64; 2] = SystemCalls::TYPING;
 const DWORD: u64 = 0xffff_ffff;
 
 #[test]
@@ -35,7 +37,7 @@ fn masks_refuse_only_the_values_given_whatever_the_upper_half_holds() {
 /// `defaultErrnoRet`, and libc starts no thread unless clone3 fails with ENOSYS, so that is said twice.
 fn profile() -> String {
     let (mut names, mut rules) = (BTreeSet::new(), Vec::new());
-    for call in allowed(TargetArch::x86_64) {
+    for call in ALLOWED.rules(TargetArch::x86_64) {
         let Some(conditions) = call["args"].as_array() else {
             names.insert(format!("      {}", call["syscall"]));
             continue;
