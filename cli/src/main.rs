@@ -93,7 +93,7 @@ enum Command {
     /// Print the JSON Schema of a config or a policy
     Schema(schema::Args),
     #[command(hide = true)]
-    SandboxStage { stage: String },
+    SandboxStage { orders: PathBuf },
     #[command(hide = true)]
     SandboxInit,
 }
@@ -112,8 +112,8 @@ fn main() -> ExitCode {
     output::log_to_stderr();
     let answer = match command {
         Command::Run(args) => run::run(&config, *args),
-        Command::SandboxStage { stage } => {
-            portcullis_sandbox::stage(&stage).map(|never| match never {})
+        Command::SandboxStage { orders } => {
+            portcullis_sandbox::stage(&orders).map(|never| match never {})
         }
         Command::SandboxInit => portcullis_sandbox::init().map(Answer::Status),
         Command::Prompt(args) => prompt::run(&config, *args),

@@ -19,6 +19,7 @@ use crate::gate::{Gate, Wishes};
 use crate::launcher::{ORPHANED, Signals, exit_code};
 use crate::plan::{Limit, Limits, Plan, temporary_folder};
 use crate::runtime::Sandbox;
+use crate::runtime::stage::Waiting;
 use crate::summary::{Outcome, Summary};
 use crate::terminal::{self, Raw};
 use crate::work::Work;
@@ -51,6 +52,7 @@ pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Re
     // our libraries, and /dev/shm may be noexec.
     let in_memory = options.image.is_none().then(|| temporary_folder("/dev/shm").ok()).flatten();
     let folder = in_memory.map_or_else(|| temporary_folder("/tmp"), Ok)?;
+    let waiting = options.image.is_none().then(|| Waiting::spawn(folder.path())).transpose()?;
     let work = Work::of(options, &wishes.secrets)?;
     let summary = Summary::prepare(options)?;
     let gate = match options.offline {
@@ -62,7 +64,7 @@ pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Re
     let mut keeper = Keeper { options, limits, wishes: &wishes, signals, hit, over };
     let contained = async {
         let status = match summary.begin(gate.as_ref()) {
-            Ok(()) => keeper.contain(gate.as_ref(), work.as_ref(), folder.path()).await,
+            Ok(()) => keeper.contain(waiting, gate.as_ref(), work.as_ref(), folder.path()).await,
             Err(error) => Err(error),
         };
         keeper.over = None;
@@ -82,6 +84,7 @@ pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Re
 impl Keeper<'_> {
     async fn contain(
         &mut self,
+        waiting: Option<Waiting>,
         gate: Option<&Gate>,
         work: Option<&Work>,
         folder: &Path,
@@ -93,7 +96,8 @@ impl Keeper<'_> {
         let listener = UnixListener::bind(&socket)?;
         fs::set_permissions(&socket, Permissions::from_mode(0o666))?;
         let blocking = terminal::blocking();
-        let mut sandbox = Sandbox::start(options, plan, limits, secrets, &mut environment)?;
+        let mut sandbox =
+            Sandbox::start(options, waiting, plan, limits, secrets, &mut environment)?;
 
         let mut has_started = false;
         let status = async {

@@ -22,10 +22,13 @@ impl Sessions {
 
     pub(crate) fn end_because(&self, id: &SessionId, why: &str) -> Result<Session, Error> {
         self.expire();
-        let record = self.take_out(&mut self.table.lock(), id);
-        let record = record.ok_or_else(|| Error::no_session(id))?;
+        let (last, record) = {
+            let mut table = self.table.lock();
+            (table.sessions.get(id).map(|live| live.view(id)), self.take_out(&mut table, id))
+        };
+        let (last, record) = last.zip(record).ok_or_else(|| Error::no_session(id))?;
         self.clear_up(id, &record, why);
-        Ok(Session { state: State::Ended, ..record.view(id) })
+        Ok(Session { state: State::Ended, ..last })
     }
 
     pub(super) fn expire(&self) {

@@ -51,7 +51,7 @@ impl Table {
 }
 
 impl Live {
-    fn view(&self, id: &SessionId) -> Session {
+    pub(super) fn view(&self, id: &SessionId) -> Session {
         Session {
             refused_hosts: self.lately.hosts.clone(),
             refused_credentials: self.lately.credentials.clone(),

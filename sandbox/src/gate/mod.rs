@@ -107,12 +107,11 @@ impl Gate {
             tokio::time::sleep(LAST_REFUSALS).await;
         }
         let path = format!("/v1/sessions/{}", self.session.id);
-        let last = self.admin.call(Method::GET, &path, None::<&()>).await;
         let ended = self.admin.call::<Session>(Method::DELETE, &path, None::<&()>).await;
         let complain = |error: &ClientError| {
             say(format_args!("cannot end the session, which has run out or soon will: {error}\r"));
         };
-        ended.and(last).inspect_err(complain).ok()
+        ended.inspect_err(complain).ok()
     }
 
     async fn keep_alive(&self) -> Infallible {

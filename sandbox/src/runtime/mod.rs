@@ -21,7 +21,7 @@ use crate::plan::{Limit, Limits, Plan};
 use crate::{Options, RuntimeName, say};
 use container::Engine;
 use host_root::HostRoot;
-use stage::Stage;
+use stage::{Stage, Waiting};
 
 /// How long an engine may take to remove a container whose `init` has ended.
 const ENGINE_PATIENCE: Duration = Duration::from_secs(10);
@@ -34,11 +34,14 @@ pub(crate) struct Sandbox {
     remove: Option<Command>,
     /// gVisor's processes are not the host's, so a cgroup cannot count them.
     has_own_kernel: bool,
+    _orders: Option<std::fs::File>,
 }
 
 impl Sandbox {
+    /// `waiting` is for a sandbox with no image.
     pub(crate) fn start(
         options: &Options,
+        waiting: Option<Waiting>,
         mut plan: Plan,
         limits: Limits,
         secrets: &[PathBuf],
@@ -59,27 +62,21 @@ impl Sandbox {
             (RuntimeName::Podman, Some(image)) => Some((Engine::Podman, image)),
             (RuntimeName::Gvisor, Some(image)) => Some((Engine::PodmanWithGvisor, image)),
         };
-        let (mut command, cgroups, remove) = match engine {
-            Some((engine, image)) => {
-                portable::provide(&mut plan)?;
-                (
-                    engine.run(image, &plan, on_host)?,
-                    Cgroups::default(),
-                    Some(engine.remove(&plan)?),
-                )
-            }
-            None => {
-                let cgroups = Cgroups::create(&plan.name, on_host);
-                let root = HostRoot::show(&mut plan, secrets, &options.command, environment)?;
-                let stage = match has_own_kernel {
-                    true => Stage::Gvisor(gvisor::Bundle::write(&plan, &root)?),
-                    false => Stage::Bwrap(bwrap::Bwrap::new(plan, root)?),
-                };
-                (stage.command(&cgroups)?, cgroups, None)
-            }
+        if let Some((engine, image)) = engine {
+            portable::provide(&mut plan)?;
+            let (mut run, remove) = (engine.run(image, &plan, on_host)?, engine.remove(&plan)?);
+            let child = run.kill_on_drop(true).spawn().context("cannot start the runtime")?;
+            let (cgroups, remove) = (Cgroups::default(), Some(remove));
+            return Ok(Self { child, cgroups, remove, has_own_kernel, _orders: None });
+        }
+        let cgroups = Cgroups::create(&plan.name, on_host);
+        let root = HostRoot::show(&mut plan, secrets, &options.command, environment)?;
+        let stage = match has_own_kernel {
+            true => Stage::Gvisor(gvisor::Bundle::write(&plan, &root)?),
+            false => Stage::Bwrap(bwrap::Bwrap::new(plan, root)?),
         };
-        let child = command.kill_on_drop(true).spawn().context("cannot start the runtime")?;
-        Ok(Self { child, cgroups, remove, has_own_kernel })
+        let (child, orders) = waiting.context("there is no stage")?.build(&stage, &cgroups)?;
+        Ok(Self { child, cgroups, remove: None, has_own_kernel, _orders: Some(orders) })
     }
 
     /// Before the command starts: an engine drops a limit that it cannot enforce, so see for ourselves.

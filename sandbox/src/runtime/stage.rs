@@ -1,11 +1,14 @@
 //! This program again, between the keeper and a runtime: it joins the cgroups, and becomes the runtime.
 
 use std::convert::Infallible;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
+use rustix::fs::{CWD, Mode, OFlags};
 use serde::{Deserialize, Serialize};
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
 use super::bwrap::Bwrap;
 use super::gvisor::Bundle;
@@ -17,20 +20,43 @@ pub(super) enum Stage {
     Gvisor(Bundle),
 }
 
-impl Stage {
-    pub(super) fn command(&self, cgroups: &Cgroups) -> anyhow::Result<Command> {
+/// A stage that waits to be told what to build, so that its start overlaps the making of the session.
+pub(crate) struct Waiting {
+    child: Child,
+    /// A FIFO, which forgets what it holds once nobody has it open.
+    orders: File,
+}
+
+impl Waiting {
+    pub(crate) fn spawn(folder: &Path) -> anyhow::Result<Self> {
+        let fifo = folder.join("stage");
+        rustix::fs::mkfifoat(CWD, &fifo, Mode::RUSR | Mode::WUSR)?;
+        let orders = File::options().read(true).write(true).open(&fifo)?;
         let mut command = Command::new(std::env::current_exe()?);
-        command
-            .arg("sandbox-stage")
-            .arg(serde_json::to_string(&(cgroups.doors(), self))?)
-            .env_clear();
-        Ok(command)
+        command.arg("sandbox-stage").arg(fifo).env_clear().kill_on_drop(true);
+        Ok(Self { child: command.spawn().context("cannot start the runtime")?, orders })
+    }
+
+    /// The file has to stay open until the stage has read it.
+    pub(super) fn build(
+        mut self,
+        stage: &Stage,
+        cgroups: &Cgroups,
+    ) -> anyhow::Result<(Child, File)> {
+        let line = serde_json::to_string(&(cgroups.doors(), stage))? + "\n";
+        self.orders.write_all(line.as_bytes())?;
+        Ok((self.child, self.orders))
     }
 }
 
 /// It has to run while the process has one thread.
-pub fn stage(stage: &str) -> anyhow::Result<Infallible> {
-    let (cgroups, stage): (Vec<PathBuf>, Stage) = serde_json::from_str(stage)?;
+pub fn stage(orders: &Path) -> anyhow::Result<Infallible> {
+    // A plain open would wait for ever for a keeper that has died.
+    let orders = rustix::fs::open(orders, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
+    rustix::io::ioctl_fionbio(&orders, false)?;
+    let mut line = String::new();
+    BufReader::new(File::from(orders)).read_line(&mut line)?;
+    let (cgroups, stage): (Vec<PathBuf>, Stage) = serde_json::from_str(&line)?;
     for door in cgroups {
         std::fs::write(&door, "0").with_context(|| format!("cannot join {}", door.display()))?;
     }
