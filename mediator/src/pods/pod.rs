@@ -59,6 +59,16 @@ pub(super) struct Spec {
     pub(super) host_network: bool,
     #[serde(default)]
     pub(super) service_account_name: String,
+    #[serde(default)]
+    restart_policy: String,
+    #[serde(default)]
+    containers: Vec<Container>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Container {
+    restart_policy: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -67,6 +77,25 @@ struct Status {
     phase: String,
     #[serde(rename = "podIPs")]
     addresses: Vec<Address>,
+    #[serde(rename = "containerStatuses")]
+    containers: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
+    state: ContainerState,
+}
+
+#[derive(Default, Deserialize)]
+struct ContainerState {
+    terminated: Option<Exit>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Exit {
+    exit_code: i32,
 }
 
 #[derive(Deserialize)]
@@ -81,9 +110,21 @@ impl Pod {
     }
 
     /// The network takes an address back before the API says that its pod is gone, so a pod's life ends
-    /// for us as soon as its deletion is asked for.
+    /// for us as soon as its deletion is asked for, or its last container has exited.
     pub(super) fn lives(&self) -> bool {
-        self.metadata.deletion_timestamp.is_none() && !self.has_finished()
+        self.metadata.deletion_timestamp.is_none() && !self.has_finished() && !self.has_exited()
+    }
+
+    /// The kubelet may report this while the phase is still `Running`, which it changes only after the teardown.
+    fn has_exited(&self) -> bool {
+        let (Spec { containers, restart_policy, .. }, statuses) =
+            (&self.spec, &self.status.containers);
+        let is_final = |exit: &Exit| {
+            restart_policy == "Never" || (restart_policy == "OnFailure" && exit.exit_code == 0)
+        };
+        statuses.len() == containers.len()
+            && containers.iter().all(|it| it.restart_policy.is_none())
+            && statuses.iter().all(|it| it.state.terminated.as_ref().is_some_and(is_final))
     }
 
     /// Those that it may still send from. A finished pod goes on showing the ones that it had.
@@ -100,6 +141,28 @@ impl Pod {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pod_ends_with_its_last_container_unless_one_will_restart() {
+        use serde_json::json;
+        let exit = |code| json!({"state": {"terminated": {"exitCode": code}}});
+        for (policy, own, statuses, lives) in [
+            ("Never", None, json!([exit(0), exit(1)]), false),
+            ("OnFailure", None, json!([exit(0), exit(0)]), false),
+            ("OnFailure", None, json!([exit(0), exit(1)]), true),
+            ("Always", None, json!([exit(0), exit(0)]), true),
+            ("Never", Some("Always"), json!([exit(0), exit(0)]), true),
+            ("Never", None, json!([exit(0), {"state": {"running": {}}}]), true),
+            ("Never", None, json!([]), true),
+        ] {
+            let pod = json!({
+                "metadata": {"uid": "u", "namespace": "n", "name": "p", "resourceVersion": "1"},
+                "spec": {"restartPolicy": policy, "containers": [{}, {"restartPolicy": own}]},
+                "status": {"phase": "Running", "containerStatuses": statuses},
+            });
+            assert_eq!(Pod::deserialize(&pod).unwrap().lives(), lives, "{pod}");
+        }
+    }
 
     #[test]
     fn bookmark_and_expiry_are_events_with_no_pod() {
