@@ -123,7 +123,7 @@ impl<'t> Builder<'t> {
 }
 
 /// Counts a copy of `node` toward the bounds, before it is made.
-fn charge(node: &Node, depth: usize, bytes: &mut usize) -> anyhow::Result<()> {
+pub(super) fn charge(node: &Node, depth: usize, bytes: &mut usize) -> anyhow::Result<()> {
     *bytes += size_of::<Node>() + node.own_text().len();
     ensure!(depth <= MAX_DEPTH, "it is nested more than {MAX_DEPTH} deep");
     ensure!(*bytes <= MAX_BYTES, "with its aliases expanded it is over {} MiB", MAX_BYTES >> 20);

@@ -34,6 +34,12 @@ fn each_escape_in_an_override_fails_its_control() {
         ("volumes: ['~/.aws:/keys:ro']", "host-mounts"),
         ("volumes: ['/usr/bin:/tools']", "host-mounts"),
         ("volumes: ['/usr/bin:/tools:ro', '/srv/job:/job']", ""),
+        ("volumes: ['/tmp/.X11-unix:/tmp/.X11-unix:ro']", "host-mounts"),
+        ("volumes: ['/run/host-services/ssh-auth.sock:/s']", "host-mounts"),
+        ("volumes: ['/run/user/1000/bus:/s']", "host-mounts"),
+        ("environment: ['DOCKER_HOST=tcp://dind:2375']", "host-mounts"),
+        ("networks: !reset [], network_mode: 'service:gate'", "egress"),
+        ("pid: 'service:gate'", "host-namespaces"),
         ("pid: host", "host-namespaces"),
         ("devices: [/dev/kvm]", "host-namespaces"),
         ("network_mode: host", "host-namespaces egress"),
@@ -74,4 +80,22 @@ fn variables_and_other_files_are_followed() {
     let run = checklist(&setup, &["compose.yaml", "--json"]);
     assert_fails(&run, "non-root secrets non-root");
     assert_contains(&with("unknown", &run), &["kernel-isolation"]);
+}
+
+#[test]
+fn a_config_is_a_mount_of_its_file() {
+    let given = "services: {agent: {configs: [a]}}\nconfigs: {a: {file: ~/.aws/credentials}}";
+    assert_fails(&audit(&[COMPOSE, given]), "host-mounts");
+    assert_fails(&audit(&[COMPOSE, &given.replace("~/.aws/credentials", "/srv/a.toml")]), "");
+}
+
+#[test]
+fn variables_and_extends_cannot_grow_a_project_without_bound() {
+    let (setup, long) = (Setup::new(), "x ".repeat(1 << 19));
+    setup.write(".env", format!("A={long}"));
+    setup.write("a.yaml", format!("services: {{a: {{dns: [{}]}}}}", "$A,".repeat(20)));
+    assert_contains(&checklist(&setup, &["a.yaml"]).exits(2), &["a.yaml:1: variables add over"]);
+    let copies = String::from_iter((0..200).map(|it| format!("s{it}: {{extends: a}},")));
+    setup.write("a.yaml", format!("services: {{{copies} a: {{hostname: $A}}}}"));
+    assert_contains(&checklist(&setup, &["a.yaml"]).exits(2), &["over 128 MiB"]);
 }

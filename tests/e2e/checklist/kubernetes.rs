@@ -7,6 +7,7 @@ fn each_escape_fails_its_control() {
     let mounted = "  volumes: [{name: v, hostPath: {path: /run/containerd}}]\n  containers:\n    - volumeMounts: [{name: v, mountPath: /v}]\n      name";
     for (old, new, controls) in [
         ("restartPolicy: Never", "hostPID: true", "host-namespaces"),
+        ("restartPolicy: Never", "hostNetwork: true", "host-namespaces egress"),
         ("RuntimeDefault", "Unconfined", "seccomp"),
         ("{ allowPriv", "{ runAsUser: 0, allowPriv", "non-root"),
         ("drop: [ALL]", "drop: [ALL], add: [NET_RAW]", "capabilities"),
@@ -58,4 +59,22 @@ fn every_kind_of_workload_is_found_in_a_list() {
     items.push(json!({ "kind": "PodTemplate", "template": pod }));
     let run = audit(&[&json!({ "kind": "List", "items": items }).to_string()]);
     assert_eq!(with("fail", &run).matches("host-namespaces").count(), 8);
+}
+
+#[test]
+fn only_the_pods_own_account_can_withhold_its_token() {
+    let pod = POD.replace("automountServiceAccountToken: false", "");
+    let account =
+        "{kind: ServiceAccount, metadata: {name: default}, automountServiceAccountToken: false}";
+    assert_fails(&audit(&[&pod, account]), "");
+    let pod = POD.replace("automountServiceAccountToken: false", "serviceAccountName: default");
+    assert_fails(&audit(&[&pod, &account.replace("default", "default, namespace: b")]), "secrets");
+}
+
+#[test]
+fn a_policy_that_cannot_be_read_leaves_egress_unknown() {
+    for kind in ["AdminNetworkPolicy", "NetworkPolicy, apiVersion: projectcalico.org/v3"] {
+        let policy = format!("{{kind: {kind}, spec: {{egress: [{{action: Allow}}]}}}}");
+        assert_contains(&with("unknown", &audit(&[POD, &policy])), &["egress"]);
+    }
 }

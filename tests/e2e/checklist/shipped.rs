@@ -19,10 +19,12 @@ fn the_firecracker_config_is_sealed() {
 
 #[test]
 fn the_example_pods_are_sealed_by_the_rendered_chart() {
-    assert_sealed(
-        "cd kubernetes; helm template portcullis chart --namespace portcullis --values examples/values.yaml |
-         $0 checklist --json - $(grep -l '^kind:' examples/*.yaml)",
-    );
+    for cilium in [false, true] {
+        assert_sealed(&format!(
+            "cd kubernetes; helm template portcullis chart -n portcullis -f examples/values.yaml --set cilium={cilium} |
+             $0 checklist --json - $(grep -l '^kind:' examples/*.yaml)"
+        ));
+    }
 }
 
 #[test]

@@ -17,7 +17,7 @@ pub(in crate::checklist) const SOCKETS: [&str; 6] = [
 /// Neither these, nor what is in them, nor a folder above them.
 const CLOSED: &str = "/proc /sys /dev /boot /etc/shadow /etc/sudoers /etc/ssh /etc/ssl/private /etc/kubernetes /etc/docker \
     /var/lib/docker /var/lib/containerd /var/lib/containers /var/lib/kubelet /var/lib/etcd /run/docker /run/containerd \
-    /run/crio /run/podman /run/k3s /run/buildkit /run/systemd /run/dbus /run/secrets";
+    /run/crio /run/podman /run/k3s /run/buildkit /run/systemd /run/dbus /run/secrets /var/lib/rancher";
 /// The host runs, or trusts, what is in these.
 const READ_ONLY: &str = "/etc /usr /bin /sbin /lib /lib64 /var/spool /var/log";
 const KEY_FOLDERS: &str =
@@ -34,7 +34,19 @@ pub(super) fn mounts(it: &Description) -> Vec<Finding> {
             }
         })
     });
-    unless(it, "it mounts nothing sensitive", findings)
+    let remote = it.environment.iter().filter(|it| {
+        ["DOCKER_HOST", "CONTAINER_HOST"].contains(&it.name.as_str())
+            && it.value.as_deref().is_some_and(|it| !it.is_empty())
+    });
+    let remote = remote.map(|it| Finding {
+        status: Fail,
+        message: format!(
+            "{} leads it to a runtime, which can start a container with any rights",
+            it.name
+        ),
+        at: it.at.clone(),
+    });
+    unless(it, "it mounts nothing sensitive", findings.chain(remote))
 }
 
 pub(super) fn namespaces(it: &Description) -> Vec<Finding> {
@@ -51,6 +63,12 @@ fn danger(path: &Path, is_writable: bool) -> Option<&'static str> {
         Some("a runtime's socket, which is root on the host even when read-only")
     } else if name == "admin.sock" {
         Some("the gate's admin socket")
+    } else if ["${SSH_AUTH_SOCK}", "ssh-auth.sock"].contains(&name)
+        || parts.contains(&".X11-unix")
+        || matches!(parts[..], ["/", "tmp", folder, ..] if folder.starts_with("ssh-"))
+        || matches!(parts[..], ["/", "run", "user", _, "bus" | "systemd" | "keyring" | "gnupg", ..])
+    {
+        Some("through which it can act as the host's user")
     } else if matches!(
         parts[..],
         ["/", "run" | "var"]

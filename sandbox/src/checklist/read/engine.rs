@@ -55,9 +55,12 @@ pub(super) fn profile(name: &str) -> Profile {
 
 /// `modes` are the keys of namespaces, and `grants` those of flags and lists that hand over more.
 pub(super) fn shared(node: &Node, modes: &[&str], grants: &[&str]) -> Vec<Fact<String>> {
-    let modes = modes
-        .iter()
-        .map(|key| node.fact(&[key]).map(|mode| (mode == "host").then(|| format!("{key}: host"))));
+    let modes = modes.iter().map(|key| {
+        // Another container's processes lead to its files, through /proc.
+        let is_shared =
+            |mode: &str| mode == "host" || (["pid", "PidMode"].contains(key) && mode.contains(':'));
+        node.fact(&[key]).map(|mode| is_shared(&mode).then(|| format!("{key}: {mode}")))
+    });
     let grants = grants.iter().map(|key| {
         let has_items = node
             .list(key)

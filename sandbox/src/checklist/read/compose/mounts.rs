@@ -17,6 +17,17 @@ pub(super) fn mounts(node: &Node, project: &Node) -> Vec<Fact<Mount>> {
         mounts.retain(|it| !matches!((&it.value, &mount.value), (Ok(old), Ok(new)) if old.target == new.target));
         mounts.push(mount);
     }
+    for config in node.list("configs") {
+        let name = config.get("source").unwrap_or(config).own_text();
+        let declared = project.entries("configs").into_iter().find(|it| it.0 == name);
+        mounts.extend(declared.and_then(|it| it.1.get("file")).map(|file| {
+            file.own_fact().map(|path| Mount {
+                host_path: Some(on_host(file, &path)),
+                target: name.into(),
+                storage: Storage::ReadOnly,
+            })
+        }));
+    }
     mounts.extend(
         node.list("volumes_from")
             .iter()
@@ -56,16 +67,20 @@ fn volume(node: &Node, project: &Node) -> Fact<Mount> {
         _ if source.is_empty() => Storage::UnsizedDisk,
         _ => Storage::Lasting,
     };
-    let host_path = path.map(|path| match path.starts_with('.') {
-        true => std::path::absolute(beside(&node.at, path))
-            .map_or(path.into(), |it| it.to_string_lossy().into()),
-        false => path.into(),
-    });
+    let host_path = path.map(|path| on_host(node, path));
     // A socket is known by its name, whatever folder a variable puts it in.
-    let fact = if source.ends_with(".sock") {
+    let fact = if source.ends_with(".sock") || source == "${SSH_AUTH_SOCK}" {
         node.at.says(String::new())
     } else {
         node.get("source").unwrap_or(node).own_fact()
     };
     fact.map(|_| Mount { host_path, target: target.into(), storage })
+}
+
+fn on_host(node: &Node, path: &str) -> String {
+    match path.starts_with('.') {
+        true => std::path::absolute(beside(&node.at, path))
+            .map_or(path.into(), |it| it.to_string_lossy().into()),
+        false => path.into(),
+    }
 }

@@ -5,6 +5,12 @@ use crate::checklist::node::Node;
 use crate::checklist::read::engine;
 
 pub(super) fn egress(node: &Node, project: &Node, gates: &[String]) -> Vec<Fact<Way>> {
+    let owner = node.text("network_mode").strip_prefix("service:");
+    let node = project
+        .entries("services")
+        .into_iter()
+        .find(|it| Some(it.0) == owner)
+        .map_or(node, |it| it.1);
     let mode = node.fact(&["network_mode"]).map(|it| engine::network_mode(&it));
     if let Some(value) = mode.value.transpose() {
         return vec![Fact { value, at: mode.at }];

@@ -12,10 +12,11 @@ const MAX_LINKS: usize = 256;
 
 pub(super) fn merge_files(files: Vec<Node>) -> anyhow::Result<Node> {
     let Some(first) = files.first() else { return Ok(Node::default()) };
-    let mut loader = Loader { variables: Variables::of_project(&first.at), links: 0 };
+    let mut loader =
+        Loader { variables: Variables::of_project(&first.at), links: 0, grown: 0, copied: 0 };
     let mut project = Node::default();
     for mut file in files {
-        loader.variables.fill(&mut file);
+        loader.variables.fill(&mut file, &mut loader.grown)?;
         loader.add(file, &mut project)?;
     }
     Ok(project)
@@ -24,6 +25,10 @@ pub(super) fn merge_files(files: Vec<Node>) -> anyhow::Result<Node> {
 struct Loader {
     variables: Variables,
     links: usize,
+    /// The bytes that variables have added.
+    grown: usize,
+    /// The bytes that `include` and `extends` have added.
+    copied: usize,
 }
 
 impl Loader {
@@ -60,6 +65,7 @@ impl Loader {
         let (_, base) = base.with_context(|| {
             format!("{}: it extends a service that is not there", place(&link.at))
         })?;
+        yaml::charge(base, 0, &mut self.copied).with_context(|| place(&link.at))?;
         let mut base = Node { at: own.at.clone(), ..self.extended(base, file)? };
         merge(&mut base, own);
         Ok(base)
@@ -83,7 +89,8 @@ impl Loader {
         yaml::documents(&name.to_string_lossy(), &text)?
             .into_iter()
             .for_each(|it| merge(&mut file, it));
-        self.variables.fill(&mut file);
+        self.variables.fill(&mut file, &mut self.grown)?;
+        yaml::charge(&file, 0, &mut self.copied).with_context(|| place(&path.at))?;
         Ok(file)
     }
 }

@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::ensure;
+
 use crate::checklist::controls::{WITHHELD, is_secret};
 use crate::checklist::description::{At, Setting};
 use crate::checklist::node::{Node, Value};
-use crate::checklist::read::{beside, named_file};
+use crate::checklist::read::{beside, named_file, place};
 
 /// Bounds both nested defaults and what a file can grow to.
 const MAX_DEPTH: usize = 16;
 const MAX_VALUE: usize = 1 << 20;
+const MAX_GROWTH: usize = 16 << 20;
 
 pub(super) struct Variables(BTreeMap<String, String>);
 
@@ -24,12 +27,23 @@ impl Variables {
         Self(stored.chain(own).collect())
     }
 
-    pub(super) fn fill(&self, node: &mut Node) {
+    pub(super) fn fill(&self, node: &mut Node, grown: &mut usize) -> anyhow::Result<()> {
         match &mut node.value {
-            Value::Text(text) => *text = self.expand(text, 0),
-            Value::List(items) => items.iter_mut().for_each(|it| self.fill(it)),
-            Value::Map(map) => map.values_mut().for_each(|it| self.fill(it)),
-            Value::Null => {}
+            Value::Text(text) => {
+                let filled = self.expand(text, 0);
+                *grown += filled.len().saturating_sub(text.len());
+                ensure!(
+                    *grown <= MAX_GROWTH,
+                    "{}: variables add over {} MiB",
+                    place(&node.at),
+                    MAX_GROWTH >> 20
+                );
+                *text = filled;
+                Ok(())
+            }
+            Value::List(items) => items.iter_mut().try_for_each(|it| self.fill(it, grown)),
+            Value::Map(map) => map.values_mut().try_for_each(|it| self.fill(it, grown)),
+            Value::Null => Ok(()),
         }
     }
 

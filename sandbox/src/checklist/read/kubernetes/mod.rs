@@ -4,7 +4,7 @@ mod given;
 mod network_policy;
 
 use super::{NO_CONFIG, engine, has_alerts};
-use crate::checklist::description::{Description, Fact, Platform, Profile};
+use crate::checklist::description::{Description, Fact, Platform, Profile, Way};
 use crate::checklist::node::{Node, is_yes};
 use given::{environment, volumes};
 
@@ -28,6 +28,11 @@ pub(super) fn describe(objects: &[Node]) -> Vec<Description> {
         {
             let mut it = container(object, pod, spec, node, objects);
             it.egress = network_policy::egress(object, &it.labels, objects);
+            if let Some(flag) = spec.get("hostNetwork").filter(|it| is_yes(it.own_text())) {
+                it.egress.push(
+                    flag.at.says(Way::Open("no NetworkPolicy holds on the host's network".into())),
+                );
+            }
             it.alerts = alerts.clone().unwrap_or_else(|| it.at.unknown(NO_CONFIG));
             all.push(it);
         }
@@ -121,9 +126,11 @@ fn container(object: &Node, pod: &Node, spec: &Node, node: &Node, objects: &[Nod
     engine::apply_privileged(&node.flag("securityContext.privileged"), &mut it);
     volumes(spec, node, &mut it);
     environment(node, objects, &mut it);
+    let account = spec.get("serviceAccountName").or(spec.get("serviceAccount"));
     let account = objects.iter().find(|it| {
         it.text("kind") == "ServiceAccount"
-            && it.text("metadata.name") == spec.text("serviceAccountName")
+            && it.text("metadata.name") == account.map_or("default", Node::own_text)
+            && it.text("metadata.namespace") == object.text("metadata.namespace")
     });
     let token = [Some(spec), account]
         .into_iter()

@@ -9,8 +9,14 @@ const KINDS: [&str; 3] = ["NetworkPolicy", "CiliumNetworkPolicy", "CiliumCluster
 
 pub(super) fn egress(workload: &Node, labels: &[Setting], objects: &[Node]) -> Vec<Fact<Way>> {
     let (mut ways, mut is_closed, mut missed) = (Vec::new(), false, None);
-    for policy in objects.iter().filter(|it| KINDS.contains(&it.text("kind"))) {
+    let mut has_unread = false;
+    for policy in objects.iter().filter(|it| it.text("kind").ends_with("NetworkPolicy")) {
         let (name, kind) = (policy.text("metadata.name"), policy.text("kind"));
+        if !KINDS.contains(&kind) || policy.text("apiVersion").contains("calico") {
+            ways.push(policy.at.unknown(format!("the checklist cannot read {kind} {name}")));
+            has_unread = true;
+            continue;
+        }
         let namespaces = [policy, workload].map(|it| it.text("metadata.namespace"));
         let is_near = namespaces[0] == namespaces[1] || kind.contains("Clusterwide");
         for spec in policy.list("spec").iter().chain(policy.list("specs")) {
@@ -38,7 +44,7 @@ pub(super) fn egress(workload: &Node, labels: &[Setting], objects: &[Node]) -> V
             );
         }
     }
-    if !is_closed {
+    if !is_closed && !has_unread {
         let why = "no NetworkPolicy in these files selects this pod for egress";
         ways.push(missed.unwrap_or(workload).at.says(Way::Open(why.into())));
     }
