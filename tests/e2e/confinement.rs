@@ -73,3 +73,29 @@ fn an_alert_sink_is_still_found_by_name() {
     gate.get("http://denied.test/").is(403);
     soc.wait_for_requests(1);
 }
+
+#[test]
+fn a_policy_that_the_proxy_could_write_stops_it() {
+    let setup = Setup::new().config("policies.own = 'state/proxy/own.toml'");
+    fs::create_dir_all(setup.path("state/proxy")).unwrap();
+    setup.write("state/proxy/own.toml", "");
+    let refusal = setup.portcullis(&["proxy"]).run().exits(2);
+    assert_contains(&refusal, &["own.toml lies in the proxy's own folder"]);
+}
+
+#[test]
+fn a_proxy_whose_opener_is_killed_keeps_its_policy_and_is_not_ready() {
+    let origin = Origin::http("allowed.test");
+    let gate = Setup::new().policy(&origin.rule()).proxy();
+    gate.fetch("proxy", "/readyz").is(200);
+    rustix::process::kill_process(gate.process.children()[0], Signal::KILL).unwrap();
+    wait_until("unreadiness", || gate.fetch("proxy", "/readyz").status == 503);
+
+    // The old file lives on, so that the new one cannot take its inode.
+    fs::hard_link(gate.path("policy.toml"), gate.path("old")).unwrap();
+    gate.write("new", "");
+    fs::rename(gate.path("new"), gate.path("policy.toml")).unwrap();
+    gate.process.said("opener has ended; restart the proxy");
+    gate.event(json!({ "type": "policy.rejected", "severity": "high" }));
+    gate.get(&origin.url("/")).is(200);
+}

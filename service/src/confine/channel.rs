@@ -27,6 +27,7 @@ pub(super) const REMOVE: u8 = b'r';
 
 /// No system call gives this for a file, so it can stand for the opener's own refusal.
 pub(super) const REFUSED: Errno = Errno::NOTCONN;
+const ENDED: &str = "the proxy's opener has ended; restart the proxy";
 const MAX_REQUEST: usize = 1 + 4096;
 
 static OPENER: Mutex<Option<Channel>> = Mutex::new(None);
@@ -42,6 +43,17 @@ pub(super) fn use_opener(opener: Channel) -> io::Result<()> {
         }
         opened => opened,
     })
+}
+
+/// Without its opener, the proxy cannot load a replaced policy or sign with a rotated secret.
+pub(super) fn opener_lives() -> Result<(), String> {
+    // The lock is held while the opener answers, and a probe must not wait for that.
+    let Some(opener) = OPENER.try_lock() else { return Ok(()) };
+    let peek = |it: &Channel| net::recv(&it.0, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+    match opener.as_ref().map(peek) {
+        None | Some(Err(Errno::AGAIN)) => Ok(()),
+        Some(_) => Err(ENDED.into()),
+    }
 }
 
 /// The right to remove a socket would be the right to remove all files beside it.
@@ -73,7 +85,7 @@ impl Channel {
             Ok(retry_on_intr(|| net::recvmsg(&self.0, bytes, &mut passed, RecvFlags::empty()))?)
         });
         if !answer.is_ok_and(|answer| answer.bytes == errno.len()) {
-            return Err(io::Error::other("the proxy's opener has ended; restart the proxy"));
+            return Err(io::Error::other(ENDED));
         }
         match i32::from_ne_bytes(errno) {
             0 => Ok(passed.drain().find_map(|message| match message {

@@ -41,6 +41,11 @@ pub(super) fn rules(config: &Config, named: &[PathBuf]) -> anyhow::Result<Rulese
         if let Some(secret) = places.iter().find(|secret| secret.starts_with(&real)) {
             bail!("the mediator's {} lies in the proxy's own folder", secret.display());
         }
+        // The mediator and the opener trust these, so the proxy must not be able to write them.
+        let mut trusted = config.file.iter().chain(&config.policy).chain(config.policies.values());
+        if let Some(file) = trusted.find(|file| place(file).starts_with(&real)) {
+            bail!("{} lies in the proxy's own folder; move it elsewhere", file.display());
+        }
         let access = make_bitflags!(AccessFs::{
             ReadFile | ReadDir | WriteFile | Truncate | MakeReg | MakeDir | RemoveFile | RemoveDir
         });

@@ -29,7 +29,10 @@ pub fn run_confined<T>(
     if opener::is_this_process() {
         return opener::serve(config, load);
     }
-    life::run_after(confine, "proxy", load, start)
+    life::run_after(confine, "proxy", load, async |context: &Context| {
+        context.health.require(channel::opener_lives);
+        start(context).await
+    })
 }
 
 /// Binds this thread and all that it starts, so it must be the only one.

@@ -42,11 +42,22 @@ impl Secrets {
     /// Whether `file`, which was opened as `path`, is one of them under any name.
     pub(super) fn include(&self, path: &Path, file: &File) -> bool {
         let (Ok(opened), path) = (file.metadata(), place(path)) else { return true };
+        let is_same = |it: fs::Metadata| (it.dev(), it.ino()) == (opened.dev(), opened.ino());
+        // The path says where the file lies only if it is its one name, and no link has changed since.
+        let lies_there = opened.nlink() == 1 && fs::symlink_metadata(&path).is_ok_and(is_same);
         self.places().iter().any(|secret| {
-            let is_same = |it: fs::Metadata| (it.dev(), it.ino()) == (opened.dev(), opened.ino());
-            path.starts_with(secret) || fs::metadata(secret).is_ok_and(is_same)
+            path.starts_with(secret)
+                || fs::metadata(secret).is_ok_and(is_same)
+                || !lies_there && holds(secret, &is_same)
         })
     }
+}
+
+fn holds(folder: &Path, is_same: &impl Fn(fs::Metadata) -> bool) -> bool {
+    fs::read_dir(folder).into_iter().flatten().flatten().any(|entry| match entry.metadata() {
+        Ok(found) if found.is_dir() => holds(&entry.path(), is_same),
+        found => found.is_ok_and(is_same),
+    })
 }
 
 pub(super) fn place(path: &Path) -> PathBuf {

@@ -12,7 +12,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use tempfile::TempDir;
 
 use super::channel::{Channel, OPEN, OWN_FILE, REMOVE, SEAL};
-use super::{calls, files, opener};
+use super::{Secrets, calls, files, opener};
 use crate::{Config, Policies};
 
 const CONFIG: &str = "policy = 'policy.toml'
@@ -58,6 +58,14 @@ fn the_proxy_reads_and_changes_only_its_own_files() {
 }
 
 #[test]
+fn a_link_that_changes_after_the_open_hides_no_secret() {
+    let folder = folder();
+    let secrets = Secrets::of(&load(folder.path()).config);
+    let opened = fs::File::open(folder.path().join("state/mediator/signing-key.json")).unwrap();
+    assert!(secrets.include(&folder.path().join("policy.toml"), &opened));
+}
+
+#[test]
 fn a_system_folder_is_allowed_without_the_secret_in_it() {
     let (folder, mut allowed) = (folder(), Vec::new());
     let state = folder.path().join("state");
@@ -95,9 +103,14 @@ fn the_opener_takes_the_word_of_the_config_and_not_of_the_proxy() {
             assert_eq!(opener.ask(verb, &path).unwrap_err().kind(), ErrorKind::PermissionDenied);
         }
     }
-    fs::remove_file(at("policy.toml")).unwrap();
-    fs::hard_link(at("token"), at("policy.toml")).unwrap();
-    opener.ask(OPEN, &at("policy.toml")).unwrap_err();
+    for secret in &NOT_OURS[..4] {
+        fs::remove_file(at("policy.toml")).unwrap();
+        fs::hard_link(at(secret), at("policy.toml")).unwrap();
+        opener.ask(OPEN, &at("policy.toml")).expect_err(secret);
+    }
+    // A secret stays one after the config has dropped it, and named it as the policy.
+    fs::write(at("config.toml"), "policy = 'key'").unwrap();
+    opener.ask(OPEN, &at("key")).unwrap_err();
 
     let _sockets = ["admin.sock", "proxy.sock"].map(|name| UnixListener::bind(at(name)).unwrap());
     opener.ask(REMOVE, &at("admin.sock")).unwrap_err();
