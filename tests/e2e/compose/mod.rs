@@ -22,6 +22,10 @@ fn one_command_brings_up_a_sealed_agent_behind_a_working_gate() {
     assert_contains(&up.stdout, &[alert, r#""host": "attacker.example""#]);
     stack.engine.said(r#""GET / HTTP/1.1" 200"#);
 
+    shows_both_requests_and_a_token(&stack.docker(&["compose", "run", "--rm", "agent"]).stdout);
+    let tail = ["compose", "exec", "proxy", "portcullis", "log", "tail", "--no-follow"];
+    assert_contains(&stack.docker(&tail).stdout, &["attacker.example"]);
+
     the_agent_is_sealed(&stack);
     the_services_are_apart(&stack);
     the_override_runs_the_agent_in_gvisor(&stack);
