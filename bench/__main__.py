@@ -1,4 +1,4 @@
-"""Runs one benchmark. Exit status: 0 within its target, 1 past it, 2 could not run."""
+"""Runs one benchmark, `race` by default. Exit status: 0 within its target, 1 past it, 2 could not run."""
 
 import argparse
 import http.client
@@ -7,10 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench import logs, sessions, start
+from bench import logs, race, sessions, start
 from bench.gate import CannotRun
 
-BENCHMARKS = {"logs": logs, "sessions": sessions, "start": start}
+BENCHMARKS = {"logs": logs, "race": race, "sessions": sessions, "start": start}
 
 
 def main() -> int:
@@ -21,7 +21,10 @@ def main() -> int:
         command.add_argument("--binary", type=Path, help="default: a release build, made now")
         command.set_defaults(run=module.run)
         module.add_arguments(command)
-    args = parser.parse_args()
+    words = sys.argv[1:]
+    if not words or (words[0].startswith("-") and words[0] not in ("-h", "--help")):
+        words.insert(0, "race")
+    args = parser.parse_args(words)
     try:
         return 0 if args.run(args.binary or build_release(), args) else 1
     except (CannotRun, OSError, http.client.HTTPException, subprocess.SubprocessError) as error:

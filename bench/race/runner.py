@@ -1,0 +1,106 @@
+"""A server in the race, and one measured turn of it."""
+
+import http.client
+import json
+import random
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from bench.gate import PATIENCE_SECONDS
+from bench.race.process import Process
+from bench.race.rules import FEW, HOST, Rules
+from bench.race.track import ORIGINS, Track
+
+Figures = dict[str, float]
+Job = Mapping[str, object]
+"""Fields of `Job` in bench/load/src/callers.rs."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a row asks of a proxy."""
+
+    rules: Rules = FEW
+    hosts: Sequence[str] = ()
+    """The names to ask for, in place of the proxy's one."""
+    check_hello: bool = False
+    inject: bool = False
+    second_core: bool = False
+
+
+@dataclass
+class Runner:
+    track: Track
+    process: Process
+    port: int
+    hosts: Sequence[str] = (HOST,)
+    caches_dns: bool = True
+    request: Job = field(default_factory=dict)
+    """Fields of `Requests` in bench/load/src/requests.rs that are this server's own."""
+    start_seconds: float = 0
+    served: int = 0
+
+    def await_refusal(self) -> None:
+        """A proxy is ready when it answers, and in the race only if its rules are in force."""
+        start = time.monotonic()
+
+        def refuses() -> bool:
+            client = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_SECONDS)
+            with closing(client):
+                client.request("GET", f"http://unlisted.test:{ORIGINS['http']}/")
+                status = client.getresponse().status
+            if status != 403:
+                raise self.process.failure(f"answered {status} for a host that no rule allows")
+            return True
+
+        self.process.wait_until(refuses)
+        self.start_seconds = time.monotonic() - start
+
+    def check_records(self, records: int) -> None:
+        if records < self.served:
+            raise self.process.failure(f"logged only {records} of {self.served} answers")
+
+    def warm(self, job: Job) -> None:
+        if len(self.hosts) > 1 and self.caches_dns:
+            self.turn({**job, "count": len(self.hosts)}, PATIENCE_SECONDS)
+        else:
+            self.turn(job, 0.2)
+
+    def turn(self, job: Job, seconds: float) -> Figures:
+        hosts = random.sample(self.hosts, len(self.hosts))
+        work = job["work"]
+        if isinstance(work, dict):
+            request = {"headers": {}, **work, **self.request}
+            work = {"requests": request | {"target": request["target"].format(host=hosts[0])}}
+        terms = {"callers": 16, "count": 2**32, **job, "work": work}
+        terms |= {"via": self.port, "hosts": hosts, "seconds": seconds}
+
+        with self.track.play("callers", terms) as callers:
+            callers.wait_until(lambda: callers.output.read_text() == "ready\n")
+            held, before = self.process.kib(), self.process.cpu_at_rest()
+            print(file=callers.child.stdin, flush=True)
+            if work == "idle":
+                callers.wait_until(lambda: callers.output.read_text().endswith("}\n"))
+                self.process.cpu_at_rest()
+                held = self.process.kib() - held
+            callers.child.communicate()
+            if callers.child.returncode != 0:
+                raise callers.failure(f"got a wrong answer from {self.process.output.stem}")
+        cpu = self.process.cpu_at_rest() - before
+
+        done = json.loads(callers.output.read_text().splitlines()[-1])
+        self.served += done["count"]
+        if work == "idle":
+            if done["count"] != job["count"]:
+                raise self.process.failure(f"opened only {done['count']} tunnels in time")
+            return {"memory": held / done["count"]}
+        if work == "bulk":
+            return {"cpu_ms": cpu / done["count"] * 1e3, "p50": done["p50"] * 1e3}
+        return {
+            "cpu": cpu / done["count"] * 1e6,
+            "rate": done["count"] / done["seconds"],
+            "p50": done["p50"] * 1e3,
+            "p99": done["p99"] * 1e3,
+        }
