@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import signal
+import sys
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -35,6 +37,9 @@ def positive(text: str) -> int:
 
 
 def run(binary: Path, args: argparse.Namespace) -> bool:
+    # As an exit, so that every process and file of the race goes with it.
+    for ending in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, lambda *_: sys.exit(2))
     results = {}
     with prepared(binary, args.load or build_load()) as track:
         if args.profile:
