@@ -8,6 +8,8 @@ mod audit;
 mod error;
 mod event;
 mod files;
+#[cfg(any(test, fuzzing))]
+mod fuzz;
 mod heartbeat;
 mod log;
 mod metrics;
@@ -16,6 +18,12 @@ mod stdout;
 mod terminal;
 mod verify;
 mod worker;
+
+#[cfg(test)]
+#[path = "../../fuzz/replay.rs"]
+mod replay;
+#[cfg(any(test, fuzzing))]
+pub use fuzz::FUZZ_TARGETS;
 
 pub use alerts::AlertConfig;
 pub use audit::{Audit, AuditOptions};

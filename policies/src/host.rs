@@ -1,5 +1,8 @@
 //! The one host parser. Every host in a request, a rule or a ClientHello passes through it.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
+
 use std::borrow::Cow;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};

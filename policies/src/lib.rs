@@ -5,6 +5,8 @@
 mod address;
 mod case;
 mod file;
+#[cfg(any(test, fuzzing))]
+mod fuzz;
 mod grant;
 mod host;
 mod index;
@@ -24,6 +26,12 @@ mod suffix;
 mod target;
 mod tinyproxy;
 mod units;
+
+#[cfg(test)]
+#[path = "../../fuzz/replay.rs"]
+mod replay;
+#[cfg(any(test, fuzzing))]
+pub use fuzz::FUZZ_TARGETS;
 
 pub use address::{Network, is_metadata, is_public};
 pub use case::{TestCase, Verdict};

@@ -1,5 +1,8 @@
 //! Checks that a TLS ClientHello names the tunnel's host. rustls reads it; the bytes pass on unchanged.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
+
 use portcullis_policies::{Host, HostName};
 use rustls::server::Acceptor;
 

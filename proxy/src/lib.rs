@@ -9,6 +9,8 @@ mod dial;
 mod explain;
 mod forward;
 mod front;
+#[cfg(any(test, fuzzing))]
+mod fuzz;
 mod hello;
 mod identify;
 mod inject;
@@ -24,6 +26,12 @@ mod resolve;
 mod scan;
 mod tap;
 mod tunnel;
+
+#[cfg(test)]
+#[path = "../../fuzz/replay.rs"]
+mod replay;
+#[cfg(any(test, fuzzing))]
+pub use fuzz::FUZZ_TARGETS;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -4,6 +4,9 @@
 //! middle of one, a `Content-Length` beside `Transfer-Encoding`, and an empty path. No verdict on
 //! a host rests on this copy, and hyper frames every forwarded message anew.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
+
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};

@@ -5,11 +5,19 @@
 mod clients;
 mod conf;
 mod filter;
+#[cfg(any(test, fuzzing))]
+mod fuzz;
 mod import;
 mod line;
 mod listen;
 mod run;
 mod upstream;
+
+#[cfg(test)]
+#[path = "../../fuzz/replay.rs"]
+mod replay;
+#[cfg(any(test, fuzzing))]
+pub use fuzz::FUZZ_TARGETS;
 
 use std::path::{Path, PathBuf};
 

@@ -5,6 +5,8 @@
 
 mod buffer;
 mod chain;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod read;
 mod segment;
 

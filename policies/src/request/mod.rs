@@ -1,5 +1,7 @@
 //! The terms of a rule that look inside a tunnel, and what they make of one request.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod path;
 
 use std::sync::Arc;

@@ -3,6 +3,8 @@
 mod carriers;
 mod forms;
 mod framing;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod inflate;
 mod keyring;
 mod scrub;

@@ -5,6 +5,8 @@
 mod body;
 mod decode;
 mod forms;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod matcher;
 #[cfg(test)]
 mod tests;

@@ -1,0 +1,23 @@
+//! The unit test that each crate with fuzz targets includes.
+
+use std::fs;
+use std::path::Path;
+
+#[test]
+fn fuzz_targets_hold_on_their_seeds() {
+    for (name, target) in crate::fuzz::FUZZ_TARGETS {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fuzz/seeds").join(name);
+        let mut reached = false;
+        for entry in fs::read_dir(folder).unwrap() {
+            let path = entry.unwrap().path();
+            println!("{}", path.display());
+            let seed = fs::read(path).unwrap();
+            reached |= target(&seed);
+            for at in (0..seed.len()).step_by(seed.len() / 8 + 1) {
+                target(&seed[..at]);
+                target(&[&seed[..at], &seed[at + 1..]].concat());
+            }
+        }
+        assert!(reached, "no seed of {name} gets as far as its property");
+    }
+}
