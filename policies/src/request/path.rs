@@ -67,9 +67,17 @@ fn decode<'a>(segments: impl Iterator<Item = &'a str>) -> Option<Vec<String>> {
 /// No dot segment, in any padding that a server might strip, and no empty segment but the last.
 fn stays_put(segments: &[String]) -> bool {
     let is_dots = |segment: &String| {
+        let segment = segment.split([';', '?', '#']).next().unwrap_or_default();
         segment.contains(['.', '．', '‥']) && segment.chars().all(|c| " .．‥".contains(c))
     };
     !segments.iter().any(is_dots) && !segments.iter().rev().skip(1).any(String::is_empty)
+}
+
+/// Whether an origin could act on some of the signs in these segments and pass over others, which
+/// no reading stands for. Slashes alone are safe: an origin takes all of one depth of encoding, or none.
+fn is_mixed(segments: &[String]) -> bool {
+    let signs = || segments.iter().flat_map(|it| it.matches(['/', '\\', ';', '?', '#']));
+    signs().nth(1).is_some() && signs().any(|sign| sign != "/")
 }
 
 impl PathPattern {
@@ -96,11 +104,12 @@ impl PathPattern {
         path.0.iter().all(|reading| {
             let fits = reading.len() == self.segments.len()
                 || self.open_ended && reading.len() > self.segments.len();
-            fits && self
-                .segments
-                .iter()
-                .zip(reading)
-                .all(|(pattern, segment)| matches(pattern, segment))
+            fits && !is_mixed(&reading[..self.segments.len()])
+                && self
+                    .segments
+                    .iter()
+                    .zip(reading)
+                    .all(|(pattern, segment)| matches(pattern, segment))
         })
     }
 }
@@ -191,6 +200,21 @@ mod tests {
         }
         for path in ["/files/admin;.json", "/files/admin%3f.json", "/files/a%2fb.json"] {
             assert!(!allows("/files/*.json", path), "{path}");
+        }
+    }
+
+    #[test]
+    fn an_origin_that_acts_on_only_some_signs_stays_within_the_rule() {
+        for (rule, path) in [
+            ("/f/*.js", "/f/a.js%3bb;.js"),
+            ("/f/*.js", "/f/a.js%23b%3f.js"),
+            ("/*/x/**", "/a%2fx%5cb/x"),
+            ("/a/*/**", "/a/b%23/..%3f"),
+        ] {
+            assert!(!allows(rule, path), "{path}");
+        }
+        for path in ["/p/a%2fb%2fc/d", "/p/a;v=1", "/p/a/b;v=1;w=2%5c"] {
+            assert!(allows("/p/*/**", path), "{path}");
         }
     }
 }
