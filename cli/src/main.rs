@@ -4,11 +4,13 @@ mod alert_test;
 mod ca;
 mod check;
 mod checklist;
+mod completions;
 mod explain;
 mod firecracker;
 mod import;
 mod learn;
 mod log;
+mod man;
 mod mediator;
 mod output;
 mod prompt;
@@ -92,6 +94,10 @@ enum Command {
     Prompt(Box<prompt::Args>),
     /// Print the JSON Schema of a config or a policy
     Schema(schema::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+    /// Write a man page for each command into a folder
+    Man(man::Args),
     #[command(hide = true)]
     SandboxStage { orders: PathBuf },
     #[command(hide = true)]
@@ -132,6 +138,8 @@ fn main() -> ExitCode {
         Command::Import(args) => import::run(&args),
         Command::Learn(args) => learn::run(&config, args),
         Command::Schema(args) => schema::run(&args),
+        Command::Completions(args) => completions::run(&args),
+        Command::Man(args) => man::run(&args),
         Command::Explain(args) => explain::run(&config, &args),
     };
     match answer {

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use portcullis_api::SessionId;
 use portcullis_policies::{Period, Size};
 use portcullis_sandbox::{Forward, Mount, Options, Profile, RuntimeName};
@@ -13,8 +14,8 @@ pub(crate) struct Args {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<String>,
-    /// bwrap, gvisor, podman or docker. Code that a model wrote wants gvisor
-    #[arg(long, default_value = "bwrap")]
+    /// Code that a model wrote wants gvisor
+    #[arg(long, default_value = "bwrap", value_parser = runtimes())]
     runtime: RuntimeName,
     /// An image to run in place of the host's programs; podman and docker need one
     #[arg(long)]
@@ -97,6 +98,11 @@ impl Bounds {
         options.timeout = self.timeout.map(Period::seconds);
         options
     }
+}
+
+/// Named here so that the help and the completions offer them.
+fn runtimes() -> impl TypedValueParser<Value = RuntimeName> {
+    PossibleValuesParser::new(["bwrap", "gvisor", "podman", "docker"]).try_map(|name| name.parse())
 }
 
 pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
