@@ -15,6 +15,7 @@ const MAX_BYTES: usize = 128 << 20;
 
 pub(super) fn documents(name: &str, text: &str) -> anyhow::Result<Vec<Node>> {
     let mut builder = Builder {
+        text,
         parser: Parser::new_from_str(text),
         at: At::file(name),
         anchors: HashMap::new(),
@@ -23,7 +24,23 @@ pub(super) fn documents(name: &str, text: &str) -> anyhow::Result<Vec<Node>> {
     builder.documents().with_context(|| format!("{}:{}", Logged::untrusted(name), builder.at.line))
 }
 
+/// The mend for a slip that the parser's message does not name. The parser often stumbles only on
+/// the line after one.
+fn slip(text: &str, stumbled_at: usize) -> Option<String> {
+    let mut lines = (1..=stumbled_at).zip(text.lines()).skip(stumbled_at.saturating_sub(2));
+    lines.find_map(|(number, line)| {
+        if line.starts_with("```") {
+            Some(format!("; remove the Markdown fence on line {number}"))
+        } else if line.contains('\u{a0}') {
+            Some(format!("; line {number} has a no-break space, so type a plain one"))
+        } else {
+            None
+        }
+    })
+}
+
 struct Builder<'t> {
+    text: &'t str,
     parser: Parser<'t, StrInput<'t>>,
     at: At,
     anchors: HashMap<usize, Node>,
@@ -46,7 +63,8 @@ impl<'t> Builder<'t> {
         let (event, span) =
             self.parser.next_event().context("the file ends early")?.map_err(|error| {
                 self.at.line = error.marker().line();
-                anyhow!("this is not YAML or JSON: {}", Logged::untrusted(error.info()))
+                let mend = slip(self.text, self.at.line).unwrap_or_default();
+                anyhow!("this is not YAML or JSON: {}{mend}", Logged::untrusted(error.info()))
             })?;
         self.at.line = span.start.line();
         Ok(event)

@@ -9,6 +9,8 @@ fn what_cannot_be_audited_is_an_error_and_never_a_pass() {
         ("", "is empty"),
         ("colour: red", "not a compose file"),
         ("services:\n  a: [b\n", "not YAML"),
+        ("```yaml\nservices: {}\n```\n", "remove the Markdown fence on line 1"),
+        ("name:\u{a0}demo\nservices: {}\n", "line 1 has a no-break space"),
         ("services: {a: {user: x, user: y}}", "set twice"),
         ("services: {a: {extends: a}}", "cycle"),
         ("kind: ConfigMap", "no sandbox"),
