@@ -3,15 +3,11 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::sync::Mutex;
 use std::{env, fs};
 
 use tempfile::TempDir;
 
 use crate::harness::*;
-
-/// Both slow tests write target/release/portcullis.
-static RELEASE_BUILD: Mutex<()> = Mutex::new(());
 
 #[test]
 fn serve_works_with_no_config_and_says_what_to_try() {
@@ -21,14 +17,13 @@ fn serve_works_with_no_config_and_says_what_to_try() {
 #[test]
 #[ignore = "makes a release build; tests/run runs it last"]
 fn the_readmes_commands_work_as_written() {
-    let _alone = RELEASE_BUILD.lock();
     let readme = fs::read_to_string(checkout().join("README.md")).unwrap();
     let blocks: Vec<_> =
         readme.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     let serve = blocks[0].lines().find(|line| line.starts_with("cargo run --release -- serve"));
 
     // Crates can be fetched only out here.
-    build(&["build", "--release", "--locked"]);
+    succeeds(cargo("build --release --locked"));
     let newcomer = Newcomer::new();
     let server =
         newcomer.shell(&format!("exec {}", serve.unwrap())).current_dir(checkout()).start();
@@ -40,34 +35,56 @@ fn the_readmes_commands_work_as_written() {
 }
 
 #[test]
-#[ignore = "makes a release build; tests/run runs it last"]
+#[ignore = "builds our crates again; tests/run runs it last"]
 fn the_binary_from_cargo_install_works_outside_the_checkout() {
-    let _alone = RELEASE_BUILD.lock();
-    let root = TempDir::new().unwrap();
-    let git = format!("file://{}", checkout().display());
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap().to_str().unwrap();
-    let into = root.path().to_str().unwrap();
-    // Sharing the folder saves building the dependencies again. But cargo would also take our own
-    // crates from it, whatever source they were built from.
-    let forget_our_crates =
-        || build(&["clean", "--release", "--workspace", "--target-dir", target]);
-    forget_our_crates();
-    build(&[
-        "install",
-        "--locked",
-        "--git",
-        &git,
-        "--root",
-        into,
-        "--target-dir",
-        target,
-        "portcullis",
-    ]);
-    let changes = command("git").args(["status", "--porcelain"]).current_dir(checkout()).run();
-    if !changes.exits(0).is_empty() {
-        forget_our_crates();
-    }
+    // From a URL that it has not seen, cargo checks out new files, so it trusts no earlier build.
+    let (clone, root) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    command("git").args(["clone", "--bare"]).args([checkout(), clone.path()]).run().exits(0);
+    let mut install = cargo("install portcullis --debug --locked --git");
+    install.arg(format!("file://{}", clone.path().display())).arg("--root").arg(root.path());
+    // The tests' dependencies are used again. Built without incremental data, our own crates get
+    // other file names than the working tree's, so cargo cannot take the one for the other.
+    install.arg("--target-dir").arg(target()).env("CARGO_INCREMENTAL", "0");
+    succeeds(install);
     works_out_of_the_box(&root.path().join("bin/portcullis"));
+}
+
+/// Cargo's own verification would build the dependencies again for each crate's set of features.
+/// As one workspace, the unpacked crates share those that clippy has checked.
+#[test]
+#[ignore = "checks our crates again; tests/run runs it last"]
+fn the_packaged_crates_hold_their_licence_and_all_that_they_include() {
+    let folder = TempDir::new().unwrap();
+    let metadata = cargo("metadata --no-deps --format-version 1").run().json();
+    let (public, private): (Vec<_>, Vec<_>) =
+        metadata["packages"].as_array().unwrap().iter().partition(|c| c["publish"].is_null());
+    let mut package = cargo("package --workspace --locked --no-verify --allow-dirty --target-dir");
+    package.arg(folder.path().join("target"));
+    package.args(private.iter().flat_map(|c| ["--exclude", c["name"].as_str().unwrap()]));
+    succeeds(package);
+
+    let (mut members, mut patches) = (Vec::new(), String::new());
+    for package in public {
+        let [name, version] = ["name", "version"].map(|key| package[key].as_str().unwrap());
+        let member = format!("{name}-{version}");
+        let archive = format!("target/package/{member}.crate");
+        command("tar").args(["-xmf", &archive]).current_dir(&folder).run().exits(0);
+        let licence = fs::read_to_string(folder.path().join(&member).join("LICENSE"));
+        assert_contains(&licence.expect(name), &["Apache License"]);
+        assert!(package["description"].is_string() && package["license"] == "Apache-2.0", "{name}");
+        patches += &format!("{name}.path = '{member}'\n");
+        members.push(member);
+    }
+    let manifest = format!(
+        "workspace = {{ resolver = '3', members = {members:?} }}
+         profile.dev.debug = false
+         [patch.crates-io]\n{patches}"
+    );
+    fs::write(folder.path().join("Cargo.toml"), manifest).unwrap();
+    fs::copy(checkout().join("Cargo.lock"), folder.path().join("Cargo.lock")).unwrap();
+    let mut check = cargo("check --workspace --all-targets --target-dir");
+    check.arg(target()).current_dir(&folder).env("CARGO_INCREMENTAL", "0");
+    succeeds(check);
 }
 
 fn works_out_of_the_box(binary: &Path) {
@@ -89,10 +106,21 @@ fn works_out_of_the_box(binary: &Path) {
     server.wait().exits(0);
 }
 
-/// Runs cargo with the user's own settings and no deadline.
-fn build(args: &[&str]) {
+/// Cargo in the checkout, with the user's own settings.
+fn cargo(args: &str) -> Command {
     let mut cargo = Command::new(env!("CARGO"));
-    assert!(cargo.args(args).current_dir(checkout()).status().unwrap().success());
+    cargo.args(args.split(' ')).current_dir(checkout());
+    cargo
+}
+
+/// Runs a build, with no deadline.
+#[track_caller]
+fn succeeds(mut build: Command) {
+    assert!(build.status().unwrap().success(), "{build:?}");
+}
+
+fn target() -> &'static Path {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap()
 }
 
 /// An empty home folder, and a network with only loopback.
