@@ -37,6 +37,7 @@ mod schemas;
 mod sdk;
 mod services;
 mod sessions;
+mod soak;
 mod systemd;
 mod tinyproxy;
 mod tinyproxy_cases;

@@ -1,6 +1,7 @@
 //! A DNS server that records what it is asked. Every name is 127.0.0.1, except `missing.*`.
 
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -13,11 +14,14 @@ const TTL: u32 = 300;
 pub struct Dns {
     socket: UdpSocket,
     asked: Arc<Mutex<Vec<String>>>,
+    stalled: Arc<AtomicBool>,
 }
 
 impl Dns {
     pub fn start() -> Self {
-        let dns = Self { socket: UdpSocket::bind("127.0.0.1:0").unwrap(), asked: Arc::default() };
+        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let dns = Self { socket, asked: Arc::default(), stalled: Arc::default() };
+        let stalled = dns.stalled.clone();
         let (socket, asked) = (dns.socket.try_clone().unwrap(), dns.asked.clone());
         thread::spawn(move || {
             let mut packet = [0; 4096];
@@ -25,7 +29,9 @@ impl Dns {
                 let request = Message::from_vec(&packet[..length]).unwrap();
                 let name = request.queries[0].name().to_ascii().to_lowercase();
                 asked.lock().unwrap().push(name.trim_end_matches('.').to_owned());
-                let _ = socket.send_to(&answer(&request, &name).to_vec().unwrap(), client);
+                if !stalled.load(Ordering::SeqCst) {
+                    let _ = socket.send_to(&answer(&request, &name).to_vec().unwrap(), client);
+                }
             }
         });
         dns
@@ -33,6 +39,11 @@ impl Dns {
 
     pub fn address(&self) -> SocketAddr {
         self.socket.local_addr().unwrap()
+    }
+
+    /// While stalled, it answers nothing.
+    pub fn stall(&self, stalled: bool) {
+        self.stalled.store(stalled, Ordering::SeqCst);
     }
 
     /// The name in each query so far.

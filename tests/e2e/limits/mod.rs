@@ -1,5 +1,8 @@
 //! Each limit, just under and just over. `wire/descriptors.rs` has the limit that the kernel sets.
 
+mod cap;
+mod defaults;
+
 use std::fs;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -7,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use crate::harness::*;
 use crate::wire::{OK, Scene, padded};
+use cap::Cap;
 
 const SIZES: [(&str, usize); 2] = [("", 64 << 10), ("limits.head_size = '4 KiB'", 4 << 10)];
 const DENIED: &str = "GET http://denied.test/ HTTP/1.1\r\n\r\n";
@@ -15,6 +19,7 @@ const DENIED: &str = "GET http://denied.test/ HTTP/1.1\r\n\r\n";
 fn a_head_may_fill_head_size_and_no_more() {
     for (config, limit) in SIZES {
         let scene = Scene::with(config);
+        let _cap = Cap::on(&scene.gate);
         let head = |size: usize| {
             let padding = "x".repeat(size - scene.request("GET", "/", "X: \r\n").len());
             scene.request("GET", "/", &format!("X: {padding}\r\n"))
@@ -29,6 +34,7 @@ fn a_head_may_fill_head_size_and_no_more() {
 fn a_hello_may_fill_head_size_and_no_more() {
     for (config, limit) in SIZES {
         let scene = Scene::with(config);
+        let _cap = Cap::on(&scene.gate);
         let ((mut client, mut server), hello) = (scene.tunnel(), padded("raw.test", limit - 1));
         client.say(&hello);
         server.hears(hello);
@@ -45,6 +51,7 @@ fn a_hello_may_fill_head_size_and_no_more() {
 fn a_head_or_a_hello_that_trickles_is_cut_off_after_head_timeout() {
     let hello = padded("raw.test", 4096);
     let scene = Scene::with("limits.head_timeout = '2s'");
+    let _cap = Cap::on(&scene.gate);
     let start = Instant::now();
     let (mut idle, mut slow) =
         (scene.gate.dial(), scene.send("GET http://raw.test/ HTTP/1.1\r\nX: "));
@@ -63,6 +70,7 @@ fn a_head_or_a_hello_that_trickles_is_cut_off_after_head_timeout() {
 #[test]
 fn silence_ends_after_idle_timeout_and_traffic_does_not() {
     let scene = Scene::with("limits = { idle_timeout = '4s', head_timeout = '2s' }");
+    let _cap = Cap::on(&scene.gate);
     let hello = padded("raw.test", 2048);
     let open = || {
         let (mut client, mut server) = scene.tunnel();
@@ -107,6 +115,7 @@ fn a_caller_past_its_connections_is_refused_and_others_are_not() {
 fn denials_past_the_rate_are_counted_together_and_allowed_traffic_goes_on() {
     for (config, limit) in [("", 600), ("limits.denials_per_minute = 3", 3)] {
         let scene = Scene::with(config);
+        let _cap = Cap::on(&scene.gate);
         let mut client = scene.gate.dial();
         for _ in 0..limit {
             client.say(DENIED).answer(403);
@@ -131,6 +140,7 @@ fn denials_past_the_rate_are_counted_together_and_allowed_traffic_goes_on() {
 fn a_token_request_may_fill_its_size_and_no_more() {
     for (config, limit) in [("", 16 << 10), ("limits.token_request_size = '1 KiB'", 1 << 10)] {
         let gate = Setup::new().policy(BILLING).config(config).mediator();
+        let _cap = Cap::on(&gate);
         for framing in ["Accept: */*", "Transfer-Encoding: chunked"] {
             let ask = |size: usize| {
                 let body =
@@ -169,10 +179,24 @@ fn a_policy_may_reach_each_limit_and_no_more() {
         (&pattern, 1 << 10, "1 KiB"),
         (&comment, 16 << 20, "16 MiB"),
     ];
+    let origin = Origin::http("allowed.test");
     for (policy, limit, name) in cases {
-        Setup::new().policy(&policy(limit)).proxy();
-        let refusal = Setup::new().policy(&policy(limit + 1)).portcullis(&["proxy"]).run().exits(2);
-        assert_contains(&refusal, &[name]);
+        let setup = Setup::new().config("policies.large = 'large.toml'").policy(&origin.rule());
+        setup.write("large.toml", policy(limit + 1));
+        assert_contains(&setup.portcullis(&["proxy"]).run().exits(2), &[name]);
+
+        setup.write("large.toml", "");
+        let gate = setup.proxy();
+        let _cap = Cap::of(256, &gate);
+        for (size, outcome) in [(limit * 10, "policy.rejected"), (limit, "policy.loaded")] {
+            let count = || gate.events(json!({"type": outcome})).len();
+            let before = count();
+            gate.write("large.toml", policy(size));
+            wait_until(outcome, || {
+                gate.get(&origin.url("/")).is(200);
+                count() > before
+            });
+        }
     }
 }
 
@@ -182,21 +206,23 @@ fn traffic_stays_within_the_logs_budget_and_pushes_out_no_evidence() {
     let (origin, mut soc) = (Origin::http("allowed.test"), Soc::start());
     soc.die();
     let setup = Setup::new().policy(&origin.rule()).alerts_to(&soc);
-    let gate = setup.config("limits.audit_log_size = '32 KiB'").proxy();
+    let limits = "limits = { audit_log_size = '32 KiB', denials_per_minute = 2000 }";
+    let gate = setup.config(limits).proxy();
+    let _cap = Cap::on(&gate);
     let on_disk = || -> u64 {
         let files = fs::read_dir(gate.path("state/audit/proxy")).unwrap().flatten();
         files.filter_map(|file| Some(file.metadata().ok()?.len())).sum()
     };
     let mut client = gate.dial();
     client.say("GET http://first.test/ HTTP/1.1\r\n\r\n").answer(403);
-    for _ in 0..400 {
+    for _ in 0..1000 {
         client.say(format!("GET {} HTTP/1.1\r\n\r\n", origin.url("/"))).answer(200);
     }
     wait_until("one log's budget", || on_disk() <= BUDGET + 4096);
     gate.event(json!({"host": "first.test"}));
     assert!(gate.events(json!({"type": "audit.lost"})).is_empty());
 
-    for _ in 0..400 {
+    for _ in 0..1000 {
         client.say(DENIED).answer(403);
     }
     wait_until("both logs' budgets", || on_disk() <= 2 * BUDGET);

@@ -1,0 +1,68 @@
+//! The memory and descriptors that each service holds while nothing is asked of it.
+
+use std::fs;
+
+use super::world::World;
+use crate::harness::*;
+
+/// For kept-alive connections to Vault, the SOC and the other service.
+const SPARE_DESCRIPTORS: usize = 8;
+/// The ends of the relay's idle pipes.
+const SPARE_PIPES: usize = 32;
+/// For what the allocator keeps, and for caches.
+const SPARE_KIB: usize = 4 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    anonymous_kib: usize,
+    descriptors: usize,
+    pipes: usize,
+}
+
+impl Usage {
+    fn of(process: &Process) -> Self {
+        let folder = format!("/proc/{}", process.pid().as_raw_nonzero());
+        let status = fs::read_to_string(format!("{folder}/status")).unwrap();
+        let kib = status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap();
+        let links = fs::read_dir(format!("{folder}/fd")).unwrap().flatten();
+        let (pipes, others): (Vec<_>, Vec<_>) = links
+            .filter_map(|link| fs::read_link(link.path()).ok())
+            .partition(|target| target.to_string_lossy().starts_with("pipe:"));
+        Self { anonymous_kib: kib.parse().unwrap(), descriptors: others.len(), pipes: pipes.len() }
+    }
+}
+
+impl World {
+    /// The proxy's and the mediator's.
+    pub fn usage_at_rest(&mut self) -> [Usage; 2] {
+        // This closes the proxy's idle connections to them, which would last 30 s.
+        for origin in [&mut self.web, &mut self.api] {
+            origin.die();
+            origin.revive();
+        }
+        let metrics = format!("http://{}/metrics", self.proxy.said("proxy metrics on "));
+        wait_until("no sessions or connections", || {
+            let page = Curl::new(&metrics).send().body;
+            page.contains("proxy_connections 0\n") && page.contains("proxy_sessions 0\n")
+        });
+        self.usage()
+    }
+
+    pub fn assert_usage_returns_to(&mut self, before: [Usage; 2]) {
+        eprintln!("before: {before:?}\nafter: {:?}", self.usage_at_rest());
+        for (at, service) in ["proxy", "mediator"].into_iter().enumerate() {
+            let before = before[at];
+            wait_until(&format!("the {service}'s descriptors to be closed"), || {
+                let now = self.usage()[at];
+                now.descriptors <= before.descriptors + SPARE_DESCRIPTORS
+                    && now.pipes <= before.pipes + SPARE_PIPES
+            });
+            let grown = self.usage()[at].anonymous_kib.saturating_sub(before.anonymous_kib);
+            assert!(grown <= SPARE_KIB, "the {service} has grown by {grown} KiB");
+        }
+    }
+
+    fn usage(&self) -> [Usage; 2] {
+        [&self.proxy, &self.gate.process].map(Usage::of)
+    }
+}
