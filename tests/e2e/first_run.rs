@@ -44,8 +44,11 @@ fn the_binary_from_cargo_install_works_outside_the_checkout() {
     install.arg(format!("file://{}", clone.path().display())).arg("--root").arg(root.path());
     // The tests' dependencies are used again. Built without incremental data, our own crates get
     // other file names than the working tree's, so cargo cannot take the one for the other.
-    install.arg("--target-dir").arg(target()).env("CARGO_INCREMENTAL", "0");
+    install.env("CARGO_BUILD_BUILD_DIR", target()).env("CARGO_INCREMENTAL", "0");
+    // Cargo moves the binary out of its target folder, so that must not be the tests' own.
+    install.arg("--target-dir").arg(root.path().join("target"));
     succeeds(install);
+    assert!(Path::new(PORTCULLIS).exists());
     works_out_of_the_box(&root.path().join("bin/portcullis"));
 }
 
