@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use prometheus::Registry;
 
@@ -12,6 +13,9 @@ use crate::metrics::EventMetrics;
 use crate::terminal::Terminal;
 use crate::worker::Worker;
 use crate::{AuditError, AuditOptions, Event, Kind, Severity};
+
+/// Traffic waits this long to be written, and evidence to be synced.
+pub(crate) const GATHER: Duration = Duration::from_millis(45);
 
 pub(crate) struct Recorder {
     pub(crate) evidence: Arc<Log>,
@@ -71,10 +75,10 @@ impl Recorder {
     pub(crate) fn start(self: &Arc<Self>, lanes: &[Arc<Progress>]) -> std::io::Result<Vec<Worker>> {
         let this = Arc::clone(self);
         let flush = move || this.buffer.flush(&this.traffic).is_ok();
-        let mut workers = vec![Worker::spawn("audit-flush", &self.buffer.filled, flush)?];
-        for log in [&self.traffic, &self.evidence] {
+        let mut workers = vec![Worker::spawn("audit-flush", &self.buffer.filled, GATHER, flush)?];
+        for (log, gather) in [(&self.traffic, Duration::ZERO), (&self.evidence, GATHER)] {
             let (this, kept, lanes) = (Arc::clone(self), Arc::clone(log), lanes.to_vec());
-            workers.push(Worker::spawn("audit-sync", &log.written, move || {
+            workers.push(Worker::spawn("audit-sync", &log.written, gather, move || {
                 let synced = kept.sync().is_ok();
                 this.prune(&kept, &lanes);
                 this.report_unwritten() && synced

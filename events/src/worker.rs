@@ -7,8 +7,6 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-/// How long a worker lets work pile up, so that one system call serves many events.
-const GATHER: Duration = Duration::from_millis(25);
 const RETRY: Duration = Duration::from_millis(500);
 
 /// Tells a [`Worker`] that there is work. Ringing again before it starts wakes nobody.
@@ -32,11 +30,11 @@ impl Bell {
     }
 
     /// Waits until a round of work is due. False means that it is the last.
-    fn wait(&self, retry: bool) -> bool {
+    fn wait(&self, gather: Duration, retry: bool) -> bool {
         let mut state = self.state.lock();
         state.rung |= retry;
         self.changed.wait_while(&mut state, |s| !s.rung && !s.stopped);
-        self.changed.wait_while_for(&mut state, |s| !s.stopped, if retry { RETRY } else { GATHER });
+        self.changed.wait_while_for(&mut state, |s| !s.stopped, if retry { RETRY } else { gather });
         state.rung = false;
         !state.stopped
     }
@@ -49,16 +47,18 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    /// Runs `work` shortly after each ring, and again for as long as it returns false.
+    /// Runs `work` after each ring, and again for as long as it returns false. It first lets work
+    /// pile up for `gather`, so that one system call serves many events.
     pub(crate) fn spawn(
         name: &str,
         bell: &Arc<Bell>,
+        gather: Duration,
         work: impl Fn() -> bool + Send + 'static,
     ) -> io::Result<Self> {
         let heard = Arc::clone(bell);
         let thread = thread::Builder::new().name(name.to_owned()).spawn(move || {
             let mut done = true;
-            while heard.wait(!done) {
+            while heard.wait(gather, !done) {
                 done = work();
             }
             work();
@@ -87,7 +87,9 @@ mod tests {
     #[test]
     fn ringing_without_pause_does_not_put_work_off() {
         let (bell, (sender, rounds)) = (Arc::<Bell>::default(), mpsc::channel());
-        let _worker = Worker::spawn("test", &bell, move || sender.send(()).is_ok()).unwrap();
+        let _worker =
+            Worker::spawn("test", &bell, crate::recorder::GATHER, move || sender.send(()).is_ok())
+                .unwrap();
         let delay = || {
             let start = std::time::Instant::now();
             while rounds.try_recv().is_err() && start.elapsed() < Duration::from_secs(1) {

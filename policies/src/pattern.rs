@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::Ipv6Addr;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use regex_automata::meta::Regex;
 use regex_automata::nfa::thompson::WhichCaptures;
@@ -14,6 +15,11 @@ use crate::host::is_name_byte;
 use crate::{Host, HostName, Target};
 
 const MAX_COMPILED: usize = 256 << 10;
+
+static IN_A_HOST: LazyLock<ClassBytes> = LazyLock::new(|| {
+    let bytes = (0..128).filter(|&byte| is_name_byte(byte) || byte == b':');
+    ClassBytes::new(bytes.map(|byte| ClassBytesRange::new(byte, byte)))
+});
 
 /// A host such as "api.openai.com", or "*.yourcompany.com" for its subdomains at any depth.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
@@ -201,8 +207,7 @@ impl HostRegex {
 fn narrow(hir: Hir) -> Hir {
     match hir.into_kind() {
         HirKind::Class(Class::Bytes(mut class)) => {
-            let bytes = (0..128).filter(|&byte| is_name_byte(byte) || byte == b':');
-            class.intersect(&ClassBytes::new(bytes.map(|byte| ClassBytesRange::new(byte, byte))));
+            class.intersect(&IN_A_HOST);
             Hir::class(Class::Bytes(class))
         }
         HirKind::Class(class) => Hir::class(class),

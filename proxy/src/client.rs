@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::future::poll_fn;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -85,7 +85,8 @@ impl Client {
                 None => {}
             }
         };
-        if self.line.run_until_cancelled(serving).await.is_none() {
+        // Pinned here, or else the task would have room for it twice.
+        if self.line.run_until_cancelled(pin!(serving)).await.is_none() {
             relay::discard_unsent(front::socket(&wire));
         }
     }

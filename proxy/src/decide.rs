@@ -37,9 +37,11 @@ pub(crate) struct Question {
 
 impl Question {
     pub(crate) fn of(request: &Request<Incoming>, scope: Scope<'_>) -> Self {
+        let is_tunnel = request.method() == Method::CONNECT;
         Self {
             method: request.method().clone(),
-            uri: request.uri().clone(),
+            // A clone would hold hyper's whole read buffer for as long as the tunnel lasts.
+            uri: if is_tunnel { Uri::default() } else { request.uri().clone() },
             in_tunnel: !matches!(scope, Scope::Proxy),
             over_tls: matches!(scope, Scope::Opened(..)),
             overrides: request.headers().keys().any(is_override)

@@ -124,7 +124,7 @@ impl Chunks {
 
 /// A head, and what follows its blank line.
 fn split_head(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
-    (0..bytes.len()).find_map(|at| {
+    memchr::memchr_iter(b'\n', bytes).find_map(|at| {
         let (head, rest) = bytes.split_at(at);
         Some((head, rest.strip_prefix(b"\n\r\n").or_else(|| rest.strip_prefix(b"\n\n"))?))
     })

@@ -8,6 +8,9 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 
+/// Up to this size a copy and a `send` cost less than a `writev`, which goes through the file layer.
+const GATHERED: usize = 1024;
+
 #[derive(Debug)]
 pub enum Stream {
     Tcp(TcpStream),
@@ -72,7 +75,16 @@ impl AsyncWrite for Stream {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        either!(self.get_mut(), socket => Pin::new(socket).poll_write_vectored(cx, bufs))
+        let length: usize = bufs.iter().map(|buf| buf.len()).sum();
+        if length > GATHERED {
+            return either!(self.get_mut(), socket => Pin::new(socket).poll_write_vectored(cx, bufs));
+        }
+        let (mut gathered, mut end) = ([0; GATHERED], 0);
+        for buf in bufs {
+            gathered[end..end + buf.len()].copy_from_slice(buf);
+            end += buf.len();
+        }
+        self.poll_write(cx, &gathered[..length])
     }
 
     fn is_write_vectored(&self) -> bool {

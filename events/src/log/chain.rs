@@ -43,9 +43,11 @@ impl Link {
             self.number = self.number.wrapping_add(1);
             sealed.extend_from_slice(line.strip_suffix(b"}").unwrap_or(line));
             // Writing to a `Vec` cannot fail.
-            let _ = write!(sealed, "{FIELD}{}:{}:", self.number, self.hash);
+            let _ = write!(sealed, "{FIELD}{}:", self.number);
+            sealed.extend_from_slice(&self.hash.digits());
+            sealed.push(b':');
             self.hash = Hash::of(&sealed[start..]);
-            let _ = write!(sealed, "{}", self.hash);
+            sealed.extend_from_slice(&self.hash.digits());
             sealed.extend_from_slice(END);
             sealed.push(b'\n');
         }
@@ -75,6 +77,14 @@ impl Hash {
         let mut first = [0; 16];
         first.copy_from_slice(&digest(&SHA256, bytes).as_ref()[..16]);
         Self(u128::from_be_bytes(first))
+    }
+
+    /// As it is displayed, at a fraction of the cost.
+    fn digits(self) -> [u8; DIGITS] {
+        let bytes = self.0.to_be_bytes();
+        std::array::from_fn(|at| {
+            b"0123456789abcdef"[usize::from(bytes[at / 2] >> (4 - at % 2 * 4) & 15)]
+        })
     }
 }
 

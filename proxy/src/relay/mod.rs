@@ -57,6 +57,8 @@ struct Direction<'a> {
     /// Read, but not yet taken by the other side. At most one of `unsent` and `pipe` holds bytes.
     unsent: Bytes,
     pipe: Option<Pipe<'a>>,
+    /// The last read was large, so the next is likely to be.
+    is_bulk: bool,
     ended: bool,
     /// Set toward the origin, where an upload limit may apply.
     upload: Option<&'a Passage>,
@@ -68,7 +70,8 @@ struct Direction<'a> {
 
 impl<'a> Direction<'a> {
     fn new(unsent: Bytes, count: &'a AtomicU64, pipes: &'a Pipes) -> Self {
-        Self { unsent, pipe: None, ended: false, upload: None, is_over: false, count, pipes }
+        let (is_bulk, ended, is_over) = (false, false, false);
+        Self { unsent, pipe: None, is_bulk, ended, upload: None, is_over, count, pipes }
     }
 
     /// Whether this direction has ended. An error ends it like a close does: the other direction may
@@ -102,7 +105,12 @@ impl<'a> Direction<'a> {
             }
             // Bytes in a pipe cannot be cut off at a limit.
             let metered = self.upload.filter(|passage| passage.is_metered());
-            self.pipe.take_if(|_| metered.is_some());
+            if metered.is_some() {
+                self.pipe = None;
+            } else if self.is_bulk && self.pipe.is_none() {
+                ready!(from.poll_read_ready(cx))?;
+                self.pipe = self.pipes.borrow();
+            }
             let read = match &mut self.pipe {
                 None => ready!(self.copy_once(cx, from, to, metered))?,
                 Some(pipe) => {
@@ -116,6 +124,7 @@ impl<'a> Direction<'a> {
             if read == 0 {
                 return Poll::Ready(Ok(()));
             }
+            self.is_bulk = read >= SMALL;
             if metered.is_none() {
                 self.count.fetch_add(read as u64, Relaxed);
             }
@@ -142,9 +151,6 @@ impl<'a> Direction<'a> {
                 0
             };
             self.unsent = Bytes::copy_from_slice(&bytes[written..]);
-        }
-        if read == SMALL && metered.is_none() {
-            self.pipe = self.pipes.borrow();
         }
         Poll::Ready(Ok(read))
     }
