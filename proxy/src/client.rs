@@ -63,6 +63,12 @@ pub(crate) enum Tunnel {
     Internal(Caller, Target),
 }
 
+impl Tunnel {
+    fn granted(self) -> (Response<Body>, Option<Switch>) {
+        (Response::new(Body::whole("")), Some(Switch::Tunnel(self)))
+    }
+}
+
 impl Client {
     pub(crate) fn new(proxy: Arc<Proxy>, caller: Caller, place: Place) -> Arc<Self> {
         Arc::new(Self { proxy, caller, line: CancellationToken::new(), place: Mutex::new(place) })
@@ -180,40 +186,20 @@ impl Client {
                 standing.and_then(|()| decide::form(&request, framed_twice, scope, target));
             checked.map_err(|refusal| caller.refuse(&subject, refusal))?;
             if request.method() != Method::CONNECT {
-                return Ok((
-                    Box::pin(link::ask_mediator(&self.proxy, caller, request)).await,
-                    None,
-                ));
+                let response = Box::pin(link::ask_mediator(&self.proxy, caller, request)).await;
+                return Ok((response, None));
             }
-            return Ok((
-                Response::new(Body::whole("")),
-                Some(Switch::Tunnel(Tunnel::Internal(caller.clone(), target.clone()))),
-            ));
+            return Ok(Tunnel::Internal(caller.clone(), target.clone()).granted());
         }
         let decided = target
             .and_then(|target| caller.decide(Question::of(&request, scope), &target, &self.line));
-        let passage = decided.map_err(|refusal| {
-            let is_for_path = refusal.class().reason == Some(Reason::RequestNotAllowed);
-            let (uri, config) = (request.uri(), &self.proxy.context.config);
-            let is_shown = is_for_path && scan::is_clean(uri.path());
-            subject.path = is_shown.then(|| Event::untrusted(uri.path()));
-            // A token on its way to a refused host is the graver news.
-            let refused = subject.target.as_ref().filter(|_| matches!(refusal, Refusal::Policy(_)));
-            let leak = refused
-                .and_then(|to| scan::own_tokens(config, &to.host, uri, request.headers()).err());
-            caller.refuse(&subject, leak.map_or(refusal, Refusal::from))
-        })?;
+        let passage = decided.map_err(|refusal| self.deny(caller, &request, subject, refusal))?;
         if let Err(refusal) = decide::form(&request, framed_twice, scope, passage.permit.target()) {
             return Err(passage.refuse(refusal));
         }
         if request.method() != Method::CONNECT {
-            return forward::request(
-                &self.proxy,
-                passage,
-                request,
-                matches!(scope, Scope::Opened(..)),
-            )
-            .await;
+            let over_tls = matches!(scope, Scope::Opened(..));
+            return forward::request(&self.proxy, passage, request, over_tls).await;
         }
         if let Err(refusal) = passage.charge(0, 1) {
             return Err(passage.refuse(refusal));
@@ -223,12 +209,28 @@ impl Client {
             false => self.proxy.connect_through(&passage).await.map(Some),
         };
         match origin {
-            Ok(origin) => Ok((
-                Response::new(Body::whole("")),
-                Some(Switch::Tunnel(Tunnel::Origin(passage, origin))),
-            )),
+            Ok(origin) => Ok(Tunnel::Origin(passage, origin).granted()),
             Err(refusal) => Err(passage.refuse(refusal)),
         }
+    }
+
+    /// Records a request that got no permit. Its path is shown only if that was the cause, and holds no secret.
+    fn deny(
+        &self,
+        caller: &Caller,
+        request: &Request<Incoming>,
+        mut subject: Subject,
+        refusal: Refusal,
+    ) -> Answer {
+        let is_for_path = refusal.class().reason == Some(Reason::RequestNotAllowed);
+        let (uri, config) = (request.uri(), &self.proxy.context.config);
+        let is_shown = is_for_path && scan::is_clean(uri.path());
+        subject.path = is_shown.then(|| Event::untrusted(uri.path()));
+        // A token on its way to a refused host is the graver news.
+        let refused = subject.target.as_ref().filter(|_| matches!(refusal, Refusal::Policy(_)));
+        let leak =
+            refused.and_then(|to| scan::own_tokens(config, &to.host, uri, request.headers()).err());
+        caller.refuse(&subject, leak.map_or(refusal, Refusal::from))
     }
 
     fn log_in(
