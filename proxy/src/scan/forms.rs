@@ -30,9 +30,9 @@ pub(super) enum Edges {
 const AWS_KEY: &str = "an AWS access key";
 const VAULT_TOKEN: &str = "a Vault token";
 const AWS: &[&str] = &["amazonaws.com", "amazonaws.com.cn", "api.aws", "on.aws"];
-const GOOGLE: &[&str] = &["googleapis.com", "google.com", "gcr.io", "pkg.dev"];
+const GOOGLE: &[&str] = &["googleapis.com", "google.com"];
 const AZURE: &[&str] = &["microsoftonline.com", "azure.com", "windows.net"];
-const GITHUB: &[&str] = &["github.com", "githubusercontent.com", "ghcr.io", "githubcopilot.com"];
+const GITHUB: &[&str] = &["github.com", "githubusercontent.com", "githubcopilot.com"];
 
 #[rustfmt::skip]
 pub(super) const FORMS: &[Form] = &[
