@@ -1,7 +1,7 @@
 //! `portcullis man`.
 
-use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::Context;
 use clap::CommandFactory;
@@ -15,9 +15,19 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(Args { folder }: &Args) -> anyhow::Result<Answer> {
+    let mut all = Cli::command().disable_help_subcommand(true);
+    all.build();
     fs::create_dir_all(folder)
-        .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
+        .and_then(|()| write_pages(&all, folder))
         .with_context(|| format!("cannot write the man pages to {}", folder.display()))?;
     output::note(format_args!("wrote the man pages to {}", folder.display()));
     Ok(Answer::Yes)
+}
+
+/// The crate's own walk would put a subcommand's name in the footer, where the program's belongs.
+fn write_pages(command: &clap::Command, folder: &Path) -> io::Result<()> {
+    let source = concat!("portcullis ", env!("CARGO_PKG_VERSION"));
+    clap_mangen::Man::new(command.clone()).source(source).generate_to(folder)?;
+    let mut shown = command.get_subcommands().filter(|command| !command.is_hide_set());
+    shown.try_for_each(|command| write_pages(command, folder))
 }
