@@ -57,6 +57,7 @@ struct ConfigFlag {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run a command in a sandbox whose only way out is the gate
     Run(Box<run::Args>),

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use portcullis_service::Filter;
 use serde::{Deserialize, Serialize};
 
 use crate::Forward;
@@ -23,6 +24,7 @@ pub(crate) enum Order {
 pub(crate) struct Start {
     pub(crate) command: Vec<String>,
     pub(crate) environment: BTreeMap<String, String>,
+    pub(crate) filter: Filter,
     /// The image's own `PATH` then comes first.
     pub(crate) has_image: bool,
     pub(crate) refuse_programs_in_work: bool,

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::control::{self, Ending, Order, Start};
 use crate::gate::{Gate, Wishes};
+use crate::init::seccomp;
 use crate::launcher::{ORPHANED, Signals, exit_code};
 use crate::plan::{Limit, Limits, Plan, temporary_folder};
 use crate::runtime::Sandbox;
@@ -52,7 +53,7 @@ pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Re
     // our libraries, and /dev/shm may be noexec.
     let in_memory = options.image.is_none().then(|| temporary_folder("/dev/shm").ok()).flatten();
     let folder = in_memory.map_or_else(|| temporary_folder("/tmp"), Ok)?;
-    let waiting = options.image.is_none().then(|| Waiting::spawn(folder.path())).transpose()?;
+    let waiting = Sandbox::prepare(options, limits, folder.path())?;
     let work = Work::of(options, &wishes.secrets)?;
     let summary = Summary::prepare(options)?;
     let gate = match options.offline {
@@ -97,10 +98,12 @@ impl Keeper<'_> {
         fs::set_permissions(&socket, Permissions::from_mode(0o666))?;
         let blocking = terminal::blocking();
         let mut sandbox =
-            Sandbox::start(options, waiting, plan, limits, secrets, &mut environment)?;
+            Sandbox::start(options, waiting, plan, limits, secrets, &mut environment).await?;
 
         let mut has_started = false;
         let status = async {
+            // While the runtime starts.
+            let filter = seccomp::filter()?;
             let (mut control, _) = tokio::select! {
                 control = listener.accept() => control?,
                 status = sandbox.child.wait() => bail!("the sandbox did not start: its runtime ended with {}", status?),
@@ -114,6 +117,7 @@ impl Keeper<'_> {
             let start = Start {
                 command: options.command.clone(),
                 environment,
+                filter,
                 has_image: options.image.is_some(),
                 refuse_programs_in_work: options.runtime == RuntimeName::Docker
                     && options.profile != Profile::Build,

@@ -121,8 +121,7 @@ impl Plan {
         secrets: &[PathBuf],
         own: &Path,
     ) -> anyhow::Result<Self> {
-        let name =
-            own.file_name().context("the sandbox has no name")?.to_string_lossy().into_owned();
+        let name = name_of(own)?;
         let (ours, folder) = (own.join("private/ours"), own.join("runtime"));
         make_folder(&own.join("private"), 0o700)?;
         for folder in [&ours, &ours.join("session"), &ours.join("bin"), &folder] {
@@ -225,4 +224,9 @@ pub(crate) fn temporary_folder(parent: &str) -> std::io::Result<TempDir> {
     let folder =
         tempfile::Builder::new().prefix("portcullis-").rand_bytes(10).tempdir_in(parent)?;
     fs::set_permissions(&folder, Permissions::from_mode(0o711)).map(|()| folder)
+}
+
+/// A sandbox is named for the keeper's folder.
+pub(crate) fn name_of(folder: &Path) -> anyhow::Result<String> {
+    Ok(folder.file_name().context("the sandbox has no name")?.to_string_lossy().into_owned())
 }

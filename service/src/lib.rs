@@ -22,7 +22,7 @@ mod supervise;
 
 pub use check::{Enforcer, Report};
 pub use config::Config;
-pub use confine::{SystemCalls, run_confined};
+pub use confine::{Filter, SystemCalls, run_confined};
 pub use health::Health;
 pub use life::{Context, Shutdown, run};
 pub use listen::Listener;

@@ -21,6 +21,6 @@ const VSOCK: &str = "v.sock";
 /// In the guest: becomes `command`, under the seccomp filter of every other sandbox.
 pub fn confine(command: &[String]) -> anyhow::Result<Infallible> {
     let (program, arguments) = command.split_first().context("there is no command")?;
-    crate::init::seccomp::confine().context("cannot apply the seccomp filter")?;
+    crate::init::seccomp::filter()?.apply().context("cannot apply the seccomp filter")?;
     Err(Command::new(program).args(arguments).exec()).context(format!("cannot run {program}"))
 }

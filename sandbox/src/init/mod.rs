@@ -29,7 +29,6 @@ pub fn init() -> anyhow::Result<u8> {
     close_inherited();
     // Where two of them are one file, gVisor leaves one non-blocking, which few programs survive.
     terminal::set_blocking([true; 3]);
-    seccomp::confine().context("cannot apply the seccomp filter")?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let control = UnixStream::connect(format!("{OURS}/{}", control::SOCKET))
             .await
@@ -38,6 +37,7 @@ pub fn init() -> anyhow::Result<u8> {
         let Some(Order::Start(start)) = next(&mut orders).await else {
             bail!("the keeper has gone")
         };
+        start.filter.apply().context("cannot apply the seccomp filter")?;
         if let Some(forwards) = &start.forwards {
             bridge::start(forwards).await.context("cannot listen on loopback")?;
         }

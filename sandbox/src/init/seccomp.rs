@@ -6,7 +6,7 @@
 #[cfg(test)]
 mod profile;
 
-use portcullis_service::SystemCalls;
+use portcullis_service::{Filter, SystemCalls};
 
 const FILES: &str = "read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 openat openat2 close close_range \
     lseek fstat newfstatat statx statfs fstatfs faccessat faccessat2 readlinkat getdents64 getcwd chdir fchdir mkdirat mknodat \
@@ -34,6 +34,6 @@ const X86_64: &str = "open creat stat lstat access readlink getdents mkdir rmdir
 const ALLOWED: SystemCalls =
     SystemCalls { names: &[FILES, MEMORY, PROCESSES, WAITING], on_x86_64: X86_64, forks: true };
 
-pub(crate) fn confine() -> anyhow::Result<()> {
-    ALLOWED.apply()
+pub(crate) fn filter() -> anyhow::Result<Filter> {
+    ALLOWED.compile()
 }

@@ -38,8 +38,17 @@ pub(crate) struct Sandbox {
 }
 
 impl Sandbox {
-    /// `waiting` is for a sandbox with no image.
-    pub(crate) fn start(
+    /// Begins what needs no session. With an image, that is nothing.
+    pub(crate) fn prepare(
+        options: &Options,
+        limits: Limits,
+        folder: &Path,
+    ) -> anyhow::Result<Option<Waiting>> {
+        let spawn = || Waiting::spawn(folder, on_host(options, limits)?);
+        options.image.is_none().then(spawn).transpose()
+    }
+
+    pub(crate) async fn start(
         options: &Options,
         waiting: Option<Waiting>,
         mut plan: Plan,
@@ -49,7 +58,6 @@ impl Sandbox {
     ) -> anyhow::Result<Self> {
         search::warn(&plan);
         let has_own_kernel = options.runtime == RuntimeName::Gvisor;
-        let on_host = if has_own_kernel { gvisor::on_host(limits)? } else { limits };
         let engine = match (options.runtime, &options.image) {
             (RuntimeName::Bwrap | RuntimeName::Gvisor, None) => None,
             (RuntimeName::Bwrap, Some(_)) => bail!(
@@ -64,18 +72,18 @@ impl Sandbox {
         };
         if let Some((engine, image)) = engine {
             portable::provide(&mut plan)?;
-            let (mut run, remove) = (engine.run(image, &plan, on_host)?, engine.remove(&plan)?);
+            let (mut run, remove) =
+                (engine.run(image, &plan, on_host(options, limits)?)?, engine.remove(&plan)?);
             let child = run.kill_on_drop(true).spawn().context("cannot start the runtime")?;
             let (cgroups, remove) = (Cgroups::default(), Some(remove));
             return Ok(Self { child, cgroups, remove, has_own_kernel, _orders: None });
         }
-        let cgroups = Cgroups::create(&plan.name, on_host);
         let root = HostRoot::show(&mut plan, secrets, &options.command, environment)?;
         let stage = match has_own_kernel {
             true => Stage::Gvisor(gvisor::Bundle::write(&plan, &root)?),
             false => Stage::Bwrap(bwrap::Bwrap::new(plan, root)?),
         };
-        let (child, orders) = waiting.context("there is no stage")?.build(&stage, &cgroups)?;
+        let (child, cgroups, orders) = waiting.context("there is no stage")?.build(&stage).await?;
         Ok(Self { child, cgroups, remove: None, has_own_kernel, _orders: Some(orders) })
     }
 
@@ -120,6 +128,10 @@ impl Sandbox {
         let _ = self.child.kill().await;
         self.cgroups.drain().await;
     }
+}
+
+fn on_host(options: &Options, limits: Limits) -> anyhow::Result<Limits> {
+    if options.runtime == RuntimeName::Gvisor { gvisor::on_host(limits) } else { Ok(limits) }
 }
 
 /// Where a path of the sandbox's lies, in a root that is being built.

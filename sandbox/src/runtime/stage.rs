@@ -9,10 +9,12 @@ use anyhow::Context as _;
 use rustix::fs::{CWD, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use tokio::process::{Child, Command};
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::bwrap::Bwrap;
 use super::gvisor::Bundle;
 use crate::cgroup::Cgroups;
+use crate::plan::{Limits, name_of};
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Stage {
@@ -25,27 +27,27 @@ pub(crate) struct Waiting {
     child: Child,
     /// A FIFO, which forgets what it holds once nobody has it open.
     orders: File,
+    cgroups: JoinHandle<Cgroups>,
 }
 
 impl Waiting {
-    pub(crate) fn spawn(folder: &Path) -> anyhow::Result<Self> {
+    pub(super) fn spawn(folder: &Path, limits: Limits) -> anyhow::Result<Self> {
         let fifo = folder.join("stage");
         rustix::fs::mkfifoat(CWD, &fifo, Mode::RUSR | Mode::WUSR)?;
         let orders = File::options().read(true).write(true).open(&fifo)?;
         let mut command = Command::new(std::env::current_exe()?);
         command.arg("sandbox-stage").arg(fifo).env_clear().kill_on_drop(true);
-        Ok(Self { child: command.spawn().context("cannot start the runtime")?, orders })
+        let child = command.spawn().context("cannot start the runtime")?;
+        let name = name_of(folder)?;
+        Ok(Self { child, orders, cgroups: spawn_blocking(move || Cgroups::create(&name, limits)) })
     }
 
     /// The file has to stay open until the stage has read it.
-    pub(super) fn build(
-        mut self,
-        stage: &Stage,
-        cgroups: &Cgroups,
-    ) -> anyhow::Result<(Child, File)> {
+    pub(super) async fn build(mut self, stage: &Stage) -> anyhow::Result<(Child, Cgroups, File)> {
+        let cgroups = self.cgroups.await?;
         let line = serde_json::to_string(&(cgroups.doors(), stage))? + "\n";
         self.orders.write_all(line.as_bytes())?;
-        Ok((self.child, self.orders))
+        Ok((self.child, cgroups, self.orders))
     }
 }
 

@@ -3,7 +3,8 @@
 //! The kernel remembers which calls a filter allows whatever their arguments, and skips the filter for
 //! those. So no call that moves or awaits data has a condition.
 
-use seccompiler::TargetArch;
+use seccompiler::{TargetArch, sock_filter};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 const FILES: &str = "read write readv writev pread64 pwrite64 openat close lseek fstat newfstatat statx fstatfs faccessat \
@@ -36,6 +37,18 @@ pub struct SystemCalls<'a> {
     pub forks: bool,
 }
 
+/// A compiled BPF program.
+#[derive(Serialize, Deserialize)]
+pub struct Filter(Vec<(u16, u8, u8, u32)>);
+
+impl Filter {
+    /// Also sets no-new-privileges. Every later thread and child inherits both.
+    pub fn apply(&self) -> anyhow::Result<()> {
+        let program = self.0.iter().map(|&(code, jt, jf, k)| sock_filter { code, jt, jf, k });
+        Ok(seccompiler::apply_filter(&Vec::from_iter(program))?)
+    }
+}
+
 pub(super) fn of_proxy() -> SystemCalls<'static> {
     SystemCalls { names: &[FILES, THREADS, WAITING], on_x86_64: X86_64, forks: false }
 }
@@ -46,12 +59,12 @@ impl SystemCalls<'_> {
     /// TIOCSTI and TIOCLINUX type into a terminal.
     pub const TYPING: [u64; 2] = [0x5412, 0x541c];
 
-    /// Also sets no-new-privileges. Every later thread and child inherits both.
-    pub fn apply(&self) -> anyhow::Result<()> {
+    pub fn compile(&self) -> anyhow::Result<Filter> {
         let arch = TargetArch::try_from(std::env::consts::ARCH)?;
         let filter = json!({ "only": { "mismatch_action": { "errno": Self::ENOSYS }, "match_action": "allow", "filter": self.rules(arch) } });
         let compiled = seccompiler::compile_from_json(filter.to_string().as_bytes(), arch)?;
-        Ok(compiled.values().try_for_each(|program| seccompiler::apply_filter(program))?)
+        let program = compiled.into_values().flatten();
+        Ok(Filter(program.map(|it| (it.code, it.jt, it.jf, it.k)).collect()))
     }
 
     /// A call is allowed if it meets every condition of one of these rules.

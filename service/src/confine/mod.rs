@@ -16,7 +16,7 @@ use anyhow::Context as _;
 use portcullis_policies::Invalid;
 
 use crate::{Context, Policies, life};
-pub use calls::SystemCalls;
+pub use calls::{Filter, SystemCalls};
 pub(crate) use channel::remove_socket;
 use secrets::Secrets;
 
@@ -48,7 +48,7 @@ fn confine(policies: &Policies) -> anyhow::Result<()> {
     let opener = opener::start(policies, &own).context("cannot start the proxy's opener")?;
     let has_landlock = files::enforce(rules).with_context(|| fault("Landlock"))?;
     channel::use_opener(opener)?;
-    calls::of_proxy().apply().with_context(|| fault("seccomp"))?;
+    calls::of_proxy().compile()?.apply().with_context(|| fault("seccomp"))?;
     if has_landlock {
         tracing::info!("proxy is confined by Landlock and seccomp");
     } else {

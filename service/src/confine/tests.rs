@@ -76,7 +76,7 @@ fn a_system_folder_is_allowed_without_the_secret_in_it() {
 #[test]
 fn the_proxy_starts_threads_and_no_program() {
     let confined = thread::spawn(|| {
-        calls::of_proxy().apply().unwrap();
+        calls::of_proxy().compile().unwrap().apply().unwrap();
         thread::spawn(|| ()).join().unwrap();
         Command::new("/bin/true").spawn().unwrap_err();
         assert_eq!(Command::new("/bin/false").exec().kind(), ErrorKind::Unsupported);
