@@ -18,7 +18,7 @@ use super::VSOCK;
 const JOB_PORT: u32 = 52;
 const BOOT_TIME: Duration = Duration::from_secs(60);
 /// Lets the guest be the one to report a job that it has killed.
-const GRACE: Duration = Duration::from_secs(10);
+const GRACE: Duration = Duration::from_secs(30);
 /// The guest passes it as one argument, and Linux takes 128 KiB.
 const MAX_COMMAND: usize = 100 << 10;
 const MAX_LINE: u64 = 64 << 10;
