@@ -51,7 +51,8 @@ pub(crate) struct Args {
     bounds: Bounds,
 }
 
-/// The flags that a model has to be told of, which `prompt` takes too.
+// The flags that a model has to be told of, which `prompt` takes too. As a doc comment, this would
+// become the help of both.
 #[derive(clap::Args)]
 #[command(next_help_heading = "What the sandbox may do")]
 pub(crate) struct Bounds {
