@@ -209,6 +209,10 @@ impl Plan {
 }
 
 impl Volume {
+    pub(crate) fn is_read_only(&self) -> bool {
+        matches!(self.content, Content::ReadOnly(_))
+    }
+
     pub(crate) fn flags(&self) -> &'static str {
         if self.executable { "nosuid,nodev,exec" } else { "nosuid,nodev,noexec" }
     }

@@ -68,6 +68,14 @@ impl<T: Serialize + DeserializeOwned> Store<T> {
         }
     }
 
+    /// For a record that does no harm if a crash brings it back.
+    pub fn discard(&self, key: &str) -> io::Result<()> {
+        match fs::remove_file(self.path(key)?) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
+    }
+
     fn path(&self, key: &str) -> io::Result<PathBuf> {
         match key.contains('/') {
             true => {

@@ -65,7 +65,7 @@ impl Disk {
             Write::Session(id, record) => disk.sessions.put(id.as_str(), &record),
             Write::Ended(id) => {
                 disk.ended.put(id.as_str(), &Timestamp::now())?;
-                disk.sessions.remove(id.as_str())
+                disk.sessions.discard(id.as_str())
             }
             Write::Mark(peer, Some(mark)) => disk.marks.put(&peer.to_string(), &mark),
             Write::Mark(peer, None) => disk.marks.remove(&peer.to_string()),

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::host_root::HostRoot;
 use super::within;
-use crate::plan::{Content, PROGRAM, Plan, UID, Volume, WORK};
+use crate::plan::{Content, HOME, OURS, PROGRAM, Plan, SESSION, UID, Volume, WORK};
 
 const SETTINGS: &str = "/etc";
 
@@ -78,15 +78,19 @@ impl Bwrap {
         let (own_links, links): (Vec<_>, Vec<_>) =
             links.into_iter().partition(|(link, _)| link.starts_with(SETTINGS));
         gather_settings(&plan.folder, &settings, &own_links)?;
-        command.arg("--ro-bind").arg(within(&plan.folder, SETTINGS.as_ref())).arg(SETTINGS);
+        let mut outer: Vec<(&Volume, PathBuf)> = Vec::new();
         for (position, volume) in volumes.into_iter().enumerate() {
-            let staged = plan.folder.join(position.to_string());
+            let inner = outer.iter().find_map(|(outer, at)| Some(at.join(nested(volume, outer)?)));
+            let staged = inner.clone().unwrap_or_else(|| plan.folder.join(position.to_string()));
             let source = source(volume, staged, plan.owner, is_root)
                 .with_context(|| format!("cannot mount {}", volume.target.display()))?;
-            let bind =
-                if matches!(volume.content, Content::ReadOnly(_)) { "--ro-bind" } else { "--bind" };
+            outer.extend(inner.is_none().then_some((volume, source)));
+        }
+        for (volume, source) in outer {
+            let bind = if volume.is_read_only() { "--ro-bind" } else { "--bind" };
             command.arg(bind).arg(source).arg(&volume.target);
         }
+        command.arg("--ro-bind").arg(within(&plan.folder, SETTINGS.as_ref())).arg(SETTINGS);
         for (link, real) in links {
             command.arg("--symlink").arg(real).arg(link);
         }
@@ -123,6 +127,16 @@ fn enter_namespace((uid, gid): (u32, u32), is_root: bool) -> anyhow::Result<()> 
     Ok(mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)?)
 }
 
+/// Where `volume` lies in `outer`, if that is a folder of our own and one mount can bring both.
+fn nested<'v>(volume: &'v Volume, outer: &Volume) -> Option<&'v Path> {
+    let is = |(inner, own): &(&str, &str)| volume.target == **inner && outer.target == **own;
+    let fits = [(WORK, HOME), (SESSION, OURS), (PROGRAM, OURS)].iter().any(is)
+        && volume.is_read_only() == outer.is_read_only()
+        // A `--mount` over the home is read-only and the host's, so nothing may be made in it.
+        && (outer.target == *OURS || matches!(outer.content, Content::Memory(_)));
+    volume.target.strip_prefix(&outer.target).ok().filter(|_| fits)
+}
+
 /// Where bubblewrap finds a volume. Under root, its own path may be closed to the sandbox's user.
 fn source(
     volume: &Volume,
@@ -133,7 +147,9 @@ fn source(
     let mut flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
     flags.set(MsFlags::MS_NOEXEC, !volume.executable);
     match &volume.content {
-        Content::ReadOnly(source) if !is_root || source.starts_with("/usr") => {
+        Content::ReadOnly(source)
+            if (!is_root || source.starts_with("/usr")) && !volume.target.starts_with(OURS) =>
+        {
             return Ok(source.clone());
         }
         Content::Memory(size) => {
@@ -180,6 +196,10 @@ fn gather_settings(
 }
 
 fn make_mount_point(source: &Path, target: &Path) -> std::io::Result<()> {
+    // What is there may be the host's own file, mounted a moment ago.
+    if target.exists() {
+        return Ok(());
+    }
     fs::create_dir_all(target.parent().unwrap_or(target))?;
     if source.is_dir() { fs::create_dir_all(target) } else { fs::write(target, "") }
 }
