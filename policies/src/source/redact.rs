@@ -4,19 +4,20 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// Each pattern's first group is the secret.
+/// Each pattern's first group is the secret. None has a Unicode `\w`: it makes a pattern huge, and
+/// with it the scratch space that stays behind for each thread that has rejected a policy.
 static SECRETS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     [
         // The value of a key such as `token` or `secret_id`, but not of `token_file`.
         r#"(?i)(?:token|secret|password|approle|authorization|_id|(?:api|routing).?key)"?\s*[=:]\s*["']?([^"'{\s][^"']*)"#,
         // A Vault token or a signing secret, wherever it stands.
-        r"\b(?:hv[sbr]\.|whsec_)([\w+/=-]{16,})",
+        r"\b(?:hv[sbr]\.|whsec_)([[:word:]+/=-]{16,})",
         // The logins in a tinyproxy.conf.
-        r"(?i)^\s*(?:basicauth\s+\S+|upstream\s+\w+)\s+(\S+)",
+        r"(?i)^\s*(?:basicauth\s+\S+|upstream\s+\S+)\s+(\S+)",
         // A URL's user and password.
         r#"://([^/@\s"']+)@"#,
         // A webhook's path, which often is its secret.
-        r#"(?i)\bur[li]\w*\s*=\s*["']?(?:\w+://)?[^/\s"']+/([^/\s"'][^\s"']{15,})"#,
+        r#"(?i)\bur[li][[:word:]]*\s*=\s*["']?(?:[^/\s"']+://)?[^/\s"']+/([^/\s"'][^\s"']{15,})"#,
     ]
     .iter()
     .filter_map(|pattern| Regex::new(pattern).ok())
