@@ -1,4 +1,4 @@
-//! The unit test that each crate with fuzz targets includes.
+//! The unit test of each crate with fuzz targets. Each links to this file, so that its package has it.
 
 use std::fs;
 use std::path::Path;

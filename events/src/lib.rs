@@ -20,7 +20,6 @@ mod verify;
 mod worker;
 
 #[cfg(test)]
-#[path = "../../fuzz/replay.rs"]
 mod replay;
 #[cfg(any(test, fuzzing))]
 pub use fuzz::FUZZ_TARGETS;

@@ -28,7 +28,6 @@ mod tinyproxy;
 mod units;
 
 #[cfg(test)]
-#[path = "../../fuzz/replay.rs"]
 mod replay;
 #[cfg(any(test, fuzzing))]
 pub use fuzz::FUZZ_TARGETS;

@@ -14,7 +14,6 @@ mod run;
 mod upstream;
 
 #[cfg(test)]
-#[path = "../../fuzz/replay.rs"]
 mod replay;
 #[cfg(any(test, fuzzing))]
 pub use fuzz::FUZZ_TARGETS;
