@@ -26,18 +26,22 @@ class Gate:
     pid: int
 
     def processes(self) -> dict[str, int]:
-        """The pid of `serve`, and of each service that it started."""
-        found = {"serve": self.pid}
-        for process in Path("/proc").glob("[0-9]*"):
-            try:
-                if f"\nPPid:\t{self.pid}\n" in (process / "status").read_text(errors="replace"):
-                    words = (process / "cmdline").read_text().split("\0")
-                    found |= {it: int(process.name) for it in ("proxy", "mediator") if it in words}
-            except (FileNotFoundError, ProcessLookupError):
-                continue
-        if len(found) != 3:
-            raise CannotRun(f"a service is missing; these run: {', '.join(found)}")
-        return found
+        """The pid of `serve`, of each service that it started, and of the proxy's opener."""
+        try:
+            proxy, mediator = child(self.pid, "proxy"), child(self.pid, "mediator")
+            opener = child(proxy, "proxy")
+        except StopIteration:
+            raise CannotRun("a process of the gate is missing") from None
+        return {"serve": self.pid, "mediator": mediator, "proxy": proxy, "opener": opener}
+
+
+def child(parent: int, word: str) -> int:
+    """The child that has this word among its arguments."""
+    lists = Path(f"/proc/{parent}/task").glob("*/children")
+    children = (int(pid) for file in lists for pid in file.read_text().split())
+    return next(
+        it for it in children if word in Path(f"/proc/{it}/cmdline").read_text().split("\0")
+    )
 
 
 @contextmanager
