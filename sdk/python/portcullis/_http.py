@@ -29,11 +29,15 @@ def over_socket(path: str, route: str, body: object = None) -> tuple[int, Any]:
 
 def through_proxy(route: str, body: object) -> tuple[int, Any]:
     # Without a proxy, the request would go to whatever DNS makes of the name.
-    if "http" not in urllib.request.getproxies() or urllib.request.proxy_bypass(_HOST):
+    proxy = urllib.request.getproxies().get("http")
+    if not proxy or urllib.request.proxy_bypass(_HOST):
         raise OSError("neither PORTCULLIS_SOCKET nor http_proxy leads to a gate")
+    # If it knew https_proxy too, urllib would reach an https:// proxy by a CONNECT to that one,
+    # with the password and no TLS.
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({"http": proxy}))
     request = urllib.request.Request(f"http://{_HOST}{route}", json.dumps(body).encode(), _JSON)
     try:
-        with urllib.request.build_opener().open(request, timeout=_PATIENCE) as answer:
+        with opener.open(request, timeout=_PATIENCE) as answer:
             return answer.status, json.load(answer)
     except urllib.error.HTTPError as refusal:
         with refusal:

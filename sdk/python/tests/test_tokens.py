@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import threading
 import time
 import unittest
@@ -80,3 +81,17 @@ class Tokens(unittest.TestCase):
         with mock.patch.dict(os.environ, http_proxy=os.environ["PROXY"]):
             self.assertEqual(TokenClient().get("billing", READ).scope, READ)
             self.assertRaisesRegex(TokenError, "invalid_scope", TokenClient().get, "billing", "all")
+
+    def test_the_password_of_an_https_proxy_is_never_sent_in_the_clear(self):
+        received = []
+
+        def listen():
+            with listener.accept()[0] as connection:
+                received.append(connection.recv(4096))
+
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            threading.Thread(target=listen, daemon=True).start()
+            proxy = f"https://session:password@127.0.0.1:{listener.getsockname()[1]}"
+            with mock.patch.dict(os.environ, http_proxy=proxy, https_proxy=proxy):
+                self.assertRaises(TokenError, TokenClient().get, "billing")
+        self.assertEqual(received[0][:2], b"\x16\x03", "not a TLS handshake")
