@@ -78,7 +78,9 @@ def secure_sandbox_for_agent(
     # An image has to bring its own Python and Node.
     python, node, installations = "python3", "node", []
     if not image:
-        python, installations = sys.executable, [sys.prefix, sys.base_prefix]
+        # It can be like /project/../venv/bin/python, and the sandbox has no /project.
+        python = os.path.normpath(sys.executable)
+        installations = [os.path.normpath(it) for it in (sys.prefix, sys.base_prefix)]
         if pyodide and (found := shutil.which("node")):
             node = os.path.realpath(found)
             installations.append(str(Path(node).parent.parent))

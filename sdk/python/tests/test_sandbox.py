@@ -106,6 +106,12 @@ class Sandboxes(unittest.TestCase):
             with context as sbx:
                 self.assertEqual((sbx.runtime, sbx.run(["id", "-u"]).stdout), ("bwrap", "1001\n"))
 
+    def test_python_may_be_started_through_a_folder_that_the_sandbox_lacks(self):
+        here = Path.cwd()
+        detour = here / os.path.relpath(sys.executable, here)
+        with mock.patch.object(sys, "executable", str(detour)), secure_sandbox_for_agent() as sbx:
+            self.assertEqual(sbx.run_python("print(1)").stdout, "1\n")
+
     def test_it_ends_with_a_program_that_is_killed(self):
         program = "import portcullis\nwith portcullis.secure_sandbox_for_agent('killed') as it:"
         program += "print(flush=True); it.run(['sleep', '200'], timeout=200)"
