@@ -62,17 +62,19 @@ impl<T: Serialize + DeserializeOwned> Store<T> {
     }
 
     pub fn remove(&self, key: &str) -> io::Result<()> {
-        match fs::remove_file(self.path(key)?) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            removed => removed.and_then(|()| File::open(&self.folder)?.sync_all()),
-        }
+        if self.unlink(key)? { File::open(&self.folder)?.sync_all() } else { Ok(()) }
     }
 
     /// For a record that does no harm if a crash brings it back.
     pub fn discard(&self, key: &str) -> io::Result<()> {
+        self.unlink(key).map(drop)
+    }
+
+    /// Says whether there was such a record.
+    fn unlink(&self, key: &str) -> io::Result<bool> {
         match fs::remove_file(self.path(key)?) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            removed => removed,
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            removed => removed.map(|()| true),
         }
     }
 

@@ -57,11 +57,7 @@ impl Lane {
     /// Reads on until there is something to say, or it is time to store how far we have read.
     async fn wait_for_news(&self, mut at: u64, summary: &mut Summary) -> u64 {
         let deadline = Instant::now() + PACE;
-        while summary.is_empty() && Instant::now() < deadline {
-            tokio::select! {
-                grown = self.wait_beyond(at) => if !grown { break },
-                () = sleep_until(deadline) => break,
-            }
+        while summary.is_empty() && self.grows_before(at, deadline).await {
             at = self.gather(at..self.progress.log.end(), summary).await;
         }
         at

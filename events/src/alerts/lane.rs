@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
@@ -88,16 +88,18 @@ impl Lane {
         self.progress.log.end() > position
     }
 
+    /// The same, but false from the deadline on, however fast the log grows.
+    pub(super) async fn grows_before(&self, position: u64, deadline: Instant) -> bool {
+        Instant::now() < deadline
+            && timeout_at(deadline, self.wait_beyond(position)).await.unwrap_or(false)
+    }
+
     /// Fills a window as the log grows, and returns where the window ends.
     async fn follow(&self, from: u64, period: Duration, window: &mut Window) -> u64 {
         let mut at = self.scan(from..self.progress.log.end(), window).await;
         // Counted from here, so that what piled up during an outage joins this window.
         let deadline = Instant::now() + period;
-        while !window.is_full() && Instant::now() < deadline {
-            tokio::select! {
-                grown = self.wait_beyond(at) => if !grown { break },
-                () = sleep_until(deadline) => break,
-            }
+        while !window.is_full() && self.grows_before(at, deadline).await {
             at = self.scan(at..self.progress.log.end(), window).await;
         }
         at

@@ -79,7 +79,7 @@ impl Hash {
         Self(u128::from_be_bytes(first))
     }
 
-    /// As it is displayed, at a fraction of the cost.
+    /// In hex, at a fraction of the cost of `write!`.
     fn digits(self) -> [u8; DIGITS] {
         let bytes = self.0.to_be_bytes();
         std::array::from_fn(|at| {
@@ -90,7 +90,7 @@ impl Hash {
 
 impl fmt::Display for Hash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", self.0)
+        f.write_str(str::from_utf8(&self.digits()).map_err(|_| fmt::Error)?)
     }
 }
 
