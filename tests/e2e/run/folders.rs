@@ -82,6 +82,34 @@ fn a_part_of_a_secret_folder_is_refused() {
 }
 
 #[test]
+fn a_mount_inside_another_makes_nothing_in_the_hosts_folder() {
+    let setup = Setup::new();
+    for folder in ["outer/there", "inner"] {
+        fs::create_dir_all(setup.path(folder)).unwrap();
+    }
+    setup.write("inner/file", "given");
+    command("chmod")
+        .args(["-R", "777", "outer", "inner"])
+        .current_dir(setup.path(""))
+        .run()
+        .exits(0);
+    let with = |outer: &str, inner: &str| {
+        let mut run = Runtime::Bwrap.run(&setup);
+        run.args(["--network=none", &format!("--mount=outer:{outer}")]);
+        run.arg(format!("--mount=inner:{outer}/{inner}"));
+        run.shell(&format!("cat {outer}/{inner}/file && ! touch {outer}/{inner}/more")).run()
+    };
+    for outer in ["/data", "/etc/data", "/home/agent/data", "/home/agent/work/data"] {
+        assert_contains(&with(outer, "there").exits(0), &["given"]);
+        assert_ne!(with(outer, "absent").code, Some(0), "{outer}");
+    }
+    // The work folder would have to be made in it.
+    assert_ne!(with("/home/agent", "there").code, Some(0));
+    let left = command("find").args(["outer", "inner"]).current_dir(setup.path("")).run();
+    assert_eq!(left.exits(0), "outer\nouter/there\ninner\ninner/file\n");
+}
+
+#[test]
 fn a_link_that_the_sandbox_leaves_does_not_steer_the_next_ones_mount() {
     let setup = Setup::new();
     fs::create_dir(setup.path("private")).unwrap();
