@@ -19,16 +19,7 @@ fn psql_queries_through_a_forwarder() {
     let postgres = Postgres::start();
     let gate = Setup::new().policy(&postgres.rule(ALLOWED)).proxy();
     let query = |host: &str| {
-        let (port, proxy) = (Port::reserve(), gate.proxy_address().port());
-        let mut socat = gate.client("socat");
-        socat.args([
-            "-d",
-            "-d",
-            &format!("TCP4-LISTEN:{},bind=127.0.0.1,reuseaddr", port.number()),
-        ]);
-        socat.arg(format!("PROXY:127.0.0.1:{host}:{},proxyport={proxy}", postgres.port()));
-        let forwarder = socat.start();
-        forwarder.said("listening on");
+        let (port, _socat) = gate.forwarder(&format!("{host}:{}", postgres.port()));
         postgres
             .psql("select generate_series(1, 50000)")
             .env("PGPORT", port.number().to_string())

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use super::tools::installed;
-use super::{Gate, command};
+use super::{Gate, Port, Process, Run, command};
 
 impl Gate {
     /// The home and working folder of every `client`.
@@ -28,5 +28,15 @@ impl Gate {
             client.env(name, self.proxy_url());
         }
         client
+    }
+
+    /// A port on which socat takes one connection, and tunnels it through the proxy to `host:port`.
+    pub fn forwarder(&self, authority: &str) -> (Port, Process) {
+        let (port, proxy) = (Port::reserve(), self.proxy_address().port());
+        let listen = format!("TCP4-LISTEN:{},bind=127.0.0.1,reuseaddr", port.number());
+        let tunnel = format!("PROXY:127.0.0.1:{authority},proxyport={proxy}");
+        let socat = self.client("socat").args(["-d", "-d", &listen, &tunnel]).start();
+        socat.said("listening on");
+        (port, socat)
     }
 }

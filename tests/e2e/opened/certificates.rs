@@ -108,17 +108,7 @@ fn go_accepts_the_leaves() {
     accepts_the_leaves(|gate, origins| {
         for origin in origins {
             // Go takes no proxy to a loopback address, so socat opens the tunnel.
-            let (port, proxy) = (Port::reserve(), gate.proxy_address().port());
-            let mut socat = gate.client("socat");
-            socat.args([
-                "-d",
-                "-d",
-                &format!("TCP4-LISTEN:{},bind=127.0.0.1,reuseaddr", port.number()),
-            ]);
-            let socat = socat
-                .arg(format!("PROXY:127.0.0.1:{},proxyport={proxy}", origin.authority()))
-                .start();
-            socat.said("listening on");
+            let (port, _socat) = gate.forwarder(&origin.authority());
             let mut grpcurl = grpcurl(gate);
             grpcurl.args([
                 "-authority",
