@@ -1,5 +1,8 @@
 //! The places in which a sandbox could pass a credential of its own beside the injected one.
 
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
 use http::header::SEC_WEBSOCKET_PROTOCOL;
 use http::{HeaderMap, HeaderName, HeaderValue, request};
 use percent_encoding::percent_decode_str;
@@ -7,9 +10,12 @@ use percent_encoding::percent_decode_str;
 use crate::refusal::Refusal;
 
 /// The ends of header names, so that `api-key` also stands for `x-api-key` and `x-goog-api-key`.
-const HEADERS: &str = "authorization cookie api-key apikey api-token auth-key auth-token \
-    access-token private-token job-token deploy-token security-token session-token vault-token \
-    subscription-key application-key functions-key";
+static HEADERS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let ends = "authorization cookie api-key apikey api-token auth-key auth-token access-token \
+        private-token job-token deploy-token security-token session-token vault-token \
+        subscription-key application-key functions-key";
+    ends.split(' ').collect()
+});
 const PARAMETERS: &str = "key $key api-key apikey x-api-key api-token access-token auth-token \
     oauth-token bearer-token private-token job-token subscription-key";
 /// The starts of the WebSocket subprotocols in which browsers pass a key.
@@ -37,7 +43,7 @@ pub(super) fn check(head: &request::Parts) -> Result<(), Refusal> {
 pub(super) fn remove(headers: &mut HeaderMap, also: &[String]) {
     let is_carrier = |name: &&HeaderName| {
         let name = plain(name.as_str());
-        HEADERS.split(' ').any(|end| name.ends_with(end)) || also.iter().any(|it| plain(it) == name)
+        HEADERS.iter().any(|end| name.ends_with(end)) || also.iter().any(|it| plain(it) == name)
     };
     for name in headers.keys().filter(is_carrier).cloned().collect::<Vec<_>>() {
         headers.remove(name);
@@ -53,6 +59,9 @@ pub(super) fn remove(headers: &mut HeaderMap, also: &[String]) {
 }
 
 /// Many servers take `_` for `-`.
-fn plain(name: &str) -> String {
-    name.to_ascii_lowercase().replace('_', "-")
+fn plain(name: &str) -> Cow<'_, str> {
+    match name.bytes().any(|byte| byte == b'_' || byte.is_ascii_uppercase()) {
+        true => name.to_ascii_lowercase().replace('_', "-").into(),
+        false => name.into(),
+    }
 }

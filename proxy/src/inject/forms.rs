@@ -19,6 +19,7 @@ pub(super) struct Forms {
     forms: Vec<Zeroizing<String>>,
     /// The bytes that a form may hold. For an ordinary key, this says nothing of the key.
     alphabet: [bool; 256],
+    shortest: usize,
 }
 
 impl Forms {
@@ -53,15 +54,24 @@ impl Forms {
         for &byte in forms.iter().flat_map(|form| form.as_bytes()).chain(PUNCTUATION) {
             alphabet[usize::from(byte)] = true;
         }
-        Self { forms, alphabet }
+        let shortest = forms.iter().map(|form| form.len()).min().unwrap_or(1);
+        Self { forms, alphabet, shortest }
     }
 
     /// Every place where a form stands, overlapping ones too.
     pub(super) fn find<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
-        self.forms.iter().flat_map(move |form| {
+        let forms = if self.has_room(text) { &self.forms[..] } else { &[] };
+        forms.iter().flat_map(move |form| {
             let from = move |at: usize| Some(at + memmem::find(&text[at..], form.as_bytes())?);
             std::iter::successors(from(0), move |last| from(last + 1)).map(|at| at..at + form.len())
         })
+    }
+
+    /// False for most text, whose words are too short. Cut into pieces of half a form's length, a text
+    /// that holds the form has one piece wholly within it.
+    fn has_room(&self, text: &[u8]) -> bool {
+        let mut pieces = text.chunks_exact(self.shortest.div_ceil(2));
+        pieces.any(|piece| piece.iter().all(|&byte| self.alphabet[usize::from(byte)]))
     }
 
     /// How many bytes at the end of `text` could begin a form. They are not compared with it: a
@@ -97,6 +107,24 @@ impl Forms {
         for value in headers.values_mut() {
             if let Some(blanked) = self.blanked(value.as_bytes()) {
                 *value = HeaderValue::try_from(blanked).unwrap_or(HeaderValue::from_static(""));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_of_any_length_is_found_at_any_place() {
+        const KEY: &str = "Zq7-Lm2_Xv9.Tb4~Hs6+Kd1/";
+        for secret in (1..=KEY.len()).map(|length| &KEY[..length]) {
+            let forms = Forms::of(secret, secret);
+            for (before, after) in (0..30).flat_map(|before| [(before, 0), (before, 30)]) {
+                let text = [&" ".repeat(before), secret, &" ".repeat(after)].concat();
+                let place = before..before + secret.len();
+                assert!(forms.find(text.as_bytes()).any(|found| found == place), "{text:?}");
             }
         }
     }

@@ -13,9 +13,10 @@ mod socket;
 use std::sync::Arc;
 
 use http::header::{
-    ACCEPT_ENCODING, ACCEPT_RANGES, CONTENT_TYPE, SEC_WEBSOCKET_EXTENSIONS, SET_COOKIE,
+    ACCEPT_ENCODING, ACCEPT_RANGES, CONTENT_ENCODING, CONTENT_TYPE, SEC_WEBSOCKET_EXTENSIONS,
+    SET_COOKIE,
 };
-use http::{HeaderMap, HeaderValue, StatusCode, request, response};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, request, response};
 use hyper::ext::ReasonPhrase;
 
 use crate::Proxy;
@@ -29,17 +30,18 @@ pub(crate) use scrub::Scrubber;
 pub(crate) use socket::Scrubbed;
 
 /// With these, a sandbox could have an echo compressed, or fetch it in pieces.
-const DISGUISES: [&str; 7] = [
-    "range",
-    "if-range",
-    "request-range",
-    "x-ms-range",
-    "sec-websocket-extensions",
-    "grpc-accept-encoding",
-    "connect-accept-encoding",
+static DISGUISES: [HeaderName; 7] = [
+    HeaderName::from_static("range"),
+    HeaderName::from_static("if-range"),
+    HeaderName::from_static("request-range"),
+    HeaderName::from_static("x-ms-range"),
+    HeaderName::from_static("sec-websocket-extensions"),
+    HeaderName::from_static("grpc-accept-encoding"),
+    HeaderName::from_static("connect-accept-encoding"),
 ];
 /// These compress each message by itself.
-const MESSAGE_ENCODINGS: [&str; 2] = ["grpc-encoding", "connect-content-encoding"];
+static MESSAGE_ENCODINGS: [HeaderName; 2] =
+    [HeaderName::from_static("grpc-encoding"), HeaderName::from_static("connect-content-encoding")];
 /// What describes a body's compressed bytes. Their length would also help to guess an echo.
 const OF_COMPRESSED: [&str; 6] = [
     "content-encoding",
@@ -65,7 +67,7 @@ pub(crate) async fn apply(
     let key = Box::pin(keyring.get(proxy, passage, injection, head)).await?;
     let headers = &mut head.headers;
     carriers::remove(headers, &key.remove);
-    for name in DISGUISES {
+    for name in &DISGUISES {
         headers.remove(name);
     }
     headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
@@ -85,7 +87,7 @@ impl Injected {
         if head.status == StatusCode::UNAUTHORIZED {
             passage.caller().account.keyring.doubt(&key);
         }
-        let mut unread = codings(&head.headers, "content-encoding");
+        let mut unread = codings(&head.headers, &CONTENT_ENCODING);
         let inflater = match &unread[..] {
             [coding] => Inflater::of(coding),
             _ => None,
@@ -125,7 +127,7 @@ impl Injected {
     }
 }
 
-fn codings(headers: &HeaderMap, name: &str) -> Vec<String> {
+fn codings(headers: &HeaderMap, name: &HeaderName) -> Vec<String> {
     let values = headers.get_all(name).iter().map(|value| value.to_str().unwrap_or("?"));
     let listed = values.flat_map(|value| value.split(',')).map(|it| it.trim().to_ascii_lowercase());
     listed.filter(|coding| !matches!(&**coding, "" | "identity")).collect()
