@@ -7,6 +7,8 @@ mod check;
 pub mod config;
 mod confine;
 mod health;
+#[cfg(target_env = "gnu")]
+mod heap;
 pub mod http;
 mod life;
 mod listen;

@@ -78,6 +78,8 @@ pub(crate) fn run_after<T>(
     prepare_process()?;
     // Counted first, since a cgroup's quota is in files that a confined process cannot read.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    #[cfg(target_env = "gnu")]
+    crate::heap::bound(cores);
     confine(&policies)?;
     let mut runtime = match cores {
         1 => tokio::runtime::Builder::new_current_thread(),
@@ -87,6 +89,8 @@ pub(crate) fn run_after<T>(
         runtime.worker_threads(cores);
     }
     let runtime = runtime.enable_all().build()?;
+    #[cfg(target_env = "gnu")]
+    runtime.spawn(crate::heap::keep_trimming());
     let outcome = runtime.block_on(live(service, Arc::new(load), policies, start));
     runtime.shutdown_background();
     outcome

@@ -1,6 +1,7 @@
 //! The memory and descriptors that each service holds while nothing is asked of it.
 
 use std::fs;
+use std::time::{Duration, Instant};
 
 use super::world::World;
 use crate::harness::*;
@@ -9,8 +10,10 @@ use crate::harness::*;
 const SPARE_DESCRIPTORS: usize = 8;
 /// The ends of the relay's idle pipes.
 const SPARE_PIPES: usize = 32;
-/// For what the allocator keeps, and for caches.
+/// For caches, and for pages that hold both free blocks and live ones.
 const SPARE_KIB: usize = 4 << 10;
+/// A service gives freed memory back within this time.
+const TRIMMED_WITHIN: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
@@ -45,11 +48,19 @@ impl World {
             let page = Curl::new(&metrics).send().body;
             page.contains("proxy_connections 0\n") && page.contains("proxy_sessions 0\n")
         });
-        self.usage()
+        let (start, mut least) = (Instant::now(), self.usage());
+        wait_until("a whole period of trimming", || {
+            for (least, now) in least.iter_mut().zip(self.usage()) {
+                *least = Usage { anonymous_kib: least.anonymous_kib.min(now.anonymous_kib), ..now };
+            }
+            start.elapsed() > TRIMMED_WITHIN
+        });
+        least
     }
 
     pub fn assert_usage_returns_to(&mut self, before: [Usage; 2]) {
-        eprintln!("before: {before:?}\nafter: {:?}", self.usage_at_rest());
+        let after = self.usage_at_rest();
+        eprintln!("before: {before:?}\nafter: {after:?}");
         for (at, service) in ["proxy", "mediator"].into_iter().enumerate() {
             let before = before[at];
             wait_until(&format!("the {service}'s descriptors to be closed"), || {
@@ -57,7 +68,7 @@ impl World {
                 now.descriptors <= before.descriptors + SPARE_DESCRIPTORS
                     && now.pipes <= before.pipes + SPARE_PIPES
             });
-            let grown = self.usage()[at].anonymous_kib.saturating_sub(before.anonymous_kib);
+            let grown = after[at].anonymous_kib.saturating_sub(before.anonymous_kib);
             assert!(grown <= SPARE_KIB, "the {service} has grown by {grown} KiB");
         }
     }
