@@ -33,6 +33,7 @@ pub(crate) struct Start {
     /// Set if the command gets a terminal.
     pub(crate) window: Option<Window>,
     pub(crate) stderr_is_terminal: bool,
+    pub(crate) input_position: Option<u64>,
     /// Per-process stand-ins for the limits that no cgroup enforces.
     pub(crate) max_processes: Option<u64>,
     pub(crate) max_data: Option<u64>,

@@ -22,7 +22,7 @@ use crate::plan::{Limit, Limits, Plan, temporary_folder};
 use crate::runtime::Sandbox;
 use crate::runtime::stage::Waiting;
 use crate::summary::{Outcome, Summary};
-use crate::terminal::{self, Raw};
+use crate::terminal::{self, Lent, Raw};
 use crate::work::Work;
 use crate::{Options, Profile, RuntimeName, environment};
 
@@ -96,9 +96,11 @@ impl Keeper<'_> {
         let socket = plan.ours.join(control::SOCKET);
         let listener = UnixListener::bind(&socket)?;
         fs::set_permissions(&socket, Permissions::from_mode(0o666))?;
-        let blocking = terminal::blocking();
+        let _streams = Lent::new(options.runtime == RuntimeName::Gvisor);
+        let mut command = options.command.clone();
         let mut sandbox =
-            Sandbox::start(options, waiting, plan, limits, secrets, &mut environment).await?;
+            Sandbox::start(options, waiting, plan, limits, secrets, &mut command, &mut environment)
+                .await?;
 
         let mut has_started = false;
         let status = async {
@@ -115,7 +117,7 @@ impl Keeper<'_> {
             sandbox.check_limits(control.peer_cred()?.pid(), options.strict)?;
             let terminal = Raw::enter();
             let start = Start {
-                command: options.command.clone(),
+                command,
                 environment,
                 filter,
                 has_image: options.image.is_some(),
@@ -124,6 +126,7 @@ impl Keeper<'_> {
                 forwards: gate.map(|_| options.forwards.clone()),
                 window: terminal.as_ref().map(Raw::window),
                 stderr_is_terminal: std::io::stderr().is_terminal(),
+                input_position: terminal::input_position(),
                 max_processes: sandbox
                     .counts_own_processes()
                     .then_some((limits.pids + Limits::OUR_TASKS).into()),
@@ -137,7 +140,6 @@ impl Keeper<'_> {
         };
         let status = status.await;
         sandbox.end(has_started).await;
-        terminal::set_blocking(blocking);
         status
     }
 

@@ -27,8 +27,6 @@ use pty::Pty;
 pub fn init() -> anyhow::Result<u8> {
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     close_inherited();
-    // Where two of them are one file, gVisor leaves one non-blocking, which few programs survive.
-    terminal::set_blocking([true; 3]);
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let control = UnixStream::connect(format!("{OURS}/{}", control::SOCKET))
             .await
@@ -37,6 +35,7 @@ pub fn init() -> anyhow::Result<u8> {
         let Some(Order::Start(start)) = next(&mut orders).await else {
             bail!("the keeper has gone")
         };
+        terminal::take_over(start.input_position);
         start.filter.apply().context("cannot apply the seccomp filter")?;
         if let Some(forwards) = &start.forwards {
             bridge::start(forwards).await.context("cannot listen on loopback")?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use crate::environment::write;
 use crate::plan::{Content, HOME, OURS, PROGRAM, Plan, UID, Volume, make_folder};
@@ -34,11 +34,11 @@ pub(super) struct HostRoot {
 
 impl HostRoot {
     /// If the command's program lies outside the system's folders, its installation is added, and
-    /// put on the `PATH`.
+    /// put on the `PATH`. The command then names it as the sandbox will find it.
     pub(super) fn show(
         plan: &mut Plan,
         secrets: &[PathBuf],
-        command: &[String],
+        command: &mut [String],
         environment: &mut BTreeMap<String, String>,
     ) -> anyhow::Result<Self> {
         let mut shown: Vec<PathBuf> = Vec::new();
@@ -67,6 +67,9 @@ impl HostRoot {
             for (position, prefix) in prefixes.enumerate() {
                 if let Some(path) = environment.get_mut("PATH").filter(|_| position == 0) {
                     path.insert_str(0, &format!("{}/bin:", prefix.display()));
+                }
+                if has_detour(command[0].as_ref()) {
+                    command[0] = super::text(&program)?.to_owned();
                 }
                 if !plan.shows(&prefix) {
                     say(format_args!("showing {} read-only, for {}", prefix.display(), command[0]));
@@ -129,7 +132,15 @@ fn outside_program(name: &str, plan: &Plan) -> Option<PathBuf> {
             .ok()?;
         found = String::from_utf8(real.stdout).ok()?.trim().into();
     }
+    // The sandbox will lack the folders that a `..` leads through.
+    if has_detour(&found) {
+        found = found.parent()?.canonicalize().ok()?.join(found.file_name()?);
+    }
     Some(found).filter(|found| !PROGRAMS.iter().any(|folder| found.starts_with(folder)))
+}
+
+fn has_detour(path: &Path) -> bool {
+    path.components().any(|part| part == Component::ParentDir)
 }
 
 /// The folders with `bin` and `lib` that hold a program and what it links to: a virtual environment

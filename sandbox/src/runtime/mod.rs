@@ -54,6 +54,7 @@ impl Sandbox {
         mut plan: Plan,
         limits: Limits,
         secrets: &[PathBuf],
+        command: &mut [String],
         environment: &mut BTreeMap<String, String>,
     ) -> anyhow::Result<Self> {
         search::warn(&plan);
@@ -78,7 +79,7 @@ impl Sandbox {
             let (cgroups, remove) = (Cgroups::default(), Some(remove));
             return Ok(Self { child, cgroups, remove, has_own_kernel, _orders: None });
         }
-        let root = HostRoot::show(&mut plan, secrets, &options.command, environment)?;
+        let root = HostRoot::show(&mut plan, secrets, command, environment)?;
         let stage = match has_own_kernel {
             true => Stage::Gvisor(gvisor::Bundle::write(&plan, &root)?),
             false => Stage::Bwrap(bwrap::Bwrap::new(plan, root)?),

@@ -49,6 +49,20 @@ fn a_script_that_cannot_run_comes_with_the_flag_to_add() {
 }
 
 #[test]
+fn a_program_may_be_named_through_a_folder_that_the_sandbox_lacks() {
+    let setup = Setup::new();
+    for folder in ["project", "venv/bin", "venv/include"] {
+        fs::create_dir_all(setup.path(folder)).unwrap();
+    }
+    setup.write("venv/bin/tool", "#!/bin/sh\nexit 7\n");
+    command("chmod").args(["-R", "755"]).arg(setup.path("venv")).run().exits(0);
+    for runtime in [Runtime::Bwrap, Runtime::Gvisor] {
+        let tool = setup.path("project/../venv/bin/tool");
+        runtime.run(&setup).args(["--network=none", "--"]).arg(tool).run().exits(7);
+    }
+}
+
+#[test]
 fn scratch_is_on_disk_and_goes_at_the_end() {
     let setup = Setup::new();
     let script = "mkdir -p a/b && chmod 0 a && grep ' /home/agent/work ' /proc/self/mountinfo";

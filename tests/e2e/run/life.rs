@@ -1,6 +1,6 @@
 //! From a sandbox's start to its end.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::process::Stdio;
 
 use super::*;
@@ -57,6 +57,26 @@ pub(super) fn status_stdio_and_signals_pass_through(runtime: Runtime) {
         sandbox.signal(signal);
         sandbox.wait().exits(status);
     }
+}
+
+pub(super) fn files_are_read_and_written_from_where_the_shell_left_off(runtime: Runtime) {
+    let setup = Setup::new();
+    setup.write("input", "skipped\nread\n");
+    let mut input = fs::File::open(setup.path("input")).unwrap();
+    input.read_exact(&mut [0; "skipped\n".len()]).unwrap();
+    let mut log = fs::File::create(setup.path("log")).unwrap();
+    writeln!(log, "before").unwrap();
+    let mut run = runtime.run(&setup);
+    run.arg("--network=none").shell("cat; echo aside >&2; echo more").stdin(input);
+    run.stdout(log.try_clone().unwrap()).stderr(log.try_clone().unwrap());
+    assert!(run.status().unwrap().success());
+    writeln!(log, "after").unwrap();
+
+    let written = setup.read("log");
+    assert!(written.starts_with("before\n") && written.ends_with("\nafter\n"), "{written}");
+    assert_contains(&written, &["\nread\n", "\naside\n", "\nmore\n"]);
+    assert!(!written.contains("skipped"), "{written}");
+    assert!(!rustix::fs::fcntl_getfl(&log).unwrap().contains(rustix::fs::OFlags::APPEND));
 }
 
 pub(super) fn a_terminal_passes_through(runtime: Runtime) {

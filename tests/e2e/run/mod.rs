@@ -42,6 +42,7 @@ every_runtime! {
     limits::a_memory_hog_is_stopped,
     limits::an_endless_loop_is_stopped,
     life::status_stdio_and_signals_pass_through,
+    life::files_are_read_and_written_from_where_the_shell_left_off,
     life::a_terminal_passes_through,
     life::nothing_outlives_a_launcher_that_is_killed,
     work::pip_compiles_a_native_package,
