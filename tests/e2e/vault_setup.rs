@@ -71,3 +71,25 @@ fn applying_without_an_administrators_token_says_what_is_missing() {
     assert_contains(&apply.env("HOME", setup.path("")).run().exits(2), &["VAULT_TOKEN"]);
     assert!(!setup.path("vault-token").exists());
 }
+
+#[test]
+fn applying_names_the_rights_that_it_takes_from_a_gate_with_the_same_key() {
+    let vault = Vault::start();
+    let credential =
+        "[credentials.key]\nkind = 'kv'\npath = 'secret/key'\nfield = 'key'\nheader = 'x-key'";
+    let first = vault.gate(TOKEN_FILE).config(credential);
+    let apply = |setup: &Setup| vault.setup_command(setup).run().exits(0);
+    assert!(!apply(&first).contains("loses"));
+    assert_contains(&apply(&vault.gate(TOKEN_FILE)), &["signing_key loses secret/data/key)"]);
+    assert!(!apply(&first).contains("loses"));
+}
+
+#[test]
+fn an_apply_that_fails_says_what_it_has_made() {
+    let vault = Vault::start();
+    let setup = vault.gate(TOKEN_FILE);
+    fs::create_dir(setup.path("vault-token")).unwrap();
+    let fail = || vault.setup_command(&setup).run().exits(2);
+    assert_contains(&fail(), &["made transit mount transit/", "ACL policy", "vault-token"]);
+    assert!(!fail().contains("made"));
+}

@@ -47,25 +47,35 @@ pub async fn apply(
     let anonymous = Client::new(&config.address, config.ca_file.as_deref(), TIMEOUT)?;
     let anonymous = anonymous.in_namespace(config.namespace.as_ref());
     let vault = anonymous.with_token(operator_token)?;
-    let mut steps = vec![
-        enable(&vault, "sys/mounts", config.signing_key.mount(), "transit").await?,
-        key(&vault, &config.signing_key, key_type).await?,
-        policy(&vault, &plan).await?,
-    ];
-    for need in &plan.needs {
-        steps.extend(need.meet(&vault).await?);
-    }
-    match &config.login {
-        VaultLogin::TokenFile(path) => steps.push(login::token(&vault, &plan.name, path).await?),
-        VaultLogin::Kubernetes(login) => {
-            steps.push(super::kubernetes::role(&vault, &plan.name, login).await?);
+    let mut steps = Vec::new();
+    let outcome = async {
+        steps.push(enable(&vault, "sys/mounts", config.signing_key.mount(), "transit").await?);
+        steps.push(key(&vault, &config.signing_key, key_type).await?);
+        steps.push(policy(&vault, &plan).await?);
+        for need in &plan.needs {
+            steps.extend(need.meet(&vault).await?);
         }
-        VaultLogin::AppRole(role) => {
-            steps.push(enable(&vault, "sys/auth", role.mount.as_str(), "approle").await?);
-            steps.extend(login::approle(&vault, &anonymous, &plan.name, role).await?);
+        match &config.login {
+            VaultLogin::TokenFile(path) => {
+                steps.push(login::token(&vault, &plan.name, path).await?)
+            }
+            VaultLogin::Kubernetes(login) => {
+                steps.push(super::kubernetes::role(&vault, &plan.name, login).await?);
+            }
+            VaultLogin::AppRole(role) => {
+                steps.push(enable(&vault, "sys/auth", role.mount.as_str(), "approle").await?);
+                steps.extend(login::approle(&vault, &anonymous, &plan.name, role).await?);
+            }
         }
-    }
-    Ok(steps)
+        anyhow::Ok(())
+    };
+    let Err(error) = outcome.await else { return Ok(steps) };
+    // The next run will call these "kept", so only this one can say that it changed them.
+    let made: Vec<_> = steps.iter().filter(|step| step.changed).map(|step| &*step.what).collect();
+    Err(match made.is_empty() {
+        true => error,
+        false => error.context(format!("made {}, and then stopped", made.join(", "))),
+    })
 }
 
 pub(super) async fn enable(
@@ -104,11 +114,24 @@ async fn key(vault: &Client, key: &SigningKey, wanted: Option<KeyType>) -> anyho
 
 async fn policy(vault: &Client, plan: &Plan) -> anyhow::Result<Step> {
     let path = format!("sys/policies/acl/{}", plan.name);
-    let changed = read(vault, &path).await?.is_none_or(|found| found["policy"] != plan.policy);
+    let found = read(vault, &path).await?.unwrap_or_default();
+    let old = found["policy"].as_str().unwrap_or_default();
+    let changed = old != plan.policy;
     if changed {
         vault.call(&path, Some(&json!({ "policy": plan.policy }))).await?;
     }
-    Ok(Step::new(format!("ACL policy {}", plan.name), changed))
+    let mut what = format!("ACL policy {}", plan.name);
+    let lost: Vec<_> =
+        paths(old).filter(|old| !paths(&plan.policy).any(|new| new == *old)).collect();
+    if !lost.is_empty() {
+        what += &format!(" (any gate with this signing_key loses {})", lost.join(", "));
+    }
+    Ok(Step::new(what, changed))
+}
+
+/// The paths that a policy names, in the HCL that we write.
+fn paths(policy: &str) -> impl Iterator<Item = &str> {
+    policy.lines().filter_map(|line| line.strip_prefix("path \"")?.split('"').next())
 }
 
 /// The `data` at a path, if there is any.

@@ -63,5 +63,9 @@ fn root_cause(mut error: &(dyn Error + 'static)) -> String {
     while let Some(source) = error.source() {
         error = source;
     }
-    error.to_string()
+    let cause = error.to_string();
+    // Only the text of rustls's error comes through.
+    let mend =
+        if cause.contains("UnknownIssuer") { "; name its CA in [vault] ca_file" } else { "" };
+    cause + mend
 }

@@ -160,6 +160,8 @@ async fn environment_neither_diverts_nor_weakens_the_client() {
         let client = Client::new(&address, Some(ca_file.path()), PATIENCE * 5).unwrap();
         assert_eq!(client.call("a", None).await.is_ok(), accepted);
     }
+    let unknown = Client::new(&address, None, PATIENCE * 5).unwrap().call("a", None).await;
+    assert!(unknown.unwrap_err().to_string().contains("ca_file"));
 }
 
 fn self_signed() -> rcgen::CertifiedKey<rcgen::KeyPair> {
