@@ -26,7 +26,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use portcullis_service::config::{Credential, DEFAULT_TTL};
-use portcullis_service::{Context, Listener};
+use portcullis_service::{Config, Context, Listener};
 
 use crate::caller::Callers;
 use crate::leases::Leases;
@@ -66,16 +66,7 @@ pub async fn start(context: &Context) -> anyhow::Result<()> {
     {
         leases.revoke_all(owner);
     }
-    let signer = Arc::new(match config.vault.as_ref().zip(vault.clone()) {
-        Some((settings, vault)) => {
-            tokio::spawn(Arc::clone(&vault).keep_alive());
-            tracing::info!("mediator uses the Vault at {}", settings.origin());
-            let longest_ttl = config.credentials.values().map(Credential::max_ttl).max();
-            let longest_ttl = longest_ttl.unwrap_or(DEFAULT_TTL.0);
-            Signer::transit(vault, settings.signing_key.clone(), longest_ttl).await
-        }
-        None => Signer::local(&config.state_dir.join("mediator/signing-key.json"))?,
-    });
+    let signer = Arc::new(start_signer(config, vault.clone()).await?);
     let checked = Arc::clone(&signer);
     context.health.require(move || checked.ready().map_err(|why| why.0));
 
@@ -98,4 +89,15 @@ pub async fn start(context: &Context) -> anyhow::Result<()> {
     admin::serve(context, admin, Arc::clone(&mediator));
     socket::serve(context, socket, mediator);
     Ok(())
+}
+
+async fn start_signer(config: &Config, vault: Option<Arc<Vault>>) -> anyhow::Result<Signer> {
+    let Some((settings, vault)) = config.vault.as_ref().zip(vault) else {
+        return Signer::local(&config.state_dir.join("mediator/signing-key.json"));
+    };
+    tokio::spawn(Arc::clone(&vault).keep_alive());
+    tracing::info!("mediator uses the Vault at {}", settings.origin());
+    let longest_ttl = config.credentials.values().map(Credential::max_ttl).max();
+    let longest_ttl = longest_ttl.unwrap_or(DEFAULT_TTL.0);
+    Ok(Signer::transit(vault, settings.signing_key.clone(), longest_ttl).await)
 }

@@ -49,6 +49,9 @@ pub(crate) enum Scope<'t> {
     Opened(&'t Caller, &'t Target),
 }
 
+/// An answer that is no refusal.
+pub(crate) type Granted = (Response<Body>, Option<Switch>);
+
 /// What a connection becomes once an answer has been sent.
 pub(crate) enum Switch {
     Tunnel(Tunnel),
@@ -64,7 +67,7 @@ pub(crate) enum Tunnel {
 }
 
 impl Tunnel {
-    fn granted(self) -> (Response<Body>, Option<Switch>) {
+    fn granted(self) -> Granted {
         (Response::new(Body::whole("")), Some(Switch::Tunnel(self)))
     }
 }
@@ -173,7 +176,7 @@ impl Client {
         request: Request<Incoming>,
         framed_twice: bool,
         scope: Scope<'_>,
-    ) -> Result<(Response<Body>, Option<Switch>), Answer> {
+    ) -> Result<Granted, Answer> {
         let mut subject = Subject { method: Some(request.method().clone()), ..Subject::default() };
         let target = decide::target(&request, scope, &mut subject).cloned();
         let logged_in = self
@@ -181,15 +184,8 @@ impl Client {
             .map_err(|refusal| self.caller.refuse(&subject, refusal))?;
         let caller = logged_in.as_ref().unwrap_or(self.caller_in(scope));
         if let Some(target) = target.as_ref().ok().filter(|target| link::is_internal(target)) {
-            let standing = caller.account.state.lock().standing.policy().map(drop);
-            let checked =
-                standing.and_then(|()| decide::form(&request, framed_twice, scope, target));
-            checked.map_err(|refusal| caller.refuse(&subject, refusal))?;
-            if request.method() != Method::CONNECT {
-                let response = Box::pin(link::ask_mediator(&self.proxy, caller, request)).await;
-                return Ok((response, None));
-            }
-            return Ok(Tunnel::Internal(caller.clone(), target.clone()).granted());
+            let answered = self.answer_as_mediator(caller, request, framed_twice, scope, target);
+            return Box::pin(answered).await.map_err(|refusal| caller.refuse(&subject, refusal));
         }
         let decided = target
             .and_then(|target| caller.decide(Question::of(&request, scope), &target, &self.line));
@@ -201,17 +197,35 @@ impl Client {
             let over_tls = matches!(scope, Scope::Opened(..));
             return forward::request(&self.proxy, passage, request, over_tls).await;
         }
-        if let Err(refusal) = passage.charge(0, 1) {
-            return Err(passage.refuse(refusal));
-        }
-        let origin = match passage.permit.opens_tls() {
-            true => Ok(None),
-            false => self.proxy.connect_through(&passage).await.map(Some),
-        };
-        match origin {
+        match self.open_tunnel(&passage).await {
             Ok(origin) => Ok(Tunnel::Origin(passage, origin).granted()),
             Err(refusal) => Err(passage.refuse(refusal)),
         }
+    }
+
+    async fn open_tunnel(&self, passage: &Passage) -> Result<Option<Origin>, Refusal> {
+        passage.charge(0, 1)?;
+        match passage.permit.opens_tls() {
+            true => Ok(None),
+            false => self.proxy.connect_through(passage).await.map(Some),
+        }
+    }
+
+    /// `portcullis.internal` needs no rule, but a caller in good standing and a sound request.
+    async fn answer_as_mediator(
+        &self,
+        caller: &Caller,
+        request: Request<Incoming>,
+        framed_twice: bool,
+        scope: Scope<'_>,
+        target: &Target,
+    ) -> Result<Granted, Refusal> {
+        caller.account.state.lock().standing.policy()?;
+        decide::form(&request, framed_twice, scope, target)?;
+        if request.method() == Method::CONNECT {
+            return Ok(Tunnel::Internal(caller.clone(), target.clone()).granted());
+        }
+        Ok((link::ask_mediator(&self.proxy, caller, request).await, None))
     }
 
     /// Records a request that got no permit. Its path is shown only if that was the cause, and holds no secret.

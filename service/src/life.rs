@@ -53,8 +53,8 @@ impl Shutdown {
 
 /// Runs a service until SIGTERM or SIGINT. `load` is called again for each reload.
 ///
-/// `start` binds, spawns its tasks and returns. What it
-/// returns is dropped after the drain and before the log closes, so that it can record what it cuts off.
+/// `start` binds, spawns its tasks and returns. What it returns is dropped after the drain and before
+/// the log closes, so that it can record what it cuts off.
 pub fn run<T>(
     service: &'static str,
     load: impl Fn() -> Result<Policies, Invalid> + Send + Sync + 'static,

@@ -15,7 +15,7 @@ use http::{Request, Response, StatusCode, Version, request};
 use hyper::body::{Body as _, Frame, Incoming};
 use tokio::time::timeout;
 
-use crate::client::Switch;
+use crate::client::{Granted, Switch};
 use crate::dial::Origin;
 use crate::inject::{self, Scrubbed};
 use crate::record::Passage;
@@ -32,7 +32,7 @@ pub(crate) async fn request(
     passage: Passage,
     request: Request<Incoming>,
     over_tls: bool,
-) -> Result<(Response<Body>, Option<Switch>), Answer> {
+) -> Result<Granted, Answer> {
     let (mut head, body) = request.into_parts();
     if heads::is_last_hop(&mut head) {
         return Ok((Response::new(Body::whole("")), None));

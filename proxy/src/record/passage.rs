@@ -14,7 +14,7 @@ use portcullis_service::Peer;
 use tokio_util::sync::CancellationToken;
 
 use super::Subject;
-use crate::decide::Question;
+use crate::decide::{NOT_WEB, Question};
 use crate::identify::{Account, Caller};
 use crate::meter::Meter;
 use crate::refusal::{Answer, Refusal};
@@ -182,20 +182,8 @@ impl Flow {
                 return Ok(());
             }
             self.meter.store(account.recorder.meters.of(&account.holder, &permit));
-            if self.question.method == Method::CONNECT
-                && !self.permit.opens_tls()
-                && permit.opens_tls()
-            {
-                return Err(Refusal::Protocol("the policy now needs this tunnel's TLS opened"));
-            }
-            if self.question.method == Method::CONNECT
-                && self.permit.any_protocol()
-                && !permit.any_protocol()
-            {
-                return Err(Refusal::Protocol(crate::decide::NOT_WEB));
-            }
-            if permit.scans() && !self.permit.scans() {
-                return Err(Refusal::Protocol("the policy now needs this request scanned"));
+            if let Some(check) = self.check_it_lacks(&permit) {
+                return Err(Refusal::Protocol(check));
             }
             match route {
                 Some(route) => guard.recheck(&permit, route),
@@ -212,6 +200,18 @@ impl Flow {
                 account.refusal_event(self.peer, &self.subject(), &refusal),
                 &refusal,
             );
+        }
+    }
+
+    /// A check that `new` demands, and that cannot begin midway.
+    fn check_it_lacks(&self, new: &Permit) -> Option<&'static str> {
+        let (old, is_tunnel) = (&self.permit, self.question.method == Method::CONNECT);
+        if is_tunnel && new.opens_tls() && !old.opens_tls() {
+            Some("the policy now needs this tunnel's TLS opened")
+        } else if is_tunnel && old.any_protocol() && !new.any_protocol() {
+            Some(NOT_WEB)
+        } else {
+            (new.scans() && !old.scans()).then_some("the policy now needs this request scanned")
         }
     }
 
