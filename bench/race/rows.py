@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 from bench.race import peers, tokens
@@ -12,7 +13,7 @@ from bench.race.runner import Job, Runner, Terms
 from bench.race.track import ORIGINS, Track
 
 US, FEW_RULES, TWO_CORES = "portcullis", "portcullis, 4 rules", "portcullis, two cores"
-PEERS = ["floor", "squid", "tinyproxy", "mitmproxy", "vault"]
+PEERS = ["floor", "squid", "tinyproxy", "mitmproxy", "vault", "vault-batched"]
 
 Start = Callable[[Track, Terms], AbstractContextManager[Runner]]
 
@@ -108,7 +109,7 @@ ROWS = {
     "tokens": Row(
         "Tokens, for 64 callers",
         {"work": {}, "port": 80, "callers": 64},
-        SIGNERS,
+        {**SIGNERS, "vault-batched": partial(tokens.vault, batch=64)},
         (Target("rate", "at least", 5, "vault"),),
         figure="rate",
     ),

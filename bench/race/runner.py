@@ -13,6 +13,9 @@ from bench.race.process import Process
 from bench.race.rules import FEW, HOST, Rules
 from bench.race.track import ORIGINS, Track
 
+# Enough to keep two cores busy.
+BATCHES_AT_ONCE = 4
+
 Figures = dict[str, float]
 Job = Mapping[str, object]
 """Fields of `Job` in bench/load/src/callers.rs."""
@@ -39,6 +42,8 @@ class Runner:
     caches_dns: bool = True
     request: Job = field(default_factory=dict)
     """Fields of `Requests` in bench/load/src/requests.rs that are this server's own."""
+    batch: int = 1
+    """How many callers' work one request does."""
     start_seconds: float = 0
     served: int = 0
 
@@ -75,6 +80,8 @@ class Runner:
             request = {"headers": {}, **work, **self.request}
             work = {"requests": request | {"target": request["target"].format(host=hosts[0])}}
         terms = {"callers": 16, "count": 2**32, **job, "work": work}
+        if self.batch > 1:
+            terms["callers"] = BATCHES_AT_ONCE
         terms |= {"via": self.port, "hosts": hosts, "seconds": seconds}
 
         with self.track.play("callers", terms) as callers:
@@ -91,6 +98,7 @@ class Runner:
         cpu = self.process.cpu_at_rest() - before
 
         done = json.loads(callers.output.read_text().splitlines()[-1])
+        done["count"] *= self.batch
         self.served += done["count"]
         if work == "idle":
             if done["count"] != job["count"]:

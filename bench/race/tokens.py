@@ -27,16 +27,18 @@ CLAIMS = base64.b64encode(b"c" * 400).decode()
 
 
 @contextmanager
-def vault(track: Track, terms: Terms) -> Iterator[Runner]:
+def vault(track: Track, terms: Terms, batch: int = 1) -> Iterator[Runner]:
+    one = {"input": CLAIMS}
+    inputs = one if batch == 1 else {"batch_input": [one] * batch}
     with prepared_vault(track) as (process, port, config):
         request = {
             "over": "tcp",
             "target": "/v1/transit/sign/portcullis",
             "headers": {"x-vault-token": (config.parent / "vault-token").read_text().strip()},
-            "body": json.dumps({"input": CLAIMS, "marshaling_algorithm": "jws"}),
+            "body": json.dumps({**inputs, "marshaling_algorithm": "jws"}),
             "expect": '"signature":"vault:v1:',
         }
-        yield Runner(track, process, port, request=request)
+        yield Runner(track, process, port, request=request, batch=batch)
 
 
 @contextmanager
