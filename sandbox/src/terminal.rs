@@ -36,36 +36,45 @@ impl Drop for Raw {
     }
 }
 
-/// Standard input, output and error, which are as they were once this is dropped.
+/// Standard input, output and error, whose flags we share with the shell and its other commands.
 ///
-/// gVisor makes them non-blocking for all who share them. In a file it keeps its own position for each
-/// stream, from the file's start, and so would overwrite what is there unless they append.
-pub(crate) struct Lent([Option<OFlags>; 3]);
+/// gVisor makes them non-blocking, which is undone on drop. In a file it keeps its own position for each
+/// stream, from the file's start, and so would overwrite what is there unless they append. That is never
+/// undone, since another sandbox may be writing to the same open file.
+pub(crate) struct Lent {
+    was_nonblocking: [bool; 3],
+    appending: Vec<BorrowedFd<'static>>,
+}
 
 impl Lent {
     pub(crate) fn new(is_gvisor: bool) -> Self {
-        let flags = standard().map(|fd| fcntl_getfl(fd).ok());
-        for (fd, flags) in standard().into_iter().zip(flags).skip(1) {
-            let is_file =
-                || fstat(fd).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_file());
-            if let Some(flags) = flags.filter(|_| is_gvisor && is_file()) {
-                let _ = fcntl_setfl(fd, flags | OFlags::APPEND);
-            }
-        }
-        Self(flags)
+        let was_nonblocking =
+            standard().map(|fd| fcntl_getfl(fd).is_ok_and(|it| it.contains(OFlags::NONBLOCK)));
+        let outputs = standard().into_iter().skip(1);
+        let appending = outputs.filter(|&fd| is_gvisor && make_append(fd) == Ok(true)).collect();
+        Self { was_nonblocking, appending }
     }
 }
 
 impl Drop for Lent {
     fn drop(&mut self) {
-        for (fd, before) in standard().into_iter().zip(self.0) {
-            let (Some(before), Ok(now)) = (before, fcntl_getfl(fd)) else { continue };
-            if now.difference(before).contains(OFlags::APPEND) {
-                let _ = seek(fd, SeekFrom::End(0));
-            }
-            let _ = fcntl_setfl(fd, before);
+        // These fail only for a stream that is closed.
+        for (fd, was_nonblocking) in standard().into_iter().zip(self.was_nonblocking) {
+            let _ = rustix::io::ioctl_fionbio(fd, was_nonblocking);
+        }
+        for fd in &self.appending {
+            let _ = seek(fd, SeekFrom::End(0));
         }
     }
+}
+
+/// Leaves alone what is not a file, and says whether it was one.
+fn make_append(fd: BorrowedFd<'_>) -> rustix::io::Result<bool> {
+    let is_file = FileType::from_raw_mode(fstat(fd)?.st_mode).is_file();
+    if is_file {
+        fcntl_setfl(fd, fcntl_getfl(fd)? | OFlags::APPEND)?;
+    }
+    Ok(is_file)
 }
 
 /// How much of standard input has been read, if it is a file.

@@ -76,7 +76,29 @@ pub(super) fn files_are_read_and_written_from_where_the_shell_left_off(runtime: 
     assert!(written.starts_with("before\n") && written.ends_with("\nafter\n"), "{written}");
     assert_contains(&written, &["\nread\n", "\naside\n", "\nmore\n"]);
     assert!(!written.contains("skipped"), "{written}");
-    assert!(!rustix::fs::fcntl_getfl(&log).unwrap().contains(rustix::fs::OFlags::APPEND));
+}
+
+#[test]
+fn a_run_that_ends_does_not_make_another_overwrite_the_file_that_they_share() {
+    let setup = Setup::new();
+    let mut log = fs::File::create(setup.path("log")).unwrap();
+    writeln!(log, "before").unwrap();
+    let runs = [(Runtime::Bwrap, "one"), (Runtime::Gvisor, "two"), (Runtime::Gvisor, "three")].map(
+        |(runtime, name)| {
+            let mut run = runtime.run(&setup);
+            run.arg("--network=none").shell(&format!("echo {name} began; cat; echo {name} ended"));
+            let run = run.stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).spawn().unwrap();
+            wait_until("the run to begin", || setup.read("log").contains(name));
+            run
+        },
+    );
+    for mut run in runs {
+        assert!(run.wait().unwrap().success());
+        writeln!(log, "shell").unwrap();
+    }
+    let began = "before\none began\ntwo began\nthree began\n";
+    let ended = "one ended\nshell\ntwo ended\nshell\nthree ended\nshell\n";
+    assert_eq!(setup.read("log"), [began, ended].concat());
 }
 
 pub(super) fn a_terminal_passes_through(runtime: Runtime) {
