@@ -58,18 +58,20 @@ impl HostRoot {
                 None => shown.push(Path::new("/etc").join(name)),
             }
         }
-        if let Some(program) = command.first().and_then(|name| outside_program(name, plan)) {
-            let prefixes = installations(&program).into_iter().filter(|prefix| {
+        if let Some(program) = command.first().and_then(|name| find_program(name, plan)) {
+            let is_system = PROGRAMS.iter().any(|folder| program.starts_with(folder));
+            let mut prefixes = if is_system { Vec::new() } else { installations(&program) };
+            prefixes.retain(|prefix| {
                 prefix
                     .canonicalize()
                     .is_ok_and(|real| !secrets.iter().any(|it| it.starts_with(&real)))
             });
-            for (position, prefix) in prefixes.enumerate() {
+            if has_detour(command[0].as_ref()) && (is_system || !prefixes.is_empty()) {
+                command[0] = super::text(&program)?.to_owned();
+            }
+            for (position, prefix) in prefixes.into_iter().enumerate() {
                 if let Some(path) = environment.get_mut("PATH").filter(|_| position == 0) {
                     path.insert_str(0, &format!("{}/bin:", prefix.display()));
-                }
-                if has_detour(command[0].as_ref()) {
-                    command[0] = super::text(&program)?.to_owned();
                 }
                 if !plan.shows(&prefix) {
                     say(format_args!("showing {} read-only, for {}", prefix.display(), command[0]));
@@ -113,8 +115,8 @@ impl HostRoot {
     }
 }
 
-/// Where the user's own shell would find the program, unless that is among the system's.
-fn outside_program(name: &str, plan: &Plan) -> Option<PathBuf> {
+/// Where the user's own shell would find the program.
+fn find_program(name: &str, plan: &Plan) -> Option<PathBuf> {
     let found = match name.contains('/') {
         true => Some(PathBuf::from(name)).filter(|it| it.is_absolute()),
         false => super::search::as_the_shell_would(name),
@@ -136,7 +138,7 @@ fn outside_program(name: &str, plan: &Plan) -> Option<PathBuf> {
     if has_detour(&found) {
         found = found.parent()?.canonicalize().ok()?.join(found.file_name()?);
     }
-    Some(found).filter(|found| !PROGRAMS.iter().any(|folder| found.starts_with(folder)))
+    Some(found)
 }
 
 fn has_detour(path: &Path) -> bool {

@@ -78,9 +78,8 @@ def secure_sandbox_for_agent(
     # An image has to bring its own Python and Node.
     python, node, installations = "python3", "node", []
     if not image:
-        # It can be like /project/../venv/bin/python, and the sandbox has no /project.
-        python = os.path.normpath(sys.executable)
-        installations = [os.path.normpath(it) for it in (sys.prefix, sys.base_prefix)]
+        python = _without_detour(sys.executable)
+        installations = [_without_detour(it) for it in (sys.prefix, sys.base_prefix)]
         if pyodide and (found := shutil.which("node")):
             node = os.path.realpath(found)
             installations.append(str(Path(node).parent.parent))
@@ -121,6 +120,12 @@ def secure_sandbox_for_agent(
         return Sandbox(launcher, chosen, node, set(wasm))
 
     return SandboxContext(start)
+
+
+def _without_detour(path: str) -> str:
+    """For a path like /project/../venv/bin/python, since the sandbox has no /project."""
+    detour, step, rest = path.rpartition("/../")
+    return os.path.join(os.path.realpath(detour + step), rest) if step else path
 
 
 def _best_runtime(image: str | None) -> str:

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import unittest
 from pathlib import Path
@@ -111,6 +112,14 @@ class Sandboxes(unittest.TestCase):
         detour = here / os.path.relpath(sys.executable, here)
         with mock.patch.object(sys, "executable", str(detour)), secure_sandbox_for_agent() as sbx:
             self.assertEqual(sbx.run_python("print(1)").stdout, "1\n")
+
+    def test_a_step_up_from_a_link_leads_where_the_kernel_says(self):
+        python = Path(sys.executable)
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "link").symlink_to(python.parent)
+            detour = f"{folder}/link/../{python.parent.name}/{python.name}"
+            with mock.patch.object(sys, "executable", detour), secure_sandbox_for_agent() as sbx:
+                self.assertEqual(sbx.run_python("print(1)").stdout, "1\n")
 
     def test_it_ends_with_a_program_that_is_killed(self):
         program = "import portcullis\nwith portcullis.secure_sandbox_for_agent('killed') as it:"

@@ -59,6 +59,13 @@ fn a_program_may_be_named_through_a_folder_that_the_sandbox_lacks() {
     for runtime in [Runtime::Bwrap, Runtime::Gvisor] {
         let tool = setup.path("project/../venv/bin/tool");
         runtime.run(&setup).args(["--network=none", "--"]).arg(tool).run().exits(7);
+        let root = setup.path("project").join("../".repeat(32));
+        runtime
+            .run(&setup)
+            .args(["--network=none", "--"])
+            .arg(root.join("bin/true"))
+            .run()
+            .exits(0);
     }
 }
 
