@@ -82,6 +82,11 @@ fn applying_names_the_rights_that_it_takes_from_a_gate_with_the_same_key() {
     assert!(!apply(&first).contains("loses"));
     assert_contains(&apply(&vault.gate(TOKEN_FILE)), &["signing_key loses secret/data/key)"]);
     assert!(!apply(&first).contains("loses"));
+
+    let steps = vault.setup_command(&vault.gate(TOKEN_FILE)).arg("--json").run().json();
+    let lost =
+        json!({"what": "ACL policy portcullis", "changed": true, "lost": ["secret/data/key"]});
+    assert_eq!(steps["steps"][2], lost);
 }
 
 #[test]

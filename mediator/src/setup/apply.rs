@@ -22,17 +22,27 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Step {
     what: String,
     pub(super) changed: bool,
+    /// The paths that an ACL policy no longer names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    lost: Vec<String>,
 }
 
 impl Step {
     pub(super) fn new(what: String, changed: bool) -> Self {
-        Self { what, changed }
+        Self { what, changed, lost: Vec::new() }
+    }
+
+    fn described(&self) -> String {
+        match self.lost.join(", ") {
+            lost if lost.is_empty() => self.what.clone(),
+            lost => format!("{} (any gate with this signing_key loses {lost})", self.what),
+        }
     }
 }
 
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", if self.changed { "made" } else { "kept" }, self.what)
+        write!(f, "{} {}", if self.changed { "made" } else { "kept" }, self.described())
     }
 }
 
@@ -71,7 +81,7 @@ pub async fn apply(
     };
     let Err(error) = outcome.await else { return Ok(steps) };
     // The next run will call these "kept", so only this one can say that it changed them.
-    let made: Vec<_> = steps.iter().filter(|step| step.changed).map(|step| &*step.what).collect();
+    let made: Vec<_> = steps.iter().filter(|step| step.changed).map(Step::described).collect();
     Err(match made.is_empty() {
         true => error,
         false => error.context(format!("made {}, and then stopped", made.join(", "))),
@@ -120,13 +130,9 @@ async fn policy(vault: &Client, plan: &Plan) -> anyhow::Result<Step> {
     if changed {
         vault.call(&path, Some(&json!({ "policy": plan.policy }))).await?;
     }
-    let mut what = format!("ACL policy {}", plan.name);
-    let lost: Vec<_> =
-        paths(old).filter(|old| !paths(&plan.policy).any(|new| new == *old)).collect();
-    if !lost.is_empty() {
-        what += &format!(" (any gate with this signing_key loses {})", lost.join(", "));
-    }
-    Ok(Step::new(what, changed))
+    let lost = paths(old).filter(|old| !paths(&plan.policy).any(|new| new == *old));
+    let lost = lost.map(str::to_owned).collect();
+    Ok(Step { what: format!("ACL policy {}", plan.name), changed, lost })
 }
 
 /// The paths that a policy names, in the HCL that we write.
