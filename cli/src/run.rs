@@ -57,10 +57,10 @@ pub(crate) struct Args {
 #[command(next_help_heading = "What the sandbox may do")]
 pub(crate) struct Bounds {
     /// A service to allow, like openai. Its key is taken from this environment, and injected
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_hint = clap::ValueHint::Other)]
     preset: Vec<String>,
     /// A host to allow, like api.example.com or example.com:8443; repeat it for more
-    #[arg(long, value_name = "HOST")]
+    #[arg(long, value_name = "HOST", value_hint = clap::ValueHint::Other)]
     allow: Vec<String>,
     /// A policy file, or a name under [policies] in the config
     #[arg(long, value_name = "FILE")]

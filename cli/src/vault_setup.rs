@@ -12,7 +12,7 @@ pub(crate) struct Args {
     #[arg(long)]
     apply: bool,
     /// For a new key: ecdsa-p256, ed25519, rsa-2048, rsa-3072 or rsa-4096 [default: ecdsa-p256]
-    #[arg(long, value_name = "TYPE")]
+    #[arg(long, value_name = "TYPE", value_hint = clap::ValueHint::Other)]
     key_type: Option<KeyType>,
     /// Print JSON
     #[arg(long)]

@@ -5,6 +5,7 @@ use crate::harness::*;
 /// What bash offers for the last word of `line`.
 fn offered(line: &str) -> Vec<String> {
     let script = r#"
+        compopt() { :; }
         source <("$0" completions bash)
         complete -p portcullis | grep -q -- '-F _portcullis ' || exit
         COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
@@ -20,6 +21,7 @@ fn bash_completes_subcommands_flags_and_values_but_nothing_hidden() {
     assert_eq!(offered("portcullis log ver"), ["verify"]);
     assert_eq!(offered("portcullis explain --con"), ["--config"]);
     assert_eq!(offered("portcullis run --runtime gv"), ["gvisor"]);
+    assert!(offered("portcullis run --preset ").is_empty());
     assert_eq!(offered("portcullis s"), ["serve", "session", "schema"]);
 }
 
