@@ -77,7 +77,7 @@ class Runner:
         hosts = random.sample(self.hosts, len(self.hosts))
         work = job["work"]
         if isinstance(work, dict):
-            request = {"headers": {}, **work, **self.request}
+            request = {"headers": {}, "times": self.batch, **work, **self.request}
             work = {"requests": request | {"target": request["target"].format(host=hosts[0])}}
         terms = {"callers": 16, "count": 2**32, **job, "work": work}
         if self.batch > 1:

@@ -30,6 +30,8 @@ pub(crate) struct Requests {
     body: Option<String>,
     /// What the body of every answer must hold.
     expect: String,
+    /// How often: once for each item of a batch.
+    times: usize,
     /// For a server that closes after each answer, and does not say so.
     #[serde(default)]
     reconnect: bool,
@@ -63,7 +65,8 @@ impl Requests {
         let (head, body) = sender.send_request(request).await?.into_parts();
         let body = body.collect().await?.to_bytes();
         let body = String::from_utf8_lossy(&body);
-        let right = head.status == StatusCode::OK && body.contains(&self.expect);
+        let right =
+            head.status == StatusCode::OK && body.matches(&self.expect).count() >= self.times;
         ensure!(right, "{} got {}: {body:.300}", self.target, head.status);
         if !self.reconnect {
             *kept = Some(sender);
