@@ -53,6 +53,8 @@ impl Shutdown {
 
 /// Runs a service until SIGTERM or SIGINT. `load` is called again for each reload.
 ///
+/// It tunes the whole process's allocator, so call it before starting any thread, and start none in `load`.
+///
 /// `start` binds, spawns its tasks and returns. What it returns is dropped after the drain and before
 /// the log closes, so that it can record what it cuts off.
 pub fn run<T>(
