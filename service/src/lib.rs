@@ -21,6 +21,7 @@ mod store;
 mod stream;
 mod strikes;
 mod supervise;
+mod user_state;
 
 pub use check::{Enforcer, Report};
 pub use config::Config;
@@ -36,3 +37,4 @@ pub use store::Store;
 pub use stream::Stream;
 pub use strikes::Strikes;
 pub use supervise::{is_supervised, supervise};
+pub use user_state::user_state_dir;

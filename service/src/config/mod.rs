@@ -105,16 +105,13 @@ impl Config {
 
     fn built_in() -> Result<Self, Invalid> {
         let source = Source::new("built-in config", include_str!("built_in.toml"));
-        let home =
-            std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|home| home.is_absolute());
-        let home =
-            home.or_else(|| Some(std::env::home_dir()?.join(".local/state"))).ok_or_else(|| {
-                Problem::about_file(
-                    source.name(),
-                    "there is no home folder for the state\nset HOME, or pass --config".into(),
-                )
-            })?;
-        Ok(Self { state_dir: home.join("portcullis"), ..source.parse()? })
+        let state_dir = crate::user_state::usual().ok_or_else(|| {
+            Problem::about_file(
+                source.name(),
+                "there is no home folder for the state\nset HOME, or pass --config".into(),
+            )
+        })?;
+        Ok(Self { state_dir, ..source.parse()? })
     }
 
     fn anchor(&mut self, folder: &Path) {
