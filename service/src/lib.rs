@@ -10,6 +10,7 @@ mod health;
 #[cfg(target_env = "gnu")]
 mod heap;
 pub mod http;
+mod known_gates;
 mod life;
 mod listen;
 mod notify;
@@ -27,6 +28,7 @@ pub use check::{Enforcer, Report};
 pub use config::Config;
 pub use confine::{Filter, SystemCalls, run_confined};
 pub use health::Health;
+pub use known_gates::known_gate_files;
 pub use life::{Context, Shutdown, run};
 pub use listen::Listener;
 pub use policies::Policies;

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::reload::{Load, Reloader};
-use crate::{Config, Health, Policies, notify};
+use crate::{Config, Health, Policies, known_gates, notify};
 
 /// What a service starts with.
 #[derive(Clone)]
@@ -62,7 +62,7 @@ pub fn run<T>(
     load: impl Fn() -> Result<Policies, Invalid> + Send + Sync + 'static,
     start: impl AsyncFnOnce(&Context) -> anyhow::Result<T>,
 ) -> anyhow::Result<()> {
-    run_after(|_| Ok(()), service, load, start)
+    run_after(|_| Ok(()), service, move || load().inspect(known_gates::note), start)
 }
 
 /// `confine` is called while the process has only one thread.

@@ -101,6 +101,11 @@ impl Private {
         Ok(())
     }
 
+    /// Whether [`Self::start`] started this process.
+    pub fn is_this_process() -> bool {
+        std::env::var_os(FOLDER).is_some()
+    }
+
     /// Changes nothing, unless [`Self::start`] started this process.
     pub(crate) fn adjust(mut config: Config) -> Result<Config, Invalid> {
         let Some(folder) = std::env::var_os(FOLDER).map(PathBuf::from) else { return Ok(config) };

@@ -15,7 +15,7 @@ use std::path::Path;
 use anyhow::Context as _;
 use portcullis_policies::Invalid;
 
-use crate::{Context, Policies, life};
+use crate::{Context, Policies, known_gates, life};
 pub use calls::{Filter, SystemCalls};
 pub(crate) use channel::remove_socket;
 use secrets::Secrets;
@@ -27,7 +27,7 @@ pub fn run_confined<T>(
     start: impl AsyncFnOnce(&Context) -> anyhow::Result<T>,
 ) -> anyhow::Result<()> {
     if opener::is_this_process() {
-        return opener::serve(config, load);
+        return opener::serve(config, move || load().inspect(known_gates::note));
     }
     life::run_after(confine, "proxy", load, async |context: &Context| {
         context.health.require(channel::opener_lives);
@@ -37,6 +37,8 @@ pub fn run_confined<T>(
 
 /// Binds this thread and all that it starts, so it must be the only one.
 fn confine(policies: &Policies) -> anyhow::Result<()> {
+    // From here on it is the opener that learns of new files, and that can write them down.
+    known_gates::note(policies);
     let config = &policies.config;
     if !config.proxy.confine {
         tracing::warn!("proxy is not confined, because the config has confine = false");
