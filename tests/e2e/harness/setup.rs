@@ -27,11 +27,17 @@ pub fn allow(host: &str, port: u16) -> String {
 pub struct Setup {
     pub dns: Dns,
     folder: TempDir,
+    /// The `XDG_STATE_HOME` of the commands that it makes.
+    pub state_home: TempDir,
 }
 
 impl Setup {
     pub fn new() -> Self {
-        let setup = Self { dns: Dns::start(), folder: TempDir::new().unwrap() };
+        let setup = Self {
+            dns: Dns::start(),
+            folder: TempDir::new().unwrap(),
+            state_home: TempDir::new().unwrap(),
+        };
         let config = format!(
             "policy = 'policy.toml'
              proxy = {{ listen = ['127.0.0.1:0'], metrics = '127.0.0.1:0' }}
@@ -81,7 +87,7 @@ impl Setup {
     pub fn portcullis(&self, args: &[&str]) -> Command {
         let mut portcullis = command(PORTCULLIS);
         portcullis.current_dir(&self.folder).arg("--config").arg(self.path("portcullis.toml"));
-        portcullis.args(args);
+        portcullis.env("XDG_STATE_HOME", self.state_home.path()).args(args);
         portcullis
     }
 

@@ -17,8 +17,8 @@ pub fn installed() -> PathBuf {
     cache.join("portcullis-tests")
 }
 
-/// A command that inherits no proxy, Vault or Portcullis settings, and that the kernel kills when
-/// the calling thread ends, however it ends.
+/// A command that inherits no proxy, Vault or Portcullis settings, keeps no state in the real
+/// home, and that the kernel kills when the calling thread ends, however it ends.
 #[track_caller]
 pub fn command(program: impl AsRef<Path>) -> Command {
     let mut command = Command::new(find(Path::new("setpriv")));
@@ -32,6 +32,7 @@ pub fn command(program: impl AsRef<Path>) -> Command {
             command.env_remove(name);
         }
     }
+    command.env("XDG_STATE_HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("state-home"));
     command
 }
 
