@@ -31,7 +31,7 @@ fn welcome(config: &Config) -> String {
         "
 Portcullis is running with no config file, so:
   - the proxy listens on 127.0.0.1:8888, with the starter policy: it allows only
-    api.openai.com, api.anthropic.com and api.yourcompany.com
+    api.openai.com and api.anthropic.com, on port 443
   - a local key signs tokens, not Vault
   - alerts show on this terminal, and the audit log is in {state}/audit
 

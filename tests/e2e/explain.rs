@@ -32,15 +32,16 @@ fn explain_takes_another_policy_and_prints_json() {
 }
 
 #[test]
-fn the_starter_policy_allows_its_three_hosts_and_no_lookalike() {
+fn the_starter_policy_allows_its_two_hosts_over_tls_and_no_lookalike() {
     for (host, code) in [
         ("api.openai.com", 0),
         ("api.anthropic.com", 0),
-        ("api.yourcompany.com", 0),
+        ("api.yourcompany.com", 1),
         ("openai.com", 1),
         ("apixopenai.com", 1),
         ("api.openai.com.attacker.example", 1),
     ] {
         command(PORTCULLIS).args(["explain", &format!("https://{host}/")]).run().exits(code);
+        command(PORTCULLIS).args(["explain", &format!("http://{host}/")]).run().exits(1);
     }
 }
