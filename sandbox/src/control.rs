@@ -4,11 +4,13 @@
 //! comes back, an [`Ending`], and it decides nothing but what the user is told.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use portcullis_service::Filter;
 use serde::{Deserialize, Serialize};
 
 use crate::Forward;
+use crate::plan::Limit;
 
 pub(crate) const SOCKET: &str = "control.sock";
 
@@ -16,6 +18,8 @@ pub(crate) const SOCKET: &str = "control.sock";
 pub(crate) enum Order {
     Start(Start),
     Signal(i32),
+    /// Asks every process to end, and waits for them all.
+    Terminate,
     Resize(Window),
 }
 
@@ -34,9 +38,17 @@ pub(crate) struct Start {
     pub(crate) window: Option<Window>,
     pub(crate) stderr_is_terminal: bool,
     pub(crate) input_position: Option<u64>,
-    /// Per-process stand-ins for the limits that no cgroup enforces.
-    pub(crate) max_processes: Option<u64>,
-    pub(crate) max_data: Option<u64>,
+    pub(crate) watch: Watch,
+}
+
+/// The limits that no cgroup enforces, and that `init` has to.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Watch {
+    pub(crate) max_tasks: Option<u64>,
+    pub(crate) max_memory: Option<u64>,
+    /// The folders whose files are in memory.
+    pub(crate) tmpfs: Vec<PathBuf>,
+    pub(crate) has_own_kernel: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -58,14 +70,26 @@ impl Order {
 pub(crate) struct Ending {
     pub(crate) used_the_gate: bool,
     pub(crate) ran_out_of_processes: bool,
+    pub(crate) ran_out_of_memory: bool,
 }
 
 impl Ending {
     pub(crate) fn byte(self) -> u8 {
-        u8::from(self.used_the_gate) | u8::from(self.ran_out_of_processes) << 1
+        u8::from(self.used_the_gate)
+            | u8::from(self.ran_out_of_processes) << 1
+            | u8::from(self.ran_out_of_memory) << 2
     }
 
     pub(crate) fn from_byte(byte: u8) -> Self {
-        Self { used_the_gate: byte & 1 != 0, ran_out_of_processes: byte & 2 != 0 }
+        Self {
+            used_the_gate: byte & 1 != 0,
+            ran_out_of_processes: byte & 2 != 0,
+            ran_out_of_memory: byte & 4 != 0,
+        }
+    }
+
+    pub(crate) fn limits_hit(self) -> impl Iterator<Item = Limit> {
+        let memory = self.ran_out_of_memory.then_some(Limit::Memory);
+        memory.into_iter().chain(self.ran_out_of_processes.then_some(Limit::Pids))
     }
 }

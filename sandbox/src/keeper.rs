@@ -114,7 +114,7 @@ impl Keeper<'_> {
             };
             drop(listener);
             has_started = true;
-            sandbox.check_limits(control.peer_cred()?.pid(), options.strict)?;
+            let watch = sandbox.check_limits(control.peer_cred()?.pid())?;
             let terminal = Raw::enter();
             let start = Start {
                 command,
@@ -127,10 +127,7 @@ impl Keeper<'_> {
                 window: terminal.as_ref().map(Raw::window),
                 stderr_is_terminal: std::io::stderr().is_terminal(),
                 input_position: terminal::input_position(),
-                max_processes: sandbox
-                    .counts_own_processes()
-                    .then_some((limits.pids + Limits::OUR_TASKS).into()),
-                max_data: (!sandbox.cgroups.has("memory")).then_some(limits.memory.0),
+                watch,
             };
             control
                 .write_all(&Order::Start(start).line())
@@ -150,7 +147,9 @@ impl Keeper<'_> {
         mut control: UnixStream,
         terminal: Option<Raw>,
     ) -> anyhow::Result<u8> {
-        let mut deadline = (Instant::now() + self.limits.timeout.0, None);
+        let mut deadline = Instant::now() + self.limits.timeout.0;
+        // Set once the command has been asked to end: the status if it has to be killed.
+        let mut status_if_killed = None;
         let (mut is_listening, mut has_ended) = (true, false);
         let status = loop {
             let signal = tokio::select! {
@@ -158,16 +157,22 @@ impl Keeper<'_> {
                 ending = control.read_u8(), if is_listening => {
                     has_ended = ending.is_ok();
                     let ending = ending.map(Ending::from_byte).unwrap_or(Ending { used_the_gate: true, ..Ending::default() });
-                    self.hit.extend(sandbox.limits_hit().chain(ending.ran_out_of_processes.then_some(Limit::Pids)));
+                    self.hit.extend(sandbox.limits_hit().chain(ending.limits_hit()));
                     is_listening = false;
                     self.over.take().map(|over| over.send(ending.used_the_gate));
                     let _ = control.shutdown().await;
                     continue;
                 }
                 status = sandbox.child.wait() => break exit_code(status?),
-                () = sleep_until(deadline.0) => {
-                    self.hit.extend(deadline.1.is_none().then_some(Limit::Timeout));
-                    break deadline.1.map_or(TIMED_OUT, killed_by);
+                () = sleep_until(deadline) => {
+                    if let Some(status) = status_if_killed {
+                        break status;
+                    }
+                    self.hit.insert(Limit::Timeout);
+                    status_if_killed = Some(TIMED_OUT);
+                    deadline = Instant::now() + GRACE;
+                    let _ = tokio::time::timeout(GRACE, control.write_all(&Order::Terminate.line())).await;
+                    continue;
                 }
                 signal = self.signals.next() => signal,
             };
@@ -177,18 +182,22 @@ impl Keeper<'_> {
                 _ => Order::Signal(signal.as_raw()),
             };
             if matches!(signal, Signal::INT | Signal::TERM | Signal::HUP | Signal::QUIT)
-                && Instant::now() + GRACE < deadline.0
+                && Instant::now() + GRACE < deadline
             {
-                deadline = (Instant::now() + GRACE, Some(signal));
+                deadline = Instant::now() + GRACE;
+                status_if_killed = Some(killed_by(signal));
             }
             // A sandbox that has stopped listening is about to be seen to end.
             let _ = tokio::time::timeout(GRACE, control.write_all(&order.line())).await;
         };
         self.hit.extend(sandbox.limits_hit());
         drop((control, terminal));
+        if self.hit.contains(&Limit::Timeout) {
+            return Ok(TIMED_OUT);
+        }
         // Under gVisor the victim is a part of its kernel, and what it reports is only a failure.
         let is_vague = !has_ended || self.options.runtime == RuntimeName::Gvisor && status != 0;
-        let was_killed = is_vague && status != TIMED_OUT && self.hit.contains(&Limit::Memory);
+        let was_killed = is_vague && self.hit.contains(&Limit::Memory);
         Ok(if was_killed { killed_by(Signal::KILL) } else { status })
     }
 }

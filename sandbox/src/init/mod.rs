@@ -7,6 +7,7 @@ mod bridge;
 mod noexec;
 mod pty;
 pub(crate) mod seccomp;
+mod watch;
 
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
@@ -19,9 +20,10 @@ use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::control::{self, Ending, Order, Start};
-use crate::plan::{Limits, OURS, WORK};
+use crate::plan::{OURS, WORK};
 use crate::{say, terminal};
 use pty::Pty;
+use watch::Watcher;
 
 /// Gives the command's exit status.
 pub fn init() -> anyhow::Result<u8> {
@@ -41,7 +43,7 @@ pub fn init() -> anyhow::Result<u8> {
             bridge::start(forwards).await.context("cannot listen on loopback")?;
         }
         if start.refuse_programs_in_work && !noexec::work().context("cannot apply Landlock")? {
-            say("without Landlock, programs in the work folder can run under this runtime\r");
+            say("without Landlock, as Linux 5.19 has it, programs in the work folder can run under this runtime\r");
         }
         let mut ending = Ending::default();
         let status = run(start, &mut orders, &mut ending).await?;
@@ -70,16 +72,8 @@ async fn run(
     orders: &mut Lines<BufReader<UnixStream>>,
     ending: &mut Ending,
 ) -> anyhow::Result<u8> {
-    for (resource, most) in [
-        (Resource::Nproc, start.max_processes),
-        (Resource::Data, start.max_data),
-        (Resource::Core, Some(0)),
-    ] {
-        if most.is_some() {
-            // It fails only where the limit is already lower.
-            let _ = process::setrlimit(resource, Rlimit { current: most, maximum: most });
-        }
-    }
+    process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+    let mut watcher = Watcher::start(&start.watch);
     if let (true, Ok(image), Some(path)) =
         (start.has_image, std::env::var("PATH"), start.environment.get_mut("PATH"))
     {
@@ -113,13 +107,25 @@ async fn run(
     // When memory runs out, the command goes before we do.
     let _ = std::fs::write(format!("/proc/{}/oom_score_adj", child.as_raw_nonzero()), "1000");
     pty.iter().for_each(|pty| pty.hand_to(child));
-    let mut census = tokio::time::interval(std::time::Duration::from_millis(500));
+    let mut status = None;
+    let mut waits_for_all = false;
     let code = loop {
         tokio::select! {
-            _ = children.recv() => if let Some(code) = reap(child) { break code },
-            _ = census.tick(), if start.max_processes.is_some() => ending.ran_out_of_processes |= is_full(start.max_processes),
+            _ = children.recv() => {
+                let has_children = reap(child, &mut status);
+                if let Some(code) = status.filter(|_| !(waits_for_all && has_children)) {
+                    break code;
+                }
+            }
+            () = watcher.due() => watcher.check(ending),
             order = next(orders) => match order {
                 Some(Order::Signal(number)) => _ = Signal::from_named_raw(number).map(|it| process::kill_process_group(child, it)),
+                Some(Order::Terminate) => {
+                    // A shell ends at once, while the programs that it started may have output to save.
+                    waits_for_all = true;
+                    signal_all(Signal::TERM);
+                    signal_all(Signal::CONT);
+                }
                 Some(Order::Resize(window)) => {
                     pty.iter().for_each(|pty| pty.resize(window));
                     // gVisor's terminals do not send it themselves.
@@ -129,32 +135,30 @@ async fn run(
             },
         }
     };
-    ending.ran_out_of_processes |= is_full(start.max_processes);
+    watcher.check_tasks(ending);
     pty.into_iter().for_each(Pty::drain);
     Ok(code)
 }
 
-/// No counter shows that `RLIMIT_NPROC` has refused a process, so this looks for a full house.
-fn is_full(most: Option<u64>) -> bool {
-    most.is_some_and(|most| {
-        let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-        let processes = processes
-            .filter(|it| it.file_name().to_str().is_some_and(|it| it.parse::<u32>().is_ok()));
-        let tasks =
-            processes.map(|it| it.path().join("task").read_dir().map_or(1, Iterator::count));
-        tasks.sum::<usize>() as u64 + u64::from(Limits::OUR_TASKS) >= most
-    })
+/// Every process of the sandbox but this one.
+fn signal_all(signal: Signal) {
+    // This is `kill(-1)`.
+    let _ = process::kill_process_group(Pid::INIT, signal);
 }
 
-/// Reaps orphans too. Gives the command's status once it has ended.
-fn reap(command: Pid) -> Option<u8> {
-    while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+/// Reaps orphans too, and sets `code` once the command has ended. Says whether any process is left.
+fn reap(command: Pid, code: &mut Option<u8>) -> bool {
+    loop {
+        let (pid, status) = match process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+            Ok(Some(changed)) => changed,
+            Ok(None) => return true,
+            Err(_) => return false,
+        };
         match status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)) {
-            Some(code) if pid == command => return Some(code as u8),
+            Some(status) if pid == command => *code = Some(status as u8),
             // There is no shell to bring it back from a Ctrl-Z.
             None if pid == command => _ = process::kill_process_group(command, Signal::CONT),
             _ => {}
         }
     }
-    None
 }

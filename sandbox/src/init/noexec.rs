@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use landlock::{
-    AccessFs, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus,
+    AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, RulesetStatus,
 };
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
@@ -24,9 +25,14 @@ pub(super) fn work() -> anyhow::Result<bool> {
         .map(|entry| entry.path())
         .filter(|path| !work.starts_with(path) && !path.is_symlink())
         .collect();
-    let mut rules =
-        Ruleset::default().handle_access(AccessFs::Execute | AccessFs::Refer)?.create()?;
-    // Any ruleset forbids moving a file between folders unless told otherwise.
+    // Any ruleset forbids moving a file between folders unless it grants `Refer`. Landlock's first
+    // version has no such right, and so is of no use.
+    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let Ok(ruleset) = ruleset.handle_access(AccessFs::Execute | AccessFs::Refer) else {
+        return Ok(false);
+    };
+    // A file takes fewer rights than a folder.
+    let mut rules = ruleset.create()?.set_compatibility(CompatLevel::BestEffort);
     rules = rules.add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer))?;
     for path in beside.iter().filter_map(|path| PathFd::new(path).ok()) {
         rules = rules.add_rule(PathBeneath::new(path, AccessFs::Execute))?;

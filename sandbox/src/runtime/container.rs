@@ -2,15 +2,19 @@
 
 use std::path::Path;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use rustix::process::{Resource, getrlimit};
 use tokio::process::Command;
 
 use super::{gvisor, is_root, portable, search, text};
+use crate::cgroup::{self, Controller};
 use crate::plan::{Content, Limits, Plan, UID, Volume};
 
 const SEALED: &str = "run --rm --interactive --sig-proxy=false --log-driver=none --network=none --read-only --cap-drop=ALL \
     --security-opt=no-new-privileges --hostname=sandbox --no-healthcheck --init=false --workdir=/";
+/// Under SELinux, a labelled container can neither connect to our sockets nor read a host's folder.
+/// Relabelling would change the user's files for good, and mend only the second.
+const NO_LABEL: &str = "--security-opt=label=disable";
 /// Or else podman adds writable folders, and the host's proxy settings.
 const PODMAN: &str =
     "--read-only-tmpfs=false --image-volume=ignore --http-proxy=false --systemd=false";
@@ -25,13 +29,10 @@ pub(super) enum Engine {
 impl Engine {
     pub(super) fn run(self, image: &str, plan: &Plan, limits: Limits) -> anyhow::Result<Command> {
         let mut command = self.command(plan)?;
-        command.args(SEALED.split_whitespace()).args([
-            format!("--name={}", plan.name),
-            format!("--cpus={}", limits.cpus),
-            format!("--memory={}", limits.memory.0),
-            format!("--memory-swap={}", limits.memory.0),
-            format!("--pids-limit={}", limits.pids + Limits::OUR_TASKS),
-        ]);
+        let limit_flags = self.limit_flags(&mut command, limits)?;
+        command.args(SEALED.split_whitespace()).args(limit_flags);
+        command.args(Path::new("/sys/fs/selinux/enforce").exists().then_some(NO_LABEL));
+        command.arg(format!("--name={}", plan.name));
         let (mut uid, mut gid) = plan.unmapped_user();
         if self == Self::Docker {
             // Docker would make each of these a writable folder on the host's disk, of any size.
@@ -72,6 +73,39 @@ impl Engine {
             .args(["--", image])
             .args(&init[1..]);
         Ok(command)
+    }
+
+    /// Gives the flags of `run`, and adds those that come before it to `command`.
+    fn limit_flags(self, command: &mut Command, limits: Limits) -> anyhow::Result<Vec<String>> {
+        let controllers = match self {
+            Self::Docker => Controller::ALL.into(),
+            Self::Podman | Self::PodmanWithGvisor => cgroup::podman_controllers(),
+        };
+        // Docker's containers are its daemon's, and never were in our unit.
+        if self != Self::Docker
+            && let Some(unit) = cgroup::unit_with_limits()
+        {
+            if self == Self::PodmanWithGvisor {
+                bail!(
+                    "podman would move gVisor out of {unit}, and so out of its limits; leave out --image"
+                );
+            }
+            command.arg("--cgroup-manager=cgroupfs");
+            return Ok(vec!["--cgroups=disabled".into(), "--pids-limit=0".into()]);
+        }
+        let mut flags = Vec::new();
+        if controllers.contains(&Controller::Cpu) {
+            flags.push(format!("--cpus={}", limits.cpus));
+        }
+        if controllers.contains(&Controller::Memory) {
+            flags.push(format!("--memory={}", limits.memory.0));
+            flags.push(format!("--memory-swap={}", limits.memory.0));
+        }
+        // podman has a default of its own, which 0 turns off.
+        let has_pids = controllers.contains(&Controller::Pids);
+        let pids = if has_pids { limits.pids + Limits::OUR_TASKS } else { 0 };
+        flags.push(format!("--pids-limit={pids}"));
+        Ok(flags)
     }
 
     pub(super) fn remove(self, plan: &Plan) -> anyhow::Result<Command> {

@@ -4,6 +4,7 @@ mod bwrap;
 mod container;
 mod gvisor;
 mod host_root;
+mod limits;
 mod portable;
 mod search;
 pub(crate) mod stage;
@@ -13,12 +14,14 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, bail};
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 
 use crate::cgroup::Cgroups;
+use crate::control::Watch;
 use crate::plan::{Limit, Limits, Plan};
-use crate::{Options, RuntimeName, say};
+use crate::{Options, RuntimeName};
 use container::Engine;
 use host_root::HostRoot;
 use stage::{Stage, Waiting};
@@ -29,11 +32,10 @@ const ENGINE_PATIENCE: Duration = Duration::from_secs(10);
 pub(crate) struct Sandbox {
     /// Ends with the command's status.
     pub(crate) child: Child,
-    pub(crate) cgroups: Cgroups,
+    cgroups: Cgroups,
+    check: limits::Check,
     /// Removes a container that has not gone by itself.
     remove: Option<Command>,
-    /// gVisor's processes are not the host's, so a cgroup cannot count them.
-    has_own_kernel: bool,
     _orders: Option<std::fs::File>,
 }
 
@@ -59,6 +61,7 @@ impl Sandbox {
     ) -> anyhow::Result<Self> {
         search::warn(&plan);
         let has_own_kernel = options.runtime == RuntimeName::Gvisor;
+        let check = limits::Check::new(options, &plan, limits, on_host(options, limits)?);
         let engine = match (options.runtime, &options.image) {
             (RuntimeName::Bwrap | RuntimeName::Gvisor, None) => None,
             (RuntimeName::Bwrap, Some(_)) => bail!(
@@ -77,7 +80,7 @@ impl Sandbox {
                 (engine.run(image, &plan, on_host(options, limits)?)?, engine.remove(&plan)?);
             let child = run.kill_on_drop(true).spawn().context("cannot start the runtime")?;
             let (cgroups, remove) = (Cgroups::default(), Some(remove));
-            return Ok(Self { child, cgroups, remove, has_own_kernel, _orders: None });
+            return Ok(Self { child, cgroups, check, remove, _orders: None });
         }
         let root = HostRoot::show(&mut plan, secrets, command, environment)?;
         let stage = match has_own_kernel {
@@ -85,35 +88,18 @@ impl Sandbox {
             false => Stage::Bwrap(bwrap::Bwrap::new(plan, root)?),
         };
         let (child, cgroups, orders) = waiting.context("there is no stage")?.build(&stage).await?;
-        Ok(Self { child, cgroups, remove: None, has_own_kernel, _orders: Some(orders) })
+        Ok(Self { child, cgroups, check, remove: None, _orders: Some(orders) })
     }
 
-    /// Before the command starts: an engine drops a limit that it cannot enforce, so see for ourselves.
-    pub(crate) fn check_limits(&mut self, init: Option<i32>, strict: bool) -> anyhow::Result<()> {
-        if let (Some(_), Some(init)) = (&self.remove, init) {
-            self.cgroups = Cgroups::of_process(init);
-        }
-        let missing: Vec<_> =
-            Cgroups::CONTROLLERS.into_iter().filter(|it| !self.cgroups.has(it)).collect();
-        if !missing.is_empty() {
-            let what = format!(
-                "cannot enforce the limits on {}: this user has no such cgroup",
-                missing.join(", ")
-            );
-            ensure!(!strict, "{what}");
-            say(format_args!("{what}; --strict refuses to run like this"));
-        }
-        Ok(())
+    /// Before the command starts. Gives the limits that are left to `init`, whose pid this takes.
+    pub(crate) fn check_limits(&mut self, init: Option<i32>) -> anyhow::Result<Watch> {
+        // It is 0 for a process that our own pid namespace does not hold.
+        let init = init.and_then(|pid| pid.try_into().ok()).filter(|&pid| pid != 0);
+        self.check.run(&mut self.cgroups, init)
     }
 
-    pub(crate) fn counts_own_processes(&self) -> bool {
-        self.has_own_kernel || !self.cgroups.has("pids")
-    }
-
-    /// As the kernel has counted. An engine deletes the counts with its container.
     pub(crate) fn limits_hit(&self) -> impl Iterator<Item = Limit> {
-        let limits = [("memory", Limit::Memory), ("pids", Limit::Pids)].into_iter();
-        limits.filter(|(controller, _)| self.cgroups.was_hit(controller)).map(|(_, limit)| limit)
+        self.cgroups.limits_hit()
     }
 
     /// Kills whatever still runs. The control socket has to be closed by now.
@@ -124,10 +110,12 @@ impl Sandbox {
                 let _ = self.child.kill().await;
                 let _ = remove.stdout(Stdio::null()).stderr(Stdio::null()).status().await;
             }
-            return;
+        } else if let Some(leader) = self.child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
+            // The whole group: a child that bubblewrap has just forked would wait for it for ever.
+            let _ = kill_process_group(leader, Signal::KILL);
+            let _ = self.child.wait().await;
         }
-        let _ = self.child.kill().await;
-        self.cgroups.drain().await;
+        self.cgroups.remove().await;
     }
 }
 

@@ -36,16 +36,18 @@ impl Waiting {
         rustix::fs::mkfifoat(CWD, &fifo, Mode::RUSR | Mode::WUSR)?;
         let orders = File::options().read(true).write(true).open(&fifo)?;
         let mut command = Command::new(std::env::current_exe()?);
-        command.arg("sandbox-stage").arg(fifo).env_clear().kill_on_drop(true);
+        command.arg("sandbox-stage").arg(fifo).env_clear().kill_on_drop(true).process_group(0);
         let child = command.spawn().context("cannot start the runtime")?;
         let name = name_of(folder)?;
-        Ok(Self { child, orders, cgroups: spawn_blocking(move || Cgroups::create(&name, limits)) })
+        let pid = child.id().context("the runtime has no pid")?;
+        let cgroups = spawn_blocking(move || Cgroups::create(&name, limits, pid));
+        Ok(Self { child, orders, cgroups })
     }
 
     /// The file has to stay open until the stage has read it.
     pub(super) async fn build(mut self, stage: &Stage) -> anyhow::Result<(Child, Cgroups, File)> {
         let cgroups = self.cgroups.await?;
-        let line = serde_json::to_string(&(cgroups.doors(), stage))? + "\n";
+        let line = serde_json::to_string(&(cgroups.files_to_join(), stage))? + "\n";
         self.orders.write_all(line.as_bytes())?;
         Ok((self.child, cgroups, self.orders))
     }
@@ -59,8 +61,8 @@ pub fn stage(orders: &Path) -> anyhow::Result<Infallible> {
     let mut line = String::new();
     BufReader::new(File::from(orders)).read_line(&mut line)?;
     let (cgroups, stage): (Vec<PathBuf>, Stage) = serde_json::from_str(&line)?;
-    for door in cgroups {
-        std::fs::write(&door, "0").with_context(|| format!("cannot join {}", door.display()))?;
+    for file in cgroups {
+        std::fs::write(&file, "0").with_context(|| format!("cannot join {}", file.display()))?;
     }
     let mut runtime = match stage {
         Stage::Bwrap(bwrap) => bwrap.prepare()?,

@@ -41,6 +41,7 @@ every_runtime! {
     limits::a_process_storm_is_stopped,
     limits::a_memory_hog_is_stopped,
     limits::an_endless_loop_is_stopped,
+    limits::the_time_limit_lets_every_process_save_its_output,
     life::status_stdio_and_signals_pass_through,
     life::files_are_read_and_written_from_where_the_shell_left_off,
     life::a_terminal_passes_through,

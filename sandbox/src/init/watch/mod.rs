@@ -1,0 +1,120 @@
+//! Stands in for the cgroups that the sandbox lacks, by polling what it uses.
+
+mod memory;
+mod process;
+mod shared;
+
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, setrlimit};
+use tokio::time::{Instant, sleep_until};
+
+use crate::control::{Ending, Watch};
+use crate::plan::Limits;
+use memory::Meter;
+use process::Process;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// Bytes a second. The pause is as long as it would take to reach the limit at this rate.
+const FAST_GROWTH: f64 = 8e9;
+
+pub(super) struct Watcher {
+    max_tasks: Option<u64>,
+    /// Or else we have to kill the tasks that are too many.
+    kernel_caps_tasks: bool,
+    memory: Option<Meter>,
+    next: Instant,
+}
+
+impl Watcher {
+    /// Before the command starts, since it inherits a limit.
+    pub(super) fn start(watch: &Watch) -> Self {
+        let kernel_caps_tasks = watch.has_own_kernel || nproc_counts_only_the_sandbox();
+        if kernel_caps_tasks && watch.max_tasks.is_some() {
+            let most = Rlimit { current: watch.max_tasks, maximum: watch.max_tasks };
+            // It fails only where the limit is already lower.
+            let _ = setrlimit(Resource::Nproc, most);
+        }
+        Self {
+            max_tasks: watch.max_tasks,
+            kernel_caps_tasks,
+            memory: watch.max_memory.map(|limit| Meter::new(limit, watch)),
+            next: Instant::now(),
+        }
+    }
+
+    /// Completes when it is time to [check](Self::check), and so never if cgroups do all the work.
+    pub(super) async fn due(&self) {
+        if self.max_tasks.is_none() && self.memory.is_none() {
+            return std::future::pending().await;
+        }
+        sleep_until(self.next).await;
+    }
+
+    pub(super) fn check(&mut self, ending: &mut Ending) {
+        let began = Instant::now();
+        self.check_tasks(ending);
+        let mut pause = LONGEST_PAUSE;
+        if let Some(meter) = &mut self.memory {
+            let room = meter.room();
+            if room.is_none() {
+                ending.ran_out_of_memory = true;
+                kill_largest();
+            }
+            pause = Duration::from_secs_f64(room.unwrap_or(0) as f64 / FAST_GROWTH);
+        }
+        // Measuring a large sandbox must leave time for its traffic.
+        let pause = pause.max(began.elapsed() * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        self.next = Instant::now() + pause;
+    }
+
+    /// No counter shows that `RLIMIT_NPROC` has refused a process, so this looks for a full house.
+    pub(super) fn check_tasks(&self, ending: &mut Ending) {
+        let Some(most) = self.max_tasks else { return };
+        let mut processes = Process::all();
+        let mut tasks: u64 = processes.iter().map(|it| it.threads).sum();
+        ending.ran_out_of_processes |= tasks + u64::from(Limits::OUR_TASKS) >= most;
+        while !self.kernel_caps_tasks
+            && tasks > most
+            && let Some(newest) = processes.pop()
+        {
+            newest.kill();
+            tasks -= newest.threads;
+        }
+    }
+}
+
+/// As the kernel does when a cgroup runs out of memory.
+fn kill_largest() {
+    let candidates = Process::all().into_iter().filter(|it| !it.is_init());
+    if let Some(largest) = candidates.max_by_key(|it| it.private + it.shared) {
+        largest.kill();
+    }
+}
+
+/// Outside a user namespace, and before Linux 5.14, `RLIMIT_NPROC` counts all that the user runs on
+/// the host, so a sandbox's limit would refuse its first process.
+fn nproc_counts_only_the_sandbox() -> bool {
+    let map = std::fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
+    let is_in_namespace = map.split_whitespace().nth(2).is_some_and(|it| it != "4294967295");
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    let version = release.split(['.', '-']).take(2).map(|it| it.parse().unwrap_or(0));
+    is_in_namespace && version.ge([5u32, 14])
+}
+
+/// The bytes in a line such as `RssAnon:  1024 kB`.
+fn bytes(text: &str, key: &str) -> Option<u64> {
+    number(text, key).map(|kibibytes| kibibytes << 10)
+}
+
+fn number(text: &str, key: &str) -> Option<u64> {
+    let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
+    value.split_whitespace().next()?.parse().ok()
+}
+
+/// What has ended meanwhile reads as empty. A process chooses its name, which need not be UTF-8.
+fn read(file: impl AsRef<std::path::Path>) -> String {
+    String::from_utf8_lossy(&std::fs::read(file).unwrap_or_default()).into_owned()
+}

@@ -1,0 +1,88 @@
+//! Which limits the kernel holds a sandbox to, and what `init` does about the others.
+
+use std::path::PathBuf;
+
+use anyhow::bail;
+
+use crate::cgroup::{Cgroups, Controller};
+use crate::control::Watch;
+use crate::plan::{Content, Limits, Plan};
+use crate::{Options, RuntimeName, say};
+
+/// What has to be known of a sandbox to check its limits once it has started.
+pub(super) struct Check {
+    name: String,
+    runtime: RuntimeName,
+    has_image: bool,
+    is_strict: bool,
+    limits: Limits,
+    /// Under gVisor these differ from the sandbox's.
+    on_host: Limits,
+    tmpfs: Vec<PathBuf>,
+}
+
+impl Check {
+    pub(super) fn new(options: &Options, plan: &Plan, limits: Limits, on_host: Limits) -> Self {
+        let tmpfs = plan.volumes.iter().filter(|it| matches!(it.content, Content::Memory(_)));
+        Self {
+            name: plan.name.clone(),
+            runtime: options.runtime,
+            has_image: options.image.is_some(),
+            is_strict: options.strict,
+            limits,
+            on_host,
+            tmpfs: tmpfs.map(|it| it.target.clone()).collect(),
+        }
+    }
+
+    /// Before the command starts. `init` is the host's pid of the process that has connected to us.
+    pub(super) fn run(&self, cgroups: &mut Cgroups, init: Option<u32>) -> anyhow::Result<Watch> {
+        if let Some(init) = init {
+            if self.has_image {
+                *cgroups = self.of_container(init);
+            }
+            cgroups.verify(init, self.on_host);
+        }
+        self.tell_what_is_missing(cgroups)?;
+        // gVisor's processes are not the host's, so a cgroup cannot count them.
+        let has_own_kernel = self.runtime == RuntimeName::Gvisor;
+        let counts_tasks = has_own_kernel || !cgroups.has(Controller::Pids);
+        Ok(Watch {
+            max_tasks: counts_tasks.then_some((self.limits.pids + Limits::OUR_TASKS).into()),
+            max_memory: (!cgroups.has(Controller::Memory)).then_some(self.limits.memory.0),
+            tmpfs: self.tmpfs.clone(),
+            has_own_kernel,
+        })
+    }
+
+    /// An engine drops a limit that it cannot enforce, so see for ourselves.
+    fn of_container(&self, init: u32) -> Cgroups {
+        let found = Cgroups::of_container(init, self.on_host);
+        // podman has then left the container in our own group, where we may be able to do better.
+        if found.is_empty() && self.runtime == RuntimeName::Podman {
+            return Cgroups::create(&self.name, self.on_host, init);
+        }
+        found
+    }
+
+    fn tell_what_is_missing(&self, cgroups: &Cgroups) -> anyhow::Result<()> {
+        let missing = Vec::from_iter(Controller::ALL.into_iter().filter(|it| !cgroups.has(*it)));
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let names = Vec::from_iter(missing.iter().map(|it| it.name())).join(", ");
+        let what =
+            format!("the kernel cannot enforce the limits on {names}: {}", cgroups.obstacle());
+        if self.is_strict {
+            bail!("{what}");
+        }
+        let effects = missing.iter().map(|controller| match controller {
+            Controller::Cpu => "CPU time is unlimited",
+            Controller::Memory => "memory is polled, and can overshoot",
+            Controller::Pids => "processes are still capped",
+        });
+        let effects = Vec::from_iter(effects).join("; ");
+        say(format_args!("{what}. {effects}. --strict refuses to run like this"));
+        Ok(())
+    }
+}
