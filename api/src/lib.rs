@@ -5,6 +5,7 @@ mod error;
 pub mod link;
 mod principal;
 pub mod session;
+pub mod summary;
 mod token;
 
 pub use client::{Client, ClientError, Connection};

@@ -10,6 +10,8 @@ use portcullis_policies::{HostPattern, Reason};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize, Serializer};
 
+use crate::session::OwnPolicy;
+use crate::summary::Traffic;
 use crate::{Peer, Principal, SessionId};
 
 /// `POST` a [`Follow`] for an [`Update`]. A connection's first call gets the whole state at once.
@@ -57,6 +59,14 @@ pub enum Entry {
 pub struct Terms {
     pub base: Base,
     pub allow: Vec<Allowance>,
+    #[serde(default)]
+    pub presets: Vec<String>,
+    /// The credentials whose secrets its creator lends. Only their names are here.
+    #[serde(default)]
+    pub keys: Vec<String>,
+    /// Whether the proxy sends a [`Tally`] at its end.
+    #[serde(default)]
+    pub summary: bool,
     pub expires_at: Timestamp,
     pub quarantined: bool,
     pub address: Option<IpAddr>,
@@ -73,8 +83,9 @@ pub struct Terms {
 pub enum Base {
     Default,
     Named(String),
-    /// The default policy's denies and `[quarantine]`, with none of its allows or grants.
+    /// The default policy's denies, guards and `[quarantine]`, with none of its hosts or grants.
     DeniesOnly,
+    Own(OwnPolicy),
 }
 
 /// A host that one session may reach.
@@ -91,6 +102,17 @@ pub struct Allowance {
 pub struct Report {
     pub denials: Vec<Denials>,
     pub quarantines: Vec<Quarantine>,
+    #[serde(default)]
+    pub tallies: Vec<Tally>,
+}
+
+/// The traffic of a session that has ended.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Tally {
+    pub session: SessionId,
+    /// When this proxy started, and so began to count.
+    pub since: Timestamp,
+    pub traffic: Traffic,
 }
 
 /// What the proxy has refused one principal since its last report.

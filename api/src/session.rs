@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use portcullis_policies::Reason;
-use serde::{Deserialize, Serialize};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Peer, SessionId};
 
@@ -19,13 +21,36 @@ pub struct NewSession {
     pub id: Option<SessionId>,
     /// A name under `[policies]`.
     pub policy: Option<String>,
-    /// Hosts, wildcards or `host:port`. With no `policy`, the session's whole allowlist.
+    /// In place of `policy`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub own_policy: Option<OwnPolicy>,
+    /// Hosts, wildcards or `host:port`. With no policy, these and the presets are the whole allowlist.
     pub allow: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub presets: Vec<String>,
+    #[serde(default, skip_serializing_if = "Keys::is_empty")]
+    pub keys: Keys,
+    /// Whether to count what it reaches and is refused, for `POST /v1/sessions/ID/finish`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub summary: bool,
     /// Seconds.
     pub ttl: Option<u64>,
     pub address: Option<IpAddr>,
     pub labels: Option<BTreeMap<String, String>>,
 }
+
+/// A policy that the config does not have.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OwnPolicy {
+    /// What events call its file.
+    pub name: String,
+    pub text: Arc<str>,
+}
+
+/// Secrets for this session alone, by the name of a preset's credential, such as `openai`.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Keys(pub BTreeMap<String, SecretString>);
 
 /// `POST /v1/sessions/ID/allow`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,6 +67,9 @@ pub struct Allow {
 pub struct Extend {
     /// Seconds from now.
     pub ttl: u64,
+    /// The mediator stores no key, so whoever gave one gives it again after a restart.
+    #[serde(default, skip_serializing_if = "Keys::is_empty")]
+    pub keys: Keys,
 }
 
 /// `POST /v1/sessions/ID/quarantine` and `POST /v1/callers/CALLER/quarantine`.
@@ -58,8 +86,12 @@ pub struct Session {
     pub state: State,
     /// `None` for the default policy.
     pub policy: Option<String>,
-    /// The policy's allows and grants do not apply, only its denies and `[quarantine]`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_policy: Option<OwnPolicy>,
+    /// The policy's allows and grants do not apply, only its denies, guards and `[quarantine]`.
     pub allow_only: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub presets: Vec<String>,
     pub allow: Vec<Allowed>,
     pub address: Option<IpAddr>,
     pub labels: BTreeMap<String, String>,
@@ -139,6 +171,18 @@ pub struct RefusedCredential {
     pub reason: Reason,
     pub count: u64,
     pub last_at: Timestamp,
+}
+
+impl Keys {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl Serialize for Keys {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_map(self.0.iter().map(|(name, secret)| (name, secret.expose_secret())))
+    }
 }
 
 impl fmt::Display for State {

@@ -5,6 +5,7 @@ mod ca;
 mod check;
 mod checklist;
 mod completions;
+mod deliver_alerts;
 mod explain;
 mod firecracker;
 mod import;
@@ -103,6 +104,8 @@ enum Command {
     SandboxStage { orders: PathBuf },
     #[command(hide = true)]
     SandboxInit,
+    #[command(hide = true)]
+    DeliverAlerts,
 }
 
 /// What a command that could run found.
@@ -123,6 +126,7 @@ fn main() -> ExitCode {
             portcullis_sandbox::stage(&orders).map(|never| match never {})
         }
         Command::SandboxInit => portcullis_sandbox::init().map(Answer::Status),
+        Command::DeliverAlerts => deliver_alerts::run(&config),
         Command::Prompt(args) => prompt::run(&config, *args),
         Command::Serve => serve::run(&config),
         Command::Proxy(args) => proxy::run(&config, args),

@@ -1,23 +1,28 @@
 //! `portcullis session`.
 
 mod print;
+mod print_run;
+mod runs;
 
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use http::Method;
-use portcullis_api::session::{Allow, Extend, NewSession, Quarantine};
-use portcullis_api::{Client, ClientError, Principal, SessionId};
+use portcullis_api::session::{Allow, NewSession, Quarantine};
+use portcullis_api::{Client, ClientError, ErrorBody, ErrorCode, Principal, SessionId};
+use portcullis_events::Audit;
 use portcullis_policies::Period;
+use portcullis_sandbox::{RunRecord, RunState};
 use serde_json::{Value, from_value, json};
 
 use crate::{Answer, ConfigFlag, output};
+use runs::Runs;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(subcommand)]
     action: Action,
-    /// The mediator's admin socket [default: the config's]
+    /// The mediator's admin socket [default: the run's, or the config's]
     #[arg(long, value_name = "PATH", env = "PORTCULLIS_ADMIN_SOCKET", global = true)]
     admin_socket: Option<PathBuf>,
     /// Print the answer as JSON
@@ -29,9 +34,9 @@ pub(crate) struct Args {
 enum Action {
     /// Start a session, and print its sockets and its proxy URL
     Create(Create),
-    /// List the live sessions, and the callers that are barred
+    /// List the live sessions, the callers that are barred, and your runs
     List,
-    /// Print a session's terms, and what it was lately refused
+    /// Print a session's terms and what it was lately refused, or the record of a past run
     Show { id: SessionId },
     /// Let a session reach one more host
     Allow {
@@ -89,26 +94,27 @@ struct Create {
 }
 
 pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
-    let (socket, flag) = match (args.admin_socket, &config.path) {
-        (Some(socket), _) => (socket.clone(), Some(("--admin-socket", socket))),
-        (None, path) => (config.load()?.admin_socket(), path.clone().map(|it| ("--config", it))),
-    };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let client = Client::new(socket);
-    let call = |method, path: &str, body: Option<Value>| {
-        runtime.block_on(client.call::<Value>(method, &format!("/v1/{path}"), body.as_ref()))
-    };
-    let (method, path, body) = args.action.request();
-    let answer = match call(method, &path, body) {
-        Ok(answer) => answer,
-        Err(ClientError::Refused { status, body }) if status.is_client_error() => {
-            if args.json {
-                output::json(&body)?;
-            }
-            output::note(format_args!("refused: {}", body.error_description));
-            return Ok(Answer::No);
+    let (socket, runs, flag) = match &args.admin_socket {
+        Some(socket) => (socket.clone(), Runs::default(), Some(("--admin-socket", socket.clone()))),
+        None => {
+            let loaded = config.load()?;
+            let flag = config.path.clone().map(|file| ("--config", file));
+            (loaded.admin_socket(), Runs::find(&loaded), flag)
         }
-        Err(error) => return Err(error.into()),
+    };
+    if matches!(args.action, Action::List) {
+        return list(config, &socket, &runs, args.json);
+    }
+    let id = args.action.session();
+    let socket = id.and_then(|id| runs.admin_socket_of(id)).unwrap_or(socket);
+    let (method, path, body) = args.action.request();
+    let answer = match (call(&socket, method, &path, body)?, id.and_then(|id| runs.latest(id))) {
+        (Ok(answer), _) => answer,
+        (Err(error), Some(run)) if has_no_session(run, &error) => return from_record(run, &args),
+        (Err(ClientError::Refused { status, body }), _) if status.is_client_error() => {
+            return refused(&body, args.json);
+        }
+        (Err(error), _) => return Err(error.into()),
     };
     for warning in answer["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str) {
         output::note(format_args!("warning: {warning}"));
@@ -118,9 +124,6 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
         return Ok(Answer::Yes);
     }
     output::line(match args.action {
-        Action::List => {
-            print::list(&from_value(answer)?, &from_value(call(Method::GET, "callers", None)?)?)
-        }
         Action::Create(_) | Action::Show { .. } => print::session(&from_value(answer)?, flag),
         Action::Quarantine { who: Principal::Peer(_), .. }
         | Action::Release { who: Principal::Peer(_) } => print::caller(&from_value(answer)?),
@@ -130,7 +133,96 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
     Ok(Answer::Yes)
 }
 
+fn list(config: &ConfigFlag, socket: &Path, runs: &Runs, as_json: bool) -> anyhow::Result<Answer> {
+    // Runs on private services need no gate. One that has run from a config is missed, though.
+    let needs_gate = || {
+        let was_started = Audit::has_been_opened(&config.load()?.state_dir)?;
+        anyhow::Ok(runs.0.is_empty() || config.path.is_some() && was_started)
+    };
+    let (mut sessions, callers) = match call(socket, Method::GET, "sessions", None)? {
+        Ok(mut answer) => {
+            let callers = call(socket, Method::GET, "callers", None)??;
+            (from_value::<Vec<Value>>(answer["sessions"].take())?, callers)
+        }
+        Err(error) if needs_gate()? => return Err(error.into()),
+        Err(_) => (Vec::new(), json!({ "callers": [] })),
+    };
+    for (id, socket) in runs.live() {
+        if !sessions.iter().any(|session| session["id"] == id.as_str()) {
+            sessions.extend(call(&socket, Method::GET, &format!("sessions/{id}"), None)?.ok());
+        }
+    }
+    let mut answer = json!({ "sessions": sessions });
+    if as_json {
+        if !runs.0.is_empty() {
+            answer["runs"] = json!(runs.0);
+        }
+        output::json(&answer)?;
+        return Ok(Answer::Yes);
+    }
+    output::line(print::list(&from_value(answer)?, &from_value(callers)?))?;
+    if !runs.0.is_empty() {
+        output::line(format_args!("\n{}", print_run::list(&runs.0)))?;
+    }
+    Ok(Answer::Yes)
+}
+
+fn call(
+    socket: &Path,
+    method: Method,
+    path: &str,
+    body: Option<Value>,
+) -> std::io::Result<Result<Value, ClientError>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    Ok(runtime.block_on(Client::new(socket).call(method, &format!("/v1/{path}"), body.as_ref())))
+}
+
+/// A run that is going, on a gate that does not answer, may well have one.
+fn has_no_session(run: &RunRecord, error: &ClientError) -> bool {
+    match error {
+        ClientError::Refused { body, .. } => body.error == ErrorCode::NotFound,
+        ClientError::NoAnswer { .. } => run.state != RunState::Running || run.gate.is_none(),
+    }
+}
+
+fn from_record(run: &RunRecord, args: &Args) -> anyhow::Result<Answer> {
+    match (&args.action, args.json) {
+        (Action::Show { .. }, true) => output::json(run)?,
+        (Action::Show { .. }, false) => output::line(print_run::run(run))?,
+        _ => {
+            let why =
+                if run.gate.is_some() { "its session has ended" } else { "it has no network" };
+            let error_description = format!("there is no session of the run {}: {why}", run.id);
+            return refused(
+                &ErrorBody { error: ErrorCode::NotFound, error_description },
+                args.json,
+            );
+        }
+    }
+    Ok(Answer::Yes)
+}
+
+fn refused(body: &ErrorBody, as_json: bool) -> anyhow::Result<Answer> {
+    if as_json {
+        output::json(body)?;
+    }
+    output::note(format_args!("refused: {}", body.error_description));
+    Ok(Answer::No)
+}
+
 impl Action {
+    /// The existing session that it is about.
+    fn session(&self) -> Option<&SessionId> {
+        match self {
+            Self::Create(_) | Self::List => None,
+            Self::Quarantine { who, .. } | Self::Release { who } => who.session(),
+            Self::Show { id }
+            | Self::Allow { id, .. }
+            | Self::Extend { id, .. }
+            | Self::End { id } => Some(id),
+        }
+    }
+
     fn request(&self) -> (Method, String, Option<Value>) {
         let post = |path, body| (Method::POST, path, Some(body));
         let path_of = |who: &Principal, action| match who {
@@ -145,7 +237,7 @@ impl Action {
                 post(format!("sessions/{id}/allow"), json!(Allow { host: host.clone(), ttl: *ttl }))
             }
             Self::Extend { id, ttl } => {
-                post(format!("sessions/{id}/extend"), json!(Extend { ttl: *ttl }))
+                post(format!("sessions/{id}/extend"), json!({ "ttl": ttl }))
             }
             Self::Quarantine { who, reason } => {
                 post(path_of(who, "quarantine"), json!(Quarantine { reason: reason.clone() }))
@@ -165,6 +257,7 @@ impl Create {
             ttl: self.ttl,
             address: self.address,
             labels: Some(self.label.iter().cloned().collect()),
+            ..NewSession::default()
         }
     }
 }

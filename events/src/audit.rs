@@ -11,11 +11,12 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::alerts::Sinks;
+use crate::alerts::{CURSORS_FILE, Sinks};
 use crate::recorder::Recorder;
 use crate::worker::Worker;
 use crate::{AlertConfig, AuditError, Event, heartbeat, stdout};
 
+const LOCK_FILE: &str = "audit.lock";
 /// How long a reader of standard output has to take the last lines.
 const CLOSING_TIME: Duration = Duration::from_secs(1);
 
@@ -50,6 +51,21 @@ struct Running {
 }
 
 impl Audit {
+    /// What it keeps in a service's own folder, beside the logs under `audit`.
+    pub const STATE_FILES: [&str; 2] = [LOCK_FILE, CURSORS_FILE];
+
+    /// Whether either service has ever run on this state folder.
+    pub fn has_been_opened(state_dir: &Path) -> std::io::Result<bool> {
+        let exists = |service| state_dir.join(service).join(LOCK_FILE).try_exists();
+        Ok(exists("proxy")? || exists("mediator")?)
+    }
+
+    /// Asking takes the lock for a moment, so ask only where no service can be starting.
+    pub fn is_open(state_dir: &Path, service: &str) -> bool {
+        let lock = File::open(state_dir.join(service).join(LOCK_FILE));
+        lock.is_ok_and(|lock| lock.try_lock().is_err())
+    }
+
     /// Opens the logs and starts the sinks. Call it inside a tokio runtime.
     pub fn open(options: AuditOptions, registry: &Registry) -> Result<Self, AuditError> {
         let state = options.state_dir.join(options.service);
@@ -60,7 +76,13 @@ impl Audit {
         let workers = recorder.start(sinks.progress()).map_err(AuditError::start)?;
         let (mut tasks, closing) = (JoinSet::new(), CancellationToken::new());
         let AuditOptions { service, heartbeat: interval, .. } = options;
-        tasks.spawn(heartbeat::beat(service, interval, Arc::clone(&recorder), closing.clone()));
+        tasks.spawn(heartbeat::beat(
+            service,
+            logs,
+            interval,
+            Arc::clone(&recorder),
+            closing.clone(),
+        ));
         if options.stdout {
             tasks.spawn(stdout::copy(&recorder, closing.clone()));
         }
@@ -105,7 +127,7 @@ fn lock(options: &AuditOptions, state: &Path) -> Result<File, AuditError> {
         .map_err(AuditError::file("create", &options.state_dir))?;
     let created = DirBuilder::new().recursive(true).mode(0o700).create(state);
     created.map_err(AuditError::file("create", state))?;
-    let path = state.join("audit.lock");
+    let path = state.join(LOCK_FILE);
     let file = OpenOptions::new().append(true).create(true).mode(0o600).open(&path);
     let file = file.map_err(AuditError::file("open", &path))?;
     match file.try_lock() {

@@ -1,5 +1,6 @@
 //! A sign of life at a fixed interval, which also takes each chain's head off the machine.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,22 +11,24 @@ use crate::{Event, Head, Kind, Severity};
 
 pub(crate) async fn beat(
     service: &'static str,
+    folder: PathBuf,
     interval: Duration,
     recorder: Arc<Recorder>,
     closing: CancellationToken,
 ) {
     while closing.run_until_cancelled(tokio::time::sleep(interval)).await.is_some() {
         let recorder = Arc::clone(&recorder);
-        let record = move || recorder.record(&heartbeat(service, interval, &recorder));
+        let folder = folder.clone();
+        let record = move || recorder.record(&heartbeat(service, &folder, interval, &recorder));
         // The log reports its own failures.
         let _ = tokio::task::spawn_blocking(record).await;
     }
 }
 
-fn heartbeat(service: &str, interval: Duration, recorder: &Recorder) -> Event {
+fn heartbeat(service: &str, folder: &Path, interval: Duration, recorder: &Recorder) -> Event {
     let heads = [&recorder.evidence, &recorder.traffic].into_iter().filter_map(|log| {
         let link = log.synced_head()?;
-        Some(Head { log: format!("{service}/{}", log.name()), link }.to_string())
+        Some(Head { log: Head::name_of(&folder.join(log.name())), link }.to_string())
     });
     let seconds = interval.as_secs();
     Event {

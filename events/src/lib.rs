@@ -24,7 +24,7 @@ mod replay;
 #[cfg(any(test, fuzzing))]
 pub use fuzz::FUZZ_TARGETS;
 
-pub use alerts::AlertConfig;
+pub use alerts::{AlertConfig, has_undelivered};
 pub use audit::{Audit, AuditOptions};
 pub use error::AuditError;
 pub use event::{Event, Kind, Severity};

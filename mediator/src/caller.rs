@@ -14,7 +14,7 @@ use portcullis_service::{Config, Peer, PerMinute, Policies};
 use tokio::sync::watch;
 
 use crate::refusal::Refusal;
-use crate::sessions::{Barred, Labels, Standing};
+use crate::sessions::{Barred, Labels, SessionKey, SessionKeys, Standing};
 
 /// So many connections past the limit stay open to be told 429. Any more are closed unread.
 const TOLD: u32 = 64;
@@ -57,6 +57,8 @@ pub(crate) struct Caller {
     pub(crate) policy: Arc<Policy>,
     /// The config that was read with that policy.
     pub(crate) config: Arc<Config>,
+    /// Its session's own.
+    pub(crate) keys: Option<Arc<SessionKeys>>,
     limits: Limits,
     usage: Arc<Mutex<Usage>>,
 }
@@ -85,7 +87,7 @@ impl Callers {
         look_up: impl FnOnce(&Principal, &Policies) -> Standing,
     ) -> Caller {
         let policies = Arc::clone(&self.policies.borrow());
-        let Standing { at, labels, policy } = look_up(&connection.principal, &policies);
+        let Standing { at, labels, policy, keys } = look_up(&connection.principal, &policies);
         Caller {
             peer: connection.peer,
             principal: connection.principal.clone(),
@@ -94,6 +96,7 @@ impl Callers {
             since: at,
             policy: policy.unwrap_or_default(),
             config: Arc::clone(&policies.config),
+            keys,
             limits: self.limits,
             usage: Arc::clone(&connection.usage),
         }
@@ -135,6 +138,11 @@ impl Drop for Connection {
 }
 
 impl Caller {
+    /// The key that its session brought for a credential. It goes before the config's.
+    pub(crate) fn own_key(&self, credential: &str) -> Option<(&String, &SessionKey)> {
+        self.keys.as_ref()?.get(credential)
+    }
+
     /// An event that says who this is, and nothing else yet.
     pub(crate) fn event(&self, kind: Kind, severity: Severity) -> Event {
         Event {
@@ -179,6 +187,7 @@ impl Caller {
             since: Timestamp::now(),
             policy,
             config: Arc::new(config),
+            keys: None,
             limits,
             usage: Arc::default(),
         }
@@ -214,8 +223,12 @@ mod tests {
     }
 
     fn identify(callers: &Callers, number: u32) -> Caller {
-        let good =
-            Standing { at: Timestamp::now(), labels: Labels::new(), policy: Ok(Arc::default()) };
+        let good = Standing {
+            keys: None,
+            at: Timestamp::now(),
+            labels: Labels::new(),
+            policy: Ok(Arc::default()),
+        };
         callers.identify(&callers.connect(Peer::Uid(7), session(number)).unwrap(), |_, _| good)
     }
 

@@ -88,7 +88,14 @@ pub async fn start(context: &Context) -> anyhow::Result<()> {
     link::serve(context, link, Arc::clone(&mediator), proxy_uid);
     admin::serve(context, admin, Arc::clone(&mediator));
     socket::serve(context, socket, mediator);
+    tokio::spawn(deliver_for_earlier_runs(Arc::clone(config)));
     Ok(())
+}
+
+async fn deliver_for_earlier_runs(config: Arc<Config>) {
+    if let Err(error) = portcullis_service::deliver_alerts(&config).await {
+        tracing::error!("cannot deliver the alerts of earlier runs: {error:#}");
+    }
 }
 
 async fn start_signer(config: &Config, vault: Option<Arc<Vault>>) -> anyhow::Result<Signer> {

@@ -8,6 +8,7 @@ mod file;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
 mod grant;
+mod guards;
 mod host;
 mod index;
 mod limits;
@@ -44,7 +45,7 @@ pub use preset::PinnedPreset;
 pub use reason::Reason;
 pub use request::Injection;
 pub use rule::{Location, Rule};
-pub use session::Quarantine;
+pub use session::{Presets, Quarantine};
 pub use source::{Invalid, Problem, Source, nearest, open_file, open_files_with};
 pub use suffix::is_shared_suffix;
 pub use target::Target;

@@ -81,7 +81,7 @@ impl Policy {
 }
 
 /// A preset's tests stay behind: they hold for it alone, and the policy may add to it or deny a part.
-fn preset_rules(source: &Source, name: &Spanned<String>) -> Result<Vec<Rule>, Invalid> {
+pub(crate) fn preset_rules(source: &Source, name: &Spanned<String>) -> Result<Vec<Rule>, Invalid> {
     let preset =
         preset::source(name.get_ref()).map_err(|message| source.error(name.span(), &message))?;
     let (file, limit) = (preset.parse::<PolicyFile>()?, PolicyLimits::default().pattern);

@@ -12,7 +12,7 @@ use crate::index::RuleSet;
 use crate::rule::{Effect, Terms};
 use crate::session::{Overlay, Quarantine};
 use crate::tinyproxy::{self, Prefilter};
-use crate::{Grant, Network, Reason, Rule, Target, TestCase, is_public};
+use crate::{Grant, Network, Reason, Rule, Target, TestCase, guards, is_public};
 
 /// What a sandbox may do. The default one denies everything.
 #[derive(Clone, Debug, Default)]
@@ -31,9 +31,13 @@ pub struct Policy {
 #[derive(Clone, Debug)]
 pub struct Permit {
     target: Target,
-    /// Every allow for this host and port.
+    /// Every allow for this host and port: the policy's, and then the session's.
     pub(crate) rules: Vec<Arc<Rule>>,
-    /// The narrow ones among them that admit this request.
+    /// How many of them are the policy's.
+    pub(crate) shared: usize,
+    /// The policy's guards, where only the session allows the target. They can only refuse.
+    pub(crate) guards: Vec<Arc<Rule>>,
+    /// Those of `rules` that admit this request, if any rule is narrow.
     pub(crate) admitting: Option<Vec<Arc<Rule>>>,
     unlisted: Option<Reason>,
 }
@@ -62,17 +66,24 @@ impl Policy {
         let mut other_port = None;
         let mut restricted = false;
         let denies_only = self.overlay.as_ref().is_some_and(|overlay| overlay.denies_only);
-        let shared =
+        let mut shared = 0;
+        let of_policy =
             self.rules.matching(&target.host).filter(|rule| !denies_only || rule.terms().is_none());
-        let own = self.overlay.iter().flat_map(|overlay| overlay.allows.matching(&target.host));
-        for rule in shared.chain(own) {
+        let of_session = self.overlay.iter().flat_map(|overlay| {
+            overlay.presets.0.matching(&target.host).chain(overlay.allows.matching(&target.host))
+        });
+        let rules = of_policy.map(|rule| (rule, true)).chain(of_session.map(|rule| (rule, false)));
+        for (rule, is_shared) in rules {
             match (&rule.effect, rule.ports.contains(target.port)) {
                 (Effect::Deny { alert: true }, true) => {
                     return Err(Denial::new(Reason::HostDenied, Some(rule)));
                 }
                 (Effect::Deny { alert: false }, true) => quiet_deny = quiet_deny.or(Some(rule)),
                 (Effect::Deny { .. }, false) => {}
-                (Effect::Allow(_), true) => allows.push(rule.clone()),
+                (Effect::Allow(_), true) => {
+                    allows.push(rule.clone());
+                    shared += usize::from(is_shared);
+                }
                 (Effect::Allow(terms), false) => {
                     other_port = other_port.or(Some(rule));
                     restricted |= terms.needs_requests() || terms.upload_limit.is_some();
@@ -92,7 +103,21 @@ impl Policy {
             }
             unlisted = Some(reason);
         }
-        Ok(Permit { target: target.clone(), rules: allows, admitting: None, unlisted })
+        let guards =
+            if shared == 0 && unlisted.is_none() { self.guards(target) } else { Vec::new() };
+        Ok(Permit {
+            target: target.clone(),
+            rules: allows,
+            shared,
+            guards,
+            admitting: None,
+            unlisted,
+        })
+    }
+
+    fn guards(&self, target: &Target) -> Vec<Arc<Rule>> {
+        let allows = self.rules.matching(&target.host).filter(|rule| rule.terms().is_some());
+        guards::on_port(&Vec::from_iter(allows), target.port).into_iter().cloned().collect()
     }
 
     /// Whether it says `mode = "report"`, and so lets unlisted hosts through.
@@ -175,8 +200,9 @@ impl Permit {
         self.admitting.as_ref().unwrap_or(&self.rules).iter().filter_map(|rule| rule.terms())
     }
 
+    /// Of every allow and every guard.
     pub(crate) fn all_terms(&self) -> impl Iterator<Item = &Terms> {
-        self.rules.iter().filter_map(|rule| rule.terms())
+        self.rules.iter().chain(&self.guards).filter_map(|rule| rule.terms())
     }
 }
 

@@ -35,6 +35,10 @@ pub struct PinnedPreset {
 }
 
 impl PinnedPreset {
+    pub fn all() -> impl Iterator<Item = Self> {
+        names().into_iter().filter(|name| name.ends_with("-pinned")).filter_map(Self::of)
+    }
+
     /// `preset` may be the pinned form itself.
     pub fn of(preset: &str) -> Option<Self> {
         let preset = preset.trim().to_ascii_lowercase();

@@ -87,9 +87,15 @@ impl Rule {
 /// The rule's host key, as a policy spells it.
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.hosts {
-            Hosts::Pattern(pattern) => write!(f, "host = \"{pattern}\""),
-            Hosts::Regex(regex) => write!(f, "host_regex = '{}'", regex.text),
+        self.hosts.fmt(f)
+    }
+}
+
+impl fmt::Display for Hosts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pattern(pattern) => write!(f, "host = \"{pattern}\""),
+            Self::Regex(regex) => write!(f, "host_regex = '{}'", regex.text),
         }
     }
 }

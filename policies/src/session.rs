@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use toml::Spanned;
 
 use crate::file::{Mode, Ports};
 use crate::index::RuleSet;
+use crate::load::preset_rules;
 use crate::rule::{Effect, Hosts, Terms};
-use crate::{HostPattern, Location, Policy, Rule};
+use crate::{HostPattern, Location, Policy, Rule, preset};
 
 /// When a caller loses its network and its credentials without an operator's word.
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
@@ -24,16 +26,38 @@ pub struct Quarantine {
 /// What a session adds to a policy, and takes from it.
 #[derive(Debug, Default)]
 pub(crate) struct Overlay {
+    pub(crate) presets: Presets,
     pub(crate) allows: RuleSet,
-    /// The shared rules' allows count for nothing.
+    /// The shared rules' allows admit no host. Their guards still hold.
     pub(crate) denies_only: bool,
 }
 
+/// The rules of the presets that a session adds.
+#[derive(Clone, Debug, Default)]
+pub struct Presets(pub(crate) Arc<RuleSet>);
+
+impl Presets {
+    pub fn named(names: &[String]) -> Result<Self, String> {
+        let mut rules = Vec::new();
+        for name in names {
+            let source = preset::source(name)?;
+            let more = preset_rules(&source, &Spanned::new(0..0, name.clone()));
+            rules.extend(more.map_err(|invalid| invalid.to_string())?);
+        }
+        RuleSet::new(rules).map(|rules| Self(rules.into())).map_err(|error| error.to_string())
+    }
+
+    pub fn rules(&self) -> &[Arc<Rule>] {
+        self.0.rules()
+    }
+}
+
 impl Policy {
-    /// This policy with more hosts, each on its one port or else on 80 and 443. With `denies_only`,
-    /// they are all that it allows, whatever its mode, and it grants nothing.
+    /// This policy with presets and more hosts, each on its one port or else on 80 and 443, all within
+    /// its guards. With `denies_only`, they are all that it allows, whatever its mode, and it grants nothing.
     pub fn for_session(
         &self,
+        presets: &Presets,
         hosts: impl Iterator<Item = (HostPattern, Option<u16>)>,
         denies_only: bool,
     ) -> Self {
@@ -52,7 +76,7 @@ impl Policy {
         let mode = if denies_only { Mode::Enforce } else { self.mode };
         Self {
             mode,
-            overlay: Some(Arc::new(Overlay { allows, denies_only })),
+            overlay: Some(Arc::new(Overlay { presets: presets.clone(), allows, denies_only })),
             grants,
             ..self.clone()
         }

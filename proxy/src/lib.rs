@@ -97,7 +97,7 @@ pub async fn start(context: &Context) -> anyhow::Result<Running> {
     server.preserve_header_case(true).title_case_headers(true);
     let recorder = Arc::new(Recorder {
         meters: meter::Meters::open(config)?,
-        reports: link::Reports::default(),
+        reports: link::Reports::new(),
         audit: context.audit.clone(),
         metrics: metrics.clone(),
         limits: config.limits,

@@ -15,10 +15,11 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::control::{self, Ending, Order, Start};
-use crate::gate::{Gate, Wishes};
+use crate::gate::{Gate, Services, Wishes};
 use crate::init::seccomp;
 use crate::launcher::{ORPHANED, Signals, exit_code};
-use crate::plan::{Limit, Limits, Plan, temporary_folder};
+use crate::plan::{Limit, Limits, Plan};
+use crate::record::{self, Recorder};
 use crate::runtime::Sandbox;
 use crate::runtime::stage::Waiting;
 use crate::summary::{Outcome, Summary};
@@ -49,16 +50,20 @@ pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Re
         "--forward leads through the gate, and with --network none there is no gate"
     );
     let (limits, wishes) = (Limits::of(options)?, Wishes::of(options)?);
+    record::sweep().await;
+    let mut record = Recorder::begin(options)?;
     // Making and deleting it on a disk takes a tenth of a short run. But for an image it holds
     // our libraries, and /dev/shm may be noexec.
-    let in_memory = options.image.is_none().then(|| temporary_folder("/dev/shm").ok()).flatten();
-    let folder = in_memory.map_or_else(|| temporary_folder("/tmp"), Ok)?;
+    let in_memory =
+        options.image.is_none().then(|| record.temporary_folder("/dev/shm").ok()).flatten();
+    let folder = in_memory.map_or_else(|| record.temporary_folder("/tmp"), Ok)?;
     let waiting = Sandbox::prepare(options, limits, folder.path())?;
+    let services = Services::find(options, &wishes.config).await?;
     let work = Work::of(options, &wishes.secrets)?;
-    let summary = Summary::prepare(options)?;
-    let gate = match options.offline {
-        true => None,
-        false => Some(Gate::open(options, &wishes).await?),
+    let summary = Summary::prepare(options, record.id())?;
+    let gate = match services {
+        Some(services) => Some(Gate::open(services, options, &wishes, &mut record).await?),
+        None => None,
     };
     let (over, is_over) = oneshot::channel();
     let (hit, over) = (BTreeSet::new(), Some(over));
@@ -75,9 +80,11 @@ pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Re
     let (status, session) =
         tokio::join!(contained, async { gate.as_ref()?.last_until(is_over).await });
     if let Some(gate) = gate {
-        gate.close().await;
+        gate.close(&wishes).await;
     }
+    record.session_ended(session.as_ref());
     let outcome = Outcome { status: status?, limits, hit: keeper.hit, session };
+    record.ended(&outcome);
     summary.tell(options, &wishes, &outcome)?;
     Ok(outcome.status)
 }

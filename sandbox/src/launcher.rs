@@ -1,4 +1,4 @@
-//! The process that the user started. It stands for the sandbox, and has nothing to clean up.
+//! The process that the user started. It stands for the sandbox, and cleans up only if the keeper dies.
 
 use std::future::poll_fn;
 use std::os::unix::process::ExitStatusExt;
@@ -9,7 +9,7 @@ use anyhow::Context as _;
 use rustix::process::{Pid, Signal};
 use tokio::signal::unix::{self, SignalKind};
 
-use crate::{Options, keeper};
+use crate::{Options, keeper, record};
 
 /// Holds the launcher's pid in its keeper.
 const LAUNCHER: &str = "PORTCULLIS_LAUNCHER";
@@ -50,12 +50,16 @@ async fn launch(signals: &mut Signals) -> anyhow::Result<u8> {
         .id()
         .and_then(|pid| Pid::from_raw(pid.try_into().ok()?))
         .context("the keeper has no pid")?;
-    loop {
+    let status = loop {
         tokio::select! {
-            status = keeper.wait() => return Ok(exit_code(status?)),
+            status = keeper.wait() => break status?,
             signal = signals.next() => { let _ = rustix::process::kill_process(pid, signal); }
         }
+    };
+    if status.signal().is_some() {
+        record::sweep().await;
     }
+    Ok(exit_code(status))
 }
 
 /// As a shell reports it.

@@ -21,6 +21,7 @@ mod launcher;
 mod options;
 mod plan;
 mod prompt;
+mod record;
 mod runtime;
 mod summary;
 mod terminal;
@@ -31,6 +32,7 @@ pub use init::init;
 pub use launcher::run;
 pub use options::{Forward, Mount, Options, Profile, RuntimeName};
 pub use prompt::{Language, prompt};
+pub use record::{GateRecord, RunRecord, RunState, runs};
 pub use runtime::stage::stage;
 
 /// All of our own words go to standard error, since standard output is the command's.

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use portcullis_api::link::{Base, Terms};
+use portcullis_api::link::{Allowance, Base, Terms};
 use portcullis_policies::{Grant, Injection, Invalid, Period, Policy, Problem, Source, nearest};
 
-use crate::Config;
 use crate::config::Credential;
+use crate::{Config, SessionRules};
 
 /// All that a reload changes.
 #[derive(Debug)]
@@ -51,19 +51,34 @@ impl Policies {
 
     /// The policy of a session at this moment, the same in both services. If its named policy has left
     /// the config, it may do nothing: that policy's denies are unknown.
-    pub fn for_session(&self, terms: &Terms, now: Timestamp) -> Arc<Policy> {
-        let base = match &terms.base {
-            Base::Default | Base::DeniesOnly => Some(&self.default),
-            Base::Named(name) => self.named.get(name),
-        };
-        let Some(base) = base else { return Arc::default() };
+    pub fn for_session(&self, terms: &Terms, rules: &SessionRules, now: Timestamp) -> Arc<Policy> {
         let current = terms.allow.iter().filter(|it| it.until.is_none_or(|until| until > now));
-        let hosts = current.map(|allowance| (allowance.host.clone(), allowance.port));
-        Arc::new(base.for_session(hosts, terms.base == Base::DeniesOnly))
+        self.with_hosts(terms, rules, current)
+    }
+
+    /// The same without the session's own hosts, which no credential depends on.
+    pub fn for_credentials(&self, terms: &Terms, rules: &SessionRules) -> Arc<Policy> {
+        self.with_hosts(terms, rules, std::iter::empty())
+    }
+
+    fn with_hosts<'a>(
+        &self,
+        terms: &Terms,
+        rules: &SessionRules,
+        hosts: impl Iterator<Item = &'a Allowance>,
+    ) -> Arc<Policy> {
+        let base = match &terms.base {
+            Base::Default | Base::DeniesOnly => Some(&*self.default),
+            Base::Named(name) => self.named.get(name).map(Arc::as_ref),
+            Base::Own(_) => rules.policy.as_ref(),
+        };
+        let Some((base, presets)) = base.zip(rules.presets.as_ref()) else { return Arc::default() };
+        let hosts = hosts.map(|allowance| (allowance.host.clone(), allowance.port));
+        Arc::new(base.for_session(presets, hosts, terms.base == Base::DeniesOnly))
     }
 
     /// The text of the policy for callers with no session, if they have one.
-    pub(crate) fn default_source(config: &Config) -> Result<Option<Source>, Invalid> {
+    pub fn default_source(config: &Config) -> Result<Option<Source>, Invalid> {
         Ok(match (&config.policy, &config.file) {
             (Some(path), _) => Some(Source::read_within(path, config.limits.policy_size)?),
             (None, None) => Some(Policy::starter()),
@@ -73,6 +88,15 @@ impl Policies {
 
     /// A policy whose every grant and injection the config can honour.
     pub fn parse(source: &Source, config: &Config) -> Result<Policy, Invalid> {
+        Self::parse_with_keys(source, config, &config.session_keys)
+    }
+
+    /// The same for a session that brings the `keys` of some credentials itself.
+    pub fn parse_with_keys(
+        source: &Source,
+        config: &Config,
+        keys: &[String],
+    ) -> Result<Policy, Invalid> {
         let policy = Policy::parse_within(source, config.limits.policy())?;
         let problems =
             policy.grants().iter().filter_map(|grant| check_grant(grant, source, config).err());
@@ -80,6 +104,7 @@ impl Policies {
             policy.rules().iter().filter_map(|rule| rule.injection()).collect();
         // A preset's rules all have its place.
         injections.dedup();
+        injections.retain(|(injection, _)| !keys.contains(&injection.credential));
         let unfit = injections.into_iter().filter_map(|(injection, span)| {
             Some(source.error(span, &check_injection(injection, config).err()?))
         });

@@ -5,7 +5,8 @@ mod report;
 mod tail;
 mod verify;
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use portcullis_events::archive::Archive;
@@ -31,7 +32,7 @@ enum Command {
 /// Which logs a command reads.
 #[derive(clap::Args)]
 pub(crate) struct Source {
-    /// Files of events, or state folders [default: the config's state_dir]
+    /// Files of events, or state folders [default: the config's state_dir; with no config, those of your runs]
     #[arg(value_name = "LOG")]
     paths: Vec<PathBuf>,
 }
@@ -48,21 +49,41 @@ impl Source {
     /// Finding no log is an error: an empty answer would read as "nothing happened".
     pub(crate) fn open(&self, config: &ConfigFlag) -> anyhow::Result<Archive> {
         let paths = self.paths(config)?;
-        for path in &paths {
-            let absent = self.paths.is_empty() && matches!(path.try_exists(), Ok(false));
-            ensure!(
-                !absent && !Archive::find(std::slice::from_ref(path))?.logs.is_empty(),
+        let fault = |path: &Path| {
+            format!(
                 "no audit log in {}: give the gate's --config, its state folder, or a log file",
                 path.display()
-            );
+            )
+        };
+        for path in &self.paths {
+            ensure!(has_log(path)?, fault(path));
         }
-        Ok(Archive::find(&paths)?)
+        let present = paths.iter().filter(|path| !matches!(path.try_exists(), Ok(false)));
+        let archive = Archive::find(&Vec::from_iter(present.cloned()))?;
+        ensure!(!archive.logs.is_empty(), fault(&paths[0]));
+        Ok(archive)
     }
 
+    /// With no flag at all, also the state folders that this user's runs have their logs in.
     fn paths(&self, config: &ConfigFlag) -> anyhow::Result<Vec<PathBuf>> {
+        let mut paths = self.of_one_gate(config)?;
+        if self.paths.is_empty() && config.path.is_none() {
+            let runs = portcullis_sandbox::runs().unwrap_or_default();
+            let folders =
+                BTreeSet::from_iter(runs.into_iter().filter_map(|it| Some(it.gate?.state_dir)));
+            paths.extend(folders.into_iter().filter(|folder| has_log(folder).unwrap_or(false)));
+        }
+        Ok(paths)
+    }
+
+    fn of_one_gate(&self, config: &ConfigFlag) -> anyhow::Result<Vec<PathBuf>> {
         match self.paths.is_empty() {
-            true => Ok(vec![config.load()?.state_dir.join("audit")]),
+            true => Ok(vec![config.load()?.state_dir]),
             false => Ok(self.paths.clone()),
         }
     }
+}
+
+fn has_log(path: &Path) -> anyhow::Result<bool> {
+    Ok(!Archive::find(&[path.to_owned()])?.logs.is_empty())
 }

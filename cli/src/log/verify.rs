@@ -21,10 +21,10 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
-    // With a head to show that there was a log, an empty folder is a finding.
+    // With a head to show that there was a log, an empty folder is a finding. A head is one gate's.
     let archive = match args.heads.is_empty() {
         true => args.source.open(config)?,
-        false => Archive::find(&args.source.paths(config)?)?,
+        false => Archive::find(&args.source.of_one_gate(config)?)?,
     };
     let logs = verify(&archive, &args.heads)?;
     let intact = logs.iter().all(|log| log.finding.is_none());
@@ -34,7 +34,10 @@ pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
     }
     for log in &logs {
         let verdict = log.finding.as_ref().map_or_else(|| in_order(log), at_fault);
-        output::line(format_args!("{}: {verdict}", log.log))?;
+        let has_namesake = logs.iter().filter(|other| other.log == log.log).count() > 1;
+        let folder = log.folder.as_ref().filter(|_| has_namesake);
+        let place = folder.map(|folder| format!(" in {}", folder.display())).unwrap_or_default();
+        output::line(format_args!("{}{place}: {verdict}", log.log))?;
     }
     if intact && args.heads.is_empty() {
         output::note("To catch a log that was rewritten or cut off, give a heartbeat's --head.");

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use portcullis_api::session::{Caller, Callers, RefusedHost, Session, Sessions, State};
+use portcullis_api::session::{
+    Caller, Callers, RefusedCredential, RefusedHost, Session, Sessions, State,
+};
 use portcullis_policies::{HostPattern, Period, Reason};
 
 pub(super) fn list(Sessions { sessions }: &Sessions, Callers { callers }: &Callers) -> String {
@@ -39,6 +41,7 @@ pub(super) fn session(session: &Session, flag: Option<(&str, PathBuf)>) -> Strin
     let mut rows = vec![("id", session.id.to_string()), ("state", session.state.to_string())];
     rows.extend(quarantine.map(|it| ("quarantine", it)));
     rows.push(("policy", policy(session)));
+    rows.extend(session.presets.iter().map(|name| ("preset", name.clone())));
     rows.extend(allowances(session).map(|it| ("allow", it)));
     rows.push(("expires", format!("{:.0} ({})", session.expires_at, when(session.expires_at))));
     rows.extend(session.address.map(|ip| ("address", ip.to_string())));
@@ -49,19 +52,7 @@ pub(super) fn session(session: &Session, flag: Option<(&str, PathBuf)>) -> Strin
     let rows: Vec<_> = rows.into_iter().map(|(name, value)| [name.to_owned(), value]).collect();
     let mut parts = vec![table(&rows)];
 
-    let hosts = session.refused_hosts.iter().map(|it| {
-        let port = it.port.map(|port| format!(":{port}")).unwrap_or_default();
-        (format!("{}{port}", it.host), it.reason, it.count, it.last_at)
-    });
-    let credentials = session.refused_credentials.iter().map(|it| {
-        let scope = it.scope.as_ref().map(|scope| format!(" ({scope})")).unwrap_or_default();
-        (format!("credential {}{scope}", it.credential), it.reason, it.count, it.last_at)
-    });
-    let mut rows = vec![["REFUSED", "REASON", "TIMES", "LAST"].map(String::from)];
-    rows.extend(hosts.chain(credentials).map(|(what, reason, count, last)| {
-        [what, reason.to_string(), count.to_string(), when(last)]
-    }));
-    parts.extend((rows.len() > 1).then(|| table(&rows)));
+    parts.extend(refusals(&session.refused_hosts, &session.refused_credentials));
 
     let flag = flag.map(|(name, path)| format!(" {name} {}", quoted(&path.to_string_lossy())));
     let mut commands = Vec::new();
@@ -75,6 +66,22 @@ pub(super) fn session(session: &Session, flag: Option<(&str, PathBuf)>) -> Strin
     }
     parts.extend((!commands.is_empty()).then(|| format!("To allow one:\n{}", commands.join("\n"))));
     parts.join("\n\n")
+}
+
+pub(super) fn refusals(hosts: &[RefusedHost], credentials: &[RefusedCredential]) -> Option<String> {
+    let hosts = hosts.iter().map(|it| {
+        let port = it.port.map(|port| format!(":{port}")).unwrap_or_default();
+        (format!("{}{port}", it.host), it.reason, it.count, it.last_at)
+    });
+    let credentials = credentials.iter().map(|it| {
+        let scope = it.scope.as_ref().map(|scope| format!(" ({scope})")).unwrap_or_default();
+        (format!("credential {}{scope}", it.credential), it.reason, it.count, it.last_at)
+    });
+    let mut rows = vec![["REFUSED", "REASON", "TIMES", "LAST"].map(String::from)];
+    rows.extend(hosts.chain(credentials).map(|(what, reason, count, last)| {
+        [what, reason.to_string(), count.to_string(), when(last)]
+    }));
+    (rows.len() > 1).then(|| table(&rows))
 }
 
 pub(super) fn state(session: &Session) -> String {
@@ -120,7 +127,8 @@ fn allowances(session: &Session) -> impl Iterator<Item = String> {
 
 fn policy(session: &Session) -> String {
     let unnamed = if session.allow_only { "(own hosts only)" } else { "(default)" };
-    session.policy.as_deref().unwrap_or(unnamed).to_owned()
+    let own = session.own_policy.as_ref().map(|own| own.name.as_str());
+    session.policy.as_deref().or(own).unwrap_or(unnamed).to_owned()
 }
 
 fn labels(session: &Session) -> String {
@@ -140,14 +148,14 @@ fn why(caller: &Caller) -> String {
     }
 }
 
-fn when(time: Timestamp) -> String {
+pub(super) fn when(time: Timestamp) -> String {
     let seconds = time.as_second() - Timestamp::now().as_second();
     let period = Period::seconds(seconds.unsigned_abs());
     if seconds > 0 { format!("in {period}") } else { format!("{period} ago") }
 }
 
 /// No control character reaches the terminal.
-fn table<const N: usize>(rows: &[[String; N]]) -> String {
+pub(super) fn table<const N: usize>(rows: &[[String; N]]) -> String {
     let widths: [usize; N] =
         std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
     let lines = rows.iter().map(|row| {

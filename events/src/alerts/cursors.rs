@@ -9,8 +9,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::archive::Archive;
 use crate::{AuditError, write_atomically};
 
+pub(crate) const FILE: &str = "alert-cursors.json";
 const VERSION: u32 = 1;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -45,7 +47,7 @@ pub(super) struct Cursors {
 impl Cursors {
     /// Gives every wanted lane a cursor, and stores it before any event can be recorded.
     pub(super) fn open(folder: &Path, wanted: &Wanted) -> Result<Self, AuditError> {
-        let path = folder.join("alert-cursors.json");
+        let path = folder.join(FILE);
         let sinks = match load(&path).map_err(AuditError::file("read", &path))? {
             Some(sinks) => reconcile(sinks, wanted, |end| end),
             // With our place unknown, duplicates are better than a gap.
@@ -73,6 +75,19 @@ impl Cursors {
         stored.sinks.entry(sink).or_default().lanes.insert(lane.to_owned(), cursor);
         save(&self.path, &stored)
     }
+}
+
+/// Whether a sink has yet to get to the end of a service's logs, as their files stand.
+pub fn has_undelivered(state_dir: &Path, service: &str) -> bool {
+    let Ok(Some(sinks)) = load(&state_dir.join(service).join(FILE)) else { return false };
+    let Ok(archive) = Archive::find(&[state_dir.join("audit").join(service)]) else { return false };
+    let end_of = |lane: &str| {
+        let name = if lane == "traffic" { "traffic" } else { "evidence" };
+        let last = archive.logs.iter().find(|log| log.name.ends_with(name))?.files.last()?;
+        last.start?.checked_add(last.length?)
+    };
+    let mut lanes = sinks.values().filter(|place| !place.retired).flat_map(|place| &place.lanes);
+    lanes.any(|(lane, cursor)| end_of(lane).is_some_and(|end| cursor.from < end))
 }
 
 /// A new sink starts at `start(end of log)`, unless another has just left the config. Then it is

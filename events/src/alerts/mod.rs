@@ -28,6 +28,8 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 pub use self::config::AlertConfig;
+pub(crate) use self::cursors::FILE as CURSORS_FILE;
+pub use self::cursors::has_undelivered;
 use self::cursors::{Cursors, Wanted};
 use self::lane::Lane;
 pub(crate) use self::lane::Progress;

@@ -18,6 +18,8 @@ use crate::AuditError;
 
 /// A state folder holds `audit/SERVICE/`, so no search goes deeper than this.
 const DEPTH: usize = 2;
+/// In a state folder, the folder of the numbered state folders of private services.
+pub const PRIVATE: &str = "private";
 
 /// The logs that were found under some paths.
 #[derive(Debug)]
@@ -46,14 +48,23 @@ pub struct StoredFile {
 
 impl Archive {
     /// Each path is a file of events, or a folder of segments: a state folder, its `audit`, or
-    /// one service's. A file that is named twice is taken once.
+    /// one service's. A state folder includes its private services. A file that is named twice is
+    /// taken once.
     pub fn find(paths: &[PathBuf]) -> Result<Self, AuditError> {
         let mut found = Vec::new();
         for path in paths {
+            if !path.is_dir() {
+                found.push(StoredFile::at(path)?);
+                continue;
+            }
             let audit = path.join("audit");
-            match path.is_dir() {
-                true => search(if audit.is_dir() { &audit } else { path }, DEPTH, &mut found)?,
-                false => found.push(StoredFile::at(path)?),
+            search(if audit.is_dir() { &audit } else { path }, DEPTH, &mut found)?;
+            // They are closed to all but the user who started them.
+            for slot in fs::read_dir(path.join(PRIVATE)).into_iter().flatten().flatten() {
+                let audit = slot.path().join("audit");
+                if audit.is_dir() {
+                    search(&audit, DEPTH, &mut found)?;
+                }
             }
         }
         let mut unique = BTreeMap::new();

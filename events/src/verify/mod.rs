@@ -10,8 +10,8 @@ use serde::Serialize;
 
 pub use self::head::Head;
 use self::walk::{Place, Walk};
+use crate::AuditError;
 use crate::archive::{Archive, Progress, StoredLog};
-use crate::{AuditError, Event};
 
 /// What the check of one log found.
 #[derive(Debug, Default, Serialize)]
@@ -19,6 +19,8 @@ use crate::{AuditError, Event};
 pub struct Verified {
     /// Such as `proxy/evidence`.
     pub log: String,
+    /// Where its segments are.
+    pub folder: Option<PathBuf>,
     /// How many records are in order, before any finding.
     pub records: u64,
     /// The number of the oldest. Past 1, older segments are gone.
@@ -60,7 +62,7 @@ pub fn verify(archive: &Archive, heads: &[Head]) -> Result<Vec<Verified>, AuditE
 }
 
 fn check(log: &StoredLog, heads: &[Head], progress: &Progress) -> Result<Verified, AuditError> {
-    let name = name_of(log);
+    let name = Head::name_of(&log.name);
     let mut walk = Walk::new(&name, heads);
     for (index, file) in log.files.iter().enumerate() {
         let Some(start) = file.start else {
@@ -81,13 +83,5 @@ fn check(log: &StoredLog, heads: &[Head], progress: &Progress) -> Result<Verifie
             walk.step(&line, place, index + 1 == log.files.len());
         }
     }
-    Ok(walk.finish())
-}
-
-/// Such as `proxy/evidence`, wherever the folder lies.
-fn name_of(log: &StoredLog) -> String {
-    let path = std::path::absolute(&log.name).unwrap_or_else(|_| log.name.clone());
-    let mut parts = path.iter().rev().map(|part| part.to_string_lossy());
-    let (name, service) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
-    Event::untrusted(&format!("{service}/{name}"))
+    Ok(Verified { folder: log.name.parent().map(PathBuf::from), ..walk.finish() })
 }

@@ -10,7 +10,8 @@ use std::time::Duration;
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
-use portcullis_api::session::{self, Extend, NewSession, Quarantine, Session};
+use portcullis_api::session::{self, NewSession, Quarantine, Session};
+use portcullis_api::summary::Summary;
 use portcullis_api::{Principal, SessionId};
 use portcullis_policies::Reason;
 use portcullis_service::http::{Response, serve_connection, text};
@@ -26,6 +27,7 @@ use wire::{Failure, invalid, read};
 pub(crate) const SOCKET_MODE: u32 = 0o600;
 /// How long a change waits for the proxy.
 const PATIENCE: Duration = Duration::from_secs(2);
+const SUMMARY_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 struct Admin {
@@ -74,14 +76,16 @@ impl Admin {
             }
             (&Method::GET, ["sessions", id]) => json(OK, &sessions.show(&parse(id)?)?),
             (&Method::DELETE, ["sessions", id]) => json(OK, &self.end(&parse(id)?).await?),
+            (&Method::POST, ["sessions", id, "finish"]) => {
+                json(OK, &self.finish(&parse(id)?).await?)
+            }
             (&Method::POST, ["sessions", id, "allow"]) => {
                 let session = sessions.allow(&parse(id)?, read(body, limit).await?).await?;
                 self.confirm(&session.id).await?;
                 json(OK, &session)
             }
             (&Method::POST, ["sessions", id, "extend"]) => {
-                let Extend { ttl } = read(body, limit).await?;
-                let session = sessions.extend(&parse(id)?, ttl).await?;
+                let session = sessions.extend(&parse(id)?, read(body, limit).await?).await?;
                 self.confirm(&session.id).await?;
                 json(OK, &session)
             }
@@ -103,7 +107,7 @@ impl Admin {
             (_, ["callers"]) => Err(Failure::WrongMethod("GET"))?,
             (
                 _,
-                ["sessions", _, "allow" | "extend"]
+                ["sessions", _, "allow" | "extend" | "finish"]
                 | ["sessions" | "callers", _, "quarantine" | "release"],
             ) => Err(Failure::WrongMethod("POST"))?,
             _ => Err(Failure::NoRoute("/v1/sessions and /v1/callers"))?,
@@ -130,6 +134,15 @@ impl Admin {
         self.mediator.sessions.save().await?;
         self.confirm(id).await?;
         ended
+    }
+
+    /// Ends the session, unless an operator or the clock has, and hands over its summary.
+    async fn finish(&self, id: &SessionId) -> Result<Summary, Error> {
+        let sessions = &self.mediator.sessions;
+        if sessions.end_because(id, "its sandbox has ended").is_ok() {
+            sessions.save().await?;
+        }
+        sessions.take_summary(id, SUMMARY_PATIENCE).await
     }
 
     async fn switch(

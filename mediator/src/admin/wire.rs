@@ -42,7 +42,15 @@ pub(crate) async fn read<T: DeserializeOwned>(body: Incoming, limit: Size) -> Re
         object @ [b'{', ..] => serde_json::from_slice(object),
         _ => return Err(invalid("the body is not a JSON object")),
     };
-    parsed.map_err(|error| invalid(&error.to_string()))
+    parsed.map_err(|error| invalid(&without_quotation(&error.to_string())))
+}
+
+/// The parser quotes a string that stands in the wrong place, and it may be a key.
+fn without_quotation(message: &str) -> String {
+    match message.split_once("invalid type: string \"").zip(message.rsplit_once("\", expected")) {
+        Some((_, (_, rest))) => format!("invalid type: string, expected{rest}"),
+        None => message.to_owned(),
+    }
 }
 
 pub(crate) fn invalid(why: &str) -> Failure {

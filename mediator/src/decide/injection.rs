@@ -20,7 +20,10 @@ pub(crate) fn decide_injection<'a>(
         let admitted = admitted.admit(&asked.method.parse().ok()?, &asked.path, true).ok()?;
         let injection = admitted.injection().filter(|it| it.credential == asked.credential)?;
         let scope: Vec<_> = injection.scopes.iter().map(|scope| scope.as_str()).collect();
-        let (name, credential) = caller.config.credentials.get_key_value(&asked.credential)?;
+        let (name, credential) = match caller.own_key(&asked.credential) {
+            Some((name, key)) => (name, &key.credential),
+            None => caller.config.credentials.get_key_value(&asked.credential)?,
+        };
         Some((target, admitted.rule()?.location().clone(), name, credential, scope.join(" ")))
     };
     let (target, rule, name, credential, scope) = decided().ok_or(Refusal::NotInjected)?;

@@ -92,19 +92,20 @@ impl Link {
         json(StatusCode::OK, &sessions.update_for(follower))
     }
 
-    async fn report(&self, Report { denials, quarantines }: Report) -> Result<Response, Failure> {
+    async fn report(&self, report: Report) -> Result<Response, Failure> {
+        let Report { denials, quarantines, tallies } = report;
         let (sessions, has_quarantines) = (&self.mediator.sessions, !quarantines.is_empty());
         let mut taken_over = Ok(());
         for it in quarantines {
             let cause = Cause {
                 reason: it.reason,
-                why: it.why,
+                why: it.why.clone(),
                 caller: Some(it.caller),
                 alerted: it.alerted,
             };
             match sessions.quarantine(&it.principal, cause) {
-                // A session that has ended meanwhile has lost everything already.
-                Ok(()) | Err(Error::NotFound(_)) => {}
+                Ok(()) => {}
+                Err(Error::NotFound(_)) => sessions.quarantine_after_end(&it),
                 Err(error) => taken_over = Err(error),
             }
         }
@@ -113,6 +114,7 @@ impl Link {
             let reason = it.refused.last().map_or(Reason::Quarantined, |last| last.reason);
             sessions.strike(&it.principal, it.strikes, reason, None);
         }
+        tallies.into_iter().for_each(|tally| sessions.add_tally(tally));
         taken_over?;
         if has_quarantines {
             let sessions = Arc::clone(sessions);

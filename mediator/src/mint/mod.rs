@@ -59,7 +59,10 @@ impl Minter {
             Credential::Kv(kv) => {
                 lasting::minted(permit, lasting::kv(self.vault.as_deref(), kv).await)
             }
-            Credential::File(file) => lasting::minted(permit, lasting::file(file).await),
+            Credential::File(file) => match permit.caller.own_key(permit.name) {
+                Some((_, key)) => lasting::minted(permit, key.secret().await),
+                None => lasting::minted(permit, lasting::file(file).await),
+            },
             Credential::Ssh(ssh) => dynamic.mint(permit, Ssh::new(ssh, &permit.key)?).await,
         }
     }

@@ -81,10 +81,10 @@ impl Roster {
         let new = NewSession {
             id: Some(id.parse::<SessionId>().map_err(|why| Refusal::NotMade(why.to_string()))?),
             policy: Some(claim.policy.to_owned()),
-            allow: None,
             ttl: Some(self.ttl),
             address: Some(claim.address),
             labels: Some(self.labels(pod)),
+            ..NewSession::default()
         };
         let created =
             sessions.create(new).await.map_err(|why| Refusal::NotMade(why.to_string()))?;

@@ -5,16 +5,17 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use portcullis_api::link::{Allowance, Base, Terms};
-use portcullis_api::session::{Allow, NewSession, Session};
+use portcullis_api::session::{Allow, Extend, NewSession, Session};
 use portcullis_api::{Peer, Principal, SessionId};
 use portcullis_events::Kind;
 use portcullis_policies::HostPattern;
+use portcullis_service::SessionRules;
 use secrecy::SecretString;
 
 use super::disk::{Disk, Write};
-use super::table::Record;
+use super::table::{Live, Record};
 use super::terms::{self, random_hex};
-use super::{Door, Error, Sessions, folder};
+use super::{Door, Error, SessionKeys, Sessions, folder};
 
 const DEFAULT_TTL: u64 = 300;
 
@@ -33,8 +34,12 @@ impl Sessions {
         let password = random_hex(24).map_err(Error::NotMade)?;
         // An expired session may still hold the address.
         self.expire();
+        let record = self.draft(&new, &password)?;
+        let keys = SessionKeys::expect(&record.terms.keys);
+        keys.supply(new.keys)?;
+        let policies = self.context.policies.borrow().clone();
+        let rules = terms::rules(&record.terms, &policies.config)?;
         let disk = self.disk.lock().await;
-        let record = self.draft(new, &password)?;
         self.check_free(&disk, &id, &record.terms)?;
 
         let (open, closed) = tokio::sync::oneshot::channel();
@@ -46,14 +51,14 @@ impl Sessions {
         };
         let door = made.await.inspect_err(|_| folder::remove(&record.terms))?;
         self.announce(Kind::SessionCreated, &id, &record, summary(&record.terms));
-        let warnings = self.warnings(&record, &record.terms.allow);
+        let warnings = self.warnings(&record.terms, &rules, &record.terms.allow);
         let session = Session { warnings, ..record.view(&id) };
 
         // What the address got before would be out of reach of this session's quarantine.
         let earlier =
             record.terms.address.map(|ip| Principal::Peer(portcullis_api::Peer::Address(ip)));
         let mut table = self.table.lock();
-        table.insert(id.clone(), record, open);
+        table.insert(id.clone(), Live::new(record, rules, keys, open));
         earlier.iter().for_each(|peer| (self.revoke)(peer));
         self.followers.tell(&Principal::Session(id));
         self.live.inc();
@@ -76,15 +81,19 @@ impl Sessions {
         let detail = format!("allowed {} until {until}", terms::spelling(&new));
         self.announce(Kind::SessionChanged, id, &record, detail);
 
-        let warnings = self.warnings(&record, std::slice::from_ref(&new));
-        if let Some(live) = self.table.lock().sessions.get_mut(id).filter(|_| warnings.is_empty()) {
-            live.lately.hosts.retain(|it| !opens(&new, &it.host, it.port));
+        let mut warnings = Vec::new();
+        if let Some(live) = self.table.lock().sessions.get_mut(id) {
+            warnings = self.warnings(&record.terms, &live.rules, std::slice::from_ref(&new));
+            if warnings.is_empty() {
+                live.lately.hosts.retain(|it| !opens(&new, &it.host, it.port));
+            }
         }
         Ok(Session { warnings, ..self.show(id)? })
     }
 
-    pub(crate) async fn extend(&self, id: &SessionId, ttl: u64) -> Result<Session, Error> {
-        let until = terms::deadline(ttl)?;
+    pub(crate) async fn extend(&self, id: &SessionId, extend: Extend) -> Result<Session, Error> {
+        let until = terms::deadline(extend.ttl)?;
+        self.table.lock().live(id, Timestamp::now())?.keys.supply(extend.keys)?;
         let record = self.amend(id, |terms| terms.expires_at = until).await?;
         self.announce(Kind::SessionChanged, id, &record, format!("expires at {until:.0}"));
         self.show(id)
@@ -116,17 +125,20 @@ impl Sessions {
         Ok(record)
     }
 
-    fn draft(&self, new: NewSession, password: &str) -> Result<Record, Error> {
+    fn draft(&self, new: &NewSession, password: &str) -> Result<Record, Error> {
         let created_at = Timestamp::now();
-        let base = terms::base(new.policy, new.allow.is_some(), &self.context.policies.borrow())?;
+        let base = terms::base(new, &self.context.policies.borrow())?;
         let terms = Terms {
             base,
-            allow: terms::allowances(&new.allow.unwrap_or_default())?,
+            allow: terms::allowances(new.allow.as_deref().unwrap_or_default())?,
+            presets: terms::presets(&new.presets),
+            keys: new.keys.0.keys().cloned().collect(),
+            summary: new.summary,
             expires_at: terms::deadline(new.ttl.unwrap_or(DEFAULT_TTL))?,
             quarantined: false,
             address: new.address.map(terms::address).transpose()?,
             password_sha256: STANDARD.encode(digest(&SHA256, password.as_bytes())),
-            labels: terms::labels(new.labels.unwrap_or_default())?,
+            labels: terms::labels(new.labels.clone().unwrap_or_default())?,
             proxy_socket: self.folders.choose().map_err(Error::NotMade)?,
         };
         Ok(Record { terms, created_at, last_quarantine: None })
@@ -149,8 +161,13 @@ impl Sessions {
         }
     }
 
-    fn warnings(&self, record: &Record, allowances: &[Allowance]) -> Vec<String> {
-        let policy = self.policy_of(record);
+    fn warnings(
+        &self,
+        terms: &Terms,
+        rules: &SessionRules,
+        allowances: &[Allowance],
+    ) -> Vec<String> {
+        let policy = self.context.policies.borrow().for_credentials(terms, rules);
         allowances.iter().filter_map(|allowance| terms::warning(allowance, &policy)).collect()
     }
 }
@@ -170,7 +187,12 @@ fn summary(terms: &Terms) -> String {
         Base::Default => "the default policy".to_owned(),
         Base::Named(name) => format!("the policy {name}"),
         Base::DeniesOnly => "the default policy's denies".to_owned(),
+        Base::Own(own) => {
+            let hash = STANDARD.encode(digest(&SHA256, own.text.as_bytes()));
+            format!("its own policy {} (SHA-256 {hash})", own.name)
+        }
     }];
+    parts.extend(terms.presets.iter().map(|name| format!("the preset {name}")));
     parts.extend(terms.allow.iter().take(NAMED).map(terms::spelling));
     if terms.allow.len() > NAMED {
         parts.push(format!("{} more hosts", terms.allow.len() - NAMED));

@@ -57,7 +57,11 @@ impl Sessions {
     }
 
     fn take_out(&self, table: &mut Table, id: &SessionId) -> Option<Record> {
-        let record = table.sessions.remove(id)?.record;
+        let live = table.sessions.remove(id)?;
+        if live.record.terms.summary {
+            self.summaries.begin(id, &live);
+        }
+        let record = live.record;
         if let Some(ip) = record.terms.address {
             table.addresses.remove(&ip);
             let mark = table.marks.entry(Peer::Address(ip)).or_default();

@@ -9,8 +9,10 @@ mod end;
 mod error;
 mod folder;
 mod followers;
+mod keys;
 mod lately;
 mod quarantine;
+mod summaries;
 mod table;
 mod terms;
 mod view;
@@ -19,11 +21,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use portcullis_api::link::{Base, Update};
+use portcullis_api::link::Update;
 use portcullis_api::{Principal, SessionId};
 use portcullis_events::{Event, Kind, Severity};
 use portcullis_policies::Policy;
-use portcullis_service::{Context, Policies};
+use portcullis_service::{Context, Policies, SessionRules};
 use prometheus::IntGauge;
 use tokio::sync::Notify;
 
@@ -32,9 +34,11 @@ pub(crate) use error::Error;
 pub(crate) use folder::Door;
 use folder::Folders;
 pub(crate) use followers::{Follower, Followers};
+pub(crate) use keys::{SessionKey, SessionKeys};
 pub(crate) use quarantine::Cause;
+use summaries::Summaries;
 pub(crate) use table::{Barred, Labels};
-use table::{Record, Table};
+use table::{Live, Record, Table};
 
 /// Begins to revoke all that a principal holds, and returns at once.
 pub(crate) type Revoke = Box<dyn Fn(&Principal) + Send + Sync>;
@@ -48,6 +52,7 @@ pub(crate) struct Sessions {
     unsaved: Notify,
     folders: Folders,
     pub(crate) followers: Followers,
+    summaries: Summaries,
     revoke: Revoke,
     live: IntGauge,
 }
@@ -58,6 +63,7 @@ pub(crate) struct Standing {
     pub(crate) labels: Labels,
     /// Without the session's own hosts, which no token depends on.
     pub(crate) policy: Result<Arc<Policy>, Barred>,
+    pub(crate) keys: Option<Arc<SessionKeys>>,
 }
 
 impl Sessions {
@@ -78,6 +84,7 @@ impl Sessions {
             unsaved: Notify::new(),
             folders: Folders::open(&context.config, &state)?,
             followers: Followers::open(state.join("linked")),
+            summaries: Summaries::new(),
             revoke,
             live,
         });
@@ -88,7 +95,9 @@ impl Sessions {
                 Ok(door) => doors.push(door),
                 Err(error) => tracing::error!("session {id} has no mediator socket: {error:#}"),
             }
-            sessions.table.lock().insert(id, record, open);
+            let rules = SessionRules::or_nothing(&record.terms, context.config.limits.policy());
+            let keys = SessionKeys::expect(&record.terms.keys);
+            sessions.table.lock().insert(id, Live::new(record, rules, keys, open));
             sessions.live.inc();
         }
         sessions.expire();
@@ -100,12 +109,13 @@ impl Sessions {
     pub(crate) fn standing(&self, principal: &Principal, policies: &Policies) -> Standing {
         let table = self.table.lock();
         let at = Timestamp::now();
-        let terms = table.record(principal).map(|record| &record.terms);
-        let policy = table.standing(principal, at).map(|()| match terms {
-            Some(terms) => base_policy(policies, &terms.base),
+        let live = principal.session().and_then(|id| table.sessions.get(id));
+        let policy = table.standing(principal, at).map(|()| match live {
+            Some(live) => policies.for_credentials(&live.record.terms, &live.rules),
             None => Arc::clone(&policies.default),
         });
-        Standing { at, labels: table.labels(principal), policy }
+        let keys = live.map(|live| Arc::clone(&live.keys));
+        Standing { at, labels: table.labels(principal), policy, keys }
     }
 
     /// Whether it is in good standing, and no quarantine of it has begun at or after `since`.
@@ -136,10 +146,6 @@ impl Sessions {
         Update { whole, entries: entries.collect() }
     }
 
-    fn policy_of(&self, record: &Record) -> Arc<Policy> {
-        base_policy(&self.context.policies.borrow(), &record.terms.base)
-    }
-
     fn announce(&self, kind: Kind, id: &SessionId, record: &Record, detail: String) {
         self.record(&Event {
             session: Some(id.to_string()),
@@ -153,14 +159,5 @@ impl Sessions {
     fn record(&self, event: &Event) {
         // The change stands either way, and a log that cannot be written shows in /readyz.
         let _ = self.context.audit.record(event);
-    }
-}
-
-/// A session whose named policy has left the config may do nothing.
-fn base_policy(policies: &Policies, base: &Base) -> Arc<Policy> {
-    match base {
-        Base::Default => Arc::clone(&policies.default),
-        Base::Named(name) => policies.named.get(name).cloned().unwrap_or_default(),
-        Base::DeniesOnly => Arc::new(policies.default.for_session(std::iter::empty(), true)),
     }
 }

@@ -2,17 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use portcullis_api::link::{Entry, Terms};
 use portcullis_api::session::Quarantined;
 use portcullis_api::{Peer, Principal, SessionId};
-use portcullis_service::Strikes;
+use portcullis_service::{SessionRules, Strikes};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use super::Error;
 use super::lately::Lately;
+use super::{Error, SessionKeys};
 
 pub(crate) type Labels = BTreeMap<String, String>;
 
@@ -28,6 +29,8 @@ pub(super) struct Table {
 
 pub(super) struct Live {
     pub(super) record: Record,
+    pub(super) rules: SessionRules,
+    pub(super) keys: Arc<SessionKeys>,
     pub(super) lately: Lately,
     /// Dropping it closes the session's socket.
     _open: oneshot::Sender<()>,
@@ -65,10 +68,21 @@ pub(crate) enum Barred {
     NotProxy,
 }
 
+impl Live {
+    pub(super) fn new(
+        record: Record,
+        rules: SessionRules,
+        keys: SessionKeys,
+        open: oneshot::Sender<()>,
+    ) -> Self {
+        Self { record, rules, keys: Arc::new(keys), lately: Lately::default(), _open: open }
+    }
+}
+
 impl Table {
-    pub(super) fn insert(&mut self, id: SessionId, record: Record, open: oneshot::Sender<()>) {
-        self.addresses.extend(record.terms.address.map(|ip| (ip, id.clone())));
-        self.sessions.insert(id, Live { record, lately: Lately::default(), _open: open });
+    pub(super) fn insert(&mut self, id: SessionId, live: Live) {
+        self.addresses.extend(live.record.terms.address.map(|ip| (ip, id.clone())));
+        self.sessions.insert(id, live);
     }
 
     pub(super) fn standing(&self, principal: &Principal, now: Timestamp) -> Result<(), Barred> {

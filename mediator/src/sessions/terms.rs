@@ -1,13 +1,14 @@
 //! Turns what an operator wrote into terms, or says what is wrong with it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
-use portcullis_api::link::{Allowance, Base};
+use portcullis_api::link::{Allowance, Base, Terms};
+use portcullis_api::session::{NewSession, OwnPolicy};
 use portcullis_events::Event;
-use portcullis_policies::{Host, HostPattern, Policy, Reason, Target, nearest};
-use portcullis_service::Policies;
+use portcullis_policies::{Host, HostPattern, Policy, Presets, Reason, Source, Target, nearest};
+use portcullis_service::{Config, Policies, SessionRules};
 
 use super::{Error, Labels};
 
@@ -15,13 +16,18 @@ const MAX_TTL: i64 = 366 * 24 * 3600;
 const MAX_ALLOWANCES: usize = 10_000;
 const MAX_LABELS: usize = 32;
 
-pub(super) fn base(
-    policy: Option<String>,
-    has_allow: bool,
-    policies: &Policies,
-) -> Result<Base, Error> {
-    match policy {
-        None if has_allow => Ok(Base::DeniesOnly),
+pub(super) fn base(new: &NewSession, policies: &Policies) -> Result<Base, Error> {
+    if let Some(own) = &new.own_policy {
+        if new.policy.is_some() {
+            return Err(Error::Invalid("give policy or own_policy, not both".into()));
+        }
+        return Ok(Base::Own(OwnPolicy {
+            name: Event::untrusted(&own.name),
+            text: own.text.clone(),
+        }));
+    }
+    match new.policy.clone() {
+        None if new.allow.is_some() || !new.presets.is_empty() => Ok(Base::DeniesOnly),
         None => Ok(Base::Default),
         Some(name) if policies.named.contains_key(&name) => Ok(Base::Named(name)),
         Some(name) => {
@@ -33,6 +39,29 @@ pub(super) fn base(
             Err(Error::Invalid(format!("there is no policy '{name}'; {mend}")))
         }
     }
+}
+
+pub(super) fn presets(names: &[String]) -> Vec<String> {
+    let names = names.iter().map(|name| name.trim().to_ascii_lowercase());
+    BTreeSet::from_iter(names).into_iter().collect()
+}
+
+/// Rules whose every grant and injection the config or the session's keys can honour.
+pub(super) fn rules(terms: &Terms, config: &Config) -> Result<SessionRules, Error> {
+    if let Base::Own(own) = &terms.base {
+        Policies::parse_with_keys(&Source::new(&own.name, &own.text), config, &terms.keys)
+            .map_err(|invalid| Error::Invalid(invalid.to_string()))?;
+    }
+    let presets = Presets::named(&terms.presets).map_err(Error::Invalid)?;
+    for (injection, _) in presets.rules().iter().filter_map(|rule| rule.injection()) {
+        let name = &injection.credential;
+        if !terms.keys.contains(name) && !config.credentials.contains_key(name) {
+            return Err(Error::Invalid(format!(
+                "a preset injects {name}; give it in `keys`, or add [credentials.{name}] to the config"
+            )));
+        }
+    }
+    SessionRules::parse(terms, config.limits.policy()).map_err(Error::Invalid)
 }
 
 pub(super) fn deadline(ttl: u64) -> Result<Timestamp, Error> {

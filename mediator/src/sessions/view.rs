@@ -5,6 +5,7 @@ use portcullis_api::link::Base;
 use portcullis_api::session::{Allowed, Caller, Session, State};
 use portcullis_api::{Peer, Principal, SessionId};
 
+use super::lately::KEPT;
 use super::table::{Live, Record, Table};
 use super::{Barred, Error, Sessions, folder, terms};
 
@@ -54,7 +55,7 @@ impl Live {
     pub(super) fn view(&self, id: &SessionId) -> Session {
         Session {
             refused_hosts: self.lately.hosts.clone(),
-            refused_credentials: self.lately.credentials.clone(),
+            refused_credentials: self.lately.credentials.iter().take(KEPT).cloned().collect(),
             ..self.record.view(id)
         }
     }
@@ -68,6 +69,8 @@ impl Record {
             id: id.clone(),
             state: if terms.quarantined { State::Quarantined } else { State::Active },
             policy: if let Base::Named(name) = &terms.base { Some(name.clone()) } else { None },
+            own_policy: if let Base::Own(own) = &terms.base { Some(own.clone()) } else { None },
+            presets: terms.presets.clone(),
             allow_only: terms.base == Base::DeniesOnly,
             allow: current
                 .map(|it| Allowed { host: terms::spelling(it), until: it.until })

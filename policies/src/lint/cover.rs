@@ -16,7 +16,7 @@ use crate::{Host, HostName, HostPattern};
 
 const MAX_STATES: usize = 4096;
 
-pub(super) fn covers(outer: &Hosts, inner: &Hosts) -> bool {
+pub(crate) fn covers(outer: &Hosts, inner: &Hosts) -> bool {
     use HostPattern::{Exact, Subdomains};
     use Hosts::{Pattern, Regex};
     match (outer, inner) {

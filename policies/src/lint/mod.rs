@@ -7,6 +7,7 @@ mod pointless;
 mod shape;
 mod stranger;
 
+pub(crate) use self::cover::covers;
 use crate::file::Ports;
 use crate::rule::Hosts;
 use crate::{Host, Policy, Problem, Rule, Source, Target};

@@ -49,7 +49,8 @@ impl Terms {
 impl Permit {
     /// Whether the proxy has to see each request, and so open a tunnel's TLS.
     pub fn opens_tls(&self) -> bool {
-        self.all_terms().any(Terms::needs_requests)
+        let injects = self.rules.iter().any(|rule| rule.injection().is_some());
+        injects || self.all_terms().any(|terms| terms.is_narrow() || terms.scan)
     }
 
     /// Whether some requests are refused by their method or path.
@@ -57,7 +58,7 @@ impl Permit {
         self.all_terms().any(Terms::is_narrow)
     }
 
-    /// The permit for one request. Where any rule is narrow, the broader ones add nothing.
+    /// The permit for one request. The policy's rules, the session's and the guards each have to admit it.
     pub fn admit(mut self, method: &Method, path: &str, over_tls: bool) -> Result<Self, Denial> {
         let refuse = |rule: Option<&Arc<Rule>>, why| Denial {
             why: Some(why),
@@ -65,23 +66,16 @@ impl Permit {
         };
         if self.is_narrow() {
             let path = Readings::of(path);
-            let narrow =
-                || self.rules.iter().filter(|rule| rule.terms().is_some_and(Terms::is_narrow));
-            let admitting: Vec<_> = narrow()
-                .filter(|rule| rule.terms().is_some_and(|it| it.admits(method, path.as_ref())))
-                .cloned()
-                .collect();
-            if admitting.is_empty() {
-                return Err(refuse(
-                    narrow().next(),
-                    match path {
-                        Some(_) => "the policy allows only other methods or paths on this host",
-                        None => {
-                            "its path has a dot segment, a doubled slash or an ambiguous encoding"
-                        }
-                    },
-                ));
-            }
+            let why = match path {
+                Some(_) => "the policy allows only other methods or paths on this host",
+                None => "its path has a dot segment, a doubled slash or an ambiguous encoding",
+            };
+            let among = |rules| {
+                admitting(rules, method, path.as_ref()).map_err(|rule| refuse(Some(rule), why))
+            };
+            let (of_policy, of_session) = self.rules.split_at(self.shared);
+            among(&self.guards)?;
+            let admitting = [among(of_policy)?, among(of_session)?].concat();
             self.admitting = Some(admitting);
         }
         let Some(injection) = self.injection() else { return Ok(self) };
@@ -109,8 +103,22 @@ impl Permit {
 
     /// Every one of these applies.
     pub fn upload_limits(&self) -> impl Iterator<Item = (&Arc<Rule>, Size)> {
-        self.rules.iter().filter_map(|rule| Some((rule, rule.terms()?.upload_limit?)))
+        let rules = self.rules.iter().chain(&self.guards);
+        rules.filter_map(|rule| Some((rule, rule.terms()?.upload_limit?)))
     }
+}
+
+/// Where any rule is narrow, the broader ones add nothing. If none admits it, gives the first narrow one.
+fn admitting<'r>(
+    rules: &'r [Arc<Rule>],
+    method: &Method,
+    path: Option<&Readings>,
+) -> Result<Vec<Arc<Rule>>, &'r Arc<Rule>> {
+    let narrow = || rules.iter().filter(|rule| rule.terms().is_some_and(Terms::is_narrow));
+    let Some(first) = narrow().next() else { return Ok(rules.to_vec()) };
+    let admits = |rule: &&Arc<Rule>| rule.terms().is_some_and(|terms| terms.admits(method, path));
+    let admitting: Vec<_> = narrow().filter(admits).cloned().collect();
+    if admitting.is_empty() { Err(first) } else { Ok(admitting) }
 }
 
 impl TryFrom<String> for MethodName {

@@ -12,7 +12,7 @@ use slab::Slab;
 
 use crate::forward::Pool;
 use crate::inject::Keyring;
-use crate::record::{Denials, Flow, Recorder};
+use crate::record::{Denials, Flow, Recorder, Tally};
 use crate::refusal::Refusal;
 use crate::resolve::Guard;
 
@@ -30,6 +30,8 @@ pub(crate) enum Holder {
     Session {
         id: SessionId,
         labels: BTreeMap<String, String>,
+        /// Only for a session that wants a summary.
+        tally: Option<Box<Mutex<Tally>>>,
     },
     Peer {
         peer: Peer,
@@ -95,6 +97,13 @@ impl Account {
             origins: Pool::default(),
             keyring: Keyring::default(),
         })
+    }
+
+    pub(crate) fn tally(&self) -> Option<&Mutex<Tally>> {
+        match &self.holder {
+            Holder::Session { tally, .. } => tally.as_deref(),
+            _ => None,
+        }
     }
 
     /// Counts a new connection. Of the last eighth of the places, a caller gets only as many as it

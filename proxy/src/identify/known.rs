@@ -8,7 +8,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 use portcullis_api::link::{Entry, Terms};
 use portcullis_api::{Peer, Principal, SessionId};
-use portcullis_service::Policies;
+use portcullis_service::{Policies, SessionRules};
 
 use super::password::{Login, Users};
 use super::{Account, Holder, Standing, lists};
@@ -31,6 +31,7 @@ pub(crate) struct Known {
 
 struct Session {
     account: Arc<Account>,
+    rules: SessionRules,
     /// When its standing has to be worked out again.
     deadline: Option<Timestamp>,
 }
@@ -115,24 +116,30 @@ impl Known {
         let Some(Entry::Session(terms)) = self.entries.get(&principal) else {
             if let Some(Session { account, .. }) = self.sessions.remove(id) {
                 account.change_standing(Standing::Ended, &self.guard);
+                if let Some(tally) = account.tally() {
+                    let traffic = std::mem::take(&mut *tally.lock()).into_traffic();
+                    self.recorder.reports.tally(id.clone(), traffic);
+                }
                 self.ended.push(account);
             }
             return self.recorder.metrics.sessions.set(self.sessions.len() as i64);
         };
+        let session = self.sessions.entry(id.clone()).or_insert_with(|| {
+            let tally = terms.summary.then(Box::default);
+            let holder = Holder::Session { id: id.clone(), labels: terms.labels.clone(), tally };
+            Session {
+                account: Account::new(self.recorder.clone(), holder, Standing::Ended),
+                rules: SessionRules::or_nothing(terms, self.policies.config.limits.policy()),
+                deadline: None,
+            }
+        });
         let standing = if terms.expires_at <= now {
             Standing::Ended
         } else if terms.quarantined || self.recorder.reports.holds(&principal) {
             Standing::Quarantined
         } else {
-            Standing::Good(self.policies.for_session(terms, now))
+            Standing::Good(self.policies.for_session(terms, &session.rules, now))
         };
-        let session = self.sessions.entry(id.clone()).or_insert_with(|| {
-            let holder = Holder::Session { id: id.clone(), labels: terms.labels.clone() };
-            Session {
-                account: Account::new(self.recorder.clone(), holder, Standing::Ended),
-                deadline: None,
-            }
-        });
         session.deadline = terms.next_deadline(now);
         session.account.change_standing(standing, &self.guard);
         self.recorder.metrics.sessions.set(self.sessions.len() as i64);

@@ -1,14 +1,16 @@
 //! Tells the mediator what was refused, and whom the proxy has quarantined.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
+use jiff::Timestamp;
 use parking_lot::Mutex;
-use portcullis_api::link::{Denials, Quarantine, REPORT, Refused, Report};
-use portcullis_api::{ClientError, Principal};
+use portcullis_api::link::{Denials, Quarantine, REPORT, Refused, Report, Tally};
+use portcullis_api::summary::Traffic;
+use portcullis_api::{ClientError, Principal, SessionId};
 use portcullis_events::{Event, Kind, Severity};
 use portcullis_service::Store;
 use serde::de::IgnoredAny;
@@ -19,17 +21,21 @@ use crate::Proxy;
 
 const MAX_REFUSED: usize = 32;
 const MAX_PRINCIPALS: usize = 1000;
+const MAX_TALLIES: usize = 256;
+/// So many of the largest fit one report.
+const TALLIES_AT_ONCE: usize = 8;
 /// Lets a storm's denials share a report.
 const PAUSE: Duration = Duration::from_millis(5);
 const RETRY: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// What is waiting to be told.
-#[derive(Default)]
 pub(crate) struct Reports {
     denials: Mutex<HashMap<Principal, Denials>>,
     /// In force at the proxy until the mediator has taken them over.
     quarantines: Mutex<HashMap<Principal, Held>>,
+    tallies: Mutex<VecDeque<Tally>>,
+    started_at: Timestamp,
     news: Notify,
 }
 
@@ -41,6 +47,30 @@ struct Held {
 }
 
 impl Reports {
+    pub(crate) fn new() -> Self {
+        Self {
+            denials: Mutex::default(),
+            quarantines: Mutex::default(),
+            tallies: Mutex::default(),
+            started_at: Timestamp::now(),
+            news: Notify::new(),
+        }
+    }
+
+    pub(crate) fn tally(&self, session: SessionId, traffic: Traffic) {
+        let mut tallies = self.tallies.lock();
+        if tallies.len() < MAX_TALLIES {
+            tallies.push_back(Tally { session, since: self.started_at, traffic });
+        }
+        self.news.notify_one();
+    }
+
+    fn take_tallies(&self) -> Vec<Tally> {
+        let mut tallies = self.tallies.lock();
+        let count = tallies.len().min(TALLIES_AT_ONCE);
+        tallies.drain(..count).collect()
+    }
+
     pub(crate) fn denial(&self, principal: Principal, is_strike: bool, refused: Option<Refused>) {
         let mut all = self.denials.lock();
         if all.len() >= MAX_PRINCIPALS && !all.contains_key(&principal) {
@@ -113,12 +143,17 @@ impl Reporter {
     pub(super) async fn run(self) {
         let reports = &self.proxy.recorder.reports;
         loop {
-            // Denials are told once or not at all: the audit log has them either way.
+            // First, so that a session's last quarantine is in no later report than its tally.
+            let tallies = reports.take_tallies();
+            // They and the denials are told once or not at all: the audit log has them either way.
             let denials = std::mem::take(&mut *reports.denials.lock()).into_values().collect();
             let quarantines =
                 reports.quarantines.lock().values().map(|held| held.quarantine.clone()).collect();
-            let report = Report { denials, quarantines };
-            if report.denials.is_empty() && report.quarantines.is_empty() {
+            let report = Report { denials, quarantines, tallies };
+            if report.denials.is_empty()
+                && report.quarantines.is_empty()
+                && report.tallies.is_empty()
+            {
                 reports.news.notified().await;
                 continue;
             }

@@ -3,6 +3,7 @@
 mod charge;
 mod passage;
 mod strike;
+mod tally;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -21,6 +22,7 @@ use crate::metrics::Metrics;
 use crate::refusal::{Answer, Refusal};
 use crate::scan;
 pub(crate) use passage::{Flow, Passage};
+pub(crate) use tally::Tally;
 
 /// Leaks have an allowance of their own, so that no storm of other denials can hide one.
 const LEAKS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(60).unwrap();
@@ -78,6 +80,9 @@ impl Caller {
 
 impl Account {
     fn refuse(&self, peer: Peer, event: Event, refusal: &Refusal) -> Answer {
+        if let Some(tally) = self.tally() {
+            tally.lock().refused(&event);
+        }
         if matches!(event.severity, Severity::Medium | Severity::High) {
             let mut denials = self.denials.lock();
             if denials.rate.take(self.recorder.limits.denials_per_minute, Instant::now()).is_err() {
@@ -132,7 +137,7 @@ impl Account {
         let host = subject.target.as_ref().map(|target| target.host.text().into_owned());
         let method = subject.method.as_ref().map(Method::as_str).filter(|it| scan::is_clean(it));
         let (session, labels, user) = match &self.holder {
-            Holder::Session { id, labels } => (Some(id.to_string()), labels.clone(), None),
+            Holder::Session { id, labels, .. } => (Some(id.to_string()), labels.clone(), None),
             Holder::Peer { user, .. } => (None, BTreeMap::new(), user.clone()),
             Holder::Nobody => Default::default(),
         };

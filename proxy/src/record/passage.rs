@@ -14,6 +14,7 @@ use portcullis_service::Peer;
 use tokio_util::sync::CancellationToken;
 
 use super::Subject;
+use super::tally::Exchange;
 use crate::decide::{NOT_WEB, Question};
 use crate::identify::{Account, Caller};
 use crate::meter::Meter;
@@ -57,6 +58,7 @@ struct Progress {
     /// The bytes sent and received that the metrics hold, and when they last grew.
     counted: (u64, u64),
     moved: Instant,
+    tallied: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -85,6 +87,7 @@ impl Caller {
             inspected: false,
             counted: (0, 0),
             moved: started,
+            tallied: false,
         };
         let flow = Arc::new(Flow {
             meter: self.account.recorder.meters.of(&self.account.holder, &permit).into(),
@@ -224,6 +227,7 @@ impl Flow {
     fn finish(&self, account: &Account, detail: Option<&str>) {
         let mut progress = self.progress.lock();
         self.count(account, &mut progress);
+        self.tally(account, &mut progress);
         let kind = match std::mem::replace(&mut progress.recorded, Recorded::All) {
             Recorded::Nothing => Kind::EgressAllowed,
             Recorded::Opening => Kind::EgressClosed,
@@ -236,6 +240,22 @@ impl Flow {
             detail: detail.map(str::to_owned),
             ..self.event(account, kind, &progress)
         });
+    }
+
+    /// An inspected tunnel's requests count in its place, and a refused exchange only if bytes moved.
+    fn tally(&self, account: &Account, progress: &mut Progress) {
+        let Some(tally) = account.tally() else { return };
+        let (sent, received) = progress.counted;
+        let was_refused = progress.recorded == Recorded::All && sent == 0 && received == 0;
+        if !std::mem::replace(&mut progress.tallied, true) && !progress.inspected && !was_refused {
+            let target = self.permit.target();
+            tally.lock().allowed(Exchange {
+                target,
+                unlisted: self.permit.unlisted(),
+                sent,
+                received,
+            });
+        }
     }
 
     /// Brings the metrics up to date, and says whether any bytes have moved.

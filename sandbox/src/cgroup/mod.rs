@@ -18,7 +18,6 @@ use crate::plan::{Limit, Limits};
 pub(crate) use engine::{podman_controllers, unit_with_limits};
 pub(crate) use group::Controller;
 use group::{Group, Version};
-#[expect(unused_imports, reason = "the sweep of dead runs calls it")]
 pub(crate) use sweep::sweep;
 use systemd::Scope;
 

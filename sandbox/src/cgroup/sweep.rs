@@ -16,7 +16,6 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Removes the groups of a sandbox whose keeper was killed. `name` is that of the keeper's folder.
 /// The run may have started in any unit, so this searches the whole tree, for groups of this user's.
-#[cfg_attr(not(test), expect(dead_code, reason = "the sweep of dead runs calls it"))]
 pub(crate) fn sweep(name: &str) {
     let is_a_sandbox = name
         .strip_prefix("portcullis-")

@@ -1,84 +1,115 @@
 //! The sandbox's session, on the running services or on private ones.
 
+mod rules;
+mod services;
 mod wishes;
 
 use std::convert::Infallible;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
-use http::Method;
+use http::{Method, StatusCode};
 use portcullis_api::session::{Extend, NewSession, Session};
+use portcullis_api::summary::Summary;
 use portcullis_api::{Client, ClientError, SessionId};
-use portcullis_service::Private;
+use portcullis_service::{Config, Private, Slot, start_deliverer};
 use tempfile::TempDir;
 use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep};
 
-use crate::plan::temporary_folder;
+use crate::plan::Limits;
+use crate::record::{GateRecord, Recorder};
 use crate::{Options, say};
+pub(crate) use rules::Rules;
+use services::Kind;
+pub(crate) use services::Services;
 pub(crate) use wishes::Wishes;
 
-/// How long a session outlives a keeper that was killed.
-const TTL: u64 = 60;
-/// The proxy tells the mediator of a refusal just after it has answered.
-const LAST_REFUSALS: Duration = Duration::from_millis(50);
+/// How long a session outlasts the run's time limit, for a mediator that is away or a machine asleep.
+/// The sweep ends that of a keeper that was killed.
+const SPARE_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
+/// The most that a mediator gives.
+const MAX_TTL: Duration = Duration::from_secs(366 * 24 * 3600);
+const EXTEND_EVERY: Duration = Duration::from_secs(20);
+const LOOK: Duration = Duration::from_millis(250);
+/// How long the end of a run waits for a mediator that is away.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Gate {
     admin: Client,
     admin_socket: PathBuf,
     session: Session,
+    extend: Extend,
+    /// Where the proxy keeps its CA.
     state_dir: PathBuf,
-    private: Option<(Private, TempDir)>,
+    private: Option<PrivateServices>,
+}
+
+struct PrivateServices {
+    running: Private,
+    slot: Slot,
+    _sockets: TempDir,
 }
 
 impl Gate {
-    pub(crate) async fn open(options: &Options, wishes: &Wishes) -> anyhow::Result<Self> {
-        let mut new = NewSession {
-            id: options.id.clone(),
-            policy: wishes.named.clone(),
-            allow: wishes.allow.clone(),
-            ttl: Some(TTL),
-            address: None,
-            labels: Some(options.labels.clone()),
+    pub(crate) async fn open(
+        services: Services,
+        options: &Options,
+        wishes: &Wishes,
+        record: &mut Recorder,
+    ) -> anyhow::Result<Self> {
+        let ttl = Limits::of(options)?.timeout.0.saturating_add(SPARE_TIME).min(MAX_TTL);
+        let (admin_socket, private) = match services.kind {
+            Kind::Running { admin_socket } => (admin_socket, None),
+            Kind::Private(slot) => {
+                let sockets = record.temporary_folder("/tmp")?;
+                fs::set_permissions(&sockets, Permissions::from_mode(0o700))?;
+                let config = wishes.config.file.as_deref();
+                let running = Private::start(config, &slot, sockets.path()).await?;
+                let admin_socket = Private::admin_socket(sockets.path());
+                (admin_socket, Some(PrivateServices { running, slot, _sockets: sockets }))
+            }
         };
-        let running = wishes.config.admin_socket();
-        let is_running = wishes.config.file.is_some() && answers(&running).await?;
-        if is_running && wishes.own_policy.is_none() {
-            return Self::create(&running, &new, wishes.config.state_dir.clone(), None).await;
-        }
-        if is_running {
+        record.opening(GateRecord {
+            state_dir: services.state_dir.clone(),
+            admin_socket: admin_socket.clone(),
+            private: private.is_some(),
+        })?;
+        let new = NewSession {
+            id: Some(record.id().clone()),
+            ttl: Some(ttl.as_secs()),
+            labels: Some(options.labels.clone()),
+            summary: true,
+            ..wishes.session.clone()
+        };
+        let admin = Client::new(&admin_socket);
+        let session = match admin.call::<Session>(Method::POST, "/v1/sessions", Some(&new)).await {
+            Ok(session) => session,
+            Err(error) => {
+                if let Some(private) = private {
+                    private.stop(&wishes.config).await;
+                }
+                record.end_session().await;
+                return Err(match error {
+                    ClientError::Refused { body, .. } => {
+                        anyhow!("cannot make a session: {}", body.error_description)
+                    }
+                    error => error.into(),
+                });
+            }
+        };
+        session.warnings.iter().for_each(say);
+        if wishes.rules.only_reports() {
             say(
-                "the running services do not have this policy under [policies], so this sandbox gets private ones",
+                "the policy has mode = \"report\": the sandbox can reach any public host that it does not deny",
             );
         }
-        if wishes.own_policy.is_some() {
-            new.policy = Some(Private::POLICY.into());
-        }
-        let (config, policy) = (wishes.config.file.as_deref(), wishes.own_policy.as_deref());
-        let folder = temporary_folder("/tmp")?;
-        let private =
-            Private::start(config, &folder.path().join("gate"), policy, &wishes.keys).await?;
-        let state_dir = private.state_dir();
-        Self::create(&state_dir.join("admin.sock"), &new, state_dir, Some((private, folder))).await
-    }
-
-    async fn create(
-        socket: &Path,
-        new: &NewSession,
-        state_dir: PathBuf,
-        private: Option<(Private, TempDir)>,
-    ) -> anyhow::Result<Self> {
-        let admin = Client::new(socket);
-        let session: Session = admin.call(Method::POST, "/v1/sessions", Some(new)).await.map_err(
-            |error| match error {
-                ClientError::Refused { body, .. } => {
-                    anyhow!("cannot make a session: {}", body.error_description)
-                }
-                error => error.into(),
-            },
-        )?;
-        session.warnings.iter().for_each(say);
-        Ok(Self { admin, admin_socket: std::path::absolute(socket)?, session, state_dir, private })
+        let state_dir = private.as_ref().map_or(services.state_dir, |it| it.slot.folder().into());
+        let extend = Extend { ttl: ttl.as_secs(), keys: new.keys };
+        Ok(Self { admin, admin_socket, session, extend, state_dir, private })
     }
 
     pub(crate) fn whereabouts(&self) -> (&SessionId, &Path) {
@@ -92,60 +123,91 @@ impl Gate {
 
     /// The CA that clients have to trust, if the policy opens any TLS.
     pub(crate) fn roots(&self, wishes: &Wishes) -> anyhow::Result<Option<String>> {
-        let opens_tls = wishes.policy.rules().iter().any(|rule| rule.opens_tls());
+        let opens_tls = wishes.rules.may_open_tls();
         let roots = opens_tls.then(|| portcullis_proxy::ca_certificate(&self.state_dir));
         roots.transpose().context("cannot get the proxy's CA certificate")
     }
 
-    /// Keeps the session until the command is over, then ends it and gives what it was refused.
-    pub(crate) async fn last_until(&self, over: oneshot::Receiver<bool>) -> Option<Session> {
-        let was_used = tokio::select! {
-            was_used = over => was_used.unwrap_or(true),
+    /// Keeps the session until the command is over, then ends it and gives what it did.
+    pub(crate) async fn last_until<T>(&self, over: oneshot::Receiver<T>) -> Option<Summary> {
+        tokio::select! {
+            _ = over => {}
             never = self.keep_alive() => match never {},
-        };
-        if was_used {
-            tokio::time::sleep(LAST_REFUSALS).await;
         }
-        let path = format!("/v1/sessions/{}", self.session.id);
-        let ended = self.admin.call::<Session>(Method::DELETE, &path, None::<&()>).await;
-        let complain = |error: &ClientError| {
-            say(format_args!("cannot end the session, which has run out or soon will: {error}\r"));
-        };
-        ended.inspect_err(complain).ok()
-    }
-
-    async fn keep_alive(&self) -> Infallible {
-        let path = format!("/v1/sessions/{}/extend", self.session.id);
+        let path = format!("/v1/sessions/{}/finish", self.session.id);
+        let deadline = Instant::now() + PATIENCE;
         loop {
-            tokio::time::sleep(Duration::from_secs(TTL / 3)).await;
-            // A mediator that is restarting gets another try before the session runs out.
-            if let Err(error) =
-                self.admin.call::<Session>(Method::POST, &path, Some(&Extend { ttl: TTL })).await
-            {
-                say(format_args!("cannot extend the session: {error}\r"));
+            match self.admin.call(Method::POST, &path, None::<&()>).await {
+                Ok(summary) => return Some(summary),
+                // It was ended earlier, and the mediator has been restarted since.
+                Err(ClientError::Refused { status: StatusCode::NOT_FOUND, .. }) => {
+                    return Some(Summary::default());
+                }
+                Err(_) if Instant::now() < deadline => sleep(LOOK).await,
+                Err(error) => {
+                    say(format_args!("cannot end the session, so the next run will: {error}\r"));
+                    return None;
+                }
             }
         }
     }
 
-    pub(crate) async fn close(self) {
-        if let Some((private, _folder)) = self.private
-            && let Err(error) = private.stop().await
-        {
-            say(format_args!("cannot stop the sandbox's private services: {error:#}"));
+    /// A mediator that has been restarted is told at once, since it has lost the session's keys.
+    async fn keep_alive(&self) -> Infallible {
+        let path = format!("/v1/sessions/{}/extend", self.session.id);
+        let mut mediator = self.mediator();
+        let mut due = Instant::now() + EXTEND_EVERY;
+        let mut is_failing = false;
+        loop {
+            sleep(LOOK).await;
+            let found = self.mediator();
+            if Instant::now() < due && (found == mediator || self.extend.keys.is_empty()) {
+                continue;
+            }
+            match self.admin.call::<Session>(Method::POST, &path, Some(&self.extend)).await {
+                Ok(_) => {
+                    mediator = found;
+                    due = Instant::now() + EXTEND_EVERY;
+                    is_failing = false;
+                }
+                Err(ClientError::Refused { status: StatusCode::NOT_FOUND, .. }) => {
+                    say("the session has been ended, so the sandbox has no network\r");
+                    return std::future::pending().await;
+                }
+                Err(_) if is_failing => {}
+                Err(error) => {
+                    say(format_args!("the gate is away, and the session waits for it: {error}\r"));
+                    is_failing = true;
+                }
+            }
+        }
+    }
+
+    /// Each start of the mediator makes its socket anew.
+    fn mediator(&self) -> Option<(u64, i64, i64)> {
+        let socket = fs::metadata(&self.admin_socket).ok()?;
+        Some((socket.ino(), socket.ctime(), socket.ctime_nsec()))
+    }
+
+    pub(crate) async fn close(self, wishes: &Wishes) {
+        if let Some(private) = self.private {
+            private.stop(&wishes.config).await;
         }
     }
 }
 
-/// Services that run but are closed to this user are an error, and no reason to go round them.
-async fn answers(socket: &Path) -> anyhow::Result<bool> {
-    use std::io::ErrorKind::{ConnectionRefused, InvalidInput, NotFound};
-    match tokio::net::UnixStream::connect(socket).await {
-        Ok(_) => Ok(true),
-        Err(error) if matches!(error.kind(), NotFound | ConnectionRefused | InvalidInput) => {
-            Ok(false)
+impl PrivateServices {
+    async fn stop(self, config: &Config) {
+        let stopped = self.running.stop().await;
+        if let Err(error) = stopped.and(self.slot.clear().map_err(Into::into)) {
+            say(format_args!("cannot stop the sandbox's private services: {error:#}"));
         }
-        Err(error) => {
-            Err(error).with_context(|| format!("cannot use the admin socket {}", socket.display()))
+        if self.slot.owes_alerts() {
+            say("some alerts are undelivered so far; they are kept, and sent in the background");
+        }
+        drop(self.slot);
+        if let Err(error) = start_deliverer(config) {
+            say(format_args!("undelivered alerts wait for the next run or gate: {error}"));
         }
     }
 }

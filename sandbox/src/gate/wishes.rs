@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Context as _;
-use portcullis_policies::{PinnedPreset, Policy, Source};
-use portcullis_service::{Config, Key, Policies, Private};
+use portcullis_api::session::{Keys, NewSession, OwnPolicy};
+use portcullis_policies::{PinnedPreset, Presets, Rule};
+use portcullis_service::{Config, Policies};
 use toml::{Table, Value};
 
+use super::rules::{self, Rules};
 use crate::{Options, say};
 
 /// What a home holds that no sandbox should see.
@@ -24,16 +25,10 @@ const HOME_SECRETS: [&str; 9] = [
 
 pub(crate) struct Wishes {
     pub(crate) config: Config,
-    /// A name under the config's `[policies]`.
-    pub(super) named: Option<String>,
-    /// The text of a policy that the config does not have. The services get a copy, since they
-    /// reload a policy and the sandbox may be able to write the original.
-    pub(super) own_policy: Option<String>,
-    pub(super) allow: Option<Vec<String>>,
-    pub(super) keys: Vec<Key>,
-    /// The policy in force, without `--allow`.
-    pub(crate) policy: Policy,
-    pub(crate) policy_text: String,
+    /// The fields that say what the session may do.
+    pub(super) session: NewSession,
+    /// Without `--allow`.
+    pub(crate) rules: Rules,
     /// The variables in which clients expect an injected key.
     pub(crate) placeholders: Vec<String>,
     /// Paths that no mount may hold.
@@ -49,69 +44,83 @@ impl Wishes {
             wanted.is_some_and(|it| it == Path::new(name) || is_same(it, file))
         });
         let named = known.map(|(name, _)| name.clone());
-        let is_default = options.allow.is_empty() && options.presets.is_empty();
-        let file = known
-            .map(|(_, file)| file.as_path())
-            .or(wanted)
-            .or(config.policy.as_deref().filter(|_| is_default));
-        let read = |file: &Path| Source::read_within(file, config.limits.policy_size);
-        let mut source = file.map(read).transpose()?.unwrap_or_else(|| Source::new("--preset", ""));
-        // Before the presets are added, so that an error has the file's own line.
-        let (mut table, mut keys) = (source.parse::<Table>()?, Vec::new());
-        Policy::parse_within(&source, config.limits.policy())?;
-        if let (None, Some(default)) = (file, &config.policy) {
-            table = read(default)?.parse()?;
-            table.retain(|key, _| matches!(key, "deny" | "quarantine"));
+        let file = known.map(|(_, file)| file.as_path()).or(wanted);
+        let presets: Vec<_> =
+            options.presets.iter().map(|name| pinned_if_keyed(name, &config)).collect();
+        // With no config there is no default policy, not even the starter.
+        let has_default = options.allow.is_empty() && presets.is_empty() && config.file.is_some();
+        let allow_only = file.is_none() && !has_default;
+        let rules = Rules::new(&config, rules::read(&config, file)?, allow_only, &presets)?;
+        let keys = keys(&rules, &config)?;
+        if !allow_only {
+            let names = Vec::from_iter(keys.0.keys().cloned());
+            Policies::parse_with_keys(&rules.source, &config, &names)?;
         }
-        if !options.presets.is_empty() {
-            let presets = table.entry("presets").or_insert(Value::Array(Vec::new()));
-            let presets = presets.as_array_mut().context("`presets` is not a list")?;
-            presets
-                .extend(options.presets.iter().map(|name| pinned_if_keyed(name, &config).into()));
-            source = Source::new("--preset", &table.to_string());
-        }
-        for name in table
-            .get("presets")
-            .and_then(Value::as_array)
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str)
-        {
-            let pinned = PinnedPreset::of(name)
-                .filter(|it| it.name == name && !config.credentials.contains_key(it.credential));
-            if let Some(key) = pinned.and_then(Key::from_environment) {
-                Private::define(&mut config, &key.preset, Path::new(""))?;
-                keys.push(key);
-            }
-        }
-        let policy = Policies::parse(&source, &config)?;
-        let injected = policy
-            .rules()
-            .iter()
-            .filter_map(|rule| config.credentials.get(&rule.injection()?.0.credential));
-        let is_own =
-            !options.presets.is_empty() || !keys.is_empty() || wanted.is_some() && named.is_none();
-        Ok(Self {
-            placeholders: injected.filter_map(|it| Some(it.placement()?.env?.to_owned())).collect(),
-            // With no config there is no default policy, not even the starter.
-            allow: (!options.allow.is_empty() || config.file.is_none())
-                .then(|| options.allow.clone()),
-            own_policy: is_own.then(|| source.text().to_owned()),
-            policy_text: source.text().to_owned(),
-            policy,
-            config,
-            named,
+        // The services get a copy, since the sandbox may be able to write the original.
+        let own_policy = (wanted.is_some() && named.is_none()).then(|| OwnPolicy {
+            name: rules.source.name().to_owned(),
+            text: rules.source.text().into(),
+        });
+        let session = NewSession {
+            policy: named,
+            own_policy,
+            allow: (!has_default).then(|| options.allow.clone()),
+            presets,
             keys,
-            secrets,
-        })
+            ..NewSession::default()
+        };
+        let placeholders = rules.in_force().filter_map(|rule| placeholder(rule, &config)).collect();
+        Ok(Self { config, session, rules, placeholders, secrets })
     }
+}
+
+/// Those of this environment that the rules inject and the config does not define. A policy gets one
+/// by naming its pinned preset, or by injecting it only where that preset would.
+fn keys(rules: &Rules, config: &Config) -> anyhow::Result<Keys> {
+    let mut keys = Keys::default();
+    for preset in PinnedPreset::all().filter(|it| !config.credentials.contains_key(it.credential)) {
+        let injects = |rule: &&Rule| injected(rule) == Some(preset.credential);
+        let injecting: Vec<_> = rules.in_force().filter(injects).collect();
+        let Some(key) = key(preset).filter(|_| !injecting.is_empty()) else { continue };
+        let own = Presets::named(&[preset.name.to_owned()]).map_err(anyhow::Error::msg)?;
+        let is_own_host = |rule: &&Rule| {
+            own.rules().iter().any(|it| injects(&&**it) && it.to_string() == rule.to_string())
+        };
+        if injecting.iter().all(is_own_host) || names_preset(rules, preset.name)? {
+            keys.0.insert(preset.credential.to_owned(), key.into());
+        }
+    }
+    Ok(keys)
+}
+
+fn names_preset(rules: &Rules, name: &str) -> anyhow::Result<bool> {
+    let table: Table = rules.source.parse()?;
+    let in_file = table.get("presets").and_then(Value::as_array).into_iter().flatten();
+    let in_flags = rules.presets.iter().map(|(name, _)| name.as_str());
+    Ok(in_file.filter_map(Value::as_str).chain(in_flags).any(|it| it == name))
+}
+
+fn key(preset: PinnedPreset) -> Option<String> {
+    std::env::var(preset.env).ok().filter(|key| !key.trim().is_empty())
+}
+
+fn injected(rule: &Rule) -> Option<&str> {
+    Some(&rule.injection()?.0.credential)
+}
+
+fn placeholder(rule: &Rule, config: &Config) -> Option<String> {
+    let name = injected(rule)?;
+    let variable = match config.credentials.get(name) {
+        Some(credential) => credential.placement()?.env?,
+        None => PinnedPreset::of(name)?.env,
+    };
+    Some(variable.to_owned())
 }
 
 fn pinned_if_keyed(name: &str, config: &Config) -> String {
     match PinnedPreset::of(name) {
         Some(pinned)
-            if config.credentials.contains_key(pinned.credential)
-                || Key::from_environment(pinned).is_some() =>
+            if config.credentials.contains_key(pinned.credential) || key(pinned).is_some() =>
         {
             pinned.name.to_owned()
         }

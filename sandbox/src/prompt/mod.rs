@@ -7,11 +7,11 @@ use std::collections::BTreeSet;
 use http::Method;
 use portcullis_api::session::Session;
 use portcullis_api::{Client, SessionId};
-use portcullis_policies::{Outline, Policy};
+use portcullis_policies::{Outline, Policy, Source};
 
-use crate::gate::Wishes;
+use crate::gate::{Rules, Wishes};
 use crate::plan::{HOME, Limits, WORK};
-use crate::{Options, Profile};
+use crate::{Options, Profile, say};
 pub use words::Language;
 use words::Words;
 
@@ -21,35 +21,41 @@ pub fn prompt(
     session: Option<&SessionId>,
     language: Language,
 ) -> anyhow::Result<String> {
+    let Wishes { config, mut rules, .. } = Wishes::of(&options)?;
     if let Some(id) = session {
-        let admin = Client::new(Wishes::of(&options)?.config.admin_socket());
+        let admin = Client::new(config.admin_socket());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let session: Session = runtime.block_on(admin.call(
             Method::GET,
             &format!("/v1/sessions/{id}"),
             None::<&()>,
         ))?;
-        let allowed = session.allow.into_iter().map(|it| it.host).collect();
-        let is_default = session.policy.is_none() && !session.allow_only;
-        let default = Wishes::of(&options)?.config.policy.filter(|_| is_default);
-        options.offline |=
-            session.quarantine.is_some() || session.allow_only && Vec::is_empty(&allowed);
-        (options.policy, options.allow) = (session.policy.map(Into::into).or(default), allowed);
+        rules = Rules::of_session(&config, &session)?;
+        options.offline |= session.quarantine.is_some();
+        options.allow = session.allow.into_iter().map(|it| it.host).collect();
     }
-    let (wishes, limits, words) = (Wishes::of(&options)?, Limits::of(&options)?, language.words());
+    let source = Source::new("the sandbox's policy", &rules.as_file()?);
+    let policy = Policy::parse_within(&source, config.limits.policy())?;
+    let limits = Limits::of(&options)?;
+    let words = language.words();
+    let only_reports = rules.only_reports() && !options.offline;
     let mut parts = vec![words.title.to_owned()];
-    let mut hosts = hosts(&wishes.policy, true, words);
+    let mut hosts = hosts(&policy, true, words);
     hosts.extend(options.allow.iter().map(|host| format!("- `{host}`")));
-    if options.offline || hosts.is_empty() {
+    if options.offline || hosts.is_empty() && !only_reports {
         parts.push(words.offline.into());
     } else {
-        parts.extend([words.network.into(), hosts.join("\n")]);
-        let denied = self::hosts(&wishes.policy, false, words);
+        if only_reports {
+            say("the policy has mode = \"report\", and the prompt says so");
+        }
+        parts.push(if only_reports { words.report_mode } else { words.network }.into());
+        parts.extend((!hosts.is_empty()).then(|| hosts.join("\n")));
+        let denied = self::hosts(&policy, false, words);
         if !denied.is_empty() {
             parts.extend([words.denied.into(), denied.join("\n")]);
         }
     }
-    let grants = wishes.policy.grants().iter().filter(|_| !options.offline).map(|grant| {
+    let grants = policy.grants().iter().filter(|_| !options.offline).map(|grant| {
         let scopes: String = grant.scopes.iter().map(|scope| format!(" --scope {scope}")).collect();
         format!("- `portcullis token {}{scopes}`", grant.credential)
     });

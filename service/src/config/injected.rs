@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use http::{HeaderName, HeaderValue};
-use portcullis_policies::Period;
+use portcullis_policies::{Period, PinnedPreset};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::VaultPath;
 use super::credential::{audience, claims};
+use super::{Credential, VaultPath};
 
 /// Headers that route or frame a request, and so cannot hold a credential or go missing.
 const STRUCTURAL: &str = "host connection content-length transfer-encoding te trailer upgrade \
@@ -102,6 +102,20 @@ pub struct Placement<'a> {
 
 /// A key of the config, and what is wrong with it.
 type Fault = (&'static str, &'static str);
+
+impl Credential {
+    /// How a preset's key is set on a request. It names no file: a session brings the secret.
+    pub fn of_preset(preset: &PinnedPreset) -> Self {
+        Self::File(FileCredential {
+            path: PathBuf::new(),
+            header: Some(preset.header.to_owned()),
+            format: preset.username.is_none().then(|| preset.format.to_owned()),
+            username: preset.username.map(str::to_owned),
+            env: Some(preset.env.to_owned()),
+            remove: Vec::new(),
+        })
+    }
+}
 
 impl KvCredential {
     pub fn is_versioned(&self) -> bool {

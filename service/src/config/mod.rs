@@ -72,6 +72,9 @@ pub struct Config {
     /// For a proxy that runs from a tinyproxy.conf, and follows no mediator.
     #[serde(skip)]
     pub standalone: bool,
+    /// For private services: the credentials that a policy may inject because the session brings them.
+    #[serde(skip)]
+    pub session_keys: Vec<String>,
 }
 
 fn default_state_dir() -> PathBuf {
@@ -83,10 +86,10 @@ impl Config {
     ///
     /// No file is picked up from the current folder, since a sandbox may be able to write there.
     pub fn load(file: Option<&Path>) -> Result<Self, Invalid> {
-        crate::Private::adjust(match file {
+        Ok(crate::Private::adjust(match file {
             Some(file) => Self::parse(&Source::read(file)?, file)?,
             None => Self::built_in()?,
-        })
+        }))
     }
 
     /// Parses the text of `file`.

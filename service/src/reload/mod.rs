@@ -33,6 +33,7 @@ impl Reloader {
         audit: Audit,
     ) -> anyhow::Result<tokio::sync::watch::Receiver<Arc<Policies>>> {
         audit.record(&loaded(service, &first))?;
+        warn_of_report_mode(service, &first);
         let watch = Watch::new(&first.files);
         let (in_force, policies) = tokio::sync::watch::channel(Arc::new(first));
         let (hangup, user) = (signal(SignalKind::hangup())?, signal(SignalKind::user_defined1())?);
@@ -89,6 +90,7 @@ impl Reloader {
         let event = match outcome {
             Ok(policies) => {
                 let event = loaded(service, &policies);
+                warn_of_report_mode(service, &policies);
                 self.in_force.send_replace(Arc::new(policies));
                 tracing::info!(
                     "{service} reloaded its policies; listeners, DNS, parents, Vault, alerts and limits change at a restart"
@@ -108,6 +110,19 @@ impl Reloader {
         };
         // A log that cannot be written fails readiness. It must not keep a stricter policy out.
         let _ = self.audit.record(&event);
+    }
+}
+
+/// Said by the proxy alone, which is what lets the hosts through.
+fn warn_of_report_mode(service: &str, policies: &Policies) {
+    let default = ("the default policy".to_owned(), &policies.default);
+    let named = policies.named.iter().map(|(name, policy)| (format!("the policy {name}"), policy));
+    for (name, policy) in named.chain([default]) {
+        if policy.only_reports() && service == "proxy" {
+            tracing::warn!(
+                "{name} has mode = \"report\": it lets through every public host that it does not deny"
+            );
+        }
     }
 }
 

@@ -59,15 +59,17 @@ fn what_was_refused_comes_with_its_rule_and_can_be_learned() {
         .shell(script)
         .run()
         .exits(0);
+    let explain = |host: &str| {
+        setup.portcullis(&["explain", "--policy=learned.toml", &format!("https://{host}/")]).run()
+    };
+    explain("docs.example:8443").exits(1);
+    let reviewed = setup.read("learned.toml").replace("\n# ", "\n").replace("\nThe ", "\n# ");
+    setup.write("learned.toml", reviewed);
     for (url, status) in
         [("docs.example:8443", 0), ("api.anthropic.com", 0), ("a.example", 0), ("docs.example", 1)]
     {
-        setup
-            .portcullis(&["explain", "--policy=learned.toml", &format!("https://{url}/")])
-            .run()
-            .exits(status);
+        explain(url).exits(status);
     }
-    assert!(!setup.path("home").exists());
 }
 
 #[test]

@@ -6,6 +6,9 @@ mod life;
 mod limits;
 mod prompt;
 mod reach;
+mod record;
+mod session;
+mod summary;
 mod work;
 
 use std::fs;
@@ -46,6 +49,7 @@ every_runtime! {
     life::files_are_read_and_written_from_where_the_shell_left_off,
     life::a_terminal_passes_through,
     life::nothing_outlives_a_launcher_that_is_killed,
+    record::the_next_run_sweeps_what_a_killed_keeper_left,
     work::pip_compiles_a_native_package,
     work::an_mcp_client_talks_to_a_server_inside,
 }

@@ -26,6 +26,9 @@ use crate::{Answer, ConfigFlag, output};
 pub(crate) struct Args {
     #[command(flatten)]
     source: Source,
+    /// Only this session's events; may be repeated
+    #[arg(long, value_name = "ID")]
+    session: Vec<String>,
     /// Write one self-contained page, to FILE or else to standard output
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
     html: Option<PathBuf>,
@@ -47,7 +50,10 @@ pub(super) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
     let (mut tally, mut has_event) = (Tally::default(), false);
     let damage = args.source.open(config)?.scan(|event| {
         has_event = true;
-        tally.add(&event);
+        let is_chosen = |id: &String| event.session.as_ref() == Some(id);
+        if args.session.is_empty() || args.session.iter().any(is_chosen) {
+            tally.add(&event);
+        }
     })?;
     // A report of zeros would read as a quiet day.
     ensure!(has_event || damage.lines == 0, "the log holds no event; {damage}");

@@ -1,0 +1,48 @@
+//! All that a session reached and was refused, told once, at its end.
+
+use jiff::Timestamp;
+use portcullis_policies::Reason;
+use serde::{Deserialize, Serialize};
+
+use crate::session::{Quarantined, RefusedCredential, RefusedHost};
+
+/// The length of each list. What does not fit is counted.
+pub const MAX_LISTED: usize = 1000;
+
+/// The answer of `POST /v1/sessions/ID/finish`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Summary {
+    #[serde(flatten)]
+    pub traffic: Traffic,
+    pub refused_credentials: Vec<RefusedCredential>,
+    pub quarantine: Option<Quarantined>,
+    /// False if a service was restarted or away, so that only the audit log has everything.
+    pub complete: bool,
+}
+
+/// The proxy's part.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Traffic {
+    pub allowed_hosts: Vec<AllowedHost>,
+    pub refused_hosts: Vec<RefusedHost>,
+    /// Tunnels and requests whose hosts did not fit the list.
+    pub more_allowed: u64,
+    /// Refusals that named no host, or did not fit their list.
+    pub more_refused: u64,
+    /// Of all hosts, listed or not.
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AllowedHost {
+    pub host: String,
+    pub port: u16,
+    /// Tunnels, or requests where the proxy reads them.
+    pub count: u64,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+    /// Why it would have been refused, if only `mode = "report"` let it through.
+    pub unlisted: Option<Reason>,
+    pub first_at: Timestamp,
+}

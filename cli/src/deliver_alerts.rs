@@ -1,0 +1,10 @@
+//! `portcullis deliver-alerts`, which a run leaves behind when its private services still owe some.
+
+use crate::{Answer, ConfigFlag};
+
+pub(crate) fn run(config: &ConfigFlag) -> anyhow::Result<Answer> {
+    let config = config.load()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(portcullis_service::deliver_alerts(&config))?;
+    Ok(Answer::Yes)
+}

@@ -1,0 +1,49 @@
+//! The user's runs, which `session` finds by their records, whatever services they are on.
+
+use std::path::{Path, PathBuf};
+
+use portcullis_api::SessionId;
+use portcullis_sandbox::{RunRecord, RunState};
+use portcullis_service::Config;
+
+/// The oldest first.
+#[derive(Default)]
+pub(super) struct Runs(pub(super) Vec<RunRecord>);
+
+impl Runs {
+    /// With a config file, only those that were started with it or have their log in its state folder.
+    pub(super) fn find(config: &Config) -> Self {
+        let mut runs = portcullis_sandbox::runs().unwrap_or_default();
+        if let Some(file) = &config.file {
+            runs.retain(|run| match &run.gate {
+                Some(gate) => is_same(&gate.state_dir, &config.state_dir),
+                None => run.config.as_ref().is_some_and(|used| is_same(used, file)),
+            });
+        }
+        Self(runs)
+    }
+
+    pub(super) fn latest(&self, id: &SessionId) -> Option<&RunRecord> {
+        self.0.iter().rfind(|run| run.id == *id)
+    }
+
+    pub(super) fn admin_socket_of(&self, id: &SessionId) -> Option<PathBuf> {
+        self.latest(id).and_then(admin_socket)
+    }
+
+    /// Each run that is going and has a session, with the socket that knows it.
+    pub(super) fn live(&self) -> impl Iterator<Item = (&SessionId, PathBuf)> {
+        self.0.iter().filter_map(|run| Some((&run.id, admin_socket(run)?)))
+    }
+}
+
+/// A gate keeps the session of a keeper that was killed until the next sweep.
+fn admin_socket(run: &RunRecord) -> Option<PathBuf> {
+    let gate = run.gate.as_ref()?;
+    let is_unswept = run.state == RunState::Killed && run.summary.is_none() && !gate.private;
+    (run.state == RunState::Running || is_unswept).then(|| gate.admin_socket.clone())
+}
+
+fn is_same(one: &Path, other: &Path) -> bool {
+    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
+}

@@ -1,0 +1,102 @@
+//! The rules that a sandbox gets, as its launcher knows them.
+
+use std::path::Path;
+
+use anyhow::Context as _;
+use portcullis_api::session::Session;
+use portcullis_policies::{Policy, Presets, Rule, Source};
+use portcullis_service::{Config, Policies};
+use toml::{Table, Value};
+
+pub(crate) struct Rules {
+    pub(super) source: Source,
+    /// The policy that presets and hosts are added to.
+    pub(crate) base: Policy,
+    /// Only the base's denies, guards and `[quarantine]` count.
+    pub(super) allow_only: bool,
+    pub(super) presets: Vec<(String, Presets)>,
+}
+
+impl Rules {
+    pub(super) fn new(
+        config: &Config,
+        source: Source,
+        allow_only: bool,
+        presets: &[String],
+    ) -> anyhow::Result<Self> {
+        let base = Policy::parse_within(&source, config.limits.policy())?;
+        let parse = |name: &String| {
+            let rules = Presets::named(std::slice::from_ref(name)).map_err(anyhow::Error::msg)?;
+            anyhow::Ok((name.clone(), rules))
+        };
+        let presets = presets.iter().map(parse).collect::<Result<_, _>>()?;
+        Ok(Self { source, base, allow_only, presets })
+    }
+
+    pub(crate) fn of_session(config: &Config, session: &Session) -> anyhow::Result<Self> {
+        let source = match (&session.own_policy, &session.policy) {
+            (Some(own), _) => Source::new(&own.name, &own.text),
+            (None, Some(name)) => {
+                let missing = || format!("the config has no policy {name}");
+                read(config, Some(config.policies.get(name).with_context(missing)?))?
+            }
+            (None, None) => read(config, None)?,
+        };
+        Self::new(config, source, session.allow_only, &session.presets)
+    }
+
+    pub(crate) fn only_reports(&self) -> bool {
+        self.base.only_reports() && !self.allow_only
+    }
+
+    /// A guard counts even for a host that is not allowed yet: `session allow` may add it.
+    pub(super) fn may_open_tls(&self) -> bool {
+        self.base.rules().iter().any(|rule| rule.opens_tls())
+            || self.in_force().any(Rule::opens_tls)
+    }
+
+    pub(super) fn in_force(&self) -> impl Iterator<Item = &Rule> {
+        let base = self.base.rules().iter().filter(|_| !self.allow_only);
+        base.chain(self.presets.iter().flat_map(|(_, preset)| preset.rules())).map(|rule| &**rule)
+    }
+
+    /// All of them as one policy file that enforces, and to which more `[[allow]]`s can be appended.
+    pub(crate) fn as_file(&self) -> anyhow::Result<String> {
+        let written: Table = self.source.parse()?;
+        let mut table = written.clone();
+        if self.allow_only {
+            table.retain(|key, _| matches!(key, "deny" | "quarantine"));
+        }
+        if self.base.only_reports() {
+            table.remove("mode");
+        }
+        let mut guarded = String::new();
+        for (name, preset) in &self.presets {
+            match self.base.rules_for_preset(preset) {
+                Some(rules) => guarded += &rules,
+                None => {
+                    let names = table.entry("presets").or_insert(Value::Array(Vec::new()));
+                    names
+                        .as_array_mut()
+                        .context("`presets` is not a list")?
+                        .push(name.as_str().into());
+                }
+            }
+        }
+        // The file's own text has its comments, but `allow = [...]` takes no more rules.
+        let text = format!("{}\n", self.source.text().trim_end());
+        if table == written && format!("{text}[[allow]]").parse::<Table>().is_ok() {
+            return Ok(text + &guarded);
+        }
+        table.retain(|_, value| value.as_array().is_none_or(|list| !list.is_empty()));
+        Ok(table.to_string() + &guarded)
+    }
+}
+
+/// With no file, the config's default policy.
+pub(super) fn read(config: &Config, file: Option<&Path>) -> anyhow::Result<Source> {
+    Ok(match file {
+        Some(file) => Source::read_within(file, config.limits.policy_size)?,
+        None => Policies::default_source(config)?.unwrap_or_else(|| Source::new("no policy", "")),
+    })
+}

@@ -1,0 +1,91 @@
+//! Whose session a sandbox is: the running gate's, or that of private services where there is no gate.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context as _, bail};
+use portcullis_events::Audit;
+use portcullis_service::{Config, Slot, user_state_dir};
+use tokio::time::{Instant, sleep};
+
+use crate::{Options, say};
+
+/// Enough for a gate that is being restarted.
+const PATIENCE: Duration = Duration::from_secs(3);
+const LOOK: Duration = Duration::from_millis(50);
+
+pub(crate) struct Services {
+    /// The config's, as an absolute path.
+    pub(super) state_dir: PathBuf,
+    pub(super) kind: Kind,
+}
+
+pub(super) enum Kind {
+    Running { admin_socket: PathBuf },
+    Private(Slot),
+}
+
+impl Services {
+    /// `None` under `--network none`. The state folder exists from here on.
+    pub(crate) async fn find(options: &Options, config: &Config) -> anyhow::Result<Option<Self>> {
+        if options.offline {
+            return Ok(None);
+        }
+        let state_dir = match &config.file {
+            Some(_) => std::path::absolute(&config.state_dir)?,
+            None => user_state_dir()?,
+        };
+        let admin_socket = match &config.file {
+            Some(_) => std::path::absolute(config.admin_socket())?,
+            None => state_dir.join("admin.sock"),
+        };
+        let deadline = Instant::now() + PATIENCE;
+        while !answers(&admin_socket).await? {
+            let Some(file) = &config.file else { return Self::private(state_dir) };
+            if !has_had_a_gate(&state_dir)? {
+                say(format_args!(
+                    "no gate has run from {}, so this sandbox gets private services",
+                    file.display()
+                ));
+                return Self::private(state_dir);
+            }
+            if Instant::now() >= deadline {
+                bail!(
+                    "the gate of {file} is away: no mediator answers at {socket}\n\
+                     start it, as with `portcullis serve --config {file}`; \
+                     to run outside that gate, use a config with another state_dir",
+                    file = file.display(),
+                    socket = admin_socket.display(),
+                );
+            }
+            sleep(LOOK).await;
+        }
+        Ok(Some(Self { state_dir, kind: Kind::Running { admin_socket } }))
+    }
+
+    fn private(state_dir: PathBuf) -> anyhow::Result<Option<Self>> {
+        let kind = Kind::Private(Slot::claim(&state_dir)?);
+        Ok(Some(Self { state_dir, kind }))
+    }
+}
+
+/// Services that run but are closed to this user are an error, and no reason to go round them.
+async fn answers(socket: &Path) -> anyhow::Result<bool> {
+    use ErrorKind::{ConnectionRefused, InvalidInput, NotFound};
+    match tokio::net::UnixStream::connect(socket).await {
+        Ok(_) => Ok(true),
+        Err(error) if matches!(error.kind(), NotFound | ConnectionRefused | InvalidInput) => {
+            Ok(false)
+        }
+        Err(error) => {
+            Err(error).with_context(|| format!("cannot use the admin socket {}", socket.display()))
+        }
+    }
+}
+
+fn has_had_a_gate(state_dir: &Path) -> anyhow::Result<bool> {
+    Audit::has_been_opened(state_dir).with_context(|| {
+        format!("cannot tell whether a gate has its state in {}", state_dir.display())
+    })
+}

@@ -1,0 +1,106 @@
+//! The keeper's hold on its run's record.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context as _;
+use jiff::Timestamp;
+use portcullis_api::SessionId;
+use portcullis_api::summary::Summary;
+use tempfile::TempDir;
+use uuid::Uuid;
+
+use super::file::RecordFile;
+use super::{Engine, GateRecord, RunRecord, RunState, sweep};
+use crate::plan::temporary_folder;
+use crate::summary::Outcome;
+use crate::{Options, say};
+
+/// Dropping it closes the record, so it has to outlive all that the record notes.
+pub(crate) struct Recorder(RecordFile);
+
+impl Recorder {
+    pub(crate) fn begin(options: &Options) -> anyhow::Result<Self> {
+        let id = match &options.id {
+            Some(id) => id.clone(),
+            None => new_id()?,
+        };
+        let mut file = RecordFile::create(RunRecord {
+            id,
+            state: RunState::Running,
+            started_at: Timestamp::now(),
+            ended_at: None,
+            program: options.command.first().cloned().unwrap_or_default(),
+            work: options.work.as_deref().and_then(absolute),
+            config: options.config.as_deref().and_then(absolute),
+            gate: None,
+            exit_status: None,
+            limits_hit: Vec::new(),
+            summary: None,
+        })?;
+        file.line.leftovers.engine = Engine::of(options);
+        Ok(Self(file))
+    }
+
+    /// It is also the session's.
+    pub(crate) fn id(&self) -> &SessionId {
+        &self.0.line.run.id
+    }
+
+    /// One that a sweep will find.
+    pub(crate) fn temporary_folder(&mut self, parent: &str) -> anyhow::Result<TempDir> {
+        let folder = temporary_folder(parent);
+        let folder = folder.with_context(|| format!("cannot make a folder in {parent}"))?;
+        self.0.line.leftovers.folders.push(folder.path().to_owned());
+        self.0.save().map(|()| folder)
+    }
+
+    /// Just before the session is asked for. That of private services ends with them.
+    pub(crate) fn opening(&mut self, gate: GateRecord) -> anyhow::Result<()> {
+        self.0.line.leftovers.session = !gate.private;
+        self.0.line.run.gate = Some(gate);
+        self.0.save()
+    }
+
+    /// For a session that may have been made although the answer was an error.
+    pub(crate) async fn end_session(&mut self) {
+        sweep::end_session(&mut self.0.line).await;
+    }
+
+    /// `None` if the session could not be ended.
+    pub(crate) fn session_ended(&mut self, summary: Option<&Summary>) {
+        self.0.line.leftovers.session &= summary.is_none();
+        self.0.line.run.summary = summary.cloned();
+    }
+
+    pub(crate) fn ended(&mut self, outcome: &Outcome) {
+        let run = &mut self.0.line.run;
+        run.state = RunState::Ended;
+        run.exit_status = Some(outcome.status);
+        let names = serde_json::to_value(&outcome.hit).and_then(serde_json::from_value);
+        run.limits_hit = names.unwrap_or_default();
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        let run = &mut self.0.line.run;
+        run.ended_at = Some(Timestamp::now());
+        if run.state == RunState::Running {
+            run.state = RunState::Failed;
+        }
+        if let Err(error) = self.0.close() {
+            say(format_args!("cannot close this run's record: {error:#}"));
+        }
+    }
+}
+
+/// JSON has only text.
+fn absolute(path: &Path) -> Option<PathBuf> {
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path)).ok()?;
+    Some(path.to_string_lossy().into_owned().into())
+}
+
+fn new_id() -> anyhow::Result<SessionId> {
+    let random: String = Uuid::new_v4().simple().to_string().chars().take(12).collect();
+    format!("run_{random}").parse().map_err(anyhow::Error::msg)
+}

@@ -1,0 +1,97 @@
+//! Clears away what a keeper that was killed has left.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use jiff::{SignedDuration, Timestamp};
+use portcullis_api::session::Session;
+use portcullis_api::summary::Summary;
+use portcullis_api::{Client, ClientError};
+use portcullis_service::{Config, start_deliverer};
+
+use super::file::{Line, RecordFile};
+use super::{RunRecord, RunState};
+use crate::{cgroup, say};
+
+/// A gate that hangs may not hold up a run that has nothing to do with it.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// The session of a gate that has not come back by then is left to run out.
+const GIVE_UP_AFTER: SignedDuration = SignedDuration::from_hours(30 * 24);
+
+/// It fails no run: what it cannot do, it names.
+pub(crate) async fn sweep() {
+    for mut record in RecordFile::abandoned().unwrap_or_default() {
+        let was_killed = record.line.run.state == RunState::Running;
+        end_session(&mut record.line).await;
+        if was_killed {
+            clear_away(&record.line).await;
+            record.line.run.state = RunState::Killed;
+        }
+        if (was_killed || !record.line.leftovers.session)
+            && let Err(error) = record.close()
+        {
+            say(format_args!("cannot close the record of {}: {error:#}", record.line.run.id));
+        }
+    }
+}
+
+pub(super) async fn end_session(Line { run, leftovers, .. }: &mut Line) {
+    let Some(gate) = run.gate.as_ref().filter(|_| leftovers.session) else { return };
+    let admin = Client::new(&gate.admin_socket);
+    match tokio::time::timeout(PATIENCE, finish(&admin, run)).await {
+        Ok(Ok(summary)) => run.summary = summary,
+        Ok(Err(ClientError::Refused { status: StatusCode::NOT_FOUND, .. })) => {}
+        _ if !gate.state_dir.exists() => {}
+        _ if Timestamp::now().duration_since(run.started_at) > GIVE_UP_AFTER => {}
+        _ => return,
+    }
+    leftovers.session = false;
+}
+
+async fn finish(admin: &Client, run: &RunRecord) -> Result<Option<Summary>, ClientError> {
+    let path = format!("/v1/sessions/{}", run.id);
+    let session: Session = admin.call(Method::GET, &path, None::<&()>).await?;
+    // The id was taken, and this is somebody else's.
+    if session.created_at < run.started_at {
+        return Ok(None);
+    }
+    admin.call(Method::POST, &format!("{path}/finish"), None::<&()>).await.map(Some)
+}
+
+async fn clear_away(Line { run, leftovers, .. }: &Line) {
+    if let Some(name) = leftovers.folders.first().and_then(|folder| name_of(folder)) {
+        if let Some(engine) = &leftovers.engine {
+            engine.remove(name).await;
+        }
+        cgroup::sweep(name);
+    }
+    for folder in leftovers.folders.iter().filter(|folder| is_ours(folder)) {
+        match fs::remove_dir_all(folder) {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                say(format_args!("cannot remove {}: {error}", folder.display()));
+            }
+            _ => {}
+        }
+    }
+    if run.gate.as_ref().is_some_and(|gate| gate.private)
+        && let Ok(config) = Config::load(run.config.as_deref())
+    {
+        // If it fails, the alerts wait for that config's next run or gate.
+        let _ = start_deliverer(&config);
+    }
+}
+
+fn name_of(folder: &Path) -> Option<&str> {
+    folder.file_name()?.to_str().filter(|name| name.starts_with("portcullis-"))
+}
+
+/// It lies where anyone may have taken its name since.
+fn is_ours(folder: &Path) -> bool {
+    let uid = rustix::process::geteuid().as_raw();
+    let found = folder.symlink_metadata();
+    name_of(folder).is_some() && found.is_ok_and(|found| found.is_dir() && found.uid() == uid)
+}

@@ -1,0 +1,111 @@
+//! The end of a run, told on the terminal, as a proposed policy and as a report for programs.
+
+mod destination;
+mod proposal;
+mod text;
+
+use std::collections::BTreeSet;
+
+use portcullis_api::SessionId;
+use portcullis_api::summary::Summary as SessionSummary;
+use serde_json::{Value, json};
+
+use crate::gate::{Gate, Wishes};
+use crate::plan::{Limit, Limits};
+use crate::{Options, say};
+use destination::Destination;
+use proposal::Missing;
+
+const REPORT_VERSION: u32 = 1;
+
+pub(crate) struct Outcome {
+    pub(crate) status: u8,
+    pub(crate) limits: Limits,
+    pub(crate) hit: BTreeSet<Limit>,
+    pub(crate) session: Option<SessionSummary>,
+}
+
+pub(crate) struct Summary {
+    id: SessionId,
+    learn: Option<Destination>,
+    report: Option<Destination>,
+}
+
+impl Summary {
+    /// Refuses now what could not be written at the end.
+    pub(crate) fn prepare(options: &Options, id: &SessionId) -> anyhow::Result<Self> {
+        let work = options.work.as_deref();
+        let learn = options.learn.as_ref().map(|it| Destination::open(it, work, <[u8]>::is_empty));
+        let report = options.report.as_ref().map(|it| Destination::open(it, work, is_report));
+        Ok(Self { id: id.clone(), learn: learn.transpose()?, report: report.transpose()? })
+    }
+
+    /// Until the end, the report says where to ask about the session. A stream gets only the last one.
+    pub(crate) fn begin(&self, gate: Option<&Gate>) -> anyhow::Result<()> {
+        let Some(file) = self.report.as_ref().filter(|it| it.is_file()) else { return Ok(()) };
+        let (session, admin_socket) = gate.map(Gate::whereabouts).unzip();
+        let report = json!({
+            "version": REPORT_VERSION,
+            "exit_status": null,
+            "id": self.id,
+            "session": session,
+            "admin_socket": admin_socket,
+        });
+        file.write(&format!("{report:#}\n"))
+    }
+
+    pub(crate) fn tell(
+        &self,
+        options: &Options,
+        wishes: &Wishes,
+        outcome: &Outcome,
+    ) -> anyhow::Result<()> {
+        outcome.hit.iter().for_each(|&limit| say(outcome.limits.was_hit(limit)));
+        let nothing = SessionSummary { complete: options.offline, ..SessionSummary::default() };
+        let session = outcome.session.as_ref().unwrap_or(&nothing);
+        text::lines(session, &self.id).iter().for_each(say);
+        let missing = Missing::of(session, options);
+        let learned = match &self.learn {
+            Some(file) => Self::propose(file, options, wishes, &missing),
+            None => {
+                if let Some(rules) = missing.first_rules(text::MAX_LINES) {
+                    say(format_args!(
+                        "if you trust them, add this to the policy, or pass --allow:\n{rules}"
+                    ));
+                }
+                Ok(())
+            }
+        };
+        let Some(file) = &self.report else { return learned };
+        let mut report = json!({
+            "version": REPORT_VERSION,
+            "exit_status": outcome.status,
+            "limits_hit": outcome.hit,
+            "id": self.id,
+            "session": (!options.offline).then_some(&self.id),
+            "mode": if wishes.rules.only_reports() && !options.offline { "report" } else { "enforce" },
+        });
+        if let (Value::Object(report), Value::Object(session)) = (&mut report, json!(session)) {
+            report.extend(session);
+        }
+        file.write(&format!("{report:#}\n")).and(learned)
+    }
+
+    fn propose(
+        file: &Destination,
+        options: &Options,
+        wishes: &Wishes,
+        missing: &Missing,
+    ) -> anyhow::Result<()> {
+        file.write(&proposal::write(&wishes.rules, &options.allow, missing)?)?;
+        say(format_args!("wrote {file}, a proposal to review; use it with --policy"));
+        Ok(())
+    }
+}
+
+/// An empty file holds nothing to lose either.
+fn is_report(bytes: &[u8]) -> bool {
+    let report: Value = serde_json::from_slice(bytes).unwrap_or_default();
+    let has = |field| report.get(field).is_some();
+    bytes.is_empty() || has("version") && has("exit_status") && has("session")
+}

@@ -1,0 +1,71 @@
+//! The policy that `--learn` proposes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use portcullis_api::summary::Summary;
+use portcullis_policies::{HostPattern, Policy, Reason};
+
+use super::text;
+use crate::Options;
+use crate::gate::Rules;
+
+/// The hosts that a sandbox wanted and no rule lists, each with whether it needs `tunnel = "tcp"`.
+pub(super) struct Missing(BTreeMap<(String, bool), BTreeSet<u16>>);
+
+pub(super) fn write(
+    rules: &Rules,
+    allowed: &[String],
+    missing: &Missing,
+) -> anyhow::Result<String> {
+    let mut text = rules.as_file()?;
+    for host in allowed {
+        let with_port =
+            host.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
+        let (host, ports) = match (host.parse::<HostPattern>(), with_port) {
+            (Ok(host), _) => (host, vec![80, 443]),
+            (Err(_), Some((host, port))) => (host.parse().map_err(anyhow::Error::msg)?, vec![port]),
+            (Err(why), None) => return Err(anyhow::Error::msg(why)),
+        };
+        text += &rules.base.rules_for_host(&host, &ports, false);
+    }
+    if !missing.0.is_empty() {
+        text += "\n# The sandbox chose the hosts below. Uncomment only those that you trust.\n";
+    }
+    for line in missing.rules(&rules.base).collect::<String>().lines() {
+        text += &if line.is_empty() { "\n".to_owned() } else { format!("# {line}\n") };
+    }
+    Ok(text.trim_start().to_owned())
+}
+
+impl Missing {
+    pub(super) fn of(summary: &Summary, options: &Options) -> Self {
+        let traffic = &summary.traffic;
+        let refused = traffic.refused_hosts.iter().map(|it| (&it.host, it.port, Some(it.reason)));
+        let reached = traffic.allowed_hosts.iter().map(|it| (&it.host, Some(it.port), it.unlisted));
+        let mut missing = BTreeMap::<_, BTreeSet<_>>::new();
+        for (name, port, reason) in refused.chain(reached) {
+            let is_unlisted =
+                matches!(reason, Some(Reason::HostNotAllowed | Reason::PortNotAllowed));
+            if let (true, Some(port), Ok(HostPattern::Exact(host))) =
+                (is_unlisted, port, name.parse())
+            {
+                let target = text::target(&host.to_string(), Some(port));
+                let is_forwarded = options.forwards.iter().any(|forward| forward.target == target);
+                missing.entry((host.to_string(), is_forwarded)).or_default().insert(port);
+            }
+        }
+        Self(missing)
+    }
+
+    /// For a policy that has its guards already.
+    pub(super) fn first_rules(&self, count: usize) -> Option<String> {
+        (!self.0.is_empty()).then(|| self.rules(&Policy::default()).take(count).collect())
+    }
+
+    fn rules(&self, guarding: &Policy) -> impl Iterator<Item = String> {
+        self.0.iter().filter_map(|((host, is_tcp), ports)| {
+            let ports = Vec::from_iter(ports.iter().copied());
+            Some(guarding.rules_for_host(&host.parse().ok()?, &ports, *is_tcp))
+        })
+    }
+}
