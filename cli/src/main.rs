@@ -2,6 +2,7 @@
 
 mod alert_test;
 mod ca;
+mod changes;
 mod check;
 mod checklist;
 mod completions;
@@ -62,6 +63,12 @@ struct ConfigFlag {
 enum Command {
     /// Run a command in a sandbox whose only way out is the gate
     Run(Box<run::Args>),
+    /// Show what a run changed in its work folder, and what was held back
+    Diff(changes::Diff),
+    /// Take back what a run changed in its work folder, but never over a later edit
+    Undo(changes::Undo),
+    /// Let a change into the work folder that a run's end held back
+    Accept(changes::Accept),
     /// Run the proxy and the mediator, as two processes that end together
     Serve,
     /// Run the proxy alone
@@ -105,6 +112,8 @@ enum Command {
     #[command(hide = true)]
     SandboxInit,
     #[command(hide = true)]
+    SandboxNamespace,
+    #[command(hide = true)]
     DeliverAlerts,
 }
 
@@ -127,6 +136,10 @@ fn main() -> ExitCode {
         }
         Command::SandboxInit => portcullis_sandbox::init().map(Answer::Status),
         Command::DeliverAlerts => deliver_alerts::run(&config),
+        Command::SandboxNamespace => portcullis_sandbox::hold_namespace().map(|()| Answer::Yes),
+        Command::Diff(args) => changes::diff(&args),
+        Command::Undo(args) => changes::undo(&args),
+        Command::Accept(args) => changes::accept(&args),
         Command::Prompt(args) => prompt::run(&config, *args),
         Command::Serve => serve::run(&config),
         Command::Proxy(args) => proxy::run(&config, args),

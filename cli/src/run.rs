@@ -23,9 +23,15 @@ pub(crate) struct Args {
     /// Work in a folder on disk that is deleted at the end
     #[arg(long, conflicts_with = "work")]
     scratch: bool,
-    /// Show a file or folder, read-only; repeat it for more
-    #[arg(long, value_name = "SOURCE[:TARGET]")]
+    /// Show a file or folder, read-only unless it ends in :rw; repeat it for more
+    #[arg(long, value_name = "SOURCE[:TARGET][:rw]")]
     mount: Vec<Mount>,
+    /// Leave a file unmasked though it holds a secret; repeat it for more
+    #[arg(long, value_name = "PATH")]
+    show: Vec<PathBuf>,
+    /// Mask a file or folder too; repeat it for more
+    #[arg(long, value_name = "PATH")]
+    hide: Vec<PathBuf>,
     /// Set a variable, or pass one in; repeat it for more
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
@@ -112,6 +118,8 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
     (options.scratch, options.mounts, options.env) = (args.scratch, args.mount, args.env);
     (options.forwards, options.id, options.strict) = (args.forward, args.id, args.strict);
     (options.learn, options.report) = (args.learn, args.report);
+    options.shown = args.show;
+    options.hidden = args.hide;
     options.labels = args.label.into_iter().collect();
     portcullis_sandbox::run(&options).map(Answer::Status)
 }

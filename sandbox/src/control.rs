@@ -1,12 +1,21 @@
 //! What the keeper tells `init`, as lines of JSON. The sandbox ends when this socket closes.
 //!
-//! `init` connects before it starts the command, and the keeper takes no second connection. One byte
+//! `init` connects before it starts the command, and the keeper takes no second connection. First comes
+//! one byte, which under a container engine carries the standard streams. One byte
 //! comes back, an [`Ending`], and it decides nothing but what the user is told.
 
 use std::collections::BTreeMap;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
 use portcullis_service::Filter;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stderr, stdin, stdout};
 use serde::{Deserialize, Serialize};
 
 use crate::Forward;
@@ -16,7 +25,7 @@ pub(crate) const SOCKET: &str = "control.sock";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
-    Start(Start),
+    Start(Box<Start>),
     Signal(i32),
     /// Asks every process to end, and waits for them all.
     Terminate,
@@ -31,14 +40,25 @@ pub(crate) struct Start {
     pub(crate) filter: Filter,
     /// The image's own `PATH` then comes first.
     pub(crate) has_image: bool,
-    pub(crate) refuse_programs_in_work: bool,
+    /// Where the command starts.
+    #[serde(with = "crate::work::raw_path")]
+    pub(crate) folder: PathBuf,
+    /// Set if the runtime may have been unable to mount `noexec`.
+    pub(crate) programs: Option<Programs>,
     /// `None` with no network.
     pub(crate) forwards: Option<Vec<Forward>>,
     /// Set if the command gets a terminal.
     pub(crate) window: Option<Window>,
     pub(crate) stderr_is_terminal: bool,
-    pub(crate) input_position: Option<u64>,
     pub(crate) watch: Watch,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Programs {
+    /// The folders from which none may run.
+    pub(crate) refused: Vec<PathBuf>,
+    /// The exceptions within them.
+    pub(crate) allowed: Vec<PathBuf>,
 }
 
 /// The limits that no cgroup enforces, and that `init` has to.
@@ -55,6 +75,34 @@ pub(crate) struct Watch {
 pub(crate) struct Window {
     pub(crate) rows: u16,
     pub(crate) columns: u16,
+}
+
+/// An engine would relay the streams itself, and read ahead in the input.
+pub(crate) fn send_streams(socket: impl AsFd, ends: Option<&[OwnedFd; 3]>) -> io::Result<()> {
+    let ends: Vec<BorrowedFd<'_>> = ends.into_iter().flatten().map(AsFd::as_fd).collect();
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+    let mut extra = SendAncillaryBuffer::new(&mut space);
+    if !ends.is_empty() {
+        extra.push(SendAncillaryMessage::ScmRights(&ends));
+    }
+    sendmsg(socket, &[IoSlice::new(&[0])], &mut extra, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+/// Makes them this process's own.
+pub(crate) fn receive_streams(socket: impl AsFd) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+    let mut extra = RecvAncillaryBuffer::new(&mut space);
+    recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut extra, RecvFlags::CMSG_CLOEXEC)?;
+    if let Some(RecvAncillaryMessage::ScmRights(ends)) = extra.drain().next() {
+        for (end, replace) in ends.zip([dup2_stdin, dup2_stdout, dup2_stderr]) {
+            replace(end)?;
+        }
+    }
+    // gVisor makes them non-blocking, which few programs survive.
+    [stdin(), stdout(), stderr()]
+        .into_iter()
+        .try_for_each(|it| Ok(rustix::io::ioctl_fionbio(it, false)?))
 }
 
 impl Order {

@@ -10,6 +10,7 @@ use anyhow::{Context as _, bail};
 use crate::Options;
 use crate::gate::{Gate, Wishes};
 use crate::plan::{HOME, OURS, PROXY_PORT, SESSION};
+use crate::work::Work;
 
 const PLACEHOLDER: &str = "portcullis-placeholder";
 /// curl reads only the lower-case `http_proxy`, and others only the upper-case one.
@@ -26,6 +27,7 @@ pub(crate) fn of(
     options: &Options,
     wishes: &Wishes,
     gate: Option<&Gate>,
+    work: &Work,
     ours: &Path,
 ) -> anyhow::Result<BTreeMap<String, String>> {
     let mut environment = BTreeMap::new();
@@ -37,6 +39,12 @@ pub(crate) fn of(
     set("LANG", "C.UTF-8");
     if std::io::IsTerminal::is_terminal(&std::io::stdout()) {
         set("TERM", &std::env::var("TERM").unwrap_or_else(|_| "xterm".into()));
+    }
+    if let Some(config) = &work.git_config {
+        write(&ours.join("gitconfig"), config)?;
+        set("GIT_CONFIG_SYSTEM", &format!("{OURS}/gitconfig"));
+        // A `.git` may lie on another mount than the folder that git starts in.
+        set("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
     }
     if let Some(gate) = gate {
         PROXY.iter().for_each(|name| set(name, &format!("http://127.0.0.1:{PROXY_PORT}")));

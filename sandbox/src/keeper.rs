@@ -18,14 +18,14 @@ use crate::control::{self, Ending, Order, Start};
 use crate::gate::{Gate, Services, Wishes};
 use crate::init::seccomp;
 use crate::launcher::{ORPHANED, Signals, exit_code};
-use crate::plan::{Limit, Limits, Plan};
+use crate::plan::{Limit, Limits, Plan, name_of};
 use crate::record::{self, Recorder};
-use crate::runtime::Sandbox;
 use crate::runtime::stage::Waiting;
+use crate::runtime::{Invocation, Sandbox};
+use crate::streams::Streams;
 use crate::summary::{Outcome, Summary};
-use crate::terminal::{self, Lent, Raw};
 use crate::work::Work;
-use crate::{Options, Profile, RuntimeName, environment};
+use crate::{Options, RuntimeName, environment};
 
 /// As `timeout(1)` reports it.
 const TIMED_OUT: u8 = 124;
@@ -39,6 +39,8 @@ struct Keeper<'a> {
     limits: Limits,
     wishes: &'a Wishes,
     signals: &'a mut Signals,
+    streams: &'a mut Streams,
+    work: &'a mut Work,
     hit: BTreeSet<Limit>,
     /// Tells when the command has ended, and whether it used the gate.
     over: Option<oneshot::Sender<bool>>,
@@ -57,9 +59,11 @@ pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Re
     let in_memory =
         options.image.is_none().then(|| record.temporary_folder("/dev/shm").ok()).flatten();
     let folder = in_memory.map_or_else(|| record.temporary_folder("/tmp"), Ok)?;
-    let waiting = Sandbox::prepare(options, limits, folder.path())?;
+    let mut streams = Streams::open().context("cannot relay the standard streams")?;
+    let waiting = Sandbox::prepare(options, limits, folder.path(), &streams)?;
     let services = Services::find(options, &wishes.config).await?;
-    let work = Work::of(options, &wishes.secrets)?;
+    let mut work =
+        Work::open(options, &wishes.config, record.id().as_str(), &name_of(folder.path())?)?;
     let summary = Summary::prepare(options, record.id())?;
     let gate = match services {
         Some(services) => Some(Gate::open(services, options, &wishes, &mut record).await?),
@@ -67,14 +71,23 @@ pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Re
     };
     let (over, is_over) = oneshot::channel();
     let (hit, over) = (BTreeSet::new(), Some(over));
-    let mut keeper = Keeper { options, limits, wishes: &wishes, signals, hit, over };
+    let mut keeper = Keeper {
+        options,
+        limits,
+        wishes: &wishes,
+        signals,
+        streams: &mut streams,
+        work: &mut work,
+        hit,
+        over,
+    };
     let contained = async {
         let status = match summary.begin(gate.as_ref()) {
-            Ok(()) => keeper.contain(waiting, gate.as_ref(), work.as_ref(), folder.path()).await,
+            Ok(()) => keeper.contain(waiting, gate.as_ref(), folder.path()).await,
             Err(error) => Err(error),
         };
         keeper.over = None;
-        status
+        keeper.clear_up(status).await
     };
     // The session ends while the runtime clears up.
     let (status, session) =
@@ -94,20 +107,27 @@ impl Keeper<'_> {
         &mut self,
         waiting: Option<Waiting>,
         gate: Option<&Gate>,
-        work: Option<&Work>,
         folder: &Path,
     ) -> anyhow::Result<u8> {
-        let (options, limits, secrets) = (self.options, self.limits, &self.wishes.secrets);
-        let plan = Plan::new(options, work, gate.and_then(Gate::folder), secrets, folder)?;
-        let mut environment = environment::of(options, self.wishes, gate, &plan.ours)?;
+        let (options, limits) = (self.options, self.limits);
+        let plan = Plan::new(options, self.work, gate.and_then(Gate::folder), folder)?;
+        let environment = environment::of(options, self.wishes, gate, self.work, &plan.ours)?;
         let socket = plan.ours.join(control::SOCKET);
         let listener = UnixListener::bind(&socket)?;
         fs::set_permissions(&socket, Permissions::from_mode(0o666))?;
-        let _streams = Lent::new(options.runtime == RuntimeName::Gvisor);
-        let mut command = options.command.clone();
-        let mut sandbox =
-            Sandbox::start(options, waiting, plan, limits, secrets, &mut command, &mut environment)
-                .await?;
+        let user =
+            if options.runtime == RuntimeName::Bwrap { plan.owner } else { plan.unmapped_user() };
+        let mut invocation = Invocation { command: options.command.clone(), environment };
+        let mut sandbox = Sandbox::start(
+            options,
+            waiting,
+            plan,
+            limits,
+            self.work,
+            self.streams,
+            &mut invocation,
+        )
+        .await?;
 
         let mut has_started = false;
         let status = async {
@@ -122,28 +142,48 @@ impl Keeper<'_> {
             drop(listener);
             has_started = true;
             let watch = sandbox.check_limits(control.peer_cred()?.pid())?;
-            let terminal = Raw::enter();
+            self.work.check_mounts()?;
+            let is_engine = matches!(options.runtime, RuntimeName::Podman | RuntimeName::Docker);
+            let ends = is_engine.then(|| self.streams.ends()).transpose()?;
+            self.streams.begin(user)?;
+            control::send_streams(&control, ends.as_ref()).context("cannot reach the sandbox")?;
+            drop(ends);
             let start = Start {
-                command,
-                environment,
+                command: invocation.command,
+                environment: invocation.environment,
                 filter,
                 has_image: options.image.is_some(),
-                refuse_programs_in_work: options.runtime == RuntimeName::Docker
-                    && options.profile != Profile::Build,
+                folder: self.work.start.clone(),
+                programs: sandbox.programs.take(),
                 forwards: gate.map(|_| options.forwards.clone()),
-                window: terminal.as_ref().map(Raw::window),
+                window: self.streams.window(),
                 stderr_is_terminal: std::io::stderr().is_terminal(),
-                input_position: terminal::input_position(),
                 watch,
             };
             control
-                .write_all(&Order::Start(start).line())
+                .write_all(&Order::Start(Box::new(start)).line())
                 .await
                 .context("cannot reach the sandbox")?;
-            self.attend(&mut sandbox, control, terminal).await
+            self.attend(&mut sandbox, control).await
         };
         let status = status.await;
         sandbox.end(has_started).await;
+        status
+    }
+
+    /// Makes the host's folders safe first, since the output's reader may take any time.
+    async fn clear_up(&mut self, status: anyhow::Result<u8>) -> anyhow::Result<u8> {
+        let changes = self.work.finish();
+        let was_stopped =
+            !status.as_ref().is_ok_and(|&it| it < 128) || self.hit.contains(&Limit::Timeout);
+        let written = tokio::select! {
+            written = self.streams.finish() => written,
+            () = sleep(GRACE), if was_stopped => Ok(()),
+            _ = self.signals.ending() => Ok(()),
+        };
+        self.streams.give_back();
+        changes.context("cannot record what the sandbox changed")?.tell();
+        written.context("cannot write the sandbox's output")?;
         status
     }
 
@@ -152,7 +192,6 @@ impl Keeper<'_> {
         &mut self,
         sandbox: &mut Sandbox,
         mut control: UnixStream,
-        terminal: Option<Raw>,
     ) -> anyhow::Result<u8> {
         let mut deadline = Instant::now() + self.limits.timeout.0;
         // Set once the command has been asked to end: the status if it has to be killed.
@@ -182,10 +221,11 @@ impl Keeper<'_> {
                     continue;
                 }
                 signal = self.signals.next() => signal,
+                why = self.work.alarm() => bail!("the sandbox was stopped: {why}"),
             };
-            let order = match (signal, &terminal) {
+            let order = match (signal, self.streams.window()) {
                 (ORPHANED, _) => break killed_by(Signal::KILL),
-                (Signal::WINCH, Some(terminal)) => Order::Resize(terminal.window()),
+                (Signal::WINCH, Some(window)) => Order::Resize(window),
                 _ => Order::Signal(signal.as_raw()),
             };
             if matches!(signal, Signal::INT | Signal::TERM | Signal::HUP | Signal::QUIT)
@@ -198,7 +238,7 @@ impl Keeper<'_> {
             let _ = tokio::time::timeout(GRACE, control.write_all(&order.line())).await;
         };
         self.hit.extend(sandbox.limits_hit());
-        drop((control, terminal));
+        drop(control);
         if self.hit.contains(&Limit::Timeout) {
             return Ok(TIMED_OUT);
         }

@@ -23,8 +23,9 @@ mod plan;
 mod prompt;
 mod record;
 mod runtime;
+mod search;
+mod streams;
 mod summary;
-mod terminal;
 mod work;
 
 pub use checklist::Checklist;
@@ -33,7 +34,9 @@ pub use launcher::run;
 pub use options::{Forward, Mount, Options, Profile, RuntimeName};
 pub use prompt::{Language, prompt};
 pub use record::{GateRecord, RunRecord, RunState, runs};
+pub use runtime::namespace::hold_namespace;
 pub use runtime::stage::stage;
+pub use work::{accept, diff, undo};
 
 /// All of our own words go to standard error, since standard output is the command's.
 fn say(text: impl std::fmt::Display) {

@@ -27,6 +27,9 @@ pub struct Options {
     pub work: Option<PathBuf>,
     pub scratch: bool,
     pub mounts: Vec<Mount>,
+    /// Files to leave unmasked, and more to mask.
+    pub shown: Vec<PathBuf>,
+    pub hidden: Vec<PathBuf>,
     /// `NAME`, or `NAME=VALUE`.
     pub env: Vec<String>,
     pub cpus: Option<f64>,
@@ -66,13 +69,14 @@ pub struct Forward {
     pub(crate) target: String,
 }
 
-/// `SOURCE[:TARGET]`.
+/// `SOURCE[:TARGET][:rw]`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Mount {
     /// The source before its links were followed.
     pub(crate) given: PathBuf,
     pub(crate) source: PathBuf,
     pub(crate) target: PathBuf,
+    pub(crate) is_writable: bool,
 }
 
 fn named<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
@@ -117,19 +121,22 @@ impl FromStr for Mount {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.strip_suffix(":ro").unwrap_or(text);
+        let is_writable = text.ends_with(":rw");
+        let text = text.strip_suffix(":rw").or(text.strip_suffix(":ro")).unwrap_or(text);
         let (source, target) =
             text.split_once(':').map_or((text, None), |(source, target)| (source, Some(target)));
         let real = std::fs::canonicalize(source)
             .map_err(|error| format!("cannot use {source}: {error}"))?;
         let target = target.map_or_else(|| real.clone(), PathBuf::from);
-        if !target.is_absolute()
+        let has_option = text.matches(':').count() > 1;
+        if has_option
+            || !target.is_absolute()
             || target.parent().is_none()
             || target.components().any(|it| it == Component::ParentDir)
         {
-            return Err("write SOURCE or SOURCE:/TARGET; a mount is always read-only".into());
+            return Err("write SOURCE or SOURCE:/TARGET, and then :rw to make it writable".into());
         }
         let given = std::path::absolute(source).map_err(|error| error.to_string())?;
-        Ok(Self { given, source: real, target })
+        Ok(Self { given, source: real, target, is_writable })
     }
 }

@@ -1,7 +1,7 @@
 //! What every runtime has to build: the same files, user and limits.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, ensure};
@@ -9,8 +9,9 @@ use portcullis_policies::{Period, Size};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use crate::work::{Work, refuse_secrets};
-use crate::{Mount, Options, Profile};
+use crate::control::Programs;
+use crate::work::{Work, raw_path};
+use crate::{Options, Profile};
 
 /// The sandbox's user and group. Under root, they are also its ids on the host.
 pub(crate) const UID: u32 = 1001;
@@ -33,25 +34,40 @@ pub(crate) struct Plan {
     pub(crate) ours: PathBuf,
     /// In the order to mount them.
     pub(crate) volumes: Vec<Volume>,
-    /// The sandbox's user and group on the host. Never root's.
+    /// The sandbox's user and group on the host.
     pub(crate) owner: (u32, u32),
+    /// The host's folders that the sandbox may write to.
+    #[serde(skip)]
+    pub(crate) writable: Vec<PathBuf>,
     /// An empty folder, for the runtime's own use.
     pub(crate) folder: PathBuf,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Volume {
+    #[serde(with = "raw_path")]
     pub(crate) target: PathBuf,
     pub(crate) content: Content,
     pub(crate) executable: bool,
+    pub(crate) origin: Origin,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Content {
     /// A tmpfs of so many bytes.
     Memory(u64),
-    ReadOnly(PathBuf),
-    Writable(PathBuf),
+    ReadOnly(#[serde(with = "raw_path")] PathBuf),
+    Writable(#[serde(with = "raw_path")] PathBuf),
+    /// A folder of a writable volume, mounted on itself so that it cannot be renamed.
+    Pin(#[serde(with = "raw_path")] PathBuf),
+}
+
+/// Whose files a volume shows.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Origin {
+    /// Root's, which the sandbox is to treat as its own.
+    Root,
+    Other,
 }
 
 #[derive(Clone, Copy)]
@@ -116,9 +132,8 @@ impl Plan {
     /// `session` is the host's side of [`SESSION`], and `own` the keeper's folder.
     pub(crate) fn new(
         options: &Options,
-        work: Option<&Work>,
+        work: &Work,
         session: Option<&Path>,
-        secrets: &[PathBuf],
         own: &Path,
     ) -> anyhow::Result<Self> {
         let name = name_of(own)?;
@@ -130,46 +145,20 @@ impl Plan {
         let builds = options.profile == Profile::Build;
         let (tmp, home, own_work) =
             if builds { (2000 * MB, 2000 * MB, 2000 * MB) } else { (100 * MB, 20 * MB, 500 * MB) };
-        let volume = |target: &str, content, executable| Volume {
-            target: target.into(),
-            content,
-            executable,
-        };
-        let work_content =
-            work.map_or(Content::Memory(own_work), |work| Content::Writable(work.path.clone()));
         let mut volumes = vec![
-            volume("/tmp", Content::Memory(tmp), builds),
-            volume("/dev/shm", Content::Memory(64 * MB), false),
-            volume(HOME, Content::Memory(home), builds),
-            volume(WORK, work_content, builds),
-            volume(OURS, Content::ReadOnly(ours.to_owned()), true),
+            Volume::new("/tmp", Content::Memory(tmp), builds),
+            Volume::new("/dev/shm", Content::Memory(64 * MB), false),
+            Volume::new(HOME, Content::Memory(home), builds),
+            Volume::new(OURS, Content::ReadOnly(ours.to_owned()), true),
         ];
-        volumes.extend(
-            session.map(|folder| volume(SESSION, Content::ReadOnly(folder.to_owned()), false)),
-        );
-        for Mount { given, source, target } in &options.mounts {
-            if let Some(work) = work {
-                work.refuse_links(given)?;
-                if let Ok(below) = target.strip_prefix(WORK) {
-                    work.refuse_links(&work.path.join(below))?;
-                }
-            }
-            refuse_secrets(source, secrets, "--mount")?;
-            volumes.push(Volume {
-                target: target.clone(),
-                content: Content::ReadOnly(source.clone()),
-                executable: true,
-            });
+        if options.work.is_none() && !options.scratch {
+            volumes.push(Volume::new(WORK, Content::Memory(own_work), builds));
         }
-        let (uid, gid) = (rustix::process::getuid(), rustix::process::getgid());
-        let owner = match work.map(|work| work.path.metadata()).transpose()? {
-            _ if !uid.is_root() => (uid.as_raw(), gid.as_raw()),
-            Some(found) if found.uid() != 0 => {
-                (found.uid(), if found.gid() == 0 { UID } else { found.gid() })
-            }
-            _ => (UID, UID),
-        };
-        Ok(Self { name, ours, volumes, owner, folder })
+        volumes.extend(
+            session.map(|folder| Volume::new(SESSION, Content::ReadOnly(folder.to_owned()), false)),
+        );
+        volumes.extend(work.volumes.iter().cloned());
+        Ok(Self { name, ours, volumes, owner: work.owner, writable: work.writable.clone(), folder })
     }
 
     /// Whether a mount already shows this path of the host, in the same place.
@@ -180,21 +169,25 @@ impl Plan {
         })
     }
 
-    /// Whether the sandbox can write to this path of the host, or to a folder on the way to it.
-    pub(crate) fn may_change(&self, path: &Path) -> bool {
-        self.volumes.iter().any(|it| match &it.content {
-            Content::Writable(work) => {
-                path.ancestors().any(|it| it.canonicalize().is_ok_and(|it| it.starts_with(work)))
-            }
-            _ => false,
-        })
+    /// Where no program may run, and where one may all the same.
+    pub(crate) fn programs(&self) -> Programs {
+        let writable = self.volumes.iter().filter(|it| !it.is_read_only());
+        let refused = writable.filter(|it| !it.executable).map(|it| it.target.clone());
+        let allowed = self.volumes.iter().filter(|it| it.executable).map(|it| it.target.clone());
+        let mut programs = Programs { refused: refused.collect(), allowed: allowed.collect() };
+        // What has no such name lies in a folder that has.
+        programs.refused.retain(|it| it.to_str().is_some());
+        programs.allowed.retain(|it| {
+            it.to_str().is_some() && programs.refused.iter().any(|outer| it.starts_with(outer))
+        });
+        programs
     }
 
     /// Mounts this program at `target`, which lies in [`OURS`].
     pub(crate) fn show_program(&mut self, target: &str) -> anyhow::Result<()> {
         fs::write(self.ours.join(Path::new(target).strip_prefix(OURS)?), "")?;
         let content = Content::ReadOnly(std::env::current_exe()?);
-        self.volumes.push(Volume { target: target.into(), content, executable: true });
+        self.volumes.push(Volume::new(target, content, true));
         self.volumes.sort_by(|a, b| a.target.cmp(&b.target));
         Ok(())
     }
@@ -208,7 +201,20 @@ impl Plan {
     }
 }
 
+impl Content {
+    pub(crate) fn source(&self) -> Option<&Path> {
+        match self {
+            Self::Memory(_) => None,
+            Self::ReadOnly(source) | Self::Writable(source) | Self::Pin(source) => Some(source),
+        }
+    }
+}
+
 impl Volume {
+    pub(crate) fn new(target: impl Into<PathBuf>, content: Content, executable: bool) -> Self {
+        Self { target: target.into(), content, executable, origin: Origin::Other }
+    }
+
     pub(crate) fn is_read_only(&self) -> bool {
         matches!(self.content, Content::ReadOnly(_))
     }

@@ -1,6 +1,6 @@
 //! What the flags and the config ask of the gate.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use portcullis_api::session::{Keys, NewSession, OwnPolicy};
 use portcullis_policies::{PinnedPreset, Presets, Rule};
@@ -10,19 +10,6 @@ use toml::{Table, Value};
 use super::rules::{self, Rules};
 use crate::{Options, say};
 
-/// What a home holds that no sandbox should see.
-const HOME_SECRETS: [&str; 9] = [
-    ".ssh",
-    ".aws",
-    ".gnupg",
-    ".kube",
-    ".docker",
-    ".vault-token",
-    ".netrc",
-    ".git-credentials",
-    ".config/gcloud",
-];
-
 pub(crate) struct Wishes {
     pub(crate) config: Config,
     /// The fields that say what the session may do.
@@ -31,14 +18,11 @@ pub(crate) struct Wishes {
     pub(crate) rules: Rules,
     /// The variables in which clients expect an injected key.
     pub(crate) placeholders: Vec<String>,
-    /// Paths that no mount may hold.
-    pub(crate) secrets: Vec<PathBuf>,
 }
 
 impl Wishes {
     pub(crate) fn of(options: &Options) -> anyhow::Result<Self> {
-        let mut config = Config::load(options.config.as_deref())?;
-        let secrets = secrets(&mut config);
+        let config = Config::load(options.config.as_deref())?;
         let wanted = options.policy.as_deref();
         let known = config.policies.iter().find(|(name, file)| {
             wanted.is_some_and(|it| it == Path::new(name) || is_same(it, file))
@@ -70,7 +54,7 @@ impl Wishes {
             ..NewSession::default()
         };
         let placeholders = rules.in_force().filter_map(|rule| placeholder(rule, &config)).collect();
-        Ok(Self { config, session, rules, placeholders, secrets })
+        Ok(Self { config, session, rules, placeholders })
     }
 }
 
@@ -134,19 +118,4 @@ fn pinned_if_keyed(name: &str, config: &Config) -> String {
 
 fn is_same(one: &Path, other: &Path) -> bool {
     one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
-}
-
-fn secrets(config: &mut Config) -> Vec<PathBuf> {
-    let home =
-        std::env::home_dir().into_iter().flat_map(|home| HOME_SECRETS.map(|name| home.join(name)));
-    let host =
-        ["/etc/shadow", "/run/docker.sock", "/run/podman", "/run/systemd/private", "/proc/1"]
-            .map(PathBuf::from);
-    config
-        .paths()
-        .into_iter()
-        .chain(home)
-        .chain(host)
-        .filter_map(|path| path.canonicalize().ok())
-        .collect()
 }

@@ -4,7 +4,7 @@
 //! nothing that the command may not have.
 
 mod bridge;
-mod noexec;
+mod landlock;
 mod pty;
 pub(crate) mod seccomp;
 mod watch;
@@ -21,7 +21,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::control::{self, Ending, Order, Start};
 use crate::plan::{OURS, WORK};
-use crate::{say, terminal};
+use crate::say;
+pub(crate) use landlock::can_scope_sockets;
 use pty::Pty;
 use watch::Watcher;
 
@@ -29,24 +30,29 @@ use watch::Watcher;
 pub fn init() -> anyhow::Result<u8> {
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     close_inherited();
+    let control = std::os::unix::net::UnixStream::connect(format!("{OURS}/{}", control::SOCKET));
+    let control = control.context("cannot reach the keeper")?;
+    control::receive_streams(&control).context("cannot take the standard streams")?;
+    control.set_nonblocking(true)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let control = UnixStream::connect(format!("{OURS}/{}", control::SOCKET))
-            .await
-            .context("cannot reach the keeper")?;
-        let mut orders = BufReader::new(control).lines();
+        let mut orders = BufReader::new(UnixStream::from_std(control)?).lines();
         let Some(Order::Start(start)) = next(&mut orders).await else {
             bail!("the keeper has gone")
         };
-        terminal::take_over(start.input_position);
         start.filter.apply().context("cannot apply the seccomp filter")?;
         if let Some(forwards) = &start.forwards {
             bridge::start(forwards).await.context("cannot listen on loopback")?;
         }
-        if start.refuse_programs_in_work && !noexec::work().context("cannot apply Landlock")? {
+        landlock::scope_sockets().context("cannot apply Landlock")?;
+        if let Some(programs) = &start.programs && !landlock::refuse_programs(programs).context("cannot apply Landlock")? {
             say("without Landlock, as Linux 5.19 has it, programs in the work folder can run under this runtime\r");
         }
+        if start.folder != std::path::Path::new(WORK) {
+            // It fails only where a mount has taken the name.
+            let _ = std::os::unix::fs::symlink(&start.folder, WORK);
+        }
         let mut ending = Ending::default();
-        let status = run(start, &mut orders, &mut ending).await?;
+        let status = run(*start, &mut orders, &mut ending).await?;
         ending.used_the_gate = bridge::was_used();
         if orders.get_mut().write_u8(ending.byte()).await.is_ok() {
             while next(&mut orders).await.is_some() {}
@@ -81,7 +87,12 @@ async fn run(
     }
     let (program, arguments) = start.command.split_first().context("there is no command")?;
     let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(&start.environment).current_dir(WORK).process_group(0);
+    command
+        .args(arguments)
+        .env_clear()
+        .envs(&start.environment)
+        .current_dir(&start.folder)
+        .process_group(0);
     let pty = start
         .window
         .map(|window| Pty::open(window, start.stderr_is_terminal, &mut command))

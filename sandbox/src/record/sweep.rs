@@ -15,7 +15,7 @@ use portcullis_service::{Config, start_deliverer};
 
 use super::file::{Line, RecordFile};
 use super::{RunRecord, RunState};
-use crate::{cgroup, say};
+use crate::{cgroup, say, work};
 
 /// A gate that hangs may not hold up a run that has nothing to do with it.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -68,6 +68,7 @@ async fn clear_away(Line { run, leftovers, .. }: &Line) {
             engine.remove(name).await;
         }
         cgroup::sweep(name);
+        work::remove_scratch(name);
     }
     for folder in leftovers.folders.iter().filter(|folder| is_ours(folder)) {
         match fs::remove_dir_all(folder) {

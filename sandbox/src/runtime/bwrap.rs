@@ -1,7 +1,8 @@
 //! bubblewrap, which needs neither root nor an image.
 //!
 //! It cannot mount `noexec`, and started by root it would leave the sandbox root on the host. So a first
-//! stage mounts every volume in a namespace of its own, gives up root, and then becomes bubblewrap.
+//! stage mounts the volumes in a namespace of its own, gives up root, and then becomes bubblewrap. Where
+//! only bubblewrap may make a namespace, it mounts all by itself, and `init` keeps programs from running.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,15 +10,17 @@ use std::process::Command;
 
 use anyhow::Context as _;
 use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{Gid, Uid};
 use serde::{Deserialize, Serialize};
 
 use super::host_root::HostRoot;
-use super::within;
-use crate::plan::{Content, HOME, OURS, PROGRAM, Plan, SESSION, UID, Volume, WORK};
+use super::namespace::{self, RootsMapping};
+use super::{is_root, within};
+use crate::plan::{Content, HOME, OURS, Origin, PROGRAM, Plan, SESSION, UID, Volume, WORK};
 
 const SETTINGS: &str = "/etc";
+const SEALED: &str = "--unshare-all --unshare-user --hostname sandbox --cap-drop ALL --new-session --die-with-parent \
+    --as-pid-1 --proc /proc --dev /dev";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Bwrap {
@@ -28,174 +31,195 @@ pub(super) struct Bwrap {
 
 impl Bwrap {
     pub(super) fn new(plan: Plan, root: HostRoot) -> anyhow::Result<Self> {
-        Ok(Self {
-            bwrap: super::search::program(&plan, "bwrap", "the package bubblewrap")?,
-            plan,
-            links: root.links,
-        })
+        let bwrap = crate::search::program(&plan.writable, "bwrap", "the package bubblewrap")?;
+        Ok(Self { bwrap, plan, links: root.links })
     }
 
     /// Mounts the volumes and gives up root, in the first stage.
-    pub(super) fn prepare(self) -> anyhow::Result<Command> {
-        let Self { bwrap, plan, links } = self;
-        let is_root = Uid::current().is_root();
-        enter_namespace(plan.owner, is_root)
-            .context("cannot make a namespace; this system may not allow them to its users")?;
-        mount(
-            Some("tmpfs"),
-            &plan.folder,
-            Some("tmpfs"),
-            MsFlags::MS_NOSUID,
-            Some("mode=0755,size=1m"),
-        )?;
-        nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
-
-        let mut command = Command::new(bwrap);
+    pub(super) fn prepare(mut self, may_enter_namespace: bool) -> anyhow::Result<Command> {
+        if may_enter_namespace {
+            namespace::enter()
+                .context("cannot make a namespace; this system may not allow them to its users")?;
+            let size = Some("mode=0755,size=1m");
+            mount(Some("tmpfs"), &self.plan.folder, Some("tmpfs"), MsFlags::MS_NOSUID, size)?;
+            let umask = nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+            self.gather_settings()?;
+            self.stage_volumes()?;
+            // The user's own decides who may read what the sandbox writes.
+            nix::sys::stat::umask(umask);
+        }
+        let mut command = Command::new(&self.bwrap);
         let uid = UID.to_string();
-        command.args([
-            "--unshare-all",
-            "--unshare-user",
-            "--uid",
-            &uid,
-            "--gid",
-            &uid,
-            "--hostname",
-            "sandbox",
-        ]);
-        command.args([
-            "--cap-drop",
-            "ALL",
-            "--new-session",
-            "--die-with-parent",
-            "--as-pid-1",
-            "--proc",
-            "/proc",
-            "--dev",
-            "/dev",
-        ]);
-        let (settings, volumes): (Vec<_>, Vec<_>) =
-            plan.volumes.iter().partition(|it| it.target.starts_with(SETTINGS));
-        let (own_links, links): (Vec<_>, Vec<_>) =
-            links.into_iter().partition(|(link, _)| link.starts_with(SETTINGS));
-        gather_settings(&plan.folder, &settings, &own_links)?;
-        let mut outer: Vec<(&Volume, PathBuf)> = Vec::new();
-        for (position, volume) in volumes.into_iter().enumerate() {
-            let inner = outer.iter().find_map(|(outer, at)| Some(at.join(nested(volume, outer)?)));
-            let staged = inner.clone().unwrap_or_else(|| plan.folder.join(position.to_string()));
-            let source = source(volume, staged, plan.owner, is_root)
-                .with_context(|| format!("cannot mount {}", volume.target.display()))?;
-            outer.extend(inner.is_none().then_some((volume, source)));
-        }
-        for (volume, source) in outer {
-            let bind = if volume.is_read_only() { "--ro-bind" } else { "--bind" };
-            command.arg(bind).arg(source).arg(&volume.target);
-        }
-        command.arg("--ro-bind").arg(within(&plan.folder, SETTINGS.as_ref())).arg(SETTINGS);
-        for (link, real) in links {
+        command.args(SEALED.split_whitespace()).args(["--uid", &uid, "--gid", &uid]);
+        self.add_volumes(&mut command);
+        for (link, real) in &self.links {
             command.arg("--symlink").arg(real).arg(link);
         }
-        command.args([
-            "--remount-ro",
-            "/",
-            "--remount-ro",
-            "/dev",
-            "--chdir",
-            WORK,
-            "--",
-            PROGRAM,
-            "sandbox-init",
-        ]);
-
-        if is_root {
+        command.args(["--remount-ro", "/", "--remount-ro", "/dev", "--", PROGRAM, "sandbox-init"]);
+        if is_root() {
             nix::unistd::setgroups(&[])?;
-            nix::unistd::setgid(Gid::from_raw(plan.owner.1))?;
-            nix::unistd::setuid(Uid::from_raw(plan.owner.0))?;
+            nix::unistd::setgid(Gid::from_raw(self.plan.owner.1))?;
+            nix::unistd::setuid(Uid::from_raw(self.plan.owner.0))?;
         }
         Ok(command)
     }
+
+    fn add_volumes(&self, command: &mut Command) {
+        let volumes = &self.plan.volumes;
+        for volume in volumes {
+            let target = &volume.target;
+            match &volume.content {
+                Content::Memory(size) => {
+                    _ = command.args(["--size", &size.to_string(), "--tmpfs"]).arg(target)
+                }
+                Content::ReadOnly(source) => _ = command.arg("--ro-bind").args([source, target]),
+                Content::Pin(_) => {}
+                Content::Writable(source) => {
+                    command.arg("--bind").args([source, target]);
+                    // A mount point cannot be renamed even if another mount hides it. Hidden, it is
+                    // no border at which a rename from the folder beside it would fail.
+                    let pins = volumes.iter().filter(|it| {
+                        matches!(it.content, Content::Pin(_)) && self.holder_of(it) == Some(target)
+                    });
+                    let pins: Vec<&Path> =
+                        pins.filter_map(|it| it.target.strip_prefix(target).ok()).collect();
+                    for pin in &pins {
+                        command.arg("--bind").args([source.join(pin), target.join(pin)]);
+                    }
+                    if !pins.is_empty() {
+                        command.arg("--bind").args([source, target]);
+                    }
+                }
+            }
+        }
+    }
+
+    /// The target of the nearest writable volume above it.
+    fn holder_of(&self, pin: &Volume) -> Option<&PathBuf> {
+        let writable =
+            self.plan.volumes.iter().filter(|it| matches!(it.content, Content::Writable(_)));
+        writable.map(|it| &it.target).rfind(|it| pin.target.starts_with(it))
+    }
+
+    /// Puts in the place of each volume a mount of ours that has the right flags, and that the sandbox's
+    /// user can reach.
+    fn stage_volumes(&mut self) -> anyhow::Result<()> {
+        let Plan { volumes, folder, owner, .. } = &mut self.plan;
+        let has_roots = volumes.iter().any(|it| it.origin == Origin::Root);
+        let mapping = has_roots.then(|| RootsMapping::to(*owner)).transpose()?;
+        let mut staged: Vec<Volume> = Vec::new();
+        let mut holders: Vec<(Volume, PathBuf)> = Vec::new();
+        for (position, mut volume) in std::mem::take(volumes).into_iter().enumerate() {
+            if !needs_staging(&volume, folder) {
+                staged.push(volume);
+                continue;
+            }
+            let inner =
+                holders.iter().find_map(|(outer, at)| Some(at.join(nested(&volume, outer)?)));
+            let place = inner.clone().unwrap_or_else(|| folder.join(position.to_string()));
+            stage(&volume, &place, *owner, mapping.as_ref())
+                .with_context(|| format!("cannot mount {}", volume.target.display()))?;
+            if inner.is_none() {
+                holders.push((volume.clone(), place.clone()));
+                volume.content = if volume.is_read_only() {
+                    Content::ReadOnly(place)
+                } else {
+                    Content::Writable(place)
+                };
+                staged.push(volume);
+            }
+        }
+        *volumes = staged;
+        Ok(())
+    }
+
+    /// Each mount costs bubblewrap a third of a millisecond, so the host's settings go in as one.
+    fn gather_settings(&mut self) -> anyhow::Result<()> {
+        let folder = &self.plan.folder;
+        let gathered = within(folder, SETTINGS.as_ref());
+        fs::create_dir(&gathered)?;
+        let is_setting = |it: &mut Volume| it.target.starts_with(SETTINGS) && it.is_read_only();
+        let settings: Vec<Volume> = self.plan.volumes.extract_if(.., is_setting).collect();
+        let mounts = Vec::from_iter(
+            settings
+                .iter()
+                .filter_map(|it| Some((it.content.source()?, within(folder, &it.target)))),
+        );
+        // All is made before anything is mounted, so that nothing can be made in a folder of the host's.
+        mounts.iter().try_for_each(|(source, target)| make_mount_point(source, target))?;
+        for (link, real) in self.links.extract_if(.., |(link, _)| link.starts_with(SETTINGS)) {
+            if !within(folder, &link).exists() {
+                std::os::unix::fs::symlink(real, within(folder, &link))?;
+            }
+        }
+        for (source, target) in mounts {
+            bind(source, &target).with_context(|| format!("cannot mount {}", source.display()))?;
+        }
+        self.plan.volumes.insert(0, Volume::new(SETTINGS, Content::ReadOnly(gathered), true));
+        Ok(())
+    }
 }
 
-fn enter_namespace((uid, gid): (u32, u32), is_root: bool) -> anyhow::Result<()> {
-    if is_root {
-        unshare(CloneFlags::CLONE_NEWNS)?;
-    } else {
-        unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUSER)?;
-        fs::write("/proc/self/setgroups", "deny")?;
-        fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
-        fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?;
+/// Under root, a volume's own path may be closed to the sandbox's user.
+fn needs_staging(volume: &Volume, own: &Path) -> bool {
+    match &volume.content {
+        Content::Pin(_) => false,
+        Content::ReadOnly(source) if source.starts_with(own) => false,
+        Content::ReadOnly(source) => {
+            volume.target.starts_with(OURS)
+                || is_root() && !source.starts_with("/usr")
+                || volume.origin == Origin::Root
+        }
+        Content::Memory(_) | Content::Writable(_) => true,
     }
-    Ok(mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)?)
 }
 
 /// Where `volume` lies in `outer`, if that is a folder of our own and one mount can bring both.
 fn nested<'v>(volume: &'v Volume, outer: &Volume) -> Option<&'v Path> {
     let is = |(inner, own): &(&str, &str)| volume.target == **inner && outer.target == **own;
-    let fits = [(WORK, HOME), (SESSION, OURS), (PROGRAM, OURS)].iter().any(is)
-        && volume.is_read_only() == outer.is_read_only()
-        // A `--mount` over the home is read-only and the host's, so nothing may be made in it.
-        && (outer.target == *OURS || matches!(outer.content, Content::Memory(_)));
+    let is_in_memory = |it: &Volume| matches!(it.content, Content::Memory(_));
+    let fits = [(SESSION, OURS), (PROGRAM, OURS)].iter().any(is)
+        // A `--mount` over the home is the host's, so nothing may be made in it.
+        || is(&(WORK, HOME)) && is_in_memory(outer) && is_in_memory(volume);
     volume.target.strip_prefix(&outer.target).ok().filter(|_| fits)
 }
 
-/// Where bubblewrap finds a volume. Under root, its own path may be closed to the sandbox's user.
-fn source(
+fn stage(
     volume: &Volume,
-    staged: PathBuf,
+    place: &Path,
     (uid, gid): (u32, u32),
-    is_root: bool,
-) -> anyhow::Result<PathBuf> {
+    mapping: Option<&RootsMapping>,
+) -> anyhow::Result<()> {
     let mut flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
     flags.set(MsFlags::MS_NOEXEC, !volume.executable);
-    match &volume.content {
-        Content::ReadOnly(source)
-            if (!is_root || source.starts_with("/usr")) && !volume.target.starts_with(OURS) =>
-        {
-            return Ok(source.clone());
-        }
-        Content::Memory(size) => {
-            fs::create_dir(&staged)?;
-            let settings = format!("size={size},mode=0755,uid={uid},gid={gid}");
-            mount(Some("tmpfs"), &staged, Some("tmpfs"), flags, Some(settings.as_str()))?;
-        }
-        Content::ReadOnly(source) | Content::Writable(source) => {
-            make_mount_point(source, &staged)?;
-            bind(source, &staged)?;
-            if !volume.executable {
-                mount(
-                    None::<&str>,
-                    &staged,
-                    None::<&str>,
-                    flags | MsFlags::MS_BIND | MsFlags::MS_REMOUNT,
-                    None::<&str>,
-                )?;
-            }
-        }
+    if let Content::Memory(size) = volume.content {
+        fs::create_dir(place)?;
+        let settings = format!("size={size},mode=0755,uid={uid},gid={gid}");
+        return Ok(mount(Some("tmpfs"), place, Some("tmpfs"), flags, Some(settings.as_str()))?);
     }
-    Ok(staged)
+    let source = volume.content.source().context("it has no source")?;
+    make_mount_point(source, place)?;
+    match mapping.filter(|_| volume.origin == Origin::Root) {
+        Some(mapping) => mapping.mount(source, place)?,
+        None => bind(source, place)?,
+    }
+    if !volume.executable {
+        // In a user's namespace, a mount that is read-only has to stay so.
+        let is_read_only =
+            rustix::fs::statvfs(place)?.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY);
+        flags.set(MsFlags::MS_RDONLY, is_read_only);
+        mount(
+            None::<&str>,
+            place,
+            None::<&str>,
+            flags | MsFlags::MS_BIND | MsFlags::MS_REMOUNT,
+            None::<&str>,
+        )?;
+    }
+    Ok(())
 }
 
-/// Each mount costs bubblewrap a third of a millisecond, so the host's settings go in as one.
-fn gather_settings(
-    folder: &Path,
-    volumes: &[&Volume],
-    links: &[(PathBuf, PathBuf)],
-) -> anyhow::Result<()> {
-    fs::create_dir(within(folder, SETTINGS.as_ref()))?;
-    let mounts = Vec::from_iter(volumes.iter().filter_map(|volume| match &volume.content {
-        Content::ReadOnly(source) => Some((source, within(folder, &volume.target))),
-        _ => None,
-    }));
-    // All is made before anything is mounted, so that nothing can be made in a folder of the host's.
-    mounts.iter().try_for_each(|(source, target)| make_mount_point(source, target))?;
-    for (link, real) in links.iter().filter(|(link, _)| !within(folder, link).exists()) {
-        std::os::unix::fs::symlink(real, within(folder, link))?;
-    }
-    mounts.iter().try_for_each(|(source, target)| {
-        bind(source, target).with_context(|| format!("cannot mount {}", source.display()))
-    })
-}
-
-fn make_mount_point(source: &Path, target: &Path) -> std::io::Result<()> {
+pub(super) fn make_mount_point(source: &Path, target: &Path) -> std::io::Result<()> {
     // What is there may be the host's own file, mounted a moment ago.
     if target.exists() {
         return Ok(());

@@ -6,9 +6,10 @@ use anyhow::{bail, ensure};
 use rustix::process::{Resource, getrlimit};
 use tokio::process::Command;
 
-use super::{gvisor, is_root, portable, search, text};
+use super::{gvisor, is_root, portable, text};
 use crate::cgroup::{self, Controller};
 use crate::plan::{Content, Limits, Plan, UID, Volume};
+use crate::search;
 
 const SEALED: &str = "run --rm --interactive --sig-proxy=false --log-driver=none --network=none --read-only --cap-drop=ALL \
     --security-opt=no-new-privileges --hostname=sandbox --no-healthcheck --init=false --workdir=/";
@@ -116,8 +117,8 @@ impl Engine {
 
     fn command(self, plan: &Plan) -> anyhow::Result<Command> {
         let engine = |name, package| {
-            let mut engine = Command::new(search::program(plan, name, package)?);
-            engine.env("PATH", search::path(plan)?);
+            let mut engine = Command::new(search::program(&plan.writable, name, package)?);
+            engine.env("PATH", search::path(&plan.writable)?);
             Ok(engine)
         };
         if self == Self::Docker {
@@ -168,7 +169,7 @@ impl Engine {
             Content::ReadOnly(source) => {
                 format!("--volume={}:{target}:ro{bind_flags}", field(source)?)
             }
-            Content::Writable(source) => {
+            Content::Writable(source) | Content::Pin(source) => {
                 format!("--volume={}:{target}:rw{bind_flags}", field(source)?)
             }
         })
@@ -177,6 +178,10 @@ impl Engine {
 
 fn field(path: &Path) -> anyhow::Result<&str> {
     let path = text(path)?;
-    ensure!(!path.contains(':'), "a container engine cannot mount {path}, which has a colon in it");
+    ensure!(
+        !path.contains(':'),
+        "a container engine cannot mount {}, which has a colon in it",
+        path.escape_debug()
+    );
     Ok(path)
 }

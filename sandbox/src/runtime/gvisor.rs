@@ -4,12 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::ensure;
+use anyhow::{Context as _, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::host_root::HostRoot;
-use crate::plan::{Content, Limits, PROGRAM, Plan, Volume};
+use super::namespace::{self, RootsMapping};
+use super::text;
+use crate::plan::{Content, Limits, Origin, PROGRAM, Plan, Volume};
 
 /// With `host-uds`, the sandbox can connect to the host's sockets that are mounted in it.
 pub(super) const FLAGS: [&str; 3] = ["network=none", "host-uds=open", "overlay2=none"];
@@ -20,10 +22,13 @@ pub(super) struct Bundle {
     runsc: PathBuf,
     folder: PathBuf,
     name: String,
+    /// Each volume of root's, and where the stage is to mount it for gVisor.
+    mapped: Vec<(Volume, PathBuf)>,
+    owner: (u32, u32),
 }
 
 pub(super) fn runsc(plan: &Plan) -> anyhow::Result<PathBuf> {
-    super::search::program(plan, "runsc", "gVisor")
+    crate::search::program(&plan.writable, "runsc", "gVisor")
 }
 
 /// The limits on gVisor itself. It takes a few host threads for each of the sandbox's, and dies if it
@@ -52,6 +57,14 @@ impl Bundle {
             .try_for_each(|(link, real)| std::os::unix::fs::symlink(real, within(link)))?;
         let proc = json!({ "destination": "/proc", "type": "proc", "source": "proc" });
         let (uid, gid) = plan.unmapped_user();
+        let mut mapped = Vec::new();
+        let mut mounts = vec![proc];
+        for volume in &plan.volumes {
+            let place = (volume.origin == Origin::Root)
+                .then(|| plan.folder.join(format!("mapped-{}", mapped.len())));
+            mounts.push(mount(volume, place.as_deref())?);
+            mapped.extend(place.map(|place| (volume.clone(), place)));
+        }
         let config = json!({
             "ociVersion": "1.0.2",
             "hostname": "sandbox",
@@ -63,14 +76,30 @@ impl Bundle {
                 "capabilities": {},
                 "noNewPrivileges": true,
             },
-            "mounts": Vec::from_iter([proc].into_iter().chain(plan.volumes.iter().map(mount))),
+            "mounts": mounts,
             "linux": { "namespaces": (["pid", "network", "ipc", "uts", "mount"].map(|it| json!({ "type": it }))) },
         });
         fs::write(plan.folder.join("config.json"), config.to_string())?;
-        Ok(Self { runsc, folder: plan.folder.clone(), name: plan.name.clone() })
+        Ok(Self {
+            runsc,
+            folder: plan.folder.clone(),
+            name: plan.name.clone(),
+            mapped,
+            owner: plan.owner,
+        })
     }
 
-    pub(super) fn command(self) -> Command {
+    /// In the first stage.
+    pub(super) fn prepare(self) -> anyhow::Result<Command> {
+        if !self.mapped.is_empty() {
+            namespace::enter()?;
+            let mapping = RootsMapping::to(self.owner)?;
+            for (volume, place) in &self.mapped {
+                let source = volume.content.source().context("it has no source")?;
+                super::bwrap::make_mount_point(source, place)?;
+                mapping.mount(source, place)?;
+            }
+        }
         let mut runsc = Command::new(self.runsc);
         runsc
             .args(FLAGS.map(|flag| format!("--{flag}")))
@@ -78,16 +107,22 @@ impl Bundle {
             .arg("--root")
             .arg(self.folder.join("state"));
         runsc.args(["run", "--bundle"]).arg(self.folder).arg(self.name);
-        runsc
+        Ok(runsc)
     }
 }
 
-fn mount(volume: &Volume) -> Value {
+/// `place` stands for its source.
+fn mount(volume: &Volume, place: Option<&Path>) -> anyhow::Result<Value> {
     let (kind, source, own) = match &volume.content {
         Content::Memory(size) => ("tmpfs", Path::new("tmpfs"), format!("size={size},mode=1777")),
         Content::ReadOnly(source) => ("bind", source.as_path(), "rbind,ro".into()),
-        Content::Writable(source) => ("bind", source.as_path(), "rbind,rw".into()),
+        Content::Writable(source) | Content::Pin(source) => {
+            ("bind", source.as_path(), "rbind,rw".into())
+        }
     };
     let options = Vec::from_iter(own.split(',').chain(volume.flags().split(',')));
-    json!({ "destination": volume.target, "type": kind, "source": source, "options": options })
+    let source = text(place.unwrap_or(source))?;
+    Ok(
+        json!({ "destination": text(&volume.target)?, "type": kind, "source": source, "options": options }),
+    )
 }

@@ -1,12 +1,13 @@
-//! The runtimes. Each builds a [`Plan`] and starts `init` in it, with our standard input and output.
+//! The runtimes. Each builds a [`Plan`] and starts `init` in it, with the sandbox's ends of the [`Streams`].
 
 mod bwrap;
 mod container;
 mod gvisor;
 mod host_root;
+mod installation;
 mod limits;
+pub(crate) mod namespace;
 mod portable;
-mod search;
 pub(crate) mod stage;
 
 use std::collections::BTreeMap;
@@ -19,8 +20,10 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 
 use crate::cgroup::Cgroups;
-use crate::control::Watch;
+use crate::control::{Programs, Watch};
 use crate::plan::{Limit, Limits, Plan};
+use crate::streams::Streams;
+use crate::work::Work;
 use crate::{Options, RuntimeName};
 use container::Engine;
 use host_root::HostRoot;
@@ -34,9 +37,17 @@ pub(crate) struct Sandbox {
     pub(crate) child: Child,
     cgroups: Cgroups,
     check: limits::Check,
+    /// For `init`, if the runtime may not have mounted `noexec`.
+    pub(crate) programs: Option<Programs>,
     /// Removes a container that has not gone by itself.
     remove: Option<Command>,
     _orders: Option<std::fs::File>,
+}
+
+/// What to run. A runtime may adapt it to where the sandbox will find the program.
+pub(crate) struct Invocation {
+    pub(crate) command: Vec<String>,
+    pub(crate) environment: BTreeMap<String, String>,
 }
 
 impl Sandbox {
@@ -45,8 +56,9 @@ impl Sandbox {
         options: &Options,
         limits: Limits,
         folder: &Path,
+        streams: &Streams,
     ) -> anyhow::Result<Option<Waiting>> {
-        let spawn = || Waiting::spawn(folder, on_host(options, limits)?);
+        let spawn = || Waiting::spawn(folder, on_host(options, limits)?, streams.ends()?);
         options.image.is_none().then(spawn).transpose()
     }
 
@@ -55,11 +67,10 @@ impl Sandbox {
         waiting: Option<Waiting>,
         mut plan: Plan,
         limits: Limits,
-        secrets: &[PathBuf],
-        command: &mut [String],
-        environment: &mut BTreeMap<String, String>,
+        work: &Work,
+        streams: &Streams,
+        invocation: &mut Invocation,
     ) -> anyhow::Result<Self> {
-        search::warn(&plan);
         let has_own_kernel = options.runtime == RuntimeName::Gvisor;
         let check = limits::Check::new(options, &plan, limits, on_host(options, limits)?);
         let engine = match (options.runtime, &options.image) {
@@ -78,17 +89,24 @@ impl Sandbox {
             portable::provide(&mut plan)?;
             let (mut run, remove) =
                 (engine.run(image, &plan, on_host(options, limits)?)?, engine.remove(&plan)?);
+            let programs = (engine == Engine::Docker).then(|| plan.programs());
+            let [stdin, stdout, stderr] = streams.ends()?;
+            // Only gVisor cannot be handed the streams later.
+            run.stdin(if has_own_kernel { stdin.into() } else { Stdio::null() })
+                .stdout(stdout)
+                .stderr(stderr);
             let child = run.kill_on_drop(true).spawn().context("cannot start the runtime")?;
             let (cgroups, remove) = (Cgroups::default(), Some(remove));
-            return Ok(Self { child, cgroups, check, remove, _orders: None });
+            return Ok(Self { child, cgroups, check, programs, remove, _orders: None });
         }
-        let root = HostRoot::show(&mut plan, secrets, command, environment)?;
+        let root = HostRoot::show(&mut plan, work, invocation)?;
+        let programs = (!has_own_kernel).then(|| plan.programs());
         let stage = match has_own_kernel {
             true => Stage::Gvisor(gvisor::Bundle::write(&plan, &root)?),
             false => Stage::Bwrap(bwrap::Bwrap::new(plan, root)?),
         };
         let (child, cgroups, orders) = waiting.context("there is no stage")?.build(&stage).await?;
-        Ok(Self { child, cgroups, check, remove: None, _orders: Some(orders) })
+        Ok(Self { child, cgroups, check, programs, remove: None, _orders: Some(orders) })
     }
 
     /// Before the command starts. Gives the limits that are left to `init`, whose pid this takes.
@@ -133,5 +151,5 @@ fn is_root() -> bool {
 }
 
 fn text(path: &Path) -> anyhow::Result<&str> {
-    path.to_str().with_context(|| format!("{} is not UTF-8", path.display()))
+    path.to_str().with_context(|| format!("this runtime cannot mount {path:?}, which is not UTF-8"))
 }

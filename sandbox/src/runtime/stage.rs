@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
@@ -31,12 +32,17 @@ pub(crate) struct Waiting {
 }
 
 impl Waiting {
-    pub(super) fn spawn(folder: &Path, limits: Limits) -> anyhow::Result<Self> {
+    pub(super) fn spawn(
+        folder: &Path,
+        limits: Limits,
+        [stdin, stdout, stderr]: [OwnedFd; 3],
+    ) -> anyhow::Result<Self> {
         let fifo = folder.join("stage");
         rustix::fs::mkfifoat(CWD, &fifo, Mode::RUSR | Mode::WUSR)?;
         let orders = File::options().read(true).write(true).open(&fifo)?;
         let mut command = Command::new(std::env::current_exe()?);
         command.arg("sandbox-stage").arg(fifo).env_clear().kill_on_drop(true).process_group(0);
+        command.stdin(stdin).stdout(stdout).stderr(stderr);
         let child = command.spawn().context("cannot start the runtime")?;
         let name = name_of(folder)?;
         let pid = child.id().context("the runtime has no pid")?;
@@ -58,6 +64,7 @@ pub fn stage(orders: &Path) -> anyhow::Result<Infallible> {
     // A plain open would wait for ever for a keeper that has died.
     let orders = rustix::fs::open(orders, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
     rustix::io::ioctl_fionbio(&orders, false)?;
+    let may_enter_namespace = super::namespace::may_enter();
     let mut line = String::new();
     BufReader::new(File::from(orders)).read_line(&mut line)?;
     let (cgroups, stage): (Vec<PathBuf>, Stage) = serde_json::from_str(&line)?;
@@ -65,8 +72,8 @@ pub fn stage(orders: &Path) -> anyhow::Result<Infallible> {
         std::fs::write(&file, "0").with_context(|| format!("cannot join {}", file.display()))?;
     }
     let mut runtime = match stage {
-        Stage::Bwrap(bwrap) => bwrap.prepare()?,
-        Stage::Gvisor(bundle) => bundle.command(),
+        Stage::Bwrap(bwrap) => bwrap.prepare(may_enter_namespace)?,
+        Stage::Gvisor(bundle) => bundle.prepare()?,
     };
     // Last, since a change of user clears it.
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;

@@ -20,7 +20,7 @@ pub(super) fn work_outlasts_it_and_mounts_are_read_only(runtime: Runtime) {
     assert_eq!(setup.read("work/output"), "given");
     assert!(!setup.path("data/more").exists());
     let owner = |name| fs::metadata(setup.path(name)).unwrap().uid();
-    assert_eq!((owner("work"), owner("work/output")), (0, 1001));
+    assert_eq!((owner("work"), owner("work/output")), (0, 0));
 }
 
 /// As when a virtual environment in the project is active.
@@ -81,15 +81,6 @@ fn scratch_is_on_disk_and_goes_at_the_end() {
         .exits(0);
     let name = mounted.split([' ', '/']).find(|it| it.starts_with("portcullis-scratch-")).unwrap();
     assert!(!std::path::Path::new("/var/tmp").join(name).exists());
-}
-
-#[test]
-fn a_folder_that_holds_the_config_or_a_secret_is_refused() {
-    let setup = Setup::new();
-    for flag in ["--work=.", "--mount=.", "--mount=/etc"] {
-        let said = Runtime::Bwrap.run(&setup).arg(flag).shell("true").run().exits(2);
-        assert_contains(&said, &["would give the sandbox"]);
-    }
 }
 
 #[test]

@@ -77,7 +77,7 @@ pub(super) fn files_are_read_and_written_from_where_the_shell_left_off(runtime: 
     assert_contains(&written, &["\nread\n", "\naside\n", "\nmore\n"]);
     assert!(!written.contains("skipped"), "{written}");
     let appends = rustix::fs::fcntl_getfl(&log).unwrap().contains(rustix::fs::OFlags::APPEND);
-    assert_eq!(appends, matches!(runtime, Runtime::Gvisor));
+    assert!(!appends);
 }
 
 #[test]

@@ -1,0 +1,58 @@
+//! `portcullis diff`, `undo` and `accept`.
+
+use std::io::{self, BufWriter, ErrorKind, Write};
+
+use clap::ValueHint;
+
+use crate::Answer;
+
+#[derive(clap::Args)]
+pub(crate) struct Diff {
+    /// The run's id [default: the latest run in this folder]
+    #[arg(value_hint = ValueHint::Other)]
+    id: Option<String>,
+    /// Print only the names of the files
+    #[arg(long)]
+    names: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Undo {
+    /// The run's id [default: the latest run in this folder]
+    #[arg(value_hint = ValueHint::Other)]
+    id: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Accept {
+    /// A file or a ref, as the run's end or `diff` names it
+    #[arg(required = true, value_name = "NAME")]
+    names: Vec<String>,
+    /// The run's id [default: the latest run in this folder]
+    #[arg(long, value_name = "ID", value_hint = ValueHint::Other)]
+    run: Option<String>,
+}
+
+pub(crate) fn diff(args: &Diff) -> anyhow::Result<Answer> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    let written = portcullis_sandbox::diff(args.id.as_deref(), args.names, &mut out);
+    match written.and_then(|()| Ok(out.flush()?)) {
+        // The reader has seen enough.
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_some_and(|it: &io::Error| it.kind() == ErrorKind::BrokenPipe) =>
+        {
+            Ok(Answer::Yes)
+        }
+        written => written.map(|()| Answer::Yes),
+    }
+}
+
+pub(crate) fn undo(args: &Undo) -> anyhow::Result<Answer> {
+    portcullis_sandbox::undo(args.id.as_deref()).map(Answer::from)
+}
+
+pub(crate) fn accept(args: &Accept) -> anyhow::Result<Answer> {
+    portcullis_sandbox::accept(args.run.as_deref(), &args.names).map(|()| Answer::Yes)
+}

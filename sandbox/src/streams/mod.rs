@@ -1,0 +1,137 @@
+//! The user's standard streams. The sandbox gets pipes, and never the files or the terminal behind them:
+//! through `/proc/self/fd` it could open those again, with every right that the user has.
+
+mod input;
+mod output;
+mod screen;
+mod terminal;
+
+use std::io::{self, IsTerminal, PipeWriter};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Gid, Mode, Uid, fchmod, fchown, fstat};
+
+use crate::control::Window;
+use input::Input;
+use output::Output;
+use terminal::Raw;
+
+pub(crate) struct Streams {
+    /// The sandbox's ends of standard input, output and error, until it has them.
+    ends: Option<[OwnedFd; 3]>,
+    input: Input,
+    outputs: Vec<Output>,
+    /// Whether the command gets a terminal of its own, with every key.
+    is_interactive: bool,
+    raw: Option<Raw>,
+    /// Dropping it tells the relays that the sandbox has ended.
+    running: Option<PipeWriter>,
+    ended: io::PipeReader,
+}
+
+impl Streams {
+    /// Output is relayed from now on, so that a runtime's complaints are seen.
+    pub(crate) fn open() -> io::Result<Self> {
+        let (ended, running) = io::pipe()?;
+        let is_interactive =
+            io::stdin().is_terminal() && io::stdout().is_terminal() && terminal::is_in_foreground();
+        let (input, stdin) = Input::open()?;
+        let (output, stdout) =
+            Output::start(rustix::stdio::stdout(), is_interactive, ended.try_clone()?)?;
+        let mut outputs = vec![output];
+        // One pipe keeps the order of the two.
+        let stderr = if is_same(rustix::stdio::stdout(), rustix::stdio::stderr()) {
+            stdout.try_clone()?
+        } else {
+            let (output, stderr) =
+                Output::start(rustix::stdio::stderr(), false, ended.try_clone()?)?;
+            outputs.push(output);
+            stderr
+        };
+        // Opened again the other way round, a pipe would wait for itself.
+        for (end, mode) in [(&stdin, Mode::RUSR), (&stdout, Mode::WUSR), (&stderr, Mode::WUSR)] {
+            fchmod(end, mode)?;
+        }
+        Ok(Self {
+            ends: Some([stdin, stdout, stderr]),
+            input,
+            outputs,
+            is_interactive,
+            raw: None,
+            running: Some(running),
+            ended,
+        })
+    }
+
+    pub(crate) fn ends(&self) -> io::Result<[OwnedFd; 3]> {
+        let [stdin, stdout, stderr] = self.ends.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
+        Ok([stdin.try_clone()?, stdout.try_clone()?, stderr.try_clone()?])
+    }
+
+    /// The command is about to start, as this user of the host's.
+    pub(crate) fn begin(&mut self, (uid, gid): (u32, u32)) -> io::Result<()> {
+        for end in self.ends.take().iter().flatten().filter(|_| rustix::process::getuid().is_root())
+        {
+            // Or it could not open `/dev/stdout`.
+            fchown(end, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)))?;
+        }
+        self.raw = self.is_interactive.then(Raw::enter).transpose()?;
+        self.input.start(self.is_interactive, self.ended.try_clone()?)
+    }
+
+    /// `None` unless the command is to get a terminal.
+    pub(crate) fn window(&self) -> Option<Window> {
+        self.is_interactive.then(|| terminal::window(rustix::stdio::stdout()))
+    }
+
+    /// Once the sandbox is dead: passes on the last output.
+    pub(crate) async fn finish(&mut self) -> io::Result<()> {
+        self.ends = None;
+        self.running = None;
+        self.input.finish();
+        let mut written = Ok(());
+        let mut may_answer = false;
+        for output in std::mem::take(&mut self.outputs) {
+            match output.finish().await {
+                Ok(has_asked) => may_answer |= has_asked,
+                Err(error) => written = Err(error),
+            }
+        }
+        if may_answer && self.raw.is_some() {
+            terminal::await_answers();
+        }
+        written
+    }
+
+    /// Leaves the terminal as the shell expects it.
+    pub(crate) fn give_back(&mut self) {
+        // A pipe's reader may have put the sandbox's questions to the terminal.
+        if self.raw.take().is_none() && self.input.has_started() {
+            terminal::discard_input();
+        }
+    }
+}
+
+fn is_same(one: BorrowedFd<'_>, other: BorrowedFd<'_>) -> bool {
+    let identity = |fd| fstat(fd).map(|it| (it.st_dev, it.st_ino)).ok();
+    identity(one).is_some() && identity(one) == identity(other)
+}
+
+/// Waits until `fd` is ready. False if the sandbox has `ended` first.
+fn wait(fd: impl AsFd, events: PollFlags, ended: &io::PipeReader) -> io::Result<bool> {
+    loop {
+        let mut both = [PollFd::new(&fd, events), PollFd::new(ended, PollFlags::IN)];
+        match poll(&mut both, None) {
+            Err(rustix::io::Errno::INTR) => {}
+            polled => return polled.map(|_| both[1].revents().is_empty()).map_err(Into::into),
+        }
+    }
+}
+
+/// Whether `fd` is ready within so many milliseconds.
+fn is_ready(fd: impl AsFd, events: PollFlags, milliseconds: i64) -> bool {
+    let timeout =
+        Timespec { tv_sec: milliseconds / 1000, tv_nsec: milliseconds % 1000 * 1_000_000 };
+    poll(&mut [PollFd::new(&fd, events)], Some(&timeout)).is_ok_and(|ready| ready > 0)
+}

@@ -1,0 +1,245 @@
+//! What a sandbox may tell a terminal: text, colours and the cursor. Any other sequence is dropped,
+//! among them those that set the clipboard, move files, or make the terminal type a text of their choice.
+
+use std::collections::BTreeSet;
+use std::fmt::Write as _;
+use std::time::{Duration, Instant};
+
+use vte::{Params, Parser, Perform};
+
+/// The final bytes of the sequences that move the cursor, erase, scroll or colour.
+const DRAWING: &str = "@ABCDEFGHIJKLMPSTXZ`abdefgmrsu";
+/// Private modes that start off: the other screen, a blinking cursor, and output in batches.
+const SCREEN_MODES: [u16; 7] = [6, 12, 47, 1047, 1049, 2026, 2027];
+/// Those that start on: wrapping, and the cursor.
+const MODES_THAT_ARE_ON: [u16; 2] = [7, 25];
+/// Those that change what the terminal types: keys, the mouse, focus, pasting, and notices.
+const INPUT_MODES: [u16; 13] =
+    [1, 9, 1000, 1002, 1003, 1004, 1005, 1006, 1007, 1015, 2004, 2031, 2048];
+/// An answer that has not come by then never will.
+const ANSWER_TIME: Duration = Duration::from_secs(3);
+
+pub(super) struct Screen {
+    parser: Parser,
+    state: State,
+}
+
+#[derive(Default)]
+struct State {
+    /// Without the keys, the sandbox would leave the terminal's answers to the shell.
+    has_keys: bool,
+    passed: String,
+    asked_at: Option<Instant>,
+    /// The private modes that are not as they started.
+    modes: BTreeSet<u16>,
+    /// What sets right the rest that it has changed.
+    repairs: BTreeSet<&'static str>,
+}
+
+impl Screen {
+    pub(super) fn new(has_keys: bool) -> Self {
+        Self { parser: Parser::new(), state: State { has_keys, ..State::default() } }
+    }
+
+    /// A sequence comes out whole, once its last byte has come in.
+    pub(super) fn filter(&mut self, bytes: &[u8]) -> &[u8] {
+        self.state.passed.clear();
+        self.parser.advance(&mut self.state, bytes);
+        self.state.passed.as_bytes()
+    }
+
+    /// Undoes what is left set, so that our summary can be read and the shell gets no mouse reports.
+    pub(super) fn reset(&self) -> String {
+        let end = |mode| if MODES_THAT_ARE_ON.contains(mode) { 'h' } else { 'l' };
+        let modes = self.state.modes.iter().map(|mode| format!("\x1b[?{mode}{}", end(mode)));
+        modes.chain(self.state.repairs.iter().map(|it| (*it).to_owned())).collect()
+    }
+
+    pub(super) fn may_be_answered(&self) -> bool {
+        self.state.asked_at.is_some_and(|it| it.elapsed() < ANSWER_TIME)
+            || self.state.modes.iter().any(|it| INPUT_MODES.contains(it))
+    }
+}
+
+impl State {
+    /// Says whether to pass it on.
+    fn ask(&mut self) -> bool {
+        if self.has_keys {
+            self.asked_at = Some(Instant::now());
+        }
+        self.has_keys
+    }
+
+    /// Notes whether the terminal now needs this repair.
+    fn needs(&mut self, repair: &'static str, is_needed: bool) -> bool {
+        if is_needed {
+            self.repairs.insert(repair)
+        } else {
+            self.repairs.remove(repair)
+        };
+        true
+    }
+
+    fn set_mode(&mut self, mode: u16, action: char) {
+        let starts_on = MODES_THAT_ARE_ON.contains(&mode);
+        let is_for_input = self.has_keys && INPUT_MODES.contains(&mode);
+        if !starts_on && !is_for_input && !SCREEN_MODES.contains(&mode) {
+            return;
+        }
+        if (action == 'h') == starts_on {
+            self.modes.remove(&mode)
+        } else {
+            self.modes.insert(mode)
+        };
+        let _ = write!(self.passed, "\x1b[?{mode}{action}");
+    }
+}
+
+impl Perform for State {
+    fn print(&mut self, it: char) {
+        if !it.is_control() {
+            self.passed.push(it);
+        }
+    }
+
+    fn execute(&mut self, byte: u8) {
+        // From the bell to the carriage return.
+        if (0x07..=0x0d).contains(&byte) {
+            self.passed.push(byte.into());
+        }
+    }
+
+    fn csi_dispatch(&mut self, params: &Params, marks: &[u8], is_cut: bool, action: char) {
+        let first = params.iter().next().and_then(|it| it.first().copied()).unwrap_or(0);
+        let is_plain = params.iter().flatten().all(|&it| it == 0);
+        let passes = match (marks, action) {
+            _ if is_cut => false,
+            (b"?", 'h' | 'l') => {
+                return params.iter().flatten().for_each(|&mode| self.set_mode(mode, action));
+            }
+            (b"", 'm') => self.needs("\x1b[0m", !is_plain),
+            (b"", 'r') => self.needs("\x1b7\x1b[r\x1b8", !is_plain),
+            (b"", 'h' | 'l') => {
+                params.len() == 1 && first == 4 && self.needs("\x1b[4l", action == 'h')
+            }
+            // With more numbers, it starts the tracking of the mouse.
+            (b"", 'T') => params.len() == 1,
+            (b"", 't') => matches!(first, 22 | 23) || matches!(first, 14 | 16 | 18) && self.ask(),
+            (b"", _) if DRAWING.contains(action) => true,
+            (b" ", 'q') | (b"?", 'J' | 'K') | (b"!", 'p') => true,
+            (b">", 'm') => {
+                self.has_keys
+                    && self.needs("\x1b[>4m", params.iter().nth(1).is_some_and(|it| it != [0]))
+            }
+            (b">" | b"=" | b"<", 'u') => self.has_keys && self.needs("\x1b[<99u", marks != b"<"),
+            (b"" | b"?", 'n')
+            | (b"" | b">", 'c')
+            | (b">", 'q')
+            | (b"?", 'u')
+            | (b"?$" | b"$", 'p') => self.ask(),
+            _ => false,
+        };
+        if passes {
+            let (before, after) =
+                marks.split_at(marks.iter().take_while(|it| b"<=>?".contains(it)).count());
+            let numbers =
+                params.iter().map(|it| it.iter().map(u16::to_string).collect::<Vec<_>>().join(":"));
+            let numbers = if is_plain && params.len() == 1 {
+                String::new()
+            } else {
+                numbers.collect::<Vec<_>>().join(";")
+            };
+            let (before, after) = (String::from_utf8_lossy(before), String::from_utf8_lossy(after));
+            let _ = write!(self.passed, "\x1b[{before}{numbers}{after}{action}");
+        }
+    }
+
+    fn esc_dispatch(&mut self, marks: &[u8], is_cut: bool, byte: u8) {
+        let passes = match (marks, byte) {
+            _ if is_cut => false,
+            (b"", b'7' | b'8' | b'D' | b'E' | b'H' | b'M' | b'c') => true,
+            (b"", b'=' | b'>') => self.has_keys && self.needs("\x1b>", byte == b'='),
+            (b"(", b'0' | b'B') => self.needs("\x1b(B", byte == b'0'),
+            _ => false,
+        };
+        if passes {
+            let _ =
+                write!(self.passed, "\x1b{}{}", String::from_utf8_lossy(marks), char::from(byte));
+        }
+    }
+
+    fn osc_dispatch(&mut self, params: &[&[u8]], ends_with_bell: bool) {
+        let is_link = |url: &[u8]| {
+            url.is_empty() || url.starts_with(b"https://") || url.starts_with(b"http://")
+        };
+        let passes = match params {
+            // A title, which nothing may ask back; a progress bar.
+            [b"0" | b"1" | b"2", ..] | [b"9", b"4", ..] => true,
+            [b"8", _, url, ..] => is_link(url),
+            [b"10" | b"11" | b"12", b"?"] => self.ask(),
+            [b"4", number, b"?"] => number.iter().all(u8::is_ascii_digit) && self.ask(),
+            _ => false,
+        };
+        let text =
+            String::from_utf8(params.join(&b';')).ok().filter(|it| !it.contains(char::is_control));
+        if let Some(text) = text.filter(|_| passes) {
+            let _ = write!(
+                self.passed,
+                "\x1b]{text}{}",
+                if ends_with_bell { "\x07" } else { "\x1b\\" }
+            );
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A byte at a time, as a hostile writer would send it.
+    fn shown(has_keys: bool, text: &[u8]) -> String {
+        let mut screen = Screen::new(has_keys);
+        let passed = text.iter().flat_map(|byte| screen.filter(&[*byte]).to_vec());
+        String::from_utf8(passed.collect()).unwrap()
+    }
+
+    #[test]
+    fn text_colours_links_and_the_cursor_pass_as_they_are() {
+        let text = "é😀\t\x1b[1;38:5:9mred\x1b[m\x1b[2J\x1b[3;4H\x1b[?25l\x1b[2 q\x1b]0;title\x07\x1b]8;;https://a.test\x1b\\\r\n";
+        assert_eq!(shown(false, text.as_bytes()), text);
+    }
+
+    #[test]
+    fn the_clipboard_and_what_makes_a_terminal_type_a_chosen_text_never_pass() {
+        for hostile in [
+            &b"\x1b]52;c;TUFSSw==\x07"[..],
+            b"\x1b]052;c;?\x1b\\",
+            b"\x1b]1337;File=name=eA==:eA==\x07",
+            b"\x1bP$qevil\x1b\\",
+            b"\x1b_Ga=t,t=f;eA==\x1b\\",
+            b"\x1bPtmux;\x1b\x1b]52;c;TUFSSw==\x07\x1b\\",
+            b"\x1b]0;a\xc2\x9c\xc2\x9d52;c;TUFSSw==\x07",
+            b"\x1b]8;;x-run:evil\x07",
+            b"\x1b[21t\x1b[5i\x1b[1;1;1;1;1;1*y\x05\x1bZ",
+        ] {
+            assert_eq!(shown(true, hostile), "", "{}", hostile.escape_ascii());
+        }
+        assert!(!shown(true, b"\xc2\x9d52;c;TUFSSw==\x07\x9d52").contains(['\u{9d}', '\x1b']));
+    }
+
+    #[test]
+    fn only_a_sandbox_that_has_the_keys_may_ask() {
+        let questions = "\x1b[6n\x1b[c\x1b[?u\x1b]11;?\x07\x1b[?2026$p\x1b[?1000h";
+        assert_eq!(shown(true, questions.as_bytes()), questions);
+        assert_eq!(shown(false, questions.as_bytes()), "");
+    }
+
+    #[test]
+    fn what_is_left_set_is_reset_and_nothing_else() {
+        let mut screen = Screen::new(true);
+        screen.filter(b"\x1b[?1049;1000;2004h\x1b[?25l\x1b[?2004l\x1b[8m");
+        assert_eq!(screen.reset(), "\x1b[?25h\x1b[?1000l\x1b[?1049l\x1b[0m");
+        screen.filter(b"\x1b[?1049;1000l\x1b[?25h\x1b[0m");
+        assert_eq!(screen.reset(), "");
+    }
+}

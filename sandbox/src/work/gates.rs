@@ -1,0 +1,102 @@
+//! The files of every gate on this host, whether or not `run` was told of it.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use portcullis_policies::{Policy, Source};
+use portcullis_service::Config;
+use toml::{Table, Value};
+
+use super::tree::Tree;
+use super::walk::{Entry, Listing, find};
+use super::{names, secrets};
+
+/// A service holds this lock in its own folder of the state.
+pub(super) const SERVICE_LOCK: &str = "audit.lock";
+
+/// Absolute paths, which may not exist and may lead through links.
+#[derive(Default)]
+pub(super) struct GateFiles {
+    /// State folders.
+    pub(super) states: BTreeSet<PathBuf>,
+    /// Secret files and sockets.
+    pub(super) hidden: BTreeSet<PathBuf>,
+    /// Configs and policies.
+    pub(super) read_only: BTreeSet<PathBuf>,
+}
+
+impl GateFiles {
+    /// A config, with all that it names; or else a policy.
+    pub(super) fn add(&mut self, file: &Path) {
+        let Ok(file) = std::path::absolute(file) else { return };
+        if !self.read_only.insert(file.clone()) {
+            return;
+        }
+        let Ok(source) = Source::read(&file) else { return };
+        let table: Table = source.parse().unwrap_or_default();
+        if table.is_empty() || is_policy(&source, &table) {
+            return;
+        }
+        let Ok(mut config) = Config::parse(&source, &file) else { return };
+        if has_inline_secret(&source, &table) {
+            self.hidden.insert(file);
+        }
+        self.states.insert(config.state_dir.clone());
+        self.read_only.extend(config.policy.iter().chain(config.policies.values()).cloned());
+        let others = config.paths().into_iter();
+        self.hidden.extend(others.filter(|it| !self.read_only.contains(it)));
+    }
+
+    /// Adds the configs and policies that lie in a folder.
+    pub(super) fn discover(&mut self, tree: &Tree, listing: &Listing) {
+        for (folder, entries) in listing.folders.iter().filter(|it| !names::is_dependency(it.0)) {
+            for entry in entries.iter().filter(|it| it.stat.is_file() && may_be_ours(&it.name)) {
+                let file = tree.path().join(folder).join(&entry.name);
+                if is_ours(&file) {
+                    self.add(&file);
+                }
+            }
+        }
+    }
+}
+
+/// `entries` is what `folder` holds.
+pub(super) fn is_state(tree: &Tree, folder: &Path, entries: &[Entry]) -> bool {
+    ["mediator", "proxy"].into_iter().any(|service| {
+        let lock = || tree.stat(&folder.join(service).join(SERVICE_LOCK));
+        // A service under another user has closed its folder to us.
+        let is_locked =
+            || lock().map_or_else(|_| find(entries, "audit").is_some(), |it| it.is_some());
+        find(entries, service).is_some_and(|it| it.is_folder()) && is_locked()
+    })
+}
+
+fn may_be_ours(name: &OsStr) -> bool {
+    names::is(name, "*.toml") && !names::is_any(name, &["cargo.toml", "pyproject.toml"])
+}
+
+fn is_ours(file: &Path) -> bool {
+    let Ok(source) = Source::read(file) else { return false };
+    let table: Table = source.parse().unwrap_or_default();
+    file.ends_with("portcullis.toml")
+        || !table.is_empty() && (is_policy(&source, &table) || Config::parse(&source, file).is_ok())
+}
+
+/// One with a fault counts too: the sandbox could mend it, and bring it into force.
+fn is_policy(source: &Source, table: &Table) -> bool {
+    let rules = ["allow", "deny"].into_iter().filter_map(|key| table.get(key)?.as_array());
+    let names_a_host = |rule: &Value| rule.get("host").or(rule.get("host_regex")).is_some();
+    rules.flatten().any(names_a_host) || Policy::parse(source).is_ok()
+}
+
+/// A sink's URL or headers may be all that it takes to write to it.
+fn has_inline_secret(source: &Source, table: &Table) -> bool {
+    let sinks = table.get("alerts").and_then(Value::as_array).into_iter().flatten();
+    let is_secret = |sink: &Value| {
+        let text = |key| sink.get(key).and_then(Value::as_str);
+        let is_secret_url = |url: &str| url.contains(['?', '@']) || text("format") == Some("slack");
+        sink.get("headers").is_some() || text("url").is_some_and(is_secret_url)
+    };
+    sinks.into_iter().any(is_secret) || secrets::holds_one("".as_ref(), source.text().as_bytes())
+}

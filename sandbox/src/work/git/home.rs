@@ -1,0 +1,366 @@
+//! Brings a sandbox's commits, branches and index home, once the sandbox has ended.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use super::command::Git;
+use super::index::{self, IndexChange};
+use super::objects::{self, Staging};
+use super::outcome::{Aside, GitOutcome, Reason, RefChange};
+use super::refs::{self, Refs, SYMBOLIC};
+use super::{Private, config, is_object_of};
+use crate::work::history::MAX_FILE;
+use crate::work::text::{Name, escaped};
+use crate::work::tree::Tree;
+
+/// Each costs a call of git.
+const MAX_REFS: usize = 2000;
+const STASH: &str = "refs/stash";
+
+/// Whether this path of the host may not become an object of the sandbox's choice, or with none be deleted.
+pub(in crate::work) type IsGuarded<'a> = &'a dyn Fn(&Path, bool) -> bool;
+
+/// What the sandbox has changed in its git directory.
+struct Wanted {
+    refs: Vec<RefChange>,
+    head: Option<RefChange>,
+    stashes: Vec<(String, String)>,
+    merging: Vec<String>,
+    index: Vec<IndexChange>,
+}
+
+struct Homecoming<'a> {
+    git: Git,
+    is_guarded: IsGuarded<'a>,
+    message: String,
+    /// The host's refs before any came home.
+    host: Refs,
+    host_head: String,
+    outcome: GitOutcome,
+}
+
+impl Private {
+    pub(in crate::work) fn bring_home(
+        &self,
+        run: &str,
+        writable: &[PathBuf],
+        is_guarded: IsGuarded,
+    ) -> anyhow::Result<GitOutcome> {
+        let tree = Tree::open(&self.git_dir())?;
+        let git = self.location.git(writable)?;
+        let plain_id = run.replace(|it: char| !it.is_ascii_alphanumeric() && it != '-', "_");
+        let outcome = GitOutcome {
+            location: self.location.clone(),
+            prefix: format!("refs/portcullis/{plain_id}"),
+            refs: Vec::new(),
+            aside: Vec::new(),
+            index: Vec::new(),
+            held_index: Vec::new(),
+            held_head: None,
+            settings: self.new_settings(&tree, &git),
+            stashes: 0,
+            notes: Vec::new(),
+        };
+        let mut wanted = self.wanted(&tree);
+        let index_file = Path::new("index");
+        let index = tree
+            .forcing(index_file, || tree.stat(index_file))?
+            .filter(|it| it.is_file() && Some(*it) != self.index);
+        if index.is_none()
+            && wanted.tips().is_empty()
+            && wanted.refs.is_empty()
+            && wanted.head.is_none()
+            && wanted.merging == self.merging
+        {
+            return Ok(outcome);
+        }
+
+        let staging = Staging::of(&tree, &git)?;
+        let host = refs::of_host(&git)?;
+        let host_head = refs::head_of_host(&git)?;
+        let mut home = Homecoming {
+            git,
+            is_guarded,
+            message: format!("portcullis run {run}"),
+            host,
+            host_head,
+            outcome,
+        };
+        if index.is_some() {
+            let before =
+                index::read(&staging.with_index("before", File::open(self.first_index()).ok())?)?;
+            let file = tree.forcing(index_file, || tree.file(index_file))?;
+            match index::read(&staging.with_index("after", Some(file))?) {
+                Ok(after) => wanted.index = index::changes(&before, &after),
+                Err(error) => home
+                    .outcome
+                    .notes
+                    .push(format!("the sandbox's index is damaged, and stays behind: {error}")),
+            }
+        }
+        home.bring_objects(&staging, &mut wanted)?;
+        objects::bring_large_files(&tree, &self.location)?;
+        home.move_refs(&wanted)?;
+        home.move_index(wanted.index)?;
+        if wanted.merging != self.merging {
+            home.follow_merge(&self.merging, &wanted.merging)?;
+        }
+        if ["rebase-merge", "rebase-apply"]
+            .iter()
+            .any(|it| tree.stat(it.as_ref()).is_ok_and(|it| it.is_some()))
+        {
+            home.outcome.notes.push(
+                "the sandbox left a rebase unfinished, and its remaining steps stay behind".into(),
+            );
+        }
+        Ok(home.outcome)
+    }
+
+    fn wanted(&self, tree: &Tree) -> Wanted {
+        let now = refs::of_sandbox(tree);
+        let names: BTreeSet<&String> = now.keys().chain(self.refs.keys()).collect();
+        let change = |name: &String| RefChange {
+            name: name.clone(),
+            before: self.refs.get(name).cloned(),
+            after: now.get(name).cloned(),
+        };
+        let head = refs::head_of_sandbox(tree).filter(|head| *head != self.head);
+        Wanted {
+            refs: names.into_iter().map(change).filter(|it| it.before != it.after).collect(),
+            head: head.map(|head| RefChange {
+                name: "HEAD".into(),
+                before: Some(self.head.clone()),
+                after: Some(head),
+            }),
+            stashes: refs::stashes_of_sandbox(tree),
+            merging: refs::merging(tree),
+            index: Vec::new(),
+        }
+    }
+
+    fn new_settings(&self, tree: &Tree, git: &Git) -> config::Settings {
+        let file = Path::new("config");
+        if tree.stat(file).is_ok_and(|it| it == self.config) {
+            return Vec::new();
+        }
+        let text = tree.forcing(file, || tree.read(file, 1 << 20)).unwrap_or_default();
+        let mut settings = config::read_text(git, &text).unwrap_or_default();
+        settings.retain(|it| !self.settings.contains(it));
+        settings
+    }
+}
+
+impl Wanted {
+    fn tips(&self) -> BTreeSet<&str> {
+        let moved = self.refs.iter().chain(&self.head).filter_map(|it| it.after.as_ref());
+        let all = moved.chain(self.stashes.iter().map(|(id, _)| id)).chain(&self.merging);
+        all.map(String::as_str).filter(|it| refs::is_id(it)).collect()
+    }
+}
+
+impl Homecoming<'_> {
+    /// Drops from `wanted` what names no object of the right type.
+    fn bring_objects(&mut self, staging: &Staging, wanted: &mut Wanted) -> anyhow::Result<()> {
+        if wanted.refs.len() + wanted.stashes.len() > MAX_REFS {
+            self.outcome.notes.push(format!(
+                "the sandbox changed more than {MAX_REFS} refs, and the rest stay behind"
+            ));
+            wanted.refs.truncate(MAX_REFS);
+            wanted.stashes.truncate(MAX_REFS - wanted.refs.len());
+        }
+        let peeled: Vec<String> =
+            wanted.tips().iter().map(|id| format!("{id}^{{commit}}")).collect();
+        let staged =
+            wanted.index.iter().flat_map(|it| &it.after).filter_map(|it| index::object(it));
+        let asked: Vec<String> = peeled.into_iter().chain(staged.map(str::to_owned)).collect();
+        let types =
+            objects::types(&staging.git, &asked.iter().map(String::as_str).collect::<Vec<_>>())?;
+        let is_commit =
+            |id: &String| !refs::is_id(id) || types.contains_key(&*format!("{id}^{{commit}}"));
+        let is_blob = |entry: &String| {
+            index::object(entry).is_none_or(|id| types.get(id).is_some_and(|it| it == "blob"))
+        };
+        for broken in wanted.refs.extract_if(.., |it| !it.after.iter().all(is_commit)) {
+            self.outcome
+                .notes
+                .push(format!("{} leads to no commit, and stays behind", broken.shown_name()));
+        }
+        wanted.head.take_if(|it| !it.after.iter().all(is_commit));
+        wanted.stashes.retain(|(id, _)| is_commit(id));
+        wanted.merging.retain(is_commit);
+        wanted.index.retain(|it| it.after.iter().all(is_blob));
+
+        // Most staged files are in a commit too, and the host has those of another branch.
+        let staged: Vec<&str> = wanted
+            .index
+            .iter()
+            .flat_map(|it| &it.after)
+            .filter_map(|it| index::object(it))
+            .collect();
+        let at_home = objects::types(&self.git, &staged)?;
+        let mut ids = wanted.tips();
+        ids.extend(staged.iter().filter(|id| !at_home.contains_key(*id)));
+        if ids.is_empty() { Ok(()) } else { staging.bring(&self.git, &ids, &self.known()) }
+    }
+
+    /// The commits that the user already has on a branch. Those that were set aside do not count.
+    fn known(&self) -> BTreeSet<&str> {
+        self.host
+            .values()
+            .chain([&self.host_head])
+            .map(String::as_str)
+            .filter(|it| refs::is_id(it))
+            .collect()
+    }
+
+    fn move_refs(&mut self, wanted: &Wanted) -> anyhow::Result<()> {
+        let tips = wanted.tips();
+        let is_any_guarded = !tips.is_empty() && self.guarded_path(&tips)?.is_some();
+        let guarded = |home: &Self, tip: &str| match is_any_guarded && refs::is_id(tip) {
+            true => home.guarded_path(&[tip].into()).map(|path| path.map(Reason::Touches)),
+            false => Ok(None),
+        };
+        let mut elsewhere = refs::checked_out(&self.git)?;
+        elsewhere.retain(|branch| self.host_head.strip_prefix(SYMBOLIC) != Some(branch));
+
+        for change in &wanted.refs {
+            let Some(after) = &change.after else { continue };
+            let reason = match self.host.get(&change.name) {
+                Some(now) if now == after => continue,
+                now if now != change.before.as_ref() => Some(Reason::MovedOnBothSides),
+                Some(_) if change.name.starts_with("refs/tags/") => Some(Reason::TagExists),
+                _ if elsewhere.contains(&change.name) => Some(Reason::CheckedOutElsewhere),
+                _ => guarded(self, after)?,
+            };
+            self.make(change, reason)?;
+        }
+        if let Some(head @ RefChange { after: Some(after), .. }) = &wanted.head {
+            match after.strip_prefix(SYMBOLIC) {
+                None => self.make(head, guarded(self, after)?)?,
+                Some(branch) => self.switch_to(head, branch, &elsewhere),
+            }
+        }
+        for change in wanted.refs.iter().filter(|it| it.after.is_none()).take(MAX_REFS) {
+            self.delete(change)?;
+        }
+        for (commit, message) in &wanted.stashes {
+            let stash = RefChange { name: STASH.into(), before: None, after: Some(commit.clone()) };
+            if let Some(reason) = guarded(self, commit)? {
+                self.make(&stash, Some(reason))?;
+            } else if self
+                .git
+                .text(&["update-ref", "--create-reflog", "-m", message, STASH, commit])
+                .is_ok()
+            {
+                self.outcome.stashes += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the change, unless there is a reason not to.
+    fn make(&mut self, change: &RefChange, reason: Option<Reason>) -> anyhow::Result<()> {
+        let refusal = || {
+            change.make(&self.git, &self.message).err().map(|it| Reason::Refused(it.to_string()))
+        };
+        match (reason.or_else(refusal), &change.after) {
+            (Some(reason), Some(commit)) => {
+                let kept_as = self.outcome.keep(&self.git, &change.name, commit)?;
+                self.outcome.aside.push(Aside { change: change.clone(), kept_as, reason });
+            }
+            (Some(_), None) => {}
+            (None, _) => self.outcome.refs.push(change.clone()),
+        }
+        Ok(())
+    }
+
+    fn switch_to(&mut self, head: &RefChange, branch: &str, elsewhere: &[String]) {
+        let is_aside = self.outcome.aside.iter().any(|it| it.change.name == branch);
+        if is_aside
+            || elsewhere.iter().any(|it| it == branch)
+            || head.make(&self.git, &self.message).is_err()
+        {
+            let branch = escaped(branch.as_bytes(), "");
+            self.outcome
+                .notes
+                .push(format!("HEAD stays where it is, though the files are those of {branch}"));
+            self.outcome.held_head = Some(head.clone());
+        } else {
+            self.outcome.refs.push(head.clone());
+        }
+    }
+
+    /// Only a branch that is merged, so that a sandbox can lose nobody a commit.
+    fn delete(&mut self, change: &RefChange) -> anyhow::Result<()> {
+        let Some(commit) =
+            change.before.as_ref().filter(|it| self.host.get(&change.name) == Some(it))
+        else {
+            return Ok(());
+        };
+        let is_merged = || self.git.text(&["merge-base", "--is-ancestor", commit, "HEAD"]).is_ok();
+        let is_free = change.name.starts_with("refs/heads/")
+            && !refs::checked_out(&self.git)?.contains(&change.name);
+        if is_free && is_merged() {
+            return self.make(change, None);
+        }
+        self.outcome
+            .notes
+            .push(format!("{} stays, though the sandbox deleted it", change.shown_name()));
+        Ok(())
+    }
+
+    fn guarded_path(&self, tips: &BTreeSet<&str>) -> anyhow::Result<Option<Name>> {
+        let touched = objects::touched(&self.git, tips, &self.known())?;
+        let guarded = touched.into_iter().find(|it| self.is_held(&it.path, it.object.as_deref()));
+        Ok(guarded.map(|it| Name(it.path)))
+    }
+
+    /// What the user's own file holds is no news, as when the sandbox adds one that was untracked.
+    fn is_held(&self, path: &Path, object: Option<&str>) -> bool {
+        let top = &self.outcome.location.top;
+        let is_own = |id| {
+            Tree::open(top)
+                .and_then(|tree| tree.read(path, MAX_FILE))
+                .is_ok_and(|it| is_object_of(id, &it))
+        };
+        (self.is_guarded)(&top.join(path), object.is_some()) && !object.is_some_and(is_own)
+    }
+
+    fn move_index(&mut self, changes: Vec<IndexChange>) -> anyhow::Result<()> {
+        let is_committed = |path: &Path, id: &str| {
+            let name = format!("HEAD:{}", path.to_string_lossy());
+            self.git.text(&["rev-parse", "--quiet", "--verify", &name]).is_ok_and(|it| it == id)
+        };
+        let is_held = |change: &IndexChange| match change.after.as_slice() {
+            [] => self.is_held(&change.path, None),
+            entries => entries
+                .iter()
+                .filter_map(|it| it.split(' ').nth(1))
+                .any(|id| self.is_held(&change.path, Some(id)) && !is_committed(&change.path, id)),
+        };
+        let (held, free): (Vec<_>, Vec<_>) = changes.into_iter().partition(is_held);
+        self.outcome.held_index = held;
+        self.outcome.index = index::apply(&self.git, free)?;
+        Ok(())
+    }
+
+    /// So that the host's next commit has the right parents.
+    fn follow_merge(&mut self, before: &[String], after: &[String]) -> anyhow::Result<()> {
+        let git_dir = Tree::open(&self.outcome.location.git_dir)?;
+        let tips = after.iter().map(String::as_str).collect();
+        if refs::merging(&git_dir) != before
+            || !self.outcome.aside.is_empty()
+            || self.guarded_path(&tips)?.is_some()
+        {
+            return Ok(());
+        }
+        if after.is_empty() {
+            for name in ["MERGE_HEAD", "MERGE_MSG", "MERGE_MODE"] {
+                let _ = git_dir.remove(name.as_ref());
+            }
+            return Ok(());
+        }
+        Ok(git_dir.write("MERGE_HEAD".as_ref(), 0o100644, (after.join("\n") + "\n").as_bytes())?)
+    }
+}

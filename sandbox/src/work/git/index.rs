@@ -1,0 +1,79 @@
+//! The index, as a list of entries. A sandbox's own file never takes the place of the host's, since
+//! its cached times and flags could hide a change from `git status`.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+use serde::{Deserialize, Serialize};
+
+use super::command::{Git, records};
+use crate::work::text::Name;
+
+/// For each path, `MODE OBJECT STAGE`: one, or several in a conflict.
+pub(super) type Index = HashMap<OsString, Vec<String>>;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct IndexChange {
+    pub(super) path: Name,
+    pub(super) before: Vec<String>,
+    pub(super) after: Vec<String>,
+}
+
+pub(super) fn read(git: &Git) -> anyhow::Result<Index> {
+    let mut index = Index::new();
+    for_each(git, |path, entry| index.entry(path.to_owned()).or_default().push(entry))?;
+    Ok(index)
+}
+
+pub(super) fn for_each(git: &Git, mut take: impl FnMut(&OsStr, String)) -> anyhow::Result<()> {
+    for record in records(&git.bytes(&["ls-files", "--stage", "-z"], b"")?) {
+        if let Some(tab) = record.iter().position(|&byte| byte == b'\t') {
+            let entry = String::from_utf8_lossy(&record[..tab]).into_owned();
+            take(OsStr::from_bytes(&record[tab + 1..]), entry);
+        }
+    }
+    Ok(())
+}
+
+/// `None` for a submodule's commit, which lies in another repository.
+pub(super) fn object(entry: &str) -> Option<&str> {
+    entry.split(' ').nth(1).filter(|_| !entry.starts_with("160000"))
+}
+
+pub(super) fn changes(before: &Index, after: &Index) -> Vec<IndexChange> {
+    let paths = before.keys().chain(after.keys());
+    let changed: BTreeSet<_> = paths.filter(|path| before.get(*path) != after.get(*path)).collect();
+    let change = |path: &OsString| IndexChange {
+        path: Name::from(path),
+        before: before.get(path).cloned().unwrap_or_default(),
+        after: after.get(path).cloned().unwrap_or_default(),
+    };
+    changed.into_iter().map(change).collect()
+}
+
+/// Makes each change whose path still stands as it did before, and gives those.
+pub(super) fn apply(git: &Git, mut changes: Vec<IndexChange>) -> anyhow::Result<Vec<IndexChange>> {
+    if changes.is_empty() {
+        return Ok(changes);
+    }
+    let now = read(git)?;
+    changes.retain(|it| now.get(it.path.as_os_str()).map_or(&[][..], Vec::as_slice) == it.before);
+    let mut input = Vec::new();
+    for change in &changes {
+        let path = change.path.as_os_str().as_bytes();
+        // Mode 0 takes out every stage.
+        let old = change.before.first().and_then(|it| it.split(' ').nth(1));
+        for entry in old.map(|id| format!("0 {id} 0")).iter().chain(&change.after) {
+            input.extend([entry.as_bytes(), b"\t", path, b"\0"].concat());
+        }
+    }
+    git.bytes(&["update-index", "-z", "--index-info"], &input)?;
+    Ok(changes)
+}
+
+impl IndexChange {
+    pub(super) fn reversed(&self) -> Self {
+        Self { path: self.path.clone(), before: self.after.clone(), after: self.before.clone() }
+    }
+}

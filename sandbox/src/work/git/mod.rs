@@ -1,0 +1,217 @@
+//! Git inside a sandbox. The host's git directory is never the sandbox's to write: the sandbox gets a
+//! [`private`] one that borrows the host's objects, and its work comes [`home`] as data.
+
+mod command;
+mod config;
+mod home;
+mod index;
+pub(super) mod inert;
+mod objects;
+mod outcome;
+mod private;
+mod refs;
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::text::Name;
+use command::Git;
+pub(super) use outcome::{GitOutcome, Reason};
+pub(crate) use private::INSIDE;
+pub(super) use private::Private;
+
+/// For a user who has told git no name, so that a commit can still be made.
+const NOBODY: [(&str, &str); 2] = [("user.name", "agent"), ("user.email", "agent@sandbox.invalid")];
+
+/// Where a repository of the host's lies.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Location {
+    pub(super) top: Name,
+    git_dir: Name,
+    /// The same, but for a linked worktree.
+    pub(super) common_dir: Name,
+    is_sha256: bool,
+}
+
+pub(super) struct Repository {
+    location: Location,
+    git: Git,
+    settings: config::Settings,
+    config_files: Vec<String>,
+}
+
+impl Repository {
+    /// The repository whose `.git` lies in `top`.
+    pub(super) fn open(top: &Path, writable: &[PathBuf]) -> anyhow::Result<Self> {
+        // With a `.git` that is no repository, git would go on to one above.
+        let git = Git::new(top, writable)?.with("GIT_DIR", top.join(".git"));
+        let asked = ["rev-parse", "--show-object-format", "--absolute-git-dir", "--git-common-dir"];
+        let output = git.bytes(&asked, b"")?;
+        let lines: Vec<&[u8]> = output.split(|&byte| byte == b'\n').collect();
+        let [format, git_dir, common_dir, b""] = lines[..] else {
+            anyhow::bail!("its path has a line break");
+        };
+        let real = |line| top.join(OsStr::from_bytes(line)).canonicalize().map(Name);
+        let location = Location {
+            top: Name(top.to_owned()),
+            git_dir: real(git_dir)?,
+            common_dir: real(common_dir)?,
+            is_sha256: format == b"sha256",
+        };
+        let owner =
+            |path: &Path| path.metadata().map(|it| std::os::unix::fs::MetadataExt::uid(&it));
+        let user = rustix::process::geteuid();
+        ensure!(
+            owner(&location.git_dir)? == if user.is_root() { owner(top)? } else { user.as_raw() },
+            "it is another user's"
+        );
+        let git = location.git(writable)?;
+        let (settings, config_files) = config::read(&git)?;
+        Ok(Self { location, git, settings, config_files })
+    }
+
+    /// The repository of which `folder` is a part. A home's is none, since it holds the dotfiles.
+    pub(super) fn around(folder: &Path, homes: &[PathBuf], writable: &[PathBuf]) -> Option<Self> {
+        let top = folder.ancestors().skip(1).find(|it| it.join(".git").exists())?;
+        if homes.iter().any(|home| home.starts_with(top)) {
+            return None;
+        }
+        let repository = Self::open(top, writable).ok()?;
+        let below = folder.strip_prefix(top).ok()?.as_os_str().as_bytes();
+        let asked = ["check-ignore", "--stdin", "-z"];
+        let is_ignored = repository.git.bytes(&asked, &[b"./", below, b"\0"].concat()).is_ok();
+        (!is_ignored).then_some(repository)
+    }
+
+    pub(super) fn top(&self) -> &Path {
+        &self.location.top
+    }
+
+    pub(super) fn hooks(&self) -> PathBuf {
+        match config::last(&self.settings, "core.hookspath") {
+            Some(path) => self.top().join(expand(path)),
+            None => self.location.common_dir.join("hooks"),
+        }
+    }
+
+    /// Also those that are included only on a condition, or are missing.
+    pub(super) fn config_files(&self) -> Vec<PathBuf> {
+        let mut files: Vec<PathBuf> =
+            self.config_files.iter().map(|it| self.top().join(it)).collect();
+        let is_include = |key: &str| key.starts_with("include") && key.ends_with(".path");
+        let includes = self.settings.iter().filter(|(key, _)| is_include(key));
+        let folders: Vec<PathBuf> =
+            files.iter().filter_map(|it| Some(it.parent()?.to_owned())).collect();
+        for (_, path) in includes {
+            files.extend(folders.iter().map(|folder| folder.join(expand(path))));
+        }
+        files
+    }
+
+    pub(super) fn commands(&self) -> impl Iterator<Item = &str> {
+        self.settings.iter().filter(|(key, _)| config::is_command(key)).map(|(_, it)| it.as_str())
+    }
+
+    /// The id of each file in the index, by its path below the top.
+    pub(super) fn tracked(&self) -> anyhow::Result<HashMap<OsString, String>> {
+        let mut tracked = HashMap::new();
+        index::for_each(&self.git, |path, entry| {
+            tracked.extend(index::object(&entry).map(|id| (path.to_owned(), id.to_owned())));
+        })?;
+        Ok(tracked)
+    }
+
+    /// Patterns that ignore files, beside those of each `.gitignore`.
+    pub(super) fn excludes(&self) -> String {
+        let config_home =
+            std::env::var_os("XDG_CONFIG_HOME").map_or(expand("~/.config"), PathBuf::from);
+        let global =
+            config::last(&self.settings, "core.excludesfile").map(|it| self.top().join(expand(it)));
+        let files = [
+            global.unwrap_or(config_home.join("git/ignore")),
+            self.location.common_dir.join("info/exclude"),
+        ];
+        let files = files.iter().filter(|it| it.is_file());
+        files.filter_map(|file| Some(std::fs::read_to_string(file).ok()? + "\n")).collect()
+    }
+
+    /// Changes when the objects are no longer the same store.
+    pub(super) fn identity(&self) -> u64 {
+        let objects = self.location.common_dir.join("objects").metadata();
+        objects.map_or(0, |it| std::os::unix::fs::MetadataExt::ino(&it))
+    }
+}
+
+impl Location {
+    fn git(&self, writable: &[PathBuf]) -> anyhow::Result<Git> {
+        let git = Git::new(&self.top, writable)?;
+        Ok(git.with("GIT_DIR", &*self.git_dir).with("GIT_WORK_TREE", &*self.top))
+    }
+
+    /// The content of each object that the repository has, a bounded batch at a time.
+    pub(super) fn read_objects(
+        &self,
+        writable: &[PathBuf],
+        ids: &[&str],
+        mut take: impl FnMut(&str, &[u8]),
+    ) -> anyhow::Result<()> {
+        let git = self.git(writable)?;
+        for batch in ids.chunks(30) {
+            let output =
+                git.bytes(&["cat-file", "--batch"], (batch.join("\n") + "\n").as_bytes())?;
+            let mut rest = &output[..];
+            while let Some(end) = rest.iter().position(|&byte| byte == b'\n') {
+                let head = String::from_utf8_lossy(&rest[..end]).into_owned();
+                rest = &rest[end + 1..];
+                if let [id, _, size] = head.split(' ').collect::<Vec<_>>()[..] {
+                    let (content, after) =
+                        rest.split_at_checked(size.parse()?).context("git's answer is cut")?;
+                    take(id, content);
+                    rest = after.get(1..).unwrap_or_default();
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether git would give this content the id `id`.
+pub(super) fn is_object_of(id: &str, content: &[u8]) -> bool {
+    use aws_lc_rs::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
+    let mut hash = Context::new(if id.len() == 64 { &SHA256 } else { &SHA1_FOR_LEGACY_USE_ONLY });
+    hash.update(format!("blob {}\0", content.len()).as_bytes());
+    hash.update(content);
+    super::history::hex(hash.finish().as_ref()) == id
+}
+
+/// The config for every repository in a sandbox, also one that it makes itself.
+pub(super) fn system_config(repository: Option<&Repository>, writable: &[PathBuf]) -> String {
+    let read = || config::read(&Git::new(Path::new("/"), writable)?).map(|(settings, _)| settings);
+    let own = repository.map_or_else(|| read().unwrap_or_default(), |it| it.settings.clone());
+    let mut settings = config::Settings::new();
+    for ((key, nobody), variable) in NOBODY.into_iter().zip(["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL"])
+    {
+        let value = std::env::var(variable).ok();
+        settings.push((
+            key.into(),
+            value.as_deref().or(config::last(&own, key)).unwrap_or(nobody).into(),
+        ));
+    }
+    let branch = config::last(&own, "init.defaultbranch");
+    settings.extend(branch.map(|name| ("init.defaultbranch".to_owned(), name.to_owned())));
+    // A runtime makes the folders above a mount, and they are not the sandbox's user's.
+    settings.push(("safe.directory".into(), "*".into()));
+    config::to_text(&settings)
+}
+
+fn expand(path: &str) -> PathBuf {
+    match (path.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => path.into(),
+    }
+}

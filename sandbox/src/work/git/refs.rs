@@ -1,0 +1,106 @@
+//! Refs and `HEAD`, of the host's repository through git, and of the sandbox's from its files.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::command::Git;
+use crate::work::tree::Tree;
+use crate::work::walk::walk;
+
+/// The refs that come home. What a sandbox says of a remote's branches is not to be trusted.
+const CARRIED: [&str; 3] = ["refs/heads/", "refs/tags/", "refs/notes/"];
+const MAX_PACKED: u64 = 256 << 20;
+const MAX_SMALL: u64 = 1 << 20;
+pub(super) const SYMBOLIC: &str = "ref: ";
+
+/// Each ref's name, with its object's id or, as in its file, [`SYMBOLIC`] and another ref.
+pub(super) type Refs = BTreeMap<String, String>;
+
+pub(super) fn of_host(git: &Git) -> anyhow::Result<Refs> {
+    let format =
+        "--format=%(refname) %(if)%(symref)%(then)ref: %(symref)%(else)%(objectname)%(end)";
+    let output = git.bytes(
+        &["for-each-ref", format, "refs/remotes/", CARRIED[0], CARRIED[1], CARRIED[2]],
+        b"",
+    )?;
+    let lines = output.split(|&byte| byte == b'\n').filter_map(|line| str::from_utf8(line).ok());
+    Ok(lines
+        .filter_map(|line| line.split_once(' '))
+        .map(|(name, it)| (name.into(), it.into()))
+        .collect())
+}
+
+pub(super) fn head_of_host(git: &Git) -> anyhow::Result<String> {
+    match git.text(&["symbolic-ref", "--quiet", "HEAD"]) {
+        Ok(branch) => Ok(format!("{SYMBOLIC}{branch}")),
+        Err(_) => git.text(&["rev-parse", "--verify", "HEAD"]),
+    }
+}
+
+/// The branches that some worktree of the host's has checked out.
+pub(super) fn checked_out(git: &Git) -> anyhow::Result<Vec<String>> {
+    let worktrees = git.text(&["worktree", "list", "--porcelain"])?;
+    Ok(worktrees.lines().filter_map(|it| it.strip_prefix("branch ")).map(str::to_owned).collect())
+}
+
+pub(super) fn carried(mut refs: Refs) -> Refs {
+    refs.retain(|name, value| is_carried(name) && is_id(value));
+    refs
+}
+
+pub(super) fn of_sandbox(private: &Tree) -> Refs {
+    let mut refs = Refs::new();
+    for line in text(private, "packed-refs".as_ref(), MAX_PACKED).lines() {
+        refs.extend(line.split_once(' ').map(|(id, name)| (name.to_owned(), id.to_owned())));
+    }
+    for (path, stat) in walk(private, "refs".as_ref(), &|_: &Path| true).entries() {
+        if let Some(name) = path.to_str().filter(|_| stat.is_file()) {
+            refs.insert(name.to_owned(), text(private, &path, 100));
+        }
+    }
+    carried(refs)
+}
+
+/// `None` if it is neither a branch nor a commit's id.
+pub(super) fn head_of_sandbox(private: &Tree) -> Option<String> {
+    let head = text(private, "HEAD".as_ref(), MAX_SMALL);
+    let branch = head.strip_prefix(SYMBOLIC);
+    (is_id(&head) || branch.is_some_and(|it| it.starts_with(CARRIED[0]) && is_carried(it)))
+        .then_some(head)
+}
+
+/// Each commit with its message, oldest first.
+pub(super) fn stashes_of_sandbox(private: &Tree) -> Vec<(String, String)> {
+    let log = text(private, "logs/refs/stash".as_ref(), MAX_SMALL);
+    let stashes = log.lines().filter_map(|line| {
+        let id = line.split(' ').nth(1).filter(|it| is_id(it))?;
+        let message = line.split_once('\t')?.1.chars().filter(|it| !it.is_control()).take(200);
+        Some((id.to_owned(), message.collect()))
+    });
+    stashes.collect()
+}
+
+/// The other parents of a merge that is under way.
+pub(super) fn merging(git_dir: &Tree) -> Vec<String> {
+    let ids = text(git_dir, "MERGE_HEAD".as_ref(), 4096);
+    ids.lines().filter(|it| is_id(it)).map(str::to_owned).collect()
+}
+
+pub(super) fn is_id(text: &str) -> bool {
+    matches!(text.len(), 40 | 64) && text.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+/// Git checks the rest. A prompt may paste a branch's name into a command, so none with `$` or a
+/// backquote comes home.
+fn is_carried(name: &str) -> bool {
+    let is_odd = |it: char| it.is_control() || it.is_whitespace() || "$`".contains(it);
+    CARRIED.iter().any(|it| name.starts_with(it))
+        && name.len() <= 1000
+        && !name.contains(is_odd)
+        && !name.ends_with(".lock")
+}
+
+fn text(tree: &Tree, path: &Path, limit: u64) -> String {
+    let content = tree.forcing(path, || tree.read(path, limit)).unwrap_or_default();
+    String::from_utf8_lossy(&content).trim_end().to_owned()
+}

@@ -1,0 +1,281 @@
+//! Inspects each change to a folder as it happens.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::FileType;
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use tokio::sync::mpsc::Sender;
+
+use super::{Inspector, Rules, Verdict};
+use crate::work::gates::SERVICE_LOCK;
+use crate::work::text::{Name, shown};
+use crate::work::tree::{Stat, Tree, by_descriptor, is_absent};
+use crate::work::walk::{Entry, Visitor, walk};
+
+/// How often we look at what can change with no event: through a mapping, or another link.
+const LOOK: Duration = Duration::from_millis(200);
+/// Each time that a file is put back, it lies there for a moment. So many within a minute is no accident.
+const MAX_REPEATS: u32 = 25;
+/// Bounds what we remember of single files.
+const MAX_REMEMBERED: usize = 10_000;
+
+/// A watch on each folder of a tree.
+pub(in crate::work) struct Watches {
+    inotify: Option<OwnedFd>,
+    folders: Mutex<HashMap<i32, PathBuf>>,
+    /// The user's limit on watches is reached, so the whole tree has to be listed again and again.
+    is_partial: AtomicBool,
+}
+
+/// Stops when it is dropped.
+pub(in crate::work) struct Watcher {
+    stop: Option<io::PipeWriter>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Watch {
+    inspector: Arc<Inspector>,
+    watches: Watches,
+    /// Ends the sandbox, and says why.
+    alarm: Sender<String>,
+    /// Whether the kernel keeps the sandbox from sockets that are not its own.
+    sockets_are_scoped: bool,
+    harmless_now: Mutex<HashSet<PathBuf>>,
+    repeats: Mutex<HashMap<PathBuf, (Instant, u32)>>,
+}
+
+impl Watches {
+    pub(in crate::work) fn new() -> Self {
+        let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
+        Self { is_partial: inotify.is_none().into(), inotify, folders: Mutex::default() }
+    }
+
+    /// Before the folder is listed, so that nothing falls between the two.
+    pub(in crate::work) fn add(&self, path: &Path, folder: &OwnedFd) {
+        let Some(inotify) = &self.inotify else { return };
+        let events =
+            WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::ATTRIB | WatchFlags::MODIFY;
+        match inotify::add_watch(inotify, by_descriptor(folder), events | WatchFlags::EXCL_UNLINK) {
+            Ok(number) => drop(self.folders.lock().insert(number, path.to_owned())),
+            Err(_) => self.is_partial.store(true, Ordering::Relaxed),
+        }
+    }
+
+    /// What happens under a cover is the host's doing.
+    fn forget_covered(&self, rules: &Rules) {
+        let Some(inotify) = &self.inotify else { return };
+        let covered: HashSet<&OsStr> =
+            rules.covered.values().flatten().map(|it| it.path.as_os_str()).collect();
+        let is_covered =
+            |folder: &Path| folder.ancestors().any(|it| covered.contains(it.as_os_str()));
+        for (number, _) in self.folders.lock().extract_if(|_, folder| is_covered(folder)) {
+            let _ = inotify::remove_watch(inotify, number);
+        }
+    }
+}
+
+impl Watcher {
+    pub(in crate::work) fn start(
+        inspector: Arc<Inspector>,
+        watches: Watches,
+        alarm: Sender<String>,
+        sockets_are_scoped: bool,
+    ) -> io::Result<Self> {
+        let (stopped, stop) = io::pipe()?;
+        watches.forget_covered(&inspector.rules);
+        let watch = Watch {
+            inspector,
+            watches,
+            alarm,
+            sockets_are_scoped,
+            harmless_now: Mutex::default(),
+            repeats: Mutex::default(),
+        };
+        let thread =
+            std::thread::Builder::new().name("watch".into()).spawn(move || watch.run(&stopped))?;
+        Ok(Self { stop: Some(stop), thread: Some(thread) })
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        self.stop = None;
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Watch {
+    fn run(self, stopped: &io::PipeReader) {
+        let timeout = Timespec::try_from(LOOK).ok();
+        let mut next_look = Instant::now() + LOOK;
+        loop {
+            let mut waited = vec![PollFd::new(stopped, PollFlags::IN)];
+            waited.extend(self.watches.inotify.iter().map(|it| PollFd::new(it, PollFlags::IN)));
+            if poll(&mut waited, timeout.as_ref()).is_ok() && !waited[0].revents().is_empty() {
+                break;
+            }
+            self.take_events();
+            if Instant::now() >= next_look {
+                let started = Instant::now();
+                self.look_again();
+                next_look = Instant::now() + LOOK.max(started.elapsed() * 4);
+            }
+        }
+        // The kernel takes long to close it, and nobody has to wait for that.
+        let inotify = self.watches.inotify;
+        let _ = std::thread::Builder::new().spawn(move || drop(inotify));
+    }
+
+    fn take_events(&self) {
+        let Some(inotify) = &self.watches.inotify else { return };
+        let mut buffer = [MaybeUninit::uninit(); 64 << 10];
+        let mut events = inotify::Reader::new(inotify, &mut buffer);
+        // One buffer at a time, so that no flood keeps us from stopping.
+        while let Ok(event) = events.next() {
+            let (number, what) = (event.wd(), event.events());
+            let folder = self.watches.folders.lock().get(&number).cloned();
+            let path = folder
+                .zip(event.file_name())
+                .map(|(folder, name)| folder.join(OsStr::from_bytes(name.to_bytes())));
+            match path {
+                _ if what.contains(ReadFlags::QUEUE_OVERFLOW) => self.inspect_folder("".as_ref()),
+                _ if what.contains(ReadFlags::IGNORED) => {
+                    drop(self.watches.folders.lock().remove(&number))
+                }
+                Some(path) if !what.contains(ReadFlags::ISDIR) => self.inspect_path(&path),
+                Some(path) if !what.contains(ReadFlags::ATTRIB) => self.inspect_folder(&path),
+                _ => {}
+            }
+            if events.is_buffer_empty() {
+                break;
+            }
+        }
+    }
+
+    fn look_again(&self) {
+        let _ = self
+            .inspector
+            .tree
+            .change_mode("".as_ref(), |mode| mode & (self.inspector.rules.top_mode | 0o700));
+        let again = std::mem::take(&mut *self.harmless_now.lock());
+        if self.watches.is_partial.load(Ordering::Relaxed) || again.len() >= MAX_REMEMBERED {
+            return self.inspect_folder("".as_ref());
+        }
+        again.iter().for_each(|path| self.inspect_path(path));
+    }
+
+    fn inspect_folder(&self, folder: &Path) {
+        for unlisted in walk(&self.inspector.tree, folder, self).unlisted {
+            // One that is closed to us is another user's, and so to the sandbox too.
+            if self.inspector.tree.folder(&unlisted).is_ok() {
+                self.raise(&unlisted, "is too deep or too large to be checked");
+            }
+        }
+    }
+
+    fn inspect_path(&self, path: &Path) {
+        let tree = &self.inspector.tree;
+        match tree.forcing(path, || tree.stat(path)) {
+            Ok(Some(stat)) if !stat.is_folder() => self.inspect(path, stat),
+            _ => {}
+        }
+    }
+
+    fn inspect(&self, path: &Path, stat: Stat) {
+        let is_new = !self.inspector.rules.is_covered(path, stat)
+            && self.inspector.before.stat(path) != Some(stat);
+        if is_new && let Some(why) = self.is_in_plain_view(path, stat) {
+            return self.raise(path, why);
+        }
+        match self.inspector.inspect(path, stat, false) {
+            Ok(Verdict::Harmless) => {}
+            Ok(Verdict::HarmlessNow) => {
+                let mut again = self.harmless_now.lock();
+                if again.len() < MAX_REMEMBERED {
+                    again.insert(path.to_owned());
+                }
+            }
+            Ok(Verdict::HeldBack) => self.count_repeat(path),
+            Err(error) if is_absent(&error) => {}
+            Err(error) => self.raise(path, &format!("could not be held back ({error})")),
+        }
+    }
+
+    /// Whether the host has put something here that had to be masked. A mask cannot be added now.
+    fn is_in_plain_view(&self, path: &Path, stat: Stat) -> Option<&'static str> {
+        let is_socket = stat.kind() == FileType::Socket;
+        if is_socket {
+            let is_open = !self.sockets_are_scoped && is_hosts_socket(path);
+            return is_open.then_some("is a new socket of the host's");
+        }
+        if path.ancestors().any(|it| self.inspector.rules.masked.contains(&Name::from(&it))) {
+            return Some("was replaced on the host, which took its mask off");
+        }
+        let is_gates =
+            ["proxy", "mediator"].iter().any(|it| path.ends_with(Path::new(it).join(SERVICE_LOCK)));
+        is_gates.then_some("belongs to a gate that has started here")
+    }
+
+    fn count_repeat(&self, path: &Path) {
+        let mut repeats = self.repeats.lock();
+        if repeats.len() >= MAX_REMEMBERED {
+            return self.raise(path, "is one of thousands of files that had to be held back");
+        }
+        let (since, count) = repeats.entry(path.to_owned()).or_insert((Instant::now(), 0));
+        if since.elapsed() > Duration::from_secs(60) {
+            *since = Instant::now();
+            *count = 0;
+        }
+        *count += 1;
+        if *count > MAX_REPEATS {
+            self.raise(path, "is written again as often as it is held back");
+        }
+    }
+
+    fn raise(&self, path: &Path, why: &str) {
+        // One reason is enough.
+        let _ = self.alarm.try_send(format!("{} {why}", shown(path)));
+    }
+}
+
+impl Visitor for Watch {
+    fn enters(&self, _: &Path) -> bool {
+        true
+    }
+
+    fn open(&self, _: &Tree, folder: &Path) -> io::Result<OwnedFd> {
+        let opened = self.inspector.open_folder(folder)?;
+        self.watches.add(folder, &opened);
+        Ok(opened)
+    }
+
+    fn listed(&self, folder: &Path, entries: &[Entry]) -> bool {
+        for entry in
+            self.inspector.before.changed_among(folder, entries).filter(|it| !it.stat.is_folder())
+        {
+            self.inspect(&folder.join(&entry.name), entry.stat);
+        }
+        true
+    }
+}
+
+/// The kernel lists only the sockets of our own network, under the names by which they were bound.
+fn is_hosts_socket(path: &Path) -> bool {
+    let sockets = std::fs::read("/proc/net/unix").unwrap_or_default();
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    let mut before_name =
+        sockets.split(|&byte| byte == b'\n').filter_map(|line| line.strip_suffix(name));
+    before_name.any(|start| start.ends_with(b"/") || start.ends_with(b" "))
+}

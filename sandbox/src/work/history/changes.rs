@@ -1,0 +1,242 @@
+//! How a folder differs from its snapshot.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::snapshot::{self, BLOBS, Copy, Item, has_content};
+use super::{Blobs, Ignores, MAX_FILE, Snapshot, Version, blobs};
+use crate::work::git::{self, GitOutcome, Location};
+use crate::work::guard::path_before_hold;
+use crate::work::names;
+use crate::work::text::Name;
+use crate::work::tree::{Stat, Tree};
+use crate::work::walk::{self, Listing, in_parallel};
+
+/// What a run did to one folder.
+#[derive(Default, Serialize, Deserialize)]
+pub(in crate::work) struct Outcome {
+    pub(in crate::work) folder: Name,
+    /// In the order of their paths.
+    pub(in crate::work) changes: Vec<Change>,
+    /// How many ignored files changed.
+    pub(in crate::work) ignored: usize,
+    pub(in crate::work) held: Vec<Held>,
+    pub(in crate::work) git: Vec<GitOutcome>,
+    pub(in crate::work) notes: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::work) struct Change {
+    pub(in crate::work) path: Name,
+    pub(in crate::work) before: Option<Version>,
+    pub(in crate::work) after: Option<Version>,
+}
+
+/// A change that the host has not been given.
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::work) struct Held {
+    /// Absolute. The change's path is relative to it.
+    pub(in crate::work) top: Name,
+    pub(in crate::work) change: Change,
+}
+
+/// What it takes to compare.
+pub(in crate::work) struct Changes<'a> {
+    pub(in crate::work) tree: &'a Tree,
+    pub(in crate::work) before: &'a Snapshot,
+    /// The snapshot's own folder.
+    pub(in crate::work) store: &'a Path,
+    pub(in crate::work) blobs: &'a Blobs,
+    /// The outermost first.
+    pub(in crate::work) repositories: Vec<&'a Location>,
+    pub(in crate::work) writable: &'a [PathBuf],
+}
+
+struct Candidate<'a> {
+    path: PathBuf,
+    before: Option<&'a Item>,
+    after: Option<Stat>,
+}
+
+impl<'a> Changes<'a> {
+    /// Gives the changes, and how many more were to ignored files. `is_ours` says whether the sandbox
+    /// can have changed a path, which now stands so.
+    pub(in crate::work) fn find(
+        &self,
+        now: &Listing,
+        mut ignores: Ignores,
+        is_ours: impl Fn(&Path, Option<Stat>) -> bool,
+    ) -> (Vec<Change>, usize) {
+        let mut candidates = self.candidates(now);
+        candidates.retain(|it| is_ours(&it.path, it.after) && path_before_hold(&it.path).is_none());
+        let mut ignored = 0;
+        candidates.retain(|it| {
+            let stat = it.after.or(it.before.map(|it| it.stat)).unwrap_or_default();
+            let is_ignored = match it.before.map(|it| &it.copy) {
+                Some(Copy::Ignored) => true,
+                None | Some(Copy::Needless) => ignores.has(&it.path, stat.is_folder()),
+                Some(_) => false,
+            };
+            let has_changed = it.before.map(|it| it.stat) != it.after;
+            ignored += usize::from(is_ignored && has_changed && !stat.is_folder());
+            !is_ignored
+        });
+        let are_same = in_parallel(&candidates, |it| self.is_same(it));
+        let mut are_same = are_same.into_iter();
+        candidates.retain(|_| are_same.next() == Some(false));
+        candidates.sort_by(|a, b| a.path.cmp(&b.path));
+
+        // What was there before has the first claim on the room for copies.
+        let from_git = self.copy_from_git(&candidates);
+        let before = in_parallel(&candidates, |it| {
+            it.before.map(|item| self.version_before(item, &from_git))
+        });
+        let after = in_parallel(&candidates, |it| {
+            it.after.map(|stat| version(self.tree, &it.path, stat, self.blobs))
+        });
+        let changes = candidates.into_iter().zip(before.into_iter().zip(after));
+        (
+            changes
+                .map(|(it, (before, after))| Change { path: Name(it.path), before, after })
+                .collect(),
+            ignored,
+        )
+    }
+
+    fn candidates(&self, now: &Listing) -> Vec<Candidate<'a>> {
+        let mut found = Vec::new();
+        for (folder, entries) in &now.folders {
+            let items = self.before.folders.get(folder.as_os_str()).map_or(&[][..], Vec::as_slice);
+            let mut new = 0;
+            for entry in self.before.changed_among(folder, entries) {
+                let before = snapshot::find(items, &entry.name);
+                new += usize::from(before.is_none());
+                found.push(Candidate {
+                    path: folder.join(&entry.name),
+                    before,
+                    after: Some(entry.stat),
+                });
+            }
+            if items.len() + new > entries.len() {
+                let gone = items.iter().filter(|it| walk::find(entries, &it.name).is_none());
+                found.extend(gone.map(|it| Candidate {
+                    path: folder.join(&it.name),
+                    before: Some(it),
+                    after: None,
+                }));
+            }
+        }
+        for (folder, items) in &self.before.folders {
+            let folder = Path::new(folder);
+            // One that is still there but was not listed lies under a cover.
+            let is_gone =
+                || self.tree.stat(folder).is_ok_and(|it| !it.is_some_and(Stat::is_folder));
+            if !now.folders.contains_key(folder) && is_gone() {
+                found.extend(items.iter().map(|it| Candidate {
+                    path: folder.join(&it.name),
+                    before: Some(it),
+                    after: None,
+                }));
+            }
+        }
+        let is_file_or_folder = |stat: Stat| has_content(stat) || stat.is_folder();
+        found.retain(|it| {
+            it.after.into_iter().chain(it.before.map(|it| it.stat)).any(is_file_or_folder)
+        });
+        found
+    }
+
+    fn is_same(&self, candidate: &Candidate) -> bool {
+        let (Some(before), Some(after)) = (candidate.before, candidate.after) else { return false };
+        if before.stat.mode != after.mode || before.stat.size != after.size && !after.is_folder() {
+            return false;
+        }
+        let content = || self.tree.read(&candidate.path, MAX_FILE);
+        match &before.copy {
+            Copy::Stored(hash) => content().is_ok_and(|it| blobs::hash(&it) == *hash),
+            Copy::InGit(id) => content().is_ok_and(|it| git::is_object_of(id, &it)),
+            _ => after.is_folder() || before.stat == after,
+        }
+    }
+
+    /// Gives the hash of each object's copy.
+    fn copy_from_git(&self, candidates: &[Candidate]) -> HashMap<String, String> {
+        let mut wanted = vec![Vec::new(); self.repositories.len()];
+        for candidate in candidates {
+            let whole = self.tree.path().join(&candidate.path);
+            let nearest = self.repositories.iter().rposition(|it| whole.starts_with(&*it.top));
+            if let (Some(Copy::InGit(id)), Some(nearest)) =
+                (candidate.before.map(|it| &it.copy), nearest)
+            {
+                wanted[nearest].push(id.as_str());
+            }
+        }
+        let mut hashes = HashMap::new();
+        for (repository, ids) in
+            self.repositories.iter().zip(wanted).filter(|(_, ids)| !ids.is_empty())
+        {
+            // What git cannot give is then named as a change that cannot be undone.
+            let _ = repository.read_objects(self.writable, &ids, |id, content| {
+                hashes.extend(
+                    self.blobs.put(0, content).ok().and_then(|it| Some((id.to_owned(), it.hash?))),
+                );
+            });
+        }
+        hashes
+    }
+
+    fn version_before(&self, item: &Item, from_git: &HashMap<String, String>) -> Version {
+        let hash = match &item.copy {
+            Copy::Stored(hash) => {
+                self.blobs.take_from(&self.store.join(BLOBS), hash).ok().map(|()| hash.clone())
+            }
+            Copy::InGit(id) => from_git.get(id).cloned(),
+            _ => None,
+        };
+        Version { mode: item.stat.mode, hash }
+    }
+}
+
+impl Change {
+    /// Keeps a copy of the file, as far as there is room.
+    pub(in crate::work) fn side(tree: &Tree, path: &Path, blobs: &Blobs) -> Option<Version> {
+        let stat = tree.forcing(path, || tree.stat(path)).ok()??;
+        Some(version(tree, path, stat, blobs))
+    }
+
+    /// Whether to list it. Folders follow from their files, and a new repository's own are many.
+    pub(in crate::work) fn is_of_interest(&self) -> bool {
+        self.before.iter().chain(&self.after).any(|it| !it.is_folder())
+            && !names::is_in_git(&self.path)
+    }
+
+    pub(in crate::work) fn can_be_undone(&self) -> bool {
+        self.before.iter().chain(&self.after).all(|it| it.is_folder() || it.hash.is_some())
+    }
+
+    pub(in crate::work) fn verb(&self) -> &'static str {
+        let is_file = |side: &Option<Version>| side.as_ref().is_some_and(|it| !it.is_folder());
+        match (is_file(&self.before), is_file(&self.after)) {
+            (false, _) => "added",
+            (_, false) => "deleted",
+            _ => "modified",
+        }
+    }
+}
+
+/// With no room for a copy, its hash still tells whether it is edited later.
+fn version(tree: &Tree, path: &Path, stat: Stat, blobs: &Blobs) -> Version {
+    if !has_content(stat) || stat.size > MAX_FILE {
+        return Version::unread(stat.mode);
+    }
+    match tree.forcing(path, || tree.read(path, MAX_FILE)) {
+        Ok(content) => {
+            // Reading it may have taken a change of its mode.
+            let mode = tree.stat(path).ok().flatten().map_or(stat.mode, |it| it.mode);
+            blobs.put(mode, &content).unwrap_or(Version { mode, hash: Some(blobs::hash(&content)) })
+        }
+        Err(_) => Version::unread(stat.mode),
+    }
+}

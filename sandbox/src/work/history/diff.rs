@@ -1,0 +1,107 @@
+//! `portcullis diff`.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use similar::TextDiff;
+
+use super::{Blobs, Change, Journal, Version};
+use crate::work::report::{self, path_from};
+use crate::work::text::{escaped, shown};
+
+/// Past this, a file's difference is still right, but not the shortest.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Writes a patch, with all else as lines that begin with `#`. With `is_brief`, only the names.
+pub fn diff(id: Option<&str>, is_brief: bool, out: &mut impl Write) -> anyhow::Result<()> {
+    let (journal, outcomes) = Journal::find(id)?;
+    let mut is_empty = true;
+    for outcome in &outcomes {
+        let changes: Vec<&Change> =
+            outcome.changes.iter().filter(|it| it.is_of_interest()).collect();
+        let notes = report::notes(outcome);
+        let held = report::held(outcome);
+        is_empty &= changes.is_empty() && notes.is_empty() && held.is_empty();
+        if outcomes.len() > 1 {
+            writeln!(out, "# in {}", outcome.folder)?;
+        }
+        for change in changes {
+            match is_brief {
+                true => writeln!(out, "{:<9} {}", change.verb(), change.path)?,
+                false => write_patch(out, &change.path, change, &journal.blobs)?,
+            }
+        }
+        notes.iter().try_for_each(|note| writeln!(out, "# {note}"))?;
+        held.iter().try_for_each(|it| writeln!(out, "# held back: {}", it.line))?;
+        if is_brief {
+            continue;
+        }
+        // As comments, so that `git apply` cannot put them in place.
+        let mut patch = Vec::new();
+        for held in &outcome.held {
+            let path = path_from(&held.top.join(&*held.change.path), &outcome.folder);
+            write_patch(&mut patch, &path, &held.change, &journal.blobs)?;
+        }
+        for (key, value) in outcome.git.iter().flat_map(|it| &it.settings) {
+            writeln!(patch, "git config {}", escaped(format!("{key} {value}").as_bytes(), ""))?;
+        }
+        String::from_utf8_lossy(&patch).lines().try_for_each(|line| writeln!(out, "# {line}"))?;
+    }
+    if is_empty {
+        crate::say(format_args!("the run {} has no changes", journal.about.id));
+    }
+    Ok(())
+}
+
+fn write_patch(
+    out: &mut impl Write,
+    path: &Path,
+    change: &Change,
+    blobs: &Blobs,
+) -> io::Result<()> {
+    let name = shown(path);
+    let before = change.before.as_ref().filter(|it| !it.is_folder());
+    let after = change.after.as_ref().filter(|it| !it.is_folder());
+    writeln!(out, "diff --git a/{name} b/{name}")?;
+    match (before.map(mode), after.map(mode)) {
+        (None, Some(mode)) => writeln!(out, "new file mode {mode:o}")?,
+        (Some(mode), None) => writeln!(out, "deleted file mode {mode:o}")?,
+        (Some(old), Some(new)) if old != new => {
+            writeln!(out, "old mode {old:o}\nnew mode {new:o}")?
+        }
+        _ => {}
+    }
+    let content = |side: Option<&Version>| side.map_or(Ok(Vec::new()), |it| blobs.get(it));
+    let (Ok(old), Ok(new)) = (content(before), content(after)) else {
+        return writeln!(out, "# too large to show");
+    };
+    let label = |side: Option<&Version>, mark| {
+        side.map_or("/dev/null".into(), |_| format!("{mark}/{name}"))
+    };
+    let (old_label, new_label) = (label(before, "a"), label(after, "b"));
+    if old == new {
+        Ok(())
+    } else if old.contains(&0) || new.contains(&0) {
+        writeln!(out, "Binary files {old_label} and {new_label} differ")
+    } else {
+        let (old, new) = (as_text(&old), as_text(&new));
+        let difference = TextDiff::configure().timeout(PATIENCE).diff_lines(&old, &new);
+        write!(out, "{}", difference.unified_diff().header(&old_label, &new_label))
+    }
+}
+
+/// A link has no permissions of its own.
+fn mode(version: &Version) -> u32 {
+    match version.mode & 0o170000 {
+        0o120000 => 0o120000,
+        _ => version.mode,
+    }
+}
+
+/// A carriage return stays only before a line feed, where it cannot hide a part of the line.
+fn as_text(content: &[u8]) -> String {
+    let text = escaped(content, "\t\n\r");
+    let lines: Vec<String> = text.split("\r\n").map(|it| it.replace('\r', "\\r")).collect();
+    lines.join("\r\n")
+}

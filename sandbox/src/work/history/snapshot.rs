@@ -1,0 +1,304 @@
+//! A folder as it was before a run: each file's times, and where its content can be had again.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context as _;
+use serde::{Deserialize, Serialize};
+
+use super::ignores::GITIGNORE;
+use super::{Blobs, Ignores, MAX_FILE, blobs};
+use crate::work::git::{self, Repository};
+use crate::work::survey::Survey;
+use crate::work::text::Name;
+use crate::work::tree::{Stat, now};
+use crate::work::walk::{Entry, in_parallel};
+use crate::work::{names, secrets};
+
+/// Raise it too when the rules for secrets change, since their verdicts are stored.
+const VERSION: u32 = 1;
+const FILE: &str = "snapshot";
+pub(super) const BLOBS: &str = "blobs";
+/// Some file systems count time in seconds, so a file this fresh may change again unseen.
+const FRESH: i64 = 2_000_000_000;
+/// Past so many files to copy, it pays to ask git which of them it has.
+const MANY: usize = 200;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(in crate::work) struct Snapshot {
+    version: u32,
+    taken: i64,
+    /// Stands for the repositories, and for all that decides what is ignored.
+    context: (Vec<u64>, String),
+    /// Each folder's entries, in the order of their names.
+    pub(super) folders: HashMap<OsString, Vec<Item>>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Item {
+    pub(super) name: OsString,
+    pub(super) stat: Stat,
+    holds_secret: bool,
+    pub(super) copy: Copy,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) enum Copy {
+    /// By its hash.
+    Stored(String),
+    /// By its id, in the repository that the file lies in.
+    InGit(String),
+    Ignored,
+    /// It is masked, or no file or link.
+    Needless,
+    /// Too large, unreadable, or past the bound on all copies.
+    Lacking,
+}
+
+/// A file that is new since the last snapshot, or has changed.
+struct Unread<'a> {
+    path: PathBuf,
+    stat: Stat,
+    was_kept: bool,
+    is_ignored: bool,
+    object: Option<&'a str>,
+}
+
+impl Snapshot {
+    /// `store` holds the last one. If `is_shared`, another run may still need the copies in it.
+    pub(in crate::work) fn take(
+        store: &Path,
+        survey: &Survey,
+        repositories: &[Repository],
+        excludes: &[(Name, String)],
+        is_shared: impl Fn() -> bool,
+        keep_at: &Path,
+    ) -> anyhow::Result<Self> {
+        fs::create_dir_all(store)?;
+        let lock = File::open(store)?;
+        lock.lock()?;
+        lock.set_modified(std::time::SystemTime::now())?;
+        let mut last = Self::read(&store.join(FILE)).unwrap_or_default();
+        let mut snapshot = Self {
+            version: VERSION,
+            taken: now(),
+            context: context(survey, repositories, excludes),
+            folders: HashMap::new(),
+        };
+        let is_first = last.folders.is_empty();
+        let (mut unread, is_same) = snapshot.inherit(&mut last, survey);
+
+        if !unread.is_empty() || !is_same {
+            let tracked: Vec<_> = match is_first || unread.len() > MANY {
+                true => repositories
+                    .iter()
+                    .filter_map(|it| Some((it.top(), it.tracked().ok()?)))
+                    .collect(),
+                false => Vec::new(),
+            };
+            let mut ignores = Ignores::new(&survey.tree, excludes);
+            for file in &mut unread {
+                let whole = survey.tree.path().join(&file.path);
+                let nearest = tracked
+                    .iter()
+                    .rev()
+                    .find_map(|(top, files)| Some((whole.strip_prefix(top).ok()?, files)));
+                file.object = nearest
+                    .and_then(|(path, files)| files.get(path.as_os_str()))
+                    .map(String::as_str);
+                file.is_ignored =
+                    file.object.is_none() && !file.was_kept && ignores.has(&file.path, false);
+            }
+            let used =
+                fs::read_to_string(store.join(super::SIZE)).ok().and_then(|it| it.parse().ok());
+            let blobs = Blobs::open(store.join(BLOBS), used.unwrap_or(0))?;
+            for (file, read) in
+                unread.iter().zip(in_parallel(&unread, |it| it.read(survey, &blobs)))
+            {
+                if let Some(item) = snapshot.item_mut(&file.path) {
+                    item.holds_secret = read.0;
+                    item.copy = read.1;
+                }
+            }
+            super::replace(&store.join(FILE), &postcard::to_stdvec(&snapshot)?)?;
+            if !is_shared() {
+                blobs.keep_only(&snapshot.stored_hashes())?;
+            }
+            super::note_size(store)?;
+        }
+        fs::hard_link(store.join(FILE), keep_at)
+            .or_else(|_| fs::copy(store.join(FILE), keep_at).map(drop))?;
+        Ok(snapshot)
+    }
+
+    pub(in crate::work) fn read(file: &Path) -> anyhow::Result<Self> {
+        let bytes = fs::read(file)?;
+        let (version, _): (u32, _) = postcard::take_from_bytes(&bytes)?;
+        anyhow::ensure!(version == VERSION, "{} has format version {version}", file.display());
+        postcard::from_bytes(&bytes).with_context(|| format!("{} is damaged", file.display()))
+    }
+
+    /// Takes over what still holds. Gives the files to read, and whether all else is as it was.
+    fn inherit<'a>(&mut self, last: &mut Self, survey: &Survey) -> (Vec<Unread<'a>>, bool) {
+        let mut unread = Vec::new();
+        let mut is_same =
+            last.folders.len() == survey.listing.folders.len() && last.context == self.context;
+        for (folder, entries) in &survey.listing.folders {
+            let old = last.folders.remove(folder.as_os_str()).unwrap_or_default();
+            is_same &= old.len() == entries.len();
+            let is_dependency = names::is_dependency(folder);
+            let mut old = old.into_iter().peekable();
+            let mut items = Vec::with_capacity(entries.len());
+            for Entry { name, stat } in entries {
+                while old.next_if(|it| it.name < *name).is_some() {}
+                let old = old.next_if(|it| it.name == *name);
+                let stat = without_times_of_folder(*stat);
+                let still_holds = |old: &Item| match old.copy {
+                    _ if old.stat != stat || last.is_fresh(stat) => false,
+                    Copy::InGit(_) => last.context.0 == self.context.0,
+                    Copy::Ignored => is_dependency || last.context.1 == self.context.1,
+                    Copy::Needless => {
+                        !has_content(stat)
+                            || is_withheld(survey, &folder.join(name), old.holds_secret)
+                    }
+                    Copy::Stored(_) | Copy::Lacking => true,
+                };
+                let was_kept = old
+                    .as_ref()
+                    .is_some_and(|it| matches!(it.copy, Copy::Stored(_) | Copy::InGit(_)));
+                items.push(old.filter(still_holds).unwrap_or_else(|| {
+                    is_same = false;
+                    if has_content(stat) && !is_dependency {
+                        unread.push(Unread {
+                            path: folder.join(name),
+                            stat,
+                            was_kept,
+                            is_ignored: false,
+                            object: None,
+                        });
+                    }
+                    let copy = if is_dependency { Copy::Ignored } else { Copy::Needless };
+                    Item { name: name.clone(), stat, holds_secret: false, copy }
+                }));
+            }
+            self.folders.insert(folder.clone().into(), items);
+        }
+        (unread, is_same)
+    }
+
+    pub(in crate::work) fn secrets(&self) -> Vec<PathBuf> {
+        let secrets = self.folders.iter().flat_map(|(folder, items)| {
+            items
+                .iter()
+                .filter(|it| it.holds_secret)
+                .map(move |it| Path::new(folder).join(&it.name))
+        });
+        secrets.collect()
+    }
+
+    pub(in crate::work) fn stat(&self, path: &Path) -> Option<Stat> {
+        Some(find(self.folders.get(path.parent()?.as_os_str())?, path.file_name()?)?.stat)
+    }
+
+    /// Those of a folder's `entries` that may be other than they were.
+    pub(in crate::work) fn changed_among<'e>(
+        &self,
+        folder: &Path,
+        entries: &'e [Entry],
+    ) -> impl Iterator<Item = &'e Entry> {
+        let mut items = self.folders.get(folder.as_os_str()).into_iter().flatten().peekable();
+        entries.iter().filter(move |entry| {
+            while items.next_if(|it| it.name < entry.name).is_some() {}
+            let stat = without_times_of_folder(entry.stat);
+            self.is_fresh(stat)
+                || items.peek().is_none_or(|it| it.name != entry.name || it.stat != stat)
+        })
+    }
+
+    fn is_fresh(&self, stat: Stat) -> bool {
+        stat.changed > self.taken - FRESH
+    }
+
+    fn item_mut(&mut self, path: &Path) -> Option<&mut Item> {
+        let items = self.folders.get_mut(path.parent()?.as_os_str())?;
+        let name = path.file_name()?;
+        let position = items.binary_search_by(|it| it.name.as_os_str().cmp(name)).ok()?;
+        items.get_mut(position)
+    }
+
+    fn stored_hashes(&self) -> HashSet<&str> {
+        let copies = self.folders.values().flatten().map(|it| &it.copy);
+        copies
+            .filter_map(|it| if let Copy::Stored(hash) = it { Some(hash.as_str()) } else { None })
+            .collect()
+    }
+}
+
+impl Unread<'_> {
+    /// Whether it holds a secret, and its copy.
+    fn read(&self, survey: &Survey, blobs: &Blobs) -> (bool, Copy) {
+        let lacking = if self.is_ignored { Copy::Ignored } else { Copy::Lacking };
+        let limit = if self.is_ignored { secrets::MAX_SCANNED } else { MAX_FILE };
+        if survey.is_masked(&self.path) {
+            return (false, Copy::Needless);
+        }
+        if self.stat.size > limit {
+            return (false, lacking);
+        }
+        let content = match survey.tree.read(&self.path, limit) {
+            Ok(content) => content,
+            // The sandbox could give itself the right to read it.
+            Err(error) => return (error.kind() == std::io::ErrorKind::PermissionDenied, lacking),
+        };
+        let holds_secret = self.stat.is_file()
+            && secrets::holds_one(self.path.file_name().unwrap_or_default(), &content);
+        let copy = match self.object {
+            _ if is_withheld(survey, &self.path, holds_secret) => Copy::Needless,
+            _ if self.is_ignored && !survey.is_shown(&self.path) => Copy::Ignored,
+            Some(id) if git::is_object_of(id, &content) => Copy::InGit(id.to_owned()),
+            _ => blobs
+                .put(self.stat.mode, &content)
+                .ok()
+                .and_then(|it| it.hash)
+                .map_or(lacking, Copy::Stored),
+        };
+        (holds_secret, copy)
+    }
+}
+
+fn is_withheld(survey: &Survey, path: &Path, holds_secret: bool) -> bool {
+    survey.is_masked(path) || holds_secret && !survey.is_shown(path)
+}
+
+fn context(
+    survey: &Survey,
+    repositories: &[Repository],
+    excludes: &[(Name, String)],
+) -> (Vec<u64>, String) {
+    let files =
+        survey.listing.folders.values().filter_map(|it| crate::work::walk::find(it, GITIGNORE));
+    let mut patterns: Vec<String> =
+        files.map(|it| format!("{} {}", it.inode, it.changed)).collect();
+    patterns.sort();
+    patterns.extend(excludes.iter().map(|(_, text)| text.clone()));
+    patterns.extend(survey.shown.iter().map(|it| it.to_string_lossy().into_owned()));
+    (
+        repositories.iter().map(Repository::identity).collect(),
+        blobs::hash(patterns.join("\n").as_bytes()),
+    )
+}
+
+pub(super) fn find<'i>(items: &'i [Item], name: &OsStr) -> Option<&'i Item> {
+    items.get(items.binary_search_by(|it| it.name.as_os_str().cmp(name)).ok()?)
+}
+
+pub(super) fn has_content(stat: Stat) -> bool {
+    stat.is_file() || stat.is_link()
+}
+
+/// They change with each of its entries.
+fn without_times_of_folder(stat: Stat) -> Stat {
+    if stat.is_folder() { Stat { mode: stat.mode, ..Stat::default() } } else { stat }
+}

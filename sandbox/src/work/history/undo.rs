@@ -1,0 +1,101 @@
+//! `portcullis undo`.
+
+use std::io;
+
+use super::{Blobs, Change, Journal, MAX_FILE, Outcome, Version};
+use crate::say;
+use crate::work::text::{shown, some_of};
+use crate::work::tree::Tree;
+
+/// Says whether it took everything back. What it had to leave can be tried again.
+pub fn undo(id: Option<&str>) -> anyhow::Result<bool> {
+    let (journal, mut outcomes) = Journal::find(id)?;
+    let mut left = Vec::new();
+    let mut undone = 0;
+    for outcome in &mut outcomes {
+        undone += undo_files(outcome, &journal.blobs, &mut left)?;
+        for git in outcome.git.iter_mut().rev() {
+            let moved = git.refs.len();
+            left.extend(git.undo(&journal.writable())?);
+            if moved > git.refs.len() {
+                say(format_args!(
+                    "moved the refs of {} back; the run's commits stay under {}/",
+                    git.location.top, git.prefix
+                ));
+            }
+        }
+    }
+    journal.update(&outcomes)?;
+    say(format_args!(
+        "took back {} of the run {}",
+        crate::work::report::count(undone, "changed file"),
+        journal.about.id
+    ));
+    if !left.is_empty() {
+        say(format_args!("left as it is:\n  {}", some_of(left.iter().cloned(), "\n  ")));
+    }
+    Ok(left.is_empty())
+}
+
+/// The changes stay on record, so that `diff` can still show what was taken back.
+fn undo_files(outcome: &Outcome, blobs: &Blobs, left: &mut Vec<String>) -> anyhow::Result<usize> {
+    let tree = Tree::open(&outcome.folder)
+        .map_err(|error| anyhow::anyhow!("cannot use {}: {error}", outcome.folder))?;
+    let mut due = Vec::new();
+    for change in outcome.changes.iter().filter(|it| !stands_as(&tree, it, &it.before)) {
+        let has_copy =
+            change.before.as_ref().is_none_or(|it| it.is_folder() || blobs.get(it).is_ok());
+        if !change.can_be_undone() || !has_copy {
+            left.push(format!("{}, of which there is no copy", change.path));
+        } else if stands_as(&tree, change, &change.after) {
+            due.push(change);
+        } else if change.before.iter().chain(&change.after).any(|it| !it.is_folder()) {
+            left.push(format!("{}, which was edited since", change.path));
+        }
+    }
+    let mut failed = Vec::new();
+    // Files go before their folders, and come back after them.
+    for change in due.iter().rev() {
+        let is_folder = |side: &Option<Version>| side.as_ref().map(Version::is_folder);
+        if change.after.is_some() && is_folder(&change.before) != is_folder(&change.after) {
+            match tree.forcing(&change.path, || tree.remove(&change.path)) {
+                // It holds ignored files, or later ones.
+                Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {}
+                Err(error) => failed.push((change, error)),
+                Ok(()) => {}
+            }
+        }
+    }
+    for change in &due {
+        let Some(before) = &change.before else { continue };
+        let restored = tree.forcing(&change.path, || put(&tree, change, before, blobs));
+        failed.extend(restored.err().map(|error| (change, error)));
+    }
+    left.extend(failed.iter().map(|(change, error)| format!("{}: {error}", shown(&change.path))));
+    Ok(due.iter().filter(|it| it.is_of_interest()).count().saturating_sub(failed.len()))
+}
+
+pub(super) fn put(
+    tree: &Tree,
+    change: &Change,
+    version: &Version,
+    blobs: &Blobs,
+) -> io::Result<()> {
+    if version.is_folder() {
+        tree.make_folder(&change.path)?;
+        return tree.change_mode(&change.path, |_| version.mode);
+    }
+    tree.write(&change.path, version.mode, &blobs.get(version)?)
+}
+
+pub(super) fn stands_as(tree: &Tree, change: &Change, side: &Option<Version>) -> bool {
+    let path = &*change.path;
+    match (tree.forcing(path, || tree.stat(path)), side) {
+        (Ok(None), None) => true,
+        (Ok(Some(stat)), Some(version)) if version.is_folder() => stat.mode == version.mode,
+        (Ok(Some(stat)), Some(version)) => {
+            tree.read(path, MAX_FILE).is_ok_and(|it| version.is(stat.mode, &it))
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,186 @@
+//! What the user is told of a shared folder, at a run's start and at its end.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::git::{GitOutcome, Reason};
+use super::history::{Change, Outcome};
+use super::survey::{Cover, Masked};
+use super::text::{escaped, quoted, shown, some_of};
+use crate::say;
+
+/// Something that is held back.
+pub(super) struct HeldItem {
+    /// What `accept` takes.
+    pub(super) name: String,
+    pub(super) line: String,
+    pub(super) what: What,
+    /// Absolute, for a file.
+    path: Option<PathBuf>,
+}
+
+/// By its position in the outcome.
+pub(super) enum What {
+    File(usize),
+    Settings(usize),
+    Ref(usize, usize),
+}
+
+/// The names are relative to `from`.
+pub(super) fn tell_masks(top: &Path, covers: &BTreeMap<PathBuf, Cover>, from: &Path) {
+    let kinds = [
+        (Masked::Secret, "masked, as they hold secrets", "; --show PATH unmasks one"),
+        (Masked::Gate, "masked, as they are a gate's", ""),
+        (Masked::Socket, "masked, as they are the host's sockets or pipes", ""),
+        (Masked::Closed, "masked, as they cannot be looked into", ""),
+    ];
+    for (kind, what, mend) in kinds {
+        let paths = covers.iter().filter(|(_, cover)| **cover == Cover::Mask(kind));
+        let names = some_of(paths.map(|(path, _)| shown(&path_from(&top.join(path), from))), ", ");
+        if !names.is_empty() {
+            say(format_args!("{what}: {names}{mend}"));
+        }
+    }
+}
+
+pub(super) fn tell(id: &str, outcomes: &[Outcome]) {
+    let id = quoted(id);
+    for outcome in outcomes {
+        let changes: Vec<&Change> =
+            outcome.changes.iter().filter(|it| it.is_of_interest()).collect();
+        if !changes.is_empty() {
+            let lines = changes.iter().map(|it| {
+                let caveat =
+                    if it.can_be_undone() { "" } else { " (no copy is kept, so undo leaves it)" };
+                format!("{:<9} {}{caveat}", it.verb(), it.path)
+            });
+            let files = count(changes.len(), "file");
+            say(format_args!(
+                "{files} changed in {}:\n  {}",
+                outcome.folder,
+                some_of(lines, "\n  ")
+            ));
+        }
+        let notes = some_of(notes(outcome), "\nportcullis: ");
+        if !notes.is_empty() {
+            say(notes);
+        }
+        if !changes.is_empty() || outcome.git.iter().any(|it| !it.refs.is_empty()) {
+            say(format_args!(
+                "`portcullis diff {id}` shows the changes, and `portcullis undo {id}` takes them back"
+            ));
+        }
+        let held = held(outcome);
+        if let Some(first) = held.first() {
+            say(format_args!(
+                "held back, as the host would act on them by itself:\n  {}\nportcullis: read them with `portcullis diff {id}`, \
+                 and take one with `portcullis accept --run {id} -- {}`",
+                some_of(held.iter().map(|it| it.line.clone()), "\n  "),
+                quoted(&first.name)
+            ));
+        }
+    }
+}
+
+/// All but the files that changed and what is held back.
+pub(super) fn notes(outcome: &Outcome) -> Vec<String> {
+    let mut notes = outcome.notes.clone();
+    if outcome.ignored > 0 {
+        notes.push(format!(
+            "{} changed, which diff and undo do not cover",
+            count(outcome.ignored, "ignored file")
+        ));
+    }
+    for git in &outcome.git {
+        let place =
+            place_of(git, &outcome.folder).map_or("git".into(), |it| format!("git in {it}"));
+        let mut lines = git.notes.clone();
+        for change in &git.refs {
+            let (name, now) = (change.shown_name(), change.after.as_deref());
+            lines.push(match now.map(|it| (it.strip_prefix("ref: "), it)) {
+                Some((Some(branch), _)) => format!("now on {}", escaped(branch.as_bytes(), "")),
+                Some((None, commit)) => format!("{name} is now {commit:.12}"),
+                None => format!("{name} is deleted"),
+            });
+        }
+        for aside in &git.aside {
+            let why = match &aside.reason {
+                Reason::Touches(_) => continue,
+                Reason::MovedOnBothSides => "moved on the host too",
+                Reason::CheckedOutElsewhere => "is checked out in another worktree",
+                Reason::TagExists => "exists already",
+                Reason::Refused(why) => &format!("could not be moved ({why})"),
+            };
+            let kept_as = escaped(aside.kept_as.as_bytes(), "");
+            lines.push(format!(
+                "{} {why}, so the sandbox's is at {kept_as}",
+                aside.change.shown_name()
+            ));
+        }
+        lines.extend(
+            (git.stashes > 0)
+                .then(|| format!("{} added to the stash", count(git.stashes, "change"))),
+        );
+        if git.refs.is_empty() && git.staged() > 0 {
+            lines.push(format!("{} changed in the index", count(git.staged(), "file")));
+        }
+        notes.extend(lines.into_iter().map(|line| format!("{place}: {line}")));
+    }
+    notes
+}
+
+pub(super) fn held(outcome: &Outcome) -> Vec<HeldItem> {
+    let file = |path: PathBuf, verb: &str, what| {
+        let name = shown(&path_from(&path, &outcome.folder));
+        HeldItem { line: format!("{verb:<9} {name}"), name, what, path: Some(path) }
+    };
+    let files = outcome.held.iter().enumerate();
+    let mut items: Vec<HeldItem> = files
+        .map(|(position, it)| {
+            file(it.top.join(&*it.change.path), it.change.verb(), What::File(position))
+        })
+        .collect();
+    for (repository, git) in outcome.git.iter().enumerate() {
+        if !git.settings.is_empty() {
+            let mut item =
+                file(git.location.top.join(".git/config"), "modified", What::Settings(repository));
+            let keys =
+                git.settings.iter().map(|(key, _)| format!("{:.60}", escaped(key.as_bytes(), "")));
+            item.line = format!("{} ({})", item.line, some_of(keys, ", "));
+            items.push(item);
+        }
+        for (position, aside) in git.aside.iter().enumerate() {
+            let Reason::Touches(path) = &aside.reason else { continue };
+            let prefix = place_of(git, &outcome.folder).map(|it| it + ":").unwrap_or_default();
+            let name = prefix + &aside.change.shown_name();
+            let kept_as = escaped(aside.kept_as.as_bytes(), "");
+            let line =
+                format!("{:<9} {name} (they change {path}, and wait at {kept_as})", "commits");
+            items.push(HeldItem { name, line, what: What::Ref(repository, position), path: None });
+        }
+    }
+    items
+}
+
+impl HeldItem {
+    /// As it was listed, or a file by any path to it.
+    pub(super) fn is_named(&self, name: &str) -> bool {
+        self.name == name
+            || self.name.strip_prefix("refs/heads/") == Some(name)
+            || self.path.is_some() && std::path::absolute(name).ok() == self.path
+    }
+}
+
+/// `None` for the folder's own repository.
+fn place_of(git: &GitOutcome, folder: &Path) -> Option<String> {
+    (!folder.starts_with(&*git.location.top)).then(|| shown(&path_from(&git.location.top, folder)))
+}
+
+/// Relative if it lies in `folder`.
+pub(super) fn path_from(path: &Path, folder: &Path) -> PathBuf {
+    path.strip_prefix(folder).unwrap_or(path).components().collect()
+}
+
+pub(super) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

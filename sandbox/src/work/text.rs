@@ -1,0 +1,119 @@
+//! Names and content that a sandbox chose, as text for a terminal and for our own files.
+
+use std::ffi::OsString;
+use std::fmt::{self, Write as _};
+use std::ops::Deref;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// How many names one message lists.
+const NAMED: usize = 20;
+
+/// A path that JSON can hold though it is not UTF-8, and that shows as plain text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Name(pub(crate) PathBuf);
+
+impl Deref for Name {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl<P: AsRef<Path>> From<&P> for Name {
+    fn from(path: &P) -> Self {
+        Self(path.as_ref().to_owned())
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&shown(&self.0))
+    }
+}
+
+impl Serialize for Name {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        raw_path::serialize(&self.0, to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Name {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        raw_path::deserialize(from).map(Self)
+    }
+}
+
+/// For `#[serde(with)]`.
+pub(crate) mod raw_path {
+    use super::*;
+
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+
+    pub(crate) fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(&percent_encode(path.as_os_str().as_bytes(), ESCAPED))
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+        let text = String::deserialize(from)?;
+        Ok(OsString::from_vec(percent_decode_str(&text).collect()).into())
+    }
+}
+
+pub(crate) fn shown(path: &Path) -> String {
+    escaped(path.as_os_str().as_bytes(), "")
+}
+
+/// With an escape for each byte that is not UTF-8, and for each character but those in `kept` that
+/// a terminal would obey or not show.
+pub(crate) fn escaped(bytes: &[u8], kept: &str) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        for it in chunk.valid().chars() {
+            let is_invisible = matches!(it, '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            if (it.is_control() || is_invisible) && !kept.contains(it) {
+                text.extend(it.escape_default());
+            } else {
+                text.push(it);
+            }
+        }
+        chunk.invalid().iter().for_each(|byte| _ = write!(text, "\\x{byte:02x}"));
+    }
+    text
+}
+
+/// The first few with `separator` between them, and a count of the rest.
+pub(crate) fn some_of(names: impl IntoIterator<Item = String>, separator: &str) -> String {
+    let mut names = names.into_iter();
+    let mut first: Vec<String> = names.by_ref().take(NAMED).collect();
+    let rest = names.count();
+    if rest > 0 {
+        first.push(format!("and {rest} more"));
+    }
+    first.join(separator)
+}
+
+/// As one word of a shell's command.
+pub(crate) fn quoted(word: &str) -> String {
+    match word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-./:".contains(&byte)) {
+        true => word.to_owned(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hostile_name_is_stored_whole_and_shown_as_one_plain_line() {
+        let name = Name(OsString::from_vec(b"a%41\n\x1b[2J\xff\xe2\x80\xae\xc3\xa9".into()).into());
+        let stored = serde_json::to_string(&name).unwrap();
+        assert_eq!(serde_json::from_str::<Name>(&stored).unwrap(), name);
+        assert_eq!(name.to_string(), r"a%41\n\u{1b}[2J\xff\u{202e}é");
+    }
+}

@@ -1,0 +1,243 @@
+//! What a sandbox may see of the host's folders, whether it can write to them or not.
+
+use std::fs;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, bail, ensure};
+use portcullis_service::Config;
+
+use super::gates::{self, GateFiles};
+use super::guard::Watches;
+use super::history::History;
+use super::links::follow;
+use super::mounts::Mounts;
+use super::refuse::Forbidden;
+use super::survey::{Masked, Survey};
+use super::text::shown;
+use super::tree::Tree;
+use super::walk::walk;
+use super::{Share, names, report, secrets};
+use crate::plan::{Content, Volume};
+use crate::{Options, Profile};
+
+/// What every sandbox without an image sees anyway. Listing them would take a second.
+const PROGRAMS: [&str; 5] =
+    ["/usr/bin", "/usr/lib", "/usr/share", "/usr/include", "/etc/alternatives"];
+
+pub(super) struct View {
+    pub(super) forbidden: Forbidden,
+    pub(super) gates: GateFiles,
+    pub(super) owner: (u32, u32),
+    pub(super) allows_programs: bool,
+    /// Absolute, as are those below.
+    shown: Vec<PathBuf>,
+    /// By `--hide`, or masked in a folder that another may show too.
+    pub(super) hidden: Vec<PathBuf>,
+    /// Holds an empty file and an empty folder, for masks.
+    pub(super) blanks: PathBuf,
+    /// What `run` itself writes, which is no change of the sandbox's.
+    pub(super) own_files: Vec<PathBuf>,
+    /// Names are told from here.
+    pub(super) here: PathBuf,
+}
+
+pub(super) struct Surveys {
+    pub(super) writable: Vec<(Survey, Watches)>,
+    /// `None` for a file, and for the system's programs.
+    pub(super) others: Vec<Option<Survey>>,
+}
+
+impl View {
+    pub(super) fn new(
+        options: &Options,
+        config: &Config,
+        history: &History,
+        owner: (u32, u32),
+    ) -> anyhow::Result<Self> {
+        let mut view = Self {
+            forbidden: Forbidden::of_host(),
+            gates: GateFiles::default(),
+            owner,
+            allows_programs: options.profile == Profile::Build,
+            shown: named(&options.shown, "--show", options)?,
+            hidden: named(&options.hidden, "--hide", options)?,
+            blanks: history.blanks()?,
+            own_files: options
+                .report
+                .iter()
+                .filter_map(|it| std::path::absolute(it).ok())
+                .collect(),
+            here: std::env::current_dir().unwrap_or_default(),
+        };
+        view.gates.states.insert(history.state_dir().to_owned());
+        let policy = options.policy.iter().filter(|it| it.is_file()).cloned();
+        for file in
+            config.file.iter().cloned().chain(policy).chain(portcullis_service::known_gate_files())
+        {
+            view.gates.add(&file);
+        }
+        Ok(view)
+    }
+
+    /// Refuses what cannot be shown in part.
+    pub(super) fn check(&self, share: &Share) -> anyhow::Result<()> {
+        let Share { source, flag, is_writable, .. } = share;
+        let name = shown(source);
+        match is_writable {
+            true => self.forbidden.check_writable(source, flag)?,
+            false => self.forbidden.check(source, flag)?,
+        }
+        let is_around =
+            |path: &&PathBuf| path.canonicalize().is_ok_and(|it| source.starts_with(it));
+        let gates = self.gates.states.iter().chain(&self.gates.hidden);
+        let read_only = self.gates.read_only.iter().filter(|_| *is_writable);
+        if let Some(file) = gates.chain(read_only).find(is_around) {
+            bail!(
+                "{flag} {name} would give the sandbox what {} holds, which is a gate's",
+                shown(file)
+            );
+        }
+        if let Some(state) = source.ancestors().skip(1).find(|it| is_state(it)) {
+            bail!(
+                "{flag} {name} would give the sandbox a part of {}, which is a gate's state",
+                shown(state)
+            );
+        }
+        let kind = source.metadata()?.file_type();
+        ensure!(
+            !kind.is_socket() && !kind.is_fifo(),
+            "{flag} {name} would be a way round the gate; --forward leads a port through it"
+        );
+        if kind.is_file() && !self.shown.contains(source) {
+            let content = Tree::open(source.parent().unwrap_or(source)).and_then(|it| {
+                it.read(source.file_name().unwrap_or_default().as_ref(), secrets::MAX_SCANNED)
+            });
+            let file = source.file_name().unwrap_or_default();
+            ensure!(
+                !names::is_secret(file) && !secrets::holds_one(file, &content.unwrap_or_default()),
+                "{flag} {name} would give the sandbox a secret; have the proxy inject it, or add --show {name}"
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_programs(&self, folders: &[PathBuf]) -> anyhow::Result<()> {
+        let secrets = self
+            .gates
+            .states
+            .iter()
+            .chain(&self.gates.hidden)
+            .filter_map(|it| it.canonicalize().ok());
+        for secret in secrets {
+            ensure!(
+                !folders.iter().any(|folder| secret.starts_with(folder)),
+                "{} lies among the host's programs, where the sandbox would see it; move it",
+                secret.display()
+            );
+        }
+        Ok(())
+    }
+
+    /// All come before any is covered, since a config in one folder may name files in another.
+    pub(super) fn survey_all(
+        &mut self,
+        writable: &[&Share],
+        others: &[&Share],
+    ) -> anyhow::Result<Surveys> {
+        let mut surveys = Surveys { writable: Vec::new(), others: Vec::new() };
+        for share in writable {
+            let watches = Watches::new();
+            surveys
+                .writable
+                .push((Survey::of(&share.source, Some(&watches), &self.shown)?, watches));
+        }
+        for Share { source, .. } in others {
+            let is_programs =
+                source == Path::new("/usr") || PROGRAMS.iter().any(|it| source.starts_with(it));
+            if is_programs {
+                self.check_programs(std::slice::from_ref(source))?;
+            }
+            let survey =
+                (source.is_dir() && !is_programs).then(|| Survey::of(source, None, &self.shown));
+            surveys.others.push(survey.transpose()?);
+        }
+        for survey in surveys.writable.iter().map(|it| &it.0).chain(surveys.others.iter().flatten())
+        {
+            self.gates.discover(&survey.tree, &survey.listing);
+        }
+        Ok(surveys)
+    }
+
+    pub(super) fn mask_hidden(&self, survey: &mut Survey) -> anyhow::Result<()> {
+        let top = survey.tree.path().to_owned();
+        for hidden in &self.hidden {
+            ensure!(
+                !top.starts_with(hidden),
+                "{} is masked, and so cannot be mounted",
+                shown(hidden)
+            );
+            if let Some(path) = follow(hidden, &top).end {
+                survey.covers.entry(path).or_insert(super::survey::Cover::Mask(Masked::Quietly));
+            }
+        }
+        Ok(())
+    }
+
+    /// For all but a writable folder.
+    pub(super) fn mounts(
+        &self,
+        share: &Share,
+        survey: Option<Survey>,
+    ) -> anyhow::Result<Vec<Volume>> {
+        let Some(mut survey) = survey else {
+            ensure!(
+                !self.hidden.iter().any(|it| share.source.starts_with(it)),
+                "{} is masked, and so cannot be mounted",
+                shown(&share.source)
+            );
+            let content = if share.is_writable { Content::Writable } else { Content::ReadOnly };
+            let volume = Volume::new(
+                &share.target,
+                content(share.source.clone()),
+                !share.is_writable || self.allows_programs,
+            );
+            return Ok(vec![Volume { origin: share.origin(), ..volume }]);
+        };
+        survey.cover_gates(&self.gates, false)?;
+        survey.mask_likely_secrets();
+        self.mask_hidden(&mut survey)?;
+        for git_dir in [survey.dot_gits.clone(), survey.bare_gits.clone()].concat() {
+            survey.mask_secret_git_configs(&git_dir);
+        }
+        survey.settle();
+        report::tell_masks(&share.source, &survey.covers, &self.here);
+        Mounts::new(share, &survey, self, None).all()
+    }
+}
+
+/// A relative path starts at the current folder, or else at the work folder.
+fn named(paths: &[PathBuf], flag: &str, options: &Options) -> anyhow::Result<Vec<PathBuf>> {
+    let work = options.work.as_ref().and_then(|it| it.canonicalize().ok());
+    let is_shared = |path: &PathBuf| {
+        work.iter().chain(options.mounts.iter().map(|it| &it.source)).any(|it| path.starts_with(it))
+    };
+    let find = |path: &PathBuf| {
+        let places = [Some(path.clone()), work.as_ref().map(|work| work.join(path))];
+        let mut found = places.into_iter().flatten().filter_map(|it| fs::canonicalize(it).ok());
+        found.find(is_shared).with_context(|| {
+            format!("{flag} {}: there is no such file in --work or a --mount", shown(path))
+        })
+    };
+    paths.iter().map(find).collect()
+}
+
+fn is_state(folder: &Path) -> bool {
+    let is_candidate = folder.join("audit").exists();
+    is_candidate
+        && Tree::open(folder).is_ok_and(|tree| {
+            let top = Path::new("");
+            let listing = walk(&tree, top, &|it: &Path| it == top);
+            listing.folders.get(top).is_some_and(|entries| gates::is_state(&tree, top, entries))
+        })
+}
