@@ -8,11 +8,11 @@ use std::time::Duration;
 use http::Method;
 use portcullis_api::link::{Entry, FOLLOW, Follow, Update};
 use portcullis_api::{ClientError, Connection, Principal, SessionId};
-use portcullis_service::{Listener, Store};
+use portcullis_service::{Listener, Private, Store};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::identify::Door;
-use crate::{Proxy, SOCKET_MODE, accept};
+use crate::{Proxy, SOCKET_MODE, accept, ca_certificate};
 
 const RETRY: Duration = Duration::from_millis(50);
 /// How long a start waits for a mediator that is there but does not answer.
@@ -24,6 +24,7 @@ pub(super) struct Follower {
     copy: Arc<Store<Entry>>,
     /// Dropping one closes that session's socket.
     doors: HashMap<SessionId, DropGuard>,
+    has_ca: bool,
 }
 
 impl Follower {
@@ -33,7 +34,7 @@ impl Follower {
         proxy_url: Option<String>,
     ) -> anyhow::Result<Self> {
         let copy = Arc::new(Store::open(folder.join("sessions"))?);
-        Ok(Self { proxy, follow: Follow { proxy_url }, copy, doors: HashMap::new() })
+        Ok(Self { proxy, follow: Follow { proxy_url }, copy, doors: HashMap::new(), has_ca: false })
     }
 
     /// The stored copy may be stale, so no socket opens until the mediator has had its chance to speak.
@@ -110,6 +111,9 @@ impl Follower {
         for (principal, entry) in &entries {
             match (principal, entry) {
                 (Principal::Session(id), Entry::Session(terms)) => {
+                    if terms.summary {
+                        self.make_ca().await;
+                    }
                     self.open_door(id, &terms.proxy_socket).await
                 }
                 (Principal::Session(id), _) => drop(self.doors.remove(id)),
@@ -120,6 +124,16 @@ impl Follower {
             let copy = self.copy.clone();
             let _ = tokio::task::spawn_blocking(move || keep(&copy, news)).await;
         }
+    }
+
+    /// `run` is about to read it, perhaps as root, and we could not read one that root had made.
+    async fn make_ca(&mut self) {
+        if self.has_ca || Private::is_this_process() {
+            return;
+        }
+        let state_dir = self.proxy.context.config.state_dir.clone();
+        let made = tokio::task::spawn_blocking(move || ca_certificate(&state_dir)).await;
+        self.has_ca = matches!(made, Ok(Ok(_)));
     }
 
     async fn open_door(&mut self, id: &SessionId, socket: &Path) {

@@ -35,7 +35,9 @@ def session(name):
     shown = subprocess.run(
         ["portcullis", "session", "show", name, "--json"], capture_output=True, check=False
     )
-    return json.loads(shown.stdout) if shown.returncode == 0 else None
+    found = json.loads(shown.stdout) if shown.returncode == 0 else {}
+    # Once the session has ended, this is the run's record.
+    return found if found.get("state") == "active" else None
 
 
 class Sandboxes(unittest.TestCase):

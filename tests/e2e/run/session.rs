@@ -106,6 +106,45 @@ fn a_run_whose_id_is_taken_leaves_that_session_alone() {
     gate.admin("GET", "/v1/sessions/taken", Value::Null).is(200);
 }
 
+/// The proxy may be another user than the launcher.
+#[test]
+fn the_gate_makes_its_own_ca_before_a_run_can_ask_for_it() {
+    let gate = Setup::new().serve();
+    assert!(!gate.path("state/proxy/ca").exists());
+    gate.session(json!({"summary": true}));
+    assert!(gate.path("state/proxy/ca/ca.json").exists());
+}
+
+#[test]
+fn with_only_the_mediator_away_the_network_goes_on() {
+    let origin = Origin::http(HOST);
+    let mut mediator = Setup::new().policy(&origin.rule()).mediator();
+    let proxy = mediator.portcullis(&["proxy"]).start();
+    proxy.said("proxy ready");
+    let wait = "echo ready >&2; until [ -e go ]; do sleep 0.05; done";
+    let script = format!("{wait}; curl -fs {} && echo reached >&2; sleep 90", origin.url("/"));
+    let mut run = Runtime::Bwrap.run(&mediator).arg("--work=work").shell(&script).start();
+    run.said("ready");
+    mediator.process.kill();
+    assert_contains(&Runtime::Bwrap.run(&mediator).shell("true").run().exits(2), &["is away"]);
+    mediator.write("work/go", "");
+    run.said("reached");
+    mediator.restart();
+    run.signal(Signal::TERM);
+    assert_contains(&run.wait().stderr, &[&format!("reached {HOST}")]);
+}
+
+#[test]
+fn each_service_notes_the_files_that_it_runs_from() {
+    for start in [Setup::proxy, Setup::mediator] {
+        let gate = start(Setup::new());
+        for file in ["portcullis.toml", "policy.toml"] {
+            let noted = gate.state_home.path().join("portcullis/gates");
+            command("grep").arg("-rF").arg(gate.path(file)).arg(noted).run().exits(0);
+        }
+    }
+}
+
 #[test]
 fn with_no_config_a_run_joins_the_default_gate_and_needs_none() {
     let namespace = Namespace::new();
