@@ -1,5 +1,6 @@
 //! HTTP over one of the mediator's unix sockets.
 
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use tokio::net::UnixStream;
 use crate::{ErrorBody, Grants, Token, TokenRequest};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_SOCKET_PATH: usize = 107;
 const MAX_ANSWER: usize = 256 << 20;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
@@ -64,10 +66,21 @@ impl Client {
         self.connect().await?.call(method, path, body).await
     }
 
-    pub async fn connect(&self) -> Result<Connection, ClientError> {
-        let stream = UnixStream::connect(&self.socket)
+    /// A socket that was bound by a relative path may have too long an absolute one.
+    pub async fn dial(&self) -> std::io::Result<UnixStream> {
+        let is_long = self.socket.as_os_str().len() > MAX_SOCKET_PATH;
+        let Some((folder, name)) =
+            self.socket.parent().zip(self.socket.file_name()).filter(|_| is_long)
+        else {
+            return UnixStream::connect(&self.socket).await;
+        };
+        let folder = std::fs::File::open(folder)?;
+        UnixStream::connect(Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))
             .await
-            .map_err(|cause| no_answer(&self.socket, cause))?;
+    }
+
+    pub async fn connect(&self) -> Result<Connection, ClientError> {
+        let stream = self.dial().await.map_err(|cause| no_answer(&self.socket, cause))?;
         let (sender, connection) = handshake(TokioIo::new(stream))
             .await
             .map_err(|cause| no_answer(&self.socket, cause))?;

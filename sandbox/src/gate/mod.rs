@@ -95,7 +95,14 @@ impl Gate {
                 record.end_session().await;
                 return Err(match error {
                     ClientError::Refused { body, .. } => {
-                        anyhow!("cannot make a session: {}", body.error_description)
+                        let why = body.error_description;
+                        let is_older = why.starts_with("unknown field");
+                        let remedy =
+                            "\nthe gate is of an earlier release; restart it with this one";
+                        anyhow!(
+                            "cannot make a session: {why}{}",
+                            if is_older { remedy } else { "" }
+                        )
                     }
                     error => error.into(),
                 });

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
+use portcullis_api::Client;
 use portcullis_events::Audit;
 use portcullis_service::{Config, Slot, user_state_dir};
 use tokio::time::{Instant, sleep};
@@ -73,7 +74,7 @@ impl Services {
 /// Services that run but are closed to this user are an error, and no reason to go round them.
 async fn answers(socket: &Path) -> anyhow::Result<bool> {
     use ErrorKind::{ConnectionRefused, InvalidInput, NotFound};
-    match tokio::net::UnixStream::connect(socket).await {
+    match Client::new(socket).dial().await {
         Ok(_) => Ok(true),
         Err(error) if matches!(error.kind(), NotFound | ConnectionRefused | InvalidInput) => {
             Ok(false)

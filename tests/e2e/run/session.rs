@@ -208,3 +208,21 @@ fn a_session_that_the_first_release_stored_is_in_force() {
     assert_contains(&std::io::read_to_string(stream).unwrap(), &[" 200 "]);
     gate.event(json!({"type": "egress.allowed", "session": "old"}));
 }
+
+#[test]
+fn a_gate_in_a_folder_with_a_long_path_is_found() {
+    let setup = Setup::new();
+    let deep = setup.path(&"deep".repeat(30));
+    fs::create_dir(&deep).unwrap();
+    fs::write(deep.join("c.toml"), "proxy.listen = ['127.0.0.1:0']").unwrap();
+    let portcullis = |subcommand| {
+        let mut portcullis = command(PORTCULLIS);
+        portcullis.env("XDG_STATE_HOME", setup.state_home.path()).current_dir(&deep);
+        portcullis.args([subcommand, "--config=c.toml"]);
+        portcullis
+    };
+    let serve = portcullis("serve").start();
+    serve.said("proxy ready");
+    portcullis("run").shell("curl -s http://joined.test/").run().exits(0);
+    serve.said("joined.test");
+}
