@@ -13,6 +13,15 @@ fn bare(setup: &Setup, args: &[&str]) -> Command {
     portcullis
 }
 
+/// Neither may get to clear up after the other.
+fn kill_with_its_keeper(launcher: &mut Process) {
+    let keeper = launcher.children();
+    launcher.signal(Signal::STOP);
+    kill_process(keeper[0], Signal::KILL).unwrap();
+    Process::wait_for_the_end_of(&keeper);
+    launcher.kill();
+}
+
 fn temporary_folders(setup: &Setup) -> Vec<PathBuf> {
     let mut live = fs::read_dir(setup.state_home.path().join("portcullis/runs/live")).unwrap();
     let text = fs::read_to_string(live.next().unwrap().unwrap().path()).unwrap();
@@ -132,8 +141,7 @@ pub(super) fn the_next_run_sweeps_what_a_killed_keeper_left(runtime: Runtime) {
     run.said("ready");
     let folders = temporary_folders(&gate);
     assert!(folders[0].exists());
-    run.signal(Signal::STOP);
-    run.kill();
+    kill_with_its_keeper(&mut run);
     gate.admin("GET", "/v1/sessions/lost", Value::Null).is(200);
 
     bare(&gate, &["run", "--network=none"]).shell("true").run().exits(0);
@@ -156,4 +164,21 @@ fn the_launcher_sweeps_if_its_keeper_dies() {
     kill_process(run.children()[0], Signal::KILL).unwrap();
     run.wait().exits(137);
     assert!(folders.iter().all(|folder| !folder.exists()));
+}
+
+#[test]
+fn the_sweep_removes_a_container_that_did_not_remove_itself() {
+    let setup = Setup::new();
+    let mut run = Runtime::Docker.run_image(&setup, BUSYBOX);
+    let mut run = run.arg("--network=none").shell("echo ready >&2; while :; do :; done").start();
+    run.said("ready");
+    let folder = temporary_folders(&setup).remove(0);
+    let name = folder.file_name().unwrap().to_str().unwrap();
+    kill_with_its_keeper(&mut run);
+    // As if the kill had come between the engine's making it and starting it.
+    let create = || docker().args(["create", "--name", name, BUSYBOX, "sh"]).run();
+    wait_until("the name to be free", || create().code == Some(0));
+
+    bare(&setup, &["run", "--network=none"]).shell("true").run().exits(0);
+    docker().args(["container", "inspect", name]).run().exits(1);
 }
