@@ -25,7 +25,7 @@ use crate::runtime::{Invocation, Sandbox};
 use crate::streams::Streams;
 use crate::summary::{Outcome, Summary};
 use crate::work::Work;
-use crate::{Options, RuntimeName, environment};
+use crate::{Options, RuntimeName, environment, say};
 
 /// As `timeout(1)` reports it.
 const TIMED_OUT: u8 = 124;
@@ -42,6 +42,7 @@ struct Keeper<'a> {
     streams: &'a mut Streams,
     work: &'a mut Work,
     hit: BTreeSet<Limit>,
+    stopped_because: Option<String>,
     /// Tells when the command has ended, and whether it used the gate.
     over: Option<oneshot::Sender<bool>>,
 }
@@ -79,6 +80,7 @@ pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Re
         streams: &mut streams,
         work: &mut work,
         hit,
+        stopped_because: None,
         over,
     };
     let contained = async {
@@ -182,6 +184,9 @@ impl Keeper<'_> {
             _ = self.signals.ending() => Ok(()),
         };
         self.streams.give_back();
+        if let Some(why) = &self.stopped_because {
+            say(format_args!("the sandbox was stopped: {why}"));
+        }
         changes.context("cannot record what the sandbox changed")?.tell();
         written.context("cannot write the sandbox's output")?;
         status
@@ -221,7 +226,10 @@ impl Keeper<'_> {
                     continue;
                 }
                 signal = self.signals.next() => signal,
-                why = self.work.alarm() => bail!("the sandbox was stopped: {why}"),
+                why = self.work.alarm() => {
+                    self.stopped_because = Some(why);
+                    break killed_by(Signal::KILL);
+                }
             };
             let order = match (signal, self.streams.window()) {
                 (ORPHANED, _) => break killed_by(Signal::KILL),

@@ -11,12 +11,15 @@ mod portable;
 pub(crate) mod stage;
 
 use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, pidfd_send_signal};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 use tokio::process::{Child, Command};
 
 use crate::cgroup::Cgroups;
@@ -41,6 +44,8 @@ pub(crate) struct Sandbox {
     pub(crate) programs: Option<Programs>,
     /// Removes a container that has not gone by itself.
     remove: Option<Command>,
+    /// A pidfd, once `init` has connected.
+    init: Option<OwnedFd>,
     _orders: Option<std::fs::File>,
 }
 
@@ -97,7 +102,7 @@ impl Sandbox {
                 .stderr(stderr);
             let child = run.kill_on_drop(true).spawn().context("cannot start the runtime")?;
             let (cgroups, remove) = (Cgroups::default(), Some(remove));
-            return Ok(Self { child, cgroups, check, programs, remove, _orders: None });
+            return Ok(Self { child, cgroups, check, programs, remove, init: None, _orders: None });
         }
         let root = HostRoot::show(&mut plan, work, invocation)?;
         let programs = (!has_own_kernel).then(|| plan.programs());
@@ -106,11 +111,21 @@ impl Sandbox {
             false => Stage::Bwrap(bwrap::Bwrap::new(plan, root)?),
         };
         let (child, cgroups, orders) = waiting.context("there is no stage")?.build(&stage).await?;
-        Ok(Self { child, cgroups, check, programs, remove: None, _orders: Some(orders) })
+        Ok(Self {
+            child,
+            cgroups,
+            check,
+            programs,
+            remove: None,
+            init: None,
+            _orders: Some(orders),
+        })
     }
 
     /// Before the command starts. Gives the limits that are left to `init`, whose pid this takes.
     pub(crate) fn check_limits(&mut self, init: Option<i32>) -> anyhow::Result<Watch> {
+        self.init =
+            init.and_then(Pid::from_raw).and_then(|it| pidfd_open(it, PidfdFlags::empty()).ok());
         // It is 0 for a process that our own pid namespace does not hold.
         let init = init.and_then(|pid| pid.try_into().ok()).filter(|&pid| pid != 0);
         self.check.run(&mut self.cgroups, init)
@@ -132,6 +147,13 @@ impl Sandbox {
             // The whole group: a child that bubblewrap has just forked would wait for it for ever.
             let _ = kill_process_group(leader, Signal::KILL);
             let _ = self.child.wait().await;
+        }
+        // It ends only after every other process of the sandbox, which till then may write to the host.
+        if let Some(init) =
+            self.init.and_then(|it| AsyncFd::with_interest(it, Interest::READABLE).ok())
+        {
+            let _ = pidfd_send_signal(&init, Signal::KILL);
+            let _ = tokio::time::timeout(ENGINE_PATIENCE, init.readable()).await;
         }
         self.cgroups.remove().await;
     }

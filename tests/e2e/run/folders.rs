@@ -153,3 +153,38 @@ fn a_link_that_the_sandbox_leaves_is_not_written_through() {
     assert_eq!(setup.read("precious"), "untouched");
     assert_contains(&setup.read("work/learned.toml"), &["a.test"]);
 }
+
+pub(super) fn a_virtual_environment_works_on_both_sides(runtime: Runtime) {
+    let project = project::Project::new(runtime);
+    let tool = r#"printf '#!%s/.venv/bin/python\nimport sys; print(sys.prefix)\n' "$PWD" > .venv/bin/tool; chmod +x .venv/bin/tool"#;
+    project.run(&format!(
+        "/usr/bin/python3 -m venv --without-pip .venv; {tool}; touch /home/agent/work/there"
+    ));
+    let prefix = format!("{}\n", project.path(".venv").display());
+    assert_eq!(project.sh("rm there; .venv/bin/tool"), prefix);
+    let inside = project
+        .sandbox()
+        .arg("--work=.")
+        .shell(".venv/bin/tool; cp .venv/bin/tool .; ./tool")
+        .run();
+    inside.exits(126);
+    assert_eq!(inside.stdout, prefix);
+}
+
+pub(super) fn root_works_in_a_folder_of_roots_as_any_user_would(runtime: Runtime) {
+    let setup = Setup::new();
+    let sh =
+        |script| command("sh").args(["-ec", script]).current_dir(setup.path("")).run().exits(0);
+    sh("umask 077; git init -q work; cd work; mkdir src; echo a | tee src/a > src/.env; git add src/a
+        git config user.name Dev; git config user.email dev@yourcompany.test; git commit -qm first");
+    let script = "echo b >> src/a; echo new > new; git add -A; git commit -qm second; chmod 777 .";
+    runtime
+        .run(&setup)
+        .args(["--network=none", "--work=work", "--", "sh", "-ec", script])
+        .run()
+        .exits(0);
+    assert_eq!(
+        sh("cd work; git show HEAD:src/a; git status --short; find . ! -user 0; stat -c %a ."),
+        "a\nb\n?? src/.env\n700\n"
+    );
+}

@@ -1,13 +1,19 @@
 //! `portcullis run`. What `every_runtime` lists holds on each of them.
 
+mod changes;
 mod first_minute;
 mod folders;
+mod git;
+mod held_back;
 mod life;
 mod limits;
+mod masks;
+mod project;
 mod prompt;
 mod reach;
 mod record;
 mod session;
+mod streams;
 mod summary;
 mod work;
 
@@ -41,6 +47,20 @@ every_runtime! {
     reach::a_forwarded_port_leads_psql_through_the_gate,
     folders::work_outlasts_it_and_mounts_are_read_only,
     folders::no_runtime_is_taken_from_the_work_folder,
+    folders::a_virtual_environment_works_on_both_sides,
+    folders::root_works_in_a_folder_of_roots_as_any_user_would,
+    git::commits_branches_and_the_index_come_home,
+    git::git_works_in_a_subfolder_a_worktree_and_a_submodule,
+    held_back::no_order_of_all_routes_gets_anything_run,
+    held_back::what_runs_on_opening_a_folder_waits_to_be_accepted,
+    masks::secrets_are_masked_and_never_changed_or_committed,
+    masks::the_hosts_sockets_are_out_of_reach,
+    masks::a_gates_files_are_out_of_reach_wherever_they_lie,
+    changes::a_runs_changes_are_listed_shown_and_taken_back,
+    streams::the_files_behind_the_streams_cannot_be_opened_again,
+    streams::what_it_leaves_unread_is_there_for_the_next_command,
+    streams::an_archive_on_standard_output_is_whole,
+    streams::the_terminal_keeps_its_clipboard_and_the_shell_gets_no_answer,
     limits::a_process_storm_is_stopped,
     limits::a_memory_hog_is_stopped,
     limits::an_endless_loop_is_stopped,

@@ -1,0 +1,160 @@
+//! What a sandbox does not see of the folders that it is given.
+
+use std::os::unix::net::UnixListener;
+
+use super::project::{Project, USER};
+use super::*;
+
+fn token() -> String {
+    format!("ghp_{}", "Ab3d".repeat(9))
+}
+
+pub(super) fn secrets_are_masked_and_never_changed_or_committed(runtime: Runtime) {
+    let project = Project::repository(runtime);
+    let token = token();
+    project.sh(&format!(
+        "mkdir -p deep/er ignored .aws; echo ignored > .gitignore; echo A=SECRET > deep/er/.env.local; git add .; git commit -qm oops
+        echo B=SECRET > .env; echo SECRET > .aws/credentials; echo 'SECRET {token}' > ignored/notes; ln .env twin; echo SECRET > plans
+        echo SECRET > vars; ln -s vars prod.env; echo shared > .env.example; git remote add origin https://x:{token}@git.test/app"
+    ));
+    let script = "grep -rl -e SECRET -e ghp_ .; echo x > .env; rm -f deep/er/.env.local; mv deep other
+        cat .env.example; git remote get-url origin; echo more >> a.txt; git add -A; git commit -qam second";
+    let finished =
+        project.sandbox().args(["--work=.", "--hide=plans", "--", "sh", "-c", script]).run();
+    assert_eq!(finished.stdout, "shared\nhttps://git.test/app\n", "{finished:?}");
+    assert_contains(
+        &finished.exits(0),
+        &["hold secrets: .aws, .env, deep/er/.env.local, ignored/notes, twin, vars;"],
+    );
+    assert_eq!(
+        project.sh("git show --format=%s --name-only; cat .env deep/er/.env.local"),
+        "second\n\n.env.example\na.txt\nprod.env\nB=SECRET\nA=SECRET\n"
+    );
+    assert_eq!(project.sh("git ls-files -t deep"), "H deep/er/.env.local\n");
+
+    let shown = project
+        .sandbox()
+        .args(["--work=.", "--show=ignored/notes"])
+        .shell("cat ignored/notes .env")
+        .run();
+    assert_eq!(shown.stdout, format!("SECRET {token}\n"));
+}
+
+#[test]
+fn a_commit_of_a_mask_stays_behind_and_git_mv_passes_one() {
+    let project = Project::repository(Runtime::Bwrap);
+    project.sh("echo A=1 > src/.env; git add .; git commit -qm oops");
+    project.run("git mv src/b.txt .; git commit -qm moved");
+    let said = project.run("git update-index --no-skip-worktree src/.env; git commit -qam emptied");
+    assert_contains(&said, &["they change src/.env"]);
+    assert_eq!(
+        project.sh("git log -1 --format=%s; git status --short; git show :src/.env"),
+        "moved\nA=1\n"
+    );
+}
+
+#[test]
+fn a_mask_that_the_host_takes_off_stops_the_sandbox() {
+    let project = Project::new(Runtime::Bwrap);
+    project.sh("echo A=old > .env");
+    let mut sandbox = project.pause("", "");
+    project.sh("echo A=new > ../saved; mv ../saved .env");
+    assert_contains(&sandbox.wait().exits(137), &["stopped: .env was replaced on the host"]);
+    assert_eq!(project.sh("cat .env"), "A=new\n");
+    assert!(!project.portcullis(&["diff"]).run().exits(0).contains("A="));
+}
+
+pub(super) fn the_hosts_sockets_are_out_of_reach(runtime: Runtime) {
+    let project = Project::new(runtime);
+    let listen = |name: &str| {
+        let listener = UnixListener::bind(project.path(name)).unwrap();
+        std::os::unix::fs::chown(project.path(name), Some(USER), Some(USER)).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        listener
+    };
+    let connect =
+        |name| format!("/usr/bin/python3 -c 'import socket; socket.socket(1).connect(\"{name}\")'");
+    let own = "/usr/bin/python3 -c 'import socket; s = socket.socket(1); s.bind(\"/tmp/own\"); s.listen(); socket.socket(1).connect(\"/tmp/own\")'";
+    let early = listen("early.sock");
+    let mut sandbox =
+        project.pause(&format!("{own}; {} || true", connect("early.sock")), &connect("late.sock"));
+    let late = listen("late.sock");
+    project.sh("touch resume");
+    // Either the kernel refuses it, or the sandbox is stopped.
+    assert!(matches!(sandbox.wait().code, Some(1 | 137)));
+    assert!(early.accept().is_err() && late.accept().is_err());
+}
+
+/// `run` is told of neither gate, and the second has only its policy and a secret in the folder.
+pub(super) fn a_gates_files_are_out_of_reach_wherever_they_lie(runtime: Runtime) {
+    let project = Project::new(runtime);
+    project.sh(r#"mkdir -p gate conf; printf '[[allow]]\nhost = "a.test"\n' | tee gate/policy.toml > loose.toml; touch conf/rules
+        printf 'policy = "policy.toml"\nproxy.listen = ["127.0.0.1:0"]\n' > gate/gate.toml; echo SECRET > conf/login
+        printf 'policy = "project/conf/rules"\nproxy.listen = ["127.0.0.1:0"]\nmediator.introspection_secret_file = "project/conf/login"\n' > ../outside.toml"#);
+    let serve = |config| {
+        let mut serve = project.as_user(project.setup.path("portcullis"));
+        let gate = serve.args(["serve", "--config", config]).start();
+        gate.said("proxy ready");
+        gate
+    };
+    let _gates = [serve("gate/gate.toml"), serve("../outside.toml")];
+    let before = project.sh("cat gate/*.toml loose.toml conf/*");
+    let script = "ls -A gate/state; cat conf/login; grep -c allow gate/policy.toml
+        for it in gate/*.toml loose.toml conf/rules; do echo x >> $it; rm -f $it; done; mv gate old; mv conf older; exit 0";
+    let mut run = project.sandbox();
+    if runtime != Runtime::Bwrap {
+        // Root knows nothing of the user's gates.
+        run.args(["--hide=conf"]);
+    }
+    let finished = run.arg("--work=.").shell(script).run();
+    assert_contains(&finished.exits(0), &["gate/state"]);
+    assert_eq!(finished.stdout, "1\n");
+    assert_eq!(project.sh("cat gate/*.toml loose.toml conf/*"), before);
+    assert_eq!(
+        project.sandbox().arg("--mount=.:/data").shell("ls -A /data/gate/state").run().stdout,
+        ""
+    );
+    for flag in
+        ["--work=gate/state", "--mount=gate/state/mediator", "--mount=gate/state/admin.sock"]
+    {
+        assert_contains(&project.sandbox().arg(flag).shell("true").run().exits(2), &["gate's"]);
+    }
+}
+
+#[test]
+fn homes_and_logins_are_refused() {
+    let project = Project::new(Runtime::Bwrap);
+    project.sh("cd; mkdir -p .claude/projects .config/gh .config/autostart; touch .npmrc .bashrc; echo A=1 > ../user/project/.env");
+    let home = project.setup.path("home").display().to_string();
+    for (flag, why) in [
+        (format!("--work={home}"), "the home"),
+        (format!("--mount={home}/.."), "the home"),
+        (format!("--mount={home}/.claude"), "a login"),
+        (format!("--work={home}/.claude/projects"), "a login"),
+        (format!("--mount={home}/.npmrc"), "a login"),
+        (format!("--mount={home}/.config"), ".config/gh"),
+        (format!("--work={home}/.config/autostart"), "runs by itself"),
+        (format!("--mount={home}/.bashrc:/rc:rw"), "runs by itself"),
+        ("--mount=/etc".into(), "/etc/shadow"),
+        ("--mount=.env".into(), "--show"),
+        ("--hide=missing".into(), "no such file"),
+    ] {
+        assert_contains(&project.sandbox().arg(flag).shell("true").run().exits(2), &[why]);
+    }
+}
+
+#[test]
+fn a_read_only_mount_has_its_masks_too() {
+    let project = Project::repository(Runtime::Bwrap);
+    project.sh(&format!(
+        "echo A=SECRET > src/.env; git remote add origin https://x:{}@git.test/SECRET",
+        token()
+    ));
+    let finished = project
+        .sandbox()
+        .arg("--mount=.:/data")
+        .shell("grep -r SECRET /data; git -C /data log --format=%s")
+        .run();
+    assert_contains(&finished.exits(0), &[".git/config, src/.env"]);
+    assert_eq!(finished.stdout, "first\n");
+}
