@@ -58,6 +58,7 @@ async fn launch(signals: &mut Signals) -> anyhow::Result<u8> {
     };
     if status.signal().is_some() {
         record::sweep().await;
+        crate::work::finish_killed()?;
     }
     Ok(exit_code(status))
 }

@@ -10,7 +10,7 @@ use portcullis_api::{Client, SessionId};
 use portcullis_policies::{Outline, Policy, Source};
 
 use crate::gate::{Rules, Wishes};
-use crate::plan::{HOME, Limits, WORK};
+use crate::plan::{HOME, Limits};
 use crate::{Options, Profile, say};
 pub use words::Language;
 use words::Words;
@@ -63,8 +63,11 @@ pub fn prompt(
         grants if grants.is_empty() => parts.push(words.no_tokens.into()),
         grants => parts.extend([words.tokens.into(), grants]),
     }
-    let mut files = vec![words.files.replace("{work}", WORK).replace("{home}", HOME)];
+    let start = crate::work::start(&options);
+    let mut files =
+        vec![words.files.replace("{work}", &start.to_string_lossy()).replace("{home}", HOME)];
     files.push(if options.work.is_some() { words.kept } else { words.lost }.into());
+    files.extend(options.work.as_ref().map(|_| words.guarded.into()));
     files.extend((options.profile != Profile::Build).then(|| words.noexec.into()));
     parts.push(files.join(" "));
     let figures = [

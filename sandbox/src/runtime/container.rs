@@ -29,6 +29,13 @@ pub(super) enum Engine {
 
 impl Engine {
     pub(super) fn run(self, image: &str, plan: &Plan, limits: Limits) -> anyhow::Result<Command> {
+        if self == Self::PodmanWithGvisor
+            && let Some((_, socket)) = gvisor::masks_on_sockets(plan).first()
+        {
+            bail!(
+                "with an image, gVisor cannot mask the socket {socket:?}; move it, or --hide its folder"
+            );
+        }
         let mut command = self.command(plan)?;
         let limit_flags = self.limit_flags(&mut command, limits)?;
         command.args(SEALED.split_whitespace()).args(limit_flags);

@@ -1,6 +1,7 @@
 //! gVisor, whose own kernel stands between the sandbox and the host's.
 
 use std::fs;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -24,6 +25,8 @@ pub(super) struct Bundle {
     name: String,
     /// Each volume of root's, and where the stage is to mount it for gVisor.
     mapped: Vec<(Volume, PathBuf)>,
+    /// Each mask that the stage has to mount, and the host's file below it.
+    masks: Vec<(PathBuf, PathBuf)>,
     owner: (u32, u32),
 }
 
@@ -85,14 +88,20 @@ impl Bundle {
             folder: plan.folder.clone(),
             name: plan.name.clone(),
             mapped,
+            masks: masks_on_sockets(plan),
             owner: plan.owner,
         })
     }
 
     /// In the first stage.
     pub(super) fn prepare(self) -> anyhow::Result<Command> {
-        if !self.mapped.is_empty() {
+        if !self.mapped.is_empty() || !self.masks.is_empty() {
             namespace::enter()?;
+        }
+        for (mask, socket) in &self.masks {
+            rustix::mount::mount_bind(mask, socket)?;
+        }
+        if !self.mapped.is_empty() {
             let mapping = RootsMapping::to(self.owner)?;
             for (volume, place) in &self.mapped {
                 let source = volume.content.source().context("it has no source")?;
@@ -109,6 +118,18 @@ impl Bundle {
         runsc.args(["run", "--bundle"]).arg(self.folder).arg(self.name);
         Ok(runsc)
     }
+}
+
+/// gVisor opens each mount point, which a socket or a FIFO does not allow.
+pub(super) fn masks_on_sockets(plan: &Plan) -> Vec<(PathBuf, PathBuf)> {
+    let on_the_host = |(position, mask): (usize, &Volume)| {
+        let outer =
+            plan.volumes[..position].iter().rfind(|it| mask.target.starts_with(&it.target))?;
+        let below = outer.content.source()?.join(mask.target.strip_prefix(&outer.target).ok()?);
+        let kind = below.symlink_metadata().ok()?.file_type();
+        (kind.is_socket() || kind.is_fifo()).then_some((mask.content.source()?.to_owned(), below))
+    };
+    plan.volumes.iter().enumerate().filter_map(on_the_host).collect()
 }
 
 /// `place` stands for its source.

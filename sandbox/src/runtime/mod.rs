@@ -17,9 +17,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, pidfd_send_signal};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 use tokio::process::{Child, Command};
 
 use crate::cgroup::Cgroups;
@@ -149,11 +148,11 @@ impl Sandbox {
             let _ = self.child.wait().await;
         }
         // It ends only after every other process of the sandbox, which till then may write to the host.
-        if let Some(init) =
-            self.init.and_then(|it| AsyncFd::with_interest(it, Interest::READABLE).ok())
-        {
+        if let Some(init) = self.init {
             let _ = pidfd_send_signal(&init, Signal::KILL);
-            let _ = tokio::time::timeout(ENGINE_PATIENCE, init.readable()).await;
+            let patience = Timespec::try_from(ENGINE_PATIENCE).ok();
+            let ended = || poll(&mut [PollFd::new(&init, PollFlags::IN)], patience.as_ref());
+            let _ = rustix::io::retry_on_intr(ended);
         }
         self.cgroups.remove().await;
     }

@@ -94,7 +94,7 @@ pub(super) fn finish(
 pub(super) fn finish_killed_runs(history: &History) {
     for folder in history.journals().into_iter().rev().filter(|it| !is_finished(it)) {
         let Ok(Some(journal)) = Journal::try_open(&folder) else { continue };
-        if let Err(error) = finish_killed(history, &journal) {
+        if let Err(error) = finish_one(history, &journal) {
             say(format_args!(
                 "cannot finish the run {}, which was killed: {error:#}",
                 journal.about.id
@@ -103,7 +103,7 @@ pub(super) fn finish_killed_runs(history: &History) {
     }
 }
 
-fn finish_killed(history: &History, journal: &Journal) -> anyhow::Result<()> {
+fn finish_one(history: &History, journal: &Journal) -> anyhow::Result<()> {
     if is_finished(&journal.folder) {
         return Ok(());
     }
@@ -233,11 +233,10 @@ fn adopt_submodules(folder: &Folder, notes: &mut Vec<String>) {
     }
 }
 
-fn copy_module(git_dir: &Path, module: &Path, tree: &Tree, dot_git: &Path) -> std::io::Result<()> {
+fn copy_module(git_dir: &Path, module: &Path, tree: &Tree, dot_git: &Path) -> anyhow::Result<()> {
     let from = Tree::open(git_dir)?;
-    let listing = walk(&from, module, &|it: &Path| {
-        it != module.join("modules") && it != module.join("hooks")
-    });
+    let is_wanted = |it: &Path| it != module.join("modules") && it != module.join("hooks");
+    let listing = super::git::list_within_bound(&from, module, is_wanted)?;
     if listing.stat(&module.join("HEAD")).is_none() {
         return Ok(());
     }

@@ -124,9 +124,14 @@ impl Folder {
         let copies = mounts.copies;
         give_to_sandbox(place, view.owner)?;
         report::tell_masks(top, &survey.covers, &view.here);
+        report::tell_tracked(
+            gits.iter().flat_map(|it| &it.skipped).filter(|it| it.starts_with(top)),
+            &view.here,
+        );
 
-        guarded.extend(gate_paths);
-        let (rules, covered) = rules(&survey, guarded, &gits, share, journal)?;
+        guarded.extend(gate_paths.iter().cloned());
+        let (mut rules, covered) = rules(&survey, guarded, &gits, share, journal)?;
+        rules.gates = gate_paths.into_iter().map(Name).collect();
         view.hidden.extend(rules.masked.iter().map(|it| top.join(&**it)));
         let inspector =
             Arc::new(Inspector::new(survey.tree, rules.clone(), snapshot, journal.blobs.clone()));

@@ -30,7 +30,7 @@ impl GateFiles {
     /// A config, with all that it names; or else a policy.
     pub(super) fn add(&mut self, file: &Path) {
         let Ok(file) = std::path::absolute(file) else { return };
-        if !self.read_only.insert(file.clone()) {
+        if !self.read_only.insert(file.clone()) || is_large(&file) {
             return;
         }
         let Ok(source) = Source::read(&file) else { return };
@@ -72,12 +72,20 @@ pub(super) fn is_state(tree: &Tree, folder: &Path, entries: &[Entry]) -> bool {
     })
 }
 
+/// Too large for a config, and too slow to parse at every run.
+fn is_large(file: &Path) -> bool {
+    file.metadata().is_ok_and(|it| it.len() > 256 << 10)
+}
+
 fn may_be_ours(name: &OsStr) -> bool {
     names::is(name, "*.toml") && !names::is_any(name, &["cargo.toml", "pyproject.toml"])
 }
 
 fn is_ours(file: &Path) -> bool {
     let Ok(source) = Source::read(file) else { return false };
+    if is_large(file) {
+        return source.text().contains("[[allow]]") || source.text().contains("[[deny]]");
+    }
     let table: Table = source.parse().unwrap_or_default();
     file.ends_with("portcullis.toml")
         || !table.is_empty() && (is_policy(&source, &table) || Config::parse(&source, file).is_ok())

@@ -252,6 +252,11 @@ impl Finished {
     }
 }
 
+/// Finishes the work of each run whose keeper was killed.
+pub(crate) fn finish_killed() -> anyhow::Result<()> {
+    History::open().map(|history| finish_killed_runs(&history))
+}
+
 /// The work folder has its own path in the sandbox, unless that would cover what every sandbox needs.
 pub(crate) fn start(options: &Options) -> PathBuf {
     let own = options

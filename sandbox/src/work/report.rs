@@ -43,6 +43,14 @@ pub(super) fn tell_masks(top: &Path, covers: &BTreeMap<PathBuf, Cover>, from: &P
     }
 }
 
+/// For masked files.
+pub(super) fn tell_tracked<'p>(paths: impl Iterator<Item = &'p PathBuf>, from: &Path) {
+    let names = some_of(paths.map(|path| shown(&path_from(path, from))), ", ");
+    if !names.is_empty() {
+        say(format_args!("git has these too, and its history shows them to the sandbox: {names}"));
+    }
+}
+
 pub(super) fn tell(id: &str, outcomes: &[Outcome]) {
     let id = quoted(id);
     for outcome in outcomes {

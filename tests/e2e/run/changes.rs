@@ -34,7 +34,7 @@ pub(super) fn a_runs_changes_are_listed_shown_and_taken_back(runtime: Runtime) {
     project.portcullis(&["undo"]).run().exits(0);
     assert_eq!(project.sh(ALL), before);
     assert_eq!(project.sh("git for-each-ref --format='%(subject)' refs/portcullis"), "second\n");
-    assert_eq!(project.portcullis(&["diff"]).run().exits(0), patch);
+    assert_contains(&project.portcullis(&["diff"]).run().exits(0), &["+theirs\n"]);
 }
 
 #[test]

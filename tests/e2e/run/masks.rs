@@ -24,7 +24,10 @@ pub(super) fn secrets_are_masked_and_never_changed_or_committed(runtime: Runtime
     assert_eq!(finished.stdout, "shared\nhttps://git.test/app\n", "{finished:?}");
     assert_contains(
         &finished.exits(0),
-        &["hold secrets: .aws, .env, deep/er/.env.local, ignored/notes, twin, vars;"],
+        &[
+            "hold secrets: .aws, .env, deep/er/.env.local, ignored/notes, twin, vars;",
+            "shows them to the sandbox: deep/er/.env.local\n",
+        ],
     );
     assert_eq!(
         project.sh("git show --format=%s --name-only; cat .env deep/er/.env.local"),
@@ -157,4 +160,16 @@ fn a_read_only_mount_has_its_masks_too() {
         .run();
     assert_contains(&finished.exits(0), &[".git/config, src/.env"]);
     assert_eq!(finished.stdout, "first\n");
+}
+
+#[test]
+fn a_policy_that_the_host_replaces_is_never_the_sandboxs_to_write() {
+    let project = Project::new(Runtime::Bwrap);
+    project.sh("echo \"presets = ['openai']\" > policy.toml");
+    let mut sandbox = project.pause("", "");
+    project.sh("sed -i s/openai/github/ policy.toml");
+    assert_contains(&sandbox.wait().exits(137), &["stopped: policy.toml is a gate's"]);
+    assert_eq!(project.sh("cat policy.toml"), "presets = ['openai']\n");
+    project.portcullis(&["accept", "policy.toml"]).run().exits(0);
+    assert_eq!(project.sh("cat policy.toml"), "presets = ['github']\n");
 }

@@ -35,6 +35,11 @@ fn the_prompt_tells_the_policy_in_english_and_french() {
         &prompt(&["--lang=fr"]),
         &["(seulement POST", token, "proposez une alternative"],
     );
+    let own = setup.path("project").display().to_string();
+    assert_contains(
+        &prompt(&["--work=project"]),
+        &[&format!("`{own}`, where you start"), "wait for the user"],
+    );
     assert!(!prompt(&["--network=none"]).contains("api.test"));
 }
 

@@ -10,12 +10,15 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context as _, bail};
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::search;
 use crate::work::text::escaped;
 
 /// A small tree can stand for billions of paths.
 const MAX_OUTPUT: u64 = 512 << 20;
+/// A small pack can take as long to unpack as its maker likes.
+const MAX_CPU_SECONDS: u64 = 300;
 /// Of the variables that steer git, only these say nothing about which repository is meant.
 const PASSED_ON: [&str; 3] = ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"];
 /// No hook and no monitor runs for what we do, and nothing is fetched for what a sandbox names.
@@ -88,6 +91,16 @@ impl Git {
         let mut command = self.command(arguments);
         command.stdin(input).stdout(output).stderr(complaints.try_clone()?);
         let mut child = command.spawn().context("cannot start git")?;
+        for (resource, most) in
+            [(Resource::Cpu, MAX_CPU_SECONDS), (Resource::Fsize, 2 * super::MAX_OBJECTS)]
+        {
+            // It fails only if git has ended, or has a lower limit.
+            let _ = prlimit(
+                Some(Pid::from_child(&child)),
+                resource,
+                Rlimit { current: Some(most), maximum: Some(most) },
+            );
+        }
         let mut printed = Vec::new();
         if let Some(output) = child.stdout.take() {
             output.take(MAX_OUTPUT).read_to_end(&mut printed)?;

@@ -16,6 +16,7 @@ use crate::work::tree::Tree;
 
 /// Each costs a call of git.
 const MAX_REFS: usize = 2000;
+const MAX_INDEX: u64 = 1 << 30;
 const STASH: &str = "refs/stash";
 
 /// Whether this path of the host may not become an object of the sandbox's choice, or with none be deleted.
@@ -66,7 +67,7 @@ impl Private {
         let index_file = Path::new("index");
         let index = tree
             .forcing(index_file, || tree.stat(index_file))?
-            .filter(|it| it.is_file() && Some(*it) != self.index);
+            .filter(|it| it.is_file() && it.size <= MAX_INDEX && Some(*it) != self.index);
         if index.is_none()
             && wanted.tips().is_empty()
             && wanted.refs.is_empty()

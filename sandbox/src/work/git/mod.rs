@@ -20,6 +20,8 @@ use anyhow::{Context as _, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::text::Name;
+use super::tree::Tree;
+use super::walk::{Listing, walk};
 use command::Git;
 pub(super) use outcome::{GitOutcome, Reason};
 pub(crate) use private::INSIDE;
@@ -27,6 +29,9 @@ pub(super) use private::Private;
 
 /// For a user who has told git no name, so that a commit can still be made.
 const NOBODY: [(&str, &str); 2] = [("user.name", "agent"), ("user.email", "agent@sandbox.invalid")];
+
+/// The most bytes that come home from one git directory.
+const MAX_OBJECTS: u64 = 4 << 30;
 
 /// Where a repository of the host's lies.
 #[derive(Clone, Serialize, Deserialize)]
@@ -178,6 +183,22 @@ impl Location {
         }
         Ok(())
     }
+}
+
+/// Lists a part of a sandbox's git directory to be copied. Its files may be sparse, and of any size.
+pub(super) fn list_within_bound(
+    git_dir: &Tree,
+    part: &Path,
+    enters: impl Fn(&Path) -> bool + Sync,
+) -> anyhow::Result<Listing> {
+    let open = |folder: &Path| {
+        enters(folder)
+            && git_dir.forcing(folder, || git_dir.change_mode(folder, |mode| mode | 0o700)).is_ok()
+    };
+    let listing = walk(git_dir, part, &open);
+    let size = listing.entries().fold(0, |sum, (_, it)| it.size.saturating_add(sum));
+    ensure!(size <= MAX_OBJECTS, "it has more than {} GiB of new objects", MAX_OBJECTS >> 30);
+    Ok(listing)
 }
 
 /// Whether git would give this content the id `id`.

@@ -11,10 +11,9 @@ use std::path::{Path, PathBuf};
 use aws_lc_rs::digest::{Context, SHA256};
 
 use super::command::{Git, in_memory, records};
-use super::{Location, refs};
+use super::{Location, list_within_bound, refs};
 use crate::work::history::hex;
 use crate::work::tree::Tree;
-use crate::work::walk::walk;
 
 /// Files of a sandbox's git directory, where the host's git can read them. Nothing else that git
 /// would heed is among them: no link, no list of alternates, no commit graph.
@@ -30,7 +29,7 @@ impl Staging {
         let objects = folder.path().join("objects");
         make_folder(&objects)?;
         let is_shallow = |folder: &Path| folder.iter().count() <= 2;
-        for (path, stat) in walk(private, "objects".as_ref(), &is_shallow).entries() {
+        for (path, stat) in list_within_bound(private, "objects".as_ref(), is_shallow)?.entries() {
             if stat.is_file() && is_object_file(&path) {
                 let copy = folder.path().join(&path);
                 make_folder(copy.parent().unwrap_or(&objects))?;
@@ -119,7 +118,7 @@ pub(super) fn touched(
 
 /// Git LFS keeps large files beside git's objects, each named for its SHA-256.
 pub(super) fn bring_large_files(private: &Tree, location: &Location) -> anyhow::Result<()> {
-    for (path, stat) in walk(private, "lfs/objects".as_ref(), &|_: &Path| true).entries() {
+    for (path, stat) in list_within_bound(private, "lfs/objects".as_ref(), |_| true)?.entries() {
         let name = path.file_name().and_then(OsStr::to_str).unwrap_or_default();
         if !stat.is_file() || name.len() != 64 || !refs::is_id(name) {
             continue;

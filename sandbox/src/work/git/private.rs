@@ -1,5 +1,6 @@
 //! A git directory of the sandbox's own, which starts as a copy of the host's refs and index.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -29,6 +30,9 @@ pub(in crate::work) struct Private {
     pub(in crate::work) inside: Name,
     /// Each of the host's object folders, and where the sandbox has it.
     pub(in crate::work) borrowed: Vec<(Name, Name)>,
+    /// The tracked files that the sandbox does not see as they are.
+    #[serde(skip)]
+    pub(in crate::work) skipped: Vec<PathBuf>,
     pub(super) refs: Refs,
     pub(super) head: String,
     pub(super) merging: Vec<String>,
@@ -76,7 +80,7 @@ impl Private {
                 fs::copy(from.join(name), dir.join(name))?;
             }
         }
-        copy_index(repository, folder, unseen)?;
+        let skipped = copy_index(repository, folder, unseen)?;
         let inside = inside.unwrap_or_else(|| own.join("git"));
         fs::write(
             folder.join("gitfile"),
@@ -89,6 +93,7 @@ impl Private {
             folder: Name(folder.to_owned()),
             inside: Name(inside),
             borrowed,
+            skipped,
             refs: refs::carried(all_refs),
             head,
             merging: refs::merging(&tree),
@@ -170,15 +175,16 @@ fn object_folders(own: &Path) -> Vec<PathBuf> {
 }
 
 /// With `skip-worktree` set for what is `unseen`, git neither reports nor commits it as it looks inside.
+/// Gives those files.
 fn copy_index(
     repository: &Repository,
     folder: &Path,
     unseen: &[Vec<String>],
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Vec<PathBuf>> {
     let Repository { location, git, .. } = repository;
     let mut index = location.git_dir.join("index");
     if !index.is_file() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let mut skipped = Vec::new();
     for batch in unseen {
@@ -198,7 +204,8 @@ fn copy_index(
         index = staged;
     }
     copy_with_time(&index, &folder.join("index"))?;
-    Ok(copy_with_time(&folder.join("index"), &folder.join("git/index"))?)
+    copy_with_time(&folder.join("index"), &folder.join("git/index"))?;
+    Ok(records(&skipped).map(|path| location.top.join(OsStr::from_bytes(path))).collect())
 }
 
 /// By an index's own time, git tells which files may have changed as it was written.

@@ -49,11 +49,14 @@ pub(super) fn carried(mut refs: Refs) -> Refs {
 }
 
 pub(super) fn of_sandbox(private: &Tree) -> Refs {
+    let open = |folder: &Path| {
+        private.forcing(folder, || private.change_mode(folder, |mode| mode | 0o700)).is_ok()
+    };
     let mut refs = Refs::new();
     for line in text(private, "packed-refs".as_ref(), MAX_PACKED).lines() {
         refs.extend(line.split_once(' ').map(|(id, name)| (name.to_owned(), id.to_owned())));
     }
-    for (path, stat) in walk(private, "refs".as_ref(), &|_: &Path| true).entries() {
+    for (path, stat) in walk(private, "refs".as_ref(), &open).entries() {
         if let Some(name) = path.to_str().filter(|_| stat.is_file()) {
             refs.insert(name.to_owned(), text(private, &path, 100));
         }

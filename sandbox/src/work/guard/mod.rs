@@ -36,6 +36,8 @@ pub(super) struct Rules {
     pub(super) top_mode: u32,
     /// What the host runs or a gate reads, beyond the well-known names.
     pub(super) guarded: BTreeSet<Name>,
+    /// Those of them that are a gate's.
+    pub(super) gates: BTreeSet<Name>,
     pub(super) masked: BTreeSet<Name>,
     /// What lies under a mount, by its inode.
     pub(super) covered: HashMap<u64, Vec<Covered>>,

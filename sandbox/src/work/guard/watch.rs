@@ -207,6 +207,9 @@ impl Watch {
                     again.insert(path.to_owned());
                 }
             }
+            Ok(Verdict::HeldBack) if self.inspector.rules.gates.contains(&Name::from(&path)) => {
+                self.raise(path, "is a gate's, and was replaced; if that was you, accept it below");
+            }
             Ok(Verdict::HeldBack) => self.count_repeat(path),
             Err(error) if is_absent(&error) => {}
             Err(error) => self.raise(path, &format!("could not be held back ({error})")),
@@ -217,7 +220,8 @@ impl Watch {
     fn is_in_plain_view(&self, path: &Path, stat: Stat) -> Option<&'static str> {
         let is_socket = stat.kind() == FileType::Socket;
         if is_socket {
-            let is_open = !self.sockets_are_scoped && is_hosts_socket(path);
+            let is_open =
+                !self.sockets_are_scoped && is_hosts_socket(&self.inspector.tree.path().join(path));
             return is_open.then_some("is a new socket of the host's");
         }
         if path.ancestors().any(|it| self.inspector.rules.masked.contains(&Name::from(&it))) {
@@ -239,6 +243,13 @@ impl Watch {
             *count = 0;
         }
         *count += 1;
+        // Only the host can take a cover off, so somebody there is about to miss an edit.
+        if *count == 1 && self.inspector.rules.originals.contains_key(&Name::from(&path)) {
+            crate::say(format_args!(
+                "{} was replaced; that is held back until the run's end\r",
+                shown(path)
+            ));
+        }
         if *count > MAX_REPEATS {
             self.raise(path, "is written again as often as it is held back");
         }
@@ -274,8 +285,14 @@ impl Visitor for Watch {
 /// The kernel lists only the sockets of our own network, under the names by which they were bound.
 fn is_hosts_socket(path: &Path) -> bool {
     let sockets = std::fs::read("/proc/net/unix").unwrap_or_default();
-    let name = path.file_name().unwrap_or_default().as_bytes();
-    let mut before_name =
-        sockets.split(|&byte| byte == b'\n').filter_map(|line| line.strip_suffix(name));
-    before_name.any(|start| start.ends_with(b"/") || start.ends_with(b" "))
+    // The name is the eighth field, and may have spaces in it.
+    let names = sockets.split(|&byte| byte == b'\n').filter_map(|line| {
+        let mut rest = line;
+        for _ in 0..7 {
+            rest = rest.trim_ascii_start().splitn(2, |&byte| byte == b' ').nth(1)?;
+        }
+        Some(Path::new(OsStr::from_bytes(rest)))
+    });
+    let mut alike = names.filter(|name| name.file_name() == path.file_name());
+    alike.any(|name| name.is_relative() || name.canonicalize().is_ok_and(|it| it == path))
 }

@@ -19,6 +19,7 @@ const BLOCK: u64 = 4096;
 pub(in crate::work) struct Blobs {
     folder: PathBuf,
     used: AtomicU64,
+    offered: AtomicU64,
 }
 
 /// A file, link or folder at one moment.
@@ -34,7 +35,7 @@ impl Blobs {
     /// `used` is how much the folder holds already.
     pub(super) fn open(folder: PathBuf, used: u64) -> io::Result<Self> {
         fs::create_dir_all(&folder)?;
-        Ok(Self { folder, used: used.into() })
+        Ok(Self { folder, used: used.into(), offered: 0.into() })
     }
 
     pub(in crate::work) fn put(&self, mode: u32, content: &[u8]) -> io::Result<Version> {
@@ -45,6 +46,11 @@ impl Blobs {
             super::replace(&file, content)?;
         }
         Ok(Version { mode, hash: Some(hash) })
+    }
+
+    /// Whether a file is worth reading. Sparse files cost a sandbox nothing, and would take us days.
+    pub(super) fn may_read(&self, size: u64) -> bool {
+        size <= super::MAX_FILE && self.offered.fetch_add(size, Ordering::Relaxed) <= 8 * MAX_COPIES
     }
 
     /// With no second copy on the disk.

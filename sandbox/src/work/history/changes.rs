@@ -228,7 +228,7 @@ impl Change {
 
 /// With no room for a copy, its hash still tells whether it is edited later.
 fn version(tree: &Tree, path: &Path, stat: Stat, blobs: &Blobs) -> Version {
-    if !has_content(stat) || stat.size > MAX_FILE {
+    if !has_content(stat) || !blobs.may_read(stat.size) {
         return Version::unread(stat.mode);
     }
     match tree.forcing(path, || tree.read(path, MAX_FILE)) {

@@ -111,10 +111,7 @@ impl History {
         for position in 0..runs.len().max(snapshots.len()) {
             for (folders, most) in [(&runs, MAX_RUNS), (&snapshots, MAX_FOLDERS)] {
                 let Some(folder) = folders.get(position) else { continue };
-                total += fs::read_to_string(folder.join(SIZE))
-                    .ok()
-                    .and_then(|it| it.parse().ok())
-                    .unwrap_or(0);
+                total += noted_size(folder);
                 let is_spare = position > 0 && !in_use.contains(folder);
                 if is_spare && (position >= most || total > MAX_TOTAL) {
                     let _ = remove_all(folder);
@@ -126,6 +123,10 @@ impl History {
 
 fn folders_in(parent: &Path) -> Vec<PathBuf> {
     fs::read_dir(parent).into_iter().flatten().flatten().map(|it| it.path()).collect()
+}
+
+fn noted_size(folder: &Path) -> u64 {
+    fs::read_to_string(folder.join(SIZE)).ok().and_then(|it| it.trim().parse().ok()).unwrap_or(0)
 }
 
 fn note_size(folder: &Path) -> std::io::Result<()> {

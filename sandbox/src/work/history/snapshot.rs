@@ -111,9 +111,8 @@ impl Snapshot {
                 file.is_ignored =
                     file.object.is_none() && !file.was_kept && ignores.has(&file.path, false);
             }
-            let used =
-                fs::read_to_string(store.join(super::SIZE)).ok().and_then(|it| it.parse().ok());
-            let blobs = Blobs::open(store.join(BLOBS), used.unwrap_or(0))?;
+            let used = super::noted_size(store);
+            let blobs = Blobs::open(store.join(BLOBS), used)?;
             for (file, read) in
                 unread.iter().zip(in_parallel(&unread, |it| it.read(survey, &blobs)))
             {
@@ -240,14 +239,14 @@ impl Unread<'_> {
     /// Whether it holds a secret, and its copy.
     fn read(&self, survey: &Survey, blobs: &Blobs) -> (bool, Copy) {
         let lacking = if self.is_ignored { Copy::Ignored } else { Copy::Lacking };
-        let limit = if self.is_ignored { secrets::MAX_SCANNED } else { MAX_FILE };
         if survey.is_masked(&self.path) {
             return (false, Copy::Needless);
         }
-        if self.stat.size > limit {
+        let is_large = self.stat.size > secrets::MAX_SCANNED;
+        if is_large && (self.is_ignored || !blobs.may_read(self.stat.size)) {
             return (false, lacking);
         }
-        let content = match survey.tree.read(&self.path, limit) {
+        let content = match survey.tree.read(&self.path, MAX_FILE) {
             Ok(content) => content,
             // The sandbox could give itself the right to read it.
             Err(error) => return (error.kind() == std::io::ErrorKind::PermissionDenied, lacking),

@@ -19,6 +19,7 @@ git submodule update
 for folder in nested lib; do
     touch $folder/new && git -C $folder add new
 done
+git commit --allow-empty --only --message mine
 git checkout -- .
 git stash pop
 echo more >>a.txt
