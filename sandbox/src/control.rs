@@ -116,24 +116,17 @@ impl Order {
 /// The command has ended. `init` waits for the socket to close, so that its cgroups can still be read.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Ending {
-    pub(crate) used_the_gate: bool,
     pub(crate) ran_out_of_processes: bool,
     pub(crate) ran_out_of_memory: bool,
 }
 
 impl Ending {
     pub(crate) fn byte(self) -> u8 {
-        u8::from(self.used_the_gate)
-            | u8::from(self.ran_out_of_processes) << 1
-            | u8::from(self.ran_out_of_memory) << 2
+        u8::from(self.ran_out_of_processes) | u8::from(self.ran_out_of_memory) << 1
     }
 
     pub(crate) fn from_byte(byte: u8) -> Self {
-        Self {
-            used_the_gate: byte & 1 != 0,
-            ran_out_of_processes: byte & 2 != 0,
-            ran_out_of_memory: byte & 4 != 0,
-        }
+        Self { ran_out_of_processes: byte & 1 != 0, ran_out_of_memory: byte & 2 != 0 }
     }
 
     pub(crate) fn limits_hit(self) -> impl Iterator<Item = Limit> {

@@ -43,8 +43,8 @@ struct Keeper<'a> {
     work: &'a mut Work,
     hit: BTreeSet<Limit>,
     stopped_because: Option<String>,
-    /// Tells when the command has ended, and whether it used the gate.
-    over: Option<oneshot::Sender<bool>>,
+    /// Dropped when the command has ended.
+    over: Option<oneshot::Sender<()>>,
 }
 
 pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Result<u8> {
@@ -207,10 +207,10 @@ impl Keeper<'_> {
                 biased;
                 ending = control.read_u8(), if is_listening => {
                     has_ended = ending.is_ok();
-                    let ending = ending.map(Ending::from_byte).unwrap_or(Ending { used_the_gate: true, ..Ending::default() });
+                    let ending = ending.map(Ending::from_byte).unwrap_or_default();
                     self.hit.extend(sandbox.limits_hit().chain(ending.limits_hit()));
                     is_listening = false;
-                    self.over.take().map(|over| over.send(ending.used_the_gate));
+                    self.over = None;
                     let _ = control.shutdown().await;
                     continue;
                 }

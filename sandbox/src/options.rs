@@ -79,6 +79,14 @@ pub struct Mount {
     pub(crate) is_writable: bool,
 }
 
+impl Options {
+    /// What the sandbox may write to on the host, as far as it exists.
+    pub(crate) fn writable(&self) -> Vec<PathBuf> {
+        let mounts = self.mounts.iter().filter(|it| it.is_writable).map(|it| it.source.clone());
+        self.work.iter().filter_map(|it| it.canonicalize().ok()).chain(mounts).collect()
+    }
+}
+
 fn named<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
     T::deserialize(serde::de::value::StrDeserializer::<serde::de::value::Error>::new(text))
         .map_err(|error| error.to_string().replace("variant", "name"))

@@ -1,8 +1,6 @@
 //! Ports on the sandbox's loopback that lead to the session's proxy socket. They decide nothing.
 
 use std::net::Ipv4Addr;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -17,12 +15,6 @@ use crate::Forward;
 use crate::plan::{PROXY_PORT, SESSION};
 
 const BUFFER: usize = 32 << 10;
-
-static WAS_USED: AtomicBool = AtomicBool::new(false);
-
-pub(super) fn was_used() -> bool {
-    WAS_USED.load(Relaxed)
-}
 
 pub(super) async fn start(forwards: &[Forward]) -> std::io::Result<()> {
     let forwards = forwards.iter().map(|forward| (forward.port, Some(forward.target.clone())));
@@ -43,7 +35,6 @@ async fn serve(listener: TcpListener, target: Option<String>) {
 
 /// A refused tunnel is simply closed. The summary at the end says why.
 async fn carry(mut client: TcpStream, target: Option<String>) -> anyhow::Result<(u64, u64)> {
-    WAS_USED.store(true, Relaxed);
     client.set_nodelay(true)?;
     let mut proxy = UnixStream::connect(format!("{SESSION}/proxy.sock")).await?;
     let Some(target) = target else {

@@ -53,7 +53,6 @@ pub fn init() -> anyhow::Result<u8> {
         }
         let mut ending = Ending::default();
         let status = run(*start, &mut orders, &mut ending).await?;
-        ending.used_the_gate = bridge::was_used();
         if orders.get_mut().write_u8(ending.byte()).await.is_ok() {
             while next(&mut orders).await.is_some() {}
         }

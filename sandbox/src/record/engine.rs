@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
-use crate::{Options, RuntimeName};
+use crate::{Options, RuntimeName, search};
 
 /// What chooses the daemon or the store that has the container.
 const SETTINGS: [&str; 6] = [
@@ -34,18 +34,11 @@ impl Engine {
     pub(super) fn of(options: &Options) -> Option<Self> {
         options.image.as_ref()?;
         let name = if options.runtime == RuntimeName::Docker { "docker" } else { "podman" };
-        let work = options.work.as_ref().and_then(|work| work.canonicalize().ok());
-        let is_in_work = |path: &Path| work.as_ref().is_some_and(|work| path.starts_with(work));
-        let is_trusted = |path: &PathBuf| {
-            path.ancestors().all(|part| part.canonicalize().is_ok_and(|real| !is_in_work(&real)))
-        };
-        let folders = Vec::from_iter(std::env::split_paths(&std::env::var_os("PATH")?));
-        let folders = folders.into_iter().filter(|it| it.is_absolute()).filter(is_trusted);
-        let folders: Vec<_> = folders.collect();
-        let program = folders.iter().map(|folder| folder.join(name)).find(is_trusted)?;
+        let writable = options.writable();
+        let program = search::program(&writable, name, name).ok()?;
         let setting = |name: &str| Some((name.to_owned(), std::env::var(name).ok()?));
         let mut environment: BTreeMap<_, _> = SETTINGS.into_iter().filter_map(setting).collect();
-        environment.insert("PATH".into(), std::env::join_paths(folders).ok()?.into_string().ok()?);
+        environment.insert("PATH".into(), search::path(&writable).ok()?.into_string().ok()?);
         Some(Self { changed_at: changed_at(&program)?, program, environment })
     }
 

@@ -47,7 +47,7 @@ struct Entry {
 impl Destination {
     pub(super) fn open(
         path: &Path,
-        work: Option<&Path>,
+        work: &[PathBuf],
         is_disposable: IsDisposable,
     ) -> anyhow::Result<Self> {
         let kind = Kind::open(path, work, is_disposable);
@@ -69,16 +69,17 @@ impl Destination {
 }
 
 impl Kind {
-    fn open(path: &Path, work: Option<&Path>, is_disposable: IsDisposable) -> anyhow::Result<Self> {
+    fn open(path: &Path, work: &[PathBuf], is_disposable: IsDisposable) -> anyhow::Result<Self> {
         let path = std::path::absolute(path)?;
-        let work = work.and_then(|work| work.canonicalize().ok());
         let is_in_work = |folder: &Path| {
-            work.as_ref()
-                .is_some_and(|work| folder.canonicalize().is_ok_and(|it| it.starts_with(work)))
+            folder.canonicalize().is_ok_and(|it| work.iter().any(|work| it.starts_with(work)))
         };
         let may_be_planted = |it: &&Path| it.is_symlink() && it.parent().is_some_and(is_in_work);
         if let Some(link) = path.ancestors().find(may_be_planted) {
-            bail!("{} is a link in --work, which a sandbox may have made", link.display());
+            bail!(
+                "{} is a link in --work or a writable mount, which a sandbox may have made",
+                link.display()
+            );
         }
         let (folder, name) = path.parent().zip(path.file_name()).context("it is a folder")?;
         match path.symlink_metadata().map(|found| found.file_type()) {

@@ -34,7 +34,7 @@ pub(crate) struct Summary {
 impl Summary {
     /// Refuses now what could not be written at the end.
     pub(crate) fn prepare(options: &Options, id: &SessionId) -> anyhow::Result<Self> {
-        let work = options.work.as_deref();
+        let work = &options.writable();
         let learn = options.learn.as_ref().map(|it| Destination::open(it, work, <[u8]>::is_empty));
         let report = options.report.as_ref().map(|it| Destination::open(it, work, is_report));
         Ok(Self { id: id.clone(), learn: learn.transpose()?, report: report.transpose()? })

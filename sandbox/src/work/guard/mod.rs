@@ -152,7 +152,13 @@ impl Inspector {
             self.tree.write(path, original.mode, &self.blobs.get(&original)?)?;
             return Ok(Verdict::HeldBack);
         }
-        if self.rules.guards(path) {
+        let is_special = self.rules.guards(path)
+            || names::is_in_git(path)
+            || names::is_any(name, &[".git", "head"]);
+        if is_special && stat.is_file() && stat.size == 0 && !is_final {
+            // gVisor makes a file and then opens it by its name, which has to be there still.
+            Ok(Verdict::HarmlessNow)
+        } else if self.rules.guards(path) {
             self.hold(path)
         } else if names::is_in_git(path) {
             self.inspect_in_git(path, stat, is_final)
@@ -183,8 +189,8 @@ impl Inspector {
         if names::is(name, "commondir") {
             let is_of_a_worktree =
                 path.ancestors().nth(2).is_some_and(|it| it.ends_with("worktrees"));
-            let is_harmless = is_of_a_worktree
-                && self.content(path).is_ok_and(|it| it == b"../..\n" || it.is_empty());
+            let is_harmless =
+                is_of_a_worktree && self.content(path).is_ok_and(|it| it == b"../..\n");
             return if is_harmless { Ok(Verdict::HarmlessNow) } else { self.hold(path) };
         }
         if !inert::is_config(path) {
@@ -205,7 +211,7 @@ impl Inspector {
     fn gitfile_is_harmless(&self, path: &Path, is_final: bool) -> bool {
         let Ok(content) = self.content(path) else { return false };
         let Some(target) = gitfile_target(&self.tree.path().join(path), &content) else {
-            return content.is_empty() && !is_final;
+            return false;
         };
         if self.rules.private_gits.iter().any(|git| target.starts_with(&**git) && target != **git) {
             // On the host it leads nowhere, or to what the user has made. The end gives it a home.

@@ -28,6 +28,8 @@ use crate::work::walk::{Entry, Visitor, walk};
 const LOOK: Duration = Duration::from_millis(200);
 /// Each time that a file is put back, it lies there for a moment. So many within a minute is no accident.
 const MAX_REPEATS: u32 = 25;
+/// So many files are also looked at after each batch of events.
+const FEW: usize = 32;
 /// Bounds what we remember of single files.
 const MAX_REMEMBERED: usize = 10_000;
 
@@ -127,6 +129,9 @@ impl Watch {
                 break;
             }
             self.take_events();
+            if self.harmless_now.lock().len() <= FEW {
+                self.look_at_the_harmless();
+            }
             if Instant::now() >= next_look {
                 let started = Instant::now();
                 self.look_again();
@@ -169,10 +174,15 @@ impl Watch {
             .inspector
             .tree
             .change_mode("".as_ref(), |mode| mode & (self.inspector.rules.top_mode | 0o700));
-        let again = std::mem::take(&mut *self.harmless_now.lock());
-        if self.watches.is_partial.load(Ordering::Relaxed) || again.len() >= MAX_REMEMBERED {
-            return self.inspect_folder("".as_ref());
+        let has_forgotten = self.harmless_now.lock().len() >= MAX_REMEMBERED;
+        self.look_at_the_harmless();
+        if has_forgotten || self.watches.is_partial.load(Ordering::Relaxed) {
+            self.inspect_folder("".as_ref());
         }
+    }
+
+    fn look_at_the_harmless(&self) {
+        let again = std::mem::take(&mut *self.harmless_now.lock());
         again.iter().for_each(|path| self.inspect_path(path));
     }
 
