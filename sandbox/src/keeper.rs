@@ -137,7 +137,7 @@ impl Keeper<'_> {
             let filter = seccomp::filter()?;
             let (mut control, _) = tokio::select! {
                 control = listener.accept() => control?,
-                status = sandbox.child.wait() => bail!("the sandbox did not start: its runtime ended with {}", status?),
+                status = sandbox.child.wait() => return Err(sandbox.failure_to_start(status?).await),
                 () = sleep(START_PATIENCE) => bail!("the sandbox did not start within {} s", START_PATIENCE.as_secs()),
                 signal = self.signals.ending() => return Ok(killed_by(signal)),
             };

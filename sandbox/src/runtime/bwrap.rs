@@ -35,6 +35,10 @@ impl Bwrap {
         Ok(Self { bwrap, plan, links: root.links })
     }
 
+    pub(super) fn program(&self) -> &Path {
+        &self.bwrap
+    }
+
     /// Mounts the volumes and gives up root, in the first stage.
     pub(super) fn prepare(mut self, may_enter_namespace: bool) -> anyhow::Result<Command> {
         if may_enter_namespace {

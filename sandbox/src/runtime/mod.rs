@@ -8,15 +8,16 @@ mod installation;
 mod limits;
 pub(crate) mod namespace;
 mod portable;
+mod restriction;
 pub(crate) mod stage;
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, anyhow, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, pidfd_send_signal};
 use tokio::process::{Child, Command};
@@ -45,6 +46,8 @@ pub(crate) struct Sandbox {
     remove: Option<Command>,
     /// A pidfd, once `init` has connected.
     init: Option<OwnedFd>,
+    /// Its path, if it is the runtime.
+    bwrap: Option<PathBuf>,
     _orders: Option<std::fs::File>,
 }
 
@@ -101,13 +104,26 @@ impl Sandbox {
                 .stderr(stderr);
             let child = run.kill_on_drop(true).spawn().context("cannot start the runtime")?;
             let (cgroups, remove) = (Cgroups::default(), Some(remove));
-            return Ok(Self { child, cgroups, check, programs, remove, init: None, _orders: None });
+            return Ok(Self {
+                child,
+                cgroups,
+                check,
+                programs,
+                remove,
+                init: None,
+                bwrap: None,
+                _orders: None,
+            });
         }
         let root = HostRoot::show(&mut plan, work, invocation)?;
         let programs = (!has_own_kernel).then(|| plan.programs());
         let stage = match has_own_kernel {
             true => Stage::Gvisor(gvisor::Bundle::write(&plan, &root)?),
             false => Stage::Bwrap(bwrap::Bwrap::new(plan, root)?),
+        };
+        let bwrap = match &stage {
+            Stage::Bwrap(bwrap) => Some(bwrap.program().to_owned()),
+            Stage::Gvisor(_) => None,
         };
         let (child, cgroups, orders) = waiting.context("there is no stage")?.build(&stage).await?;
         Ok(Self {
@@ -117,8 +133,19 @@ impl Sandbox {
             programs,
             remove: None,
             init: None,
+            bwrap,
             _orders: Some(orders),
         })
+    }
+
+    /// For a runtime that has ended before `init` connected.
+    pub(crate) async fn failure_to_start(&self, status: ExitStatus) -> anyhow::Error {
+        let restriction = match &self.bwrap {
+            Some(bwrap) => restriction::explain(bwrap).await,
+            None => None,
+        };
+        let cause = restriction.unwrap_or_else(|| format!("its runtime ended with {status}"));
+        anyhow!("the sandbox did not start: {cause}")
     }
 
     /// Before the command starts. Gives the limits that are left to `init`, whose pid this takes.
