@@ -117,3 +117,29 @@ fn with_no_cgroup_a_process_storm_is_stopped() {
     let said = nobody.run(&["--pids=30"]).shell(storm).run().exits(2);
     assert_contains(&said, &["Cannot fork", "the limit of 30 processes was hit"]);
 }
+
+#[test]
+fn with_no_cgroup_on_an_old_kernel_the_newest_processes_are_killed() {
+    let nobody = Nobody::new();
+    let run = nobody.run(&["--pids=30"]);
+    let mut old = command("setarch");
+    old.arg("--uname-2.6").arg(run.get_program()).args(run.get_args());
+    old.current_dir(&nobody.folder).env("HOME", nobody.folder.path().join("home"));
+    let storm = "for _ in $(seq 60); do sleep 50 & done; wait $!";
+    assert_contains(&old.shell(storm).run().exits(137), &["the limit of 30 processes was hit"]);
+}
+
+#[test]
+fn under_docker_landlocks_first_version_breaks_no_rename() {
+    let setup = Setup::new();
+    let mut cc = command("cc");
+    cc.args(["-shared", "-fPIC", "-o"]).arg(setup.path("old.so")).arg(script("landlock_1.c"));
+    cc.run().exits(0);
+    fs::write(setup.path("preload"), "/old.so\n").unwrap();
+    let mut run = Runtime::Docker.run(&setup);
+    run.args(["--network=none", "--scratch", "--mount=old.so:/old.so"]);
+    run.arg("--mount=preload:/etc/ld.so.preload");
+    let rename =
+        "mkdir a b; touch a/file; python3 -c 'import os; os.rename(\"a/file\", \"b/file\")'";
+    assert_contains(&run.shell(rename).run().exits(0), &["without Landlock"]);
+}
