@@ -27,6 +27,8 @@ mod kubernetes;
 mod learn;
 mod limits;
 mod log;
+#[cfg(target_arch = "x86_64")]
+mod machine;
 mod opened;
 mod passwords;
 mod relay;

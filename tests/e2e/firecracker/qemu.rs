@@ -21,14 +21,8 @@ impl Qemu {
         let config = fs::read(folder.join("vm-config.json")).unwrap();
         let config: Value = serde_json::from_slice(&config).unwrap();
         let field = |path| config.pointer(path).unwrap().to_string().replace('"', "");
-        let debian = installed().join("debian");
-        let libraries = debian.join("usr/lib/x86_64-linux-gnu");
-        let mut qemu = command(debian.join("usr/bin/qemu-system-x86_64"));
-        let path = [&libraries, &debian.join("lib/x86_64-linux-gnu")];
-        qemu.env("LD_LIBRARY_PATH", std::env::join_paths(path).unwrap());
-        qemu.env("QEMU_MODULE_DIR", libraries.join("qemu")).current_dir(folder);
-        qemu.arg("-L").arg(debian.join("usr/share/qemu"));
-        qemu.arg("-L").arg(debian.join("usr/share/seabios"));
+        let mut qemu = qemu();
+        qemu.current_dir(folder);
         let machine = format!(
             "-M microvm,rtc=on -accel tcg -nodefaults -display none -no-reboot -serial file:console \
              -monitor unix:monitor,server=on,wait=off -smp {} -m {} -kernel {} -initrd {} \

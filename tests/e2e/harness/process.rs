@@ -85,6 +85,17 @@ impl Process {
         })
     }
 
+    /// As `said`, for a program that is slow to start.
+    #[track_caller]
+    pub fn said_within(&self, words: &str, patience: Duration) -> String {
+        let deadline = Instant::now() + patience;
+        while !self.stderr().contains(words) && !has_ended(self.pid()) && Instant::now() < deadline
+        {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        self.said(words)
+    }
+
     #[track_caller]
     pub fn wait(&mut self) -> Finished {
         let what = format!("the end of {}", self.name);

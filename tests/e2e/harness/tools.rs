@@ -45,3 +45,17 @@ pub fn find(program: &Path) -> PathBuf {
         None => panic!("this test needs {}, which is missing: run tests/run", program.display()),
     }
 }
+
+/// The QEMU that `tests/install` has unpacked.
+#[cfg(target_arch = "x86_64")]
+pub fn qemu() -> Command {
+    let debian = installed().join("debian");
+    let libraries = debian.join("usr/lib/x86_64-linux-gnu");
+    let mut qemu = command(debian.join("usr/bin/qemu-system-x86_64"));
+    let path = [&libraries, &debian.join("lib/x86_64-linux-gnu")];
+    qemu.env("LD_LIBRARY_PATH", env::join_paths(path).unwrap());
+    qemu.env("QEMU_MODULE_DIR", libraries.join("qemu"));
+    qemu.arg("-L").arg(debian.join("usr/share/qemu"));
+    qemu.arg("-L").arg(debian.join("usr/share/seabios"));
+    qemu
+}
