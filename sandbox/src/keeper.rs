@@ -187,7 +187,7 @@ impl Keeper<'_> {
         if let Some(why) = &self.stopped_because {
             say(format_args!("the sandbox was stopped: {why}"));
         }
-        changes.context("cannot record what the sandbox changed")?.tell();
+        changes.tell();
         written.context("cannot write the sandbox's output")?;
         status
     }

@@ -4,10 +4,14 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use anyhow::ensure;
+
 use super::git::Repository;
 use super::links::follow;
 use super::survey::Survey;
+use super::text::shown;
 use super::{names, secrets};
+use crate::say;
 
 /// Settings that name scripts, and the word that marks a line which does.
 const CALLERS: [(&str, &str); 7] = [
@@ -20,12 +24,12 @@ const CALLERS: [(&str, &str); 7] = [
     ("lefthook.yml", "run:"),
 ];
 
-/// Relative paths, which need not exist. An empty one is the folder itself.
+/// Relative paths, which need not exist.
 pub(super) fn find(
     survey: &Survey,
     repositories: &[Repository],
     homes: &[PathBuf],
-) -> BTreeSet<PathBuf> {
+) -> anyhow::Result<BTreeSet<PathBuf>> {
     let top = survey.tree.path();
     let mut run = crate::search::folders();
     // A login's `.bashrc` may be a link into a folder of dotfiles.
@@ -63,7 +67,18 @@ pub(super) fn find(
             run.extend(words(command).filter_map(|word| program(word, repository.top())));
         }
     }
-    run.iter().flat_map(|path| follow(path, top).all()).collect()
+    let mut paths: BTreeSet<PathBuf> = run.iter().flat_map(|it| follow(it, top).all()).collect();
+    ensure!(
+        !paths.contains(Path::new("")),
+        "the host runs programs from {} by itself: it is on your PATH, or holds git's hooks or your settings; give the sandbox a copy",
+        shown(top)
+    );
+    for folder in crate::search::folders().iter().filter(|it| it.starts_with(top)) {
+        say(format_args!("changes to {}, which is on your PATH, will be held back", shown(folder)));
+    }
+    // The sandbox has git directories of its own, and sees none of these.
+    paths.retain(|path| !path.iter().any(names::is_git));
+    Ok(paths)
 }
 
 /// The scripts that the lines with `mark` call, where `folder` is the current one.

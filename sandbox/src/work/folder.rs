@@ -6,22 +6,22 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context as _, ensure};
+use anyhow::Context as _;
 use serde::{Deserialize, Serialize};
 
-use super::git::{self, Private, Repository};
+use super::git::{self, Private};
 use super::guard::{Covered, Inspector, Rules};
 use super::history::{History, Journal, MAX_FILE, Snapshot};
 use super::links::follow;
 use super::mounts::{Copied, Mounts};
-use super::survey::{Cover, Masked, Survey};
+use super::repositories::{self, Repositories};
+use super::survey::{Cover, Survey};
 use super::text::{Name, shown};
-use super::tree::{Stat, Tree};
+use super::tree::{Stat, Tree, is_absent};
 use super::view::View;
 use super::walk::walk;
 use super::{Share, autorun, report};
-use crate::plan::{Content, Volume};
-use crate::say;
+use crate::plan::Volume;
 
 pub(super) const SNAPSHOT: &str = "snapshot";
 
@@ -45,6 +45,8 @@ pub(super) struct Start {
     pub(super) excludes: Vec<(Name, String)>,
     /// What `run` itself writes here.
     pub(super) own_files: Vec<Name>,
+    /// The state folders that were made only to be masked.
+    pub(super) made: Vec<Name>,
 }
 
 pub(super) struct Prepared {
@@ -65,37 +67,20 @@ impl Folder {
         let top = share.source.as_path();
         let writable = journal.writable();
         fs::create_dir(place)?;
-        let gate_paths = survey.cover_gates(&view.gates, true)?;
+        let made = survey.make_missing_states(&view.gates)?;
+        let gates = survey.cover_gates(&view.gates, true)?;
         view.mask_hidden(&mut survey)?;
-        let repositories = open_repositories(share, &mut survey, view, &writable);
-        let mut guarded = autorun::find(&survey, &repositories, view.forbidden.homes());
-        ensure!(
-            !guarded.contains(Path::new("")),
-            "the host runs programs from {} by itself: it is on your PATH, or holds git's hooks or your settings; give the sandbox a copy",
-            shown(top)
-        );
-        for folder in crate::search::folders().iter().filter(|it| it.starts_with(top)) {
-            say(format_args!(
-                "changes to {}, which is on your PATH, will be held back",
-                shown(folder)
-            ));
-        }
-        // The sandbox has git directories of its own, and sees none of these.
-        guarded.retain(|path| !path.iter().any(super::names::is_git));
+        let repositories = Repositories::open(share, &mut survey, view, &writable);
+        let shared = repositories.shared();
+        let guarded = autorun::find(&survey, &repositories.all, view.forbidden.homes())?;
 
-        let excludes: Vec<_> =
-            repositories.iter().map(|it| (Name::from(&it.top()), it.excludes())).collect();
+        let excludes =
+            Vec::from_iter(shared.iter().map(|it| (Name::from(&it.top()), it.excludes())));
         let is_shared = || history.folders_in_use(&journal.folder).iter().any(|it| it == top);
-        let snapshot = Snapshot::take(
-            &history.snapshot_of(top),
-            &survey,
-            &repositories,
-            &excludes,
-            is_shared,
-            &place.join(SNAPSHOT),
-        );
-        let snapshot =
-            snapshot.with_context(|| format!("cannot record {} as it is now", shown(top)))?;
+        let store = history.snapshot_of(top);
+        let kept_at = place.join(SNAPSHOT);
+        let snapshot = Snapshot::take(&store, &survey, shared, &excludes, is_shared, &kept_at)
+            .with_context(|| format!("cannot record {} as it is now", shown(top)))?;
         snapshot.secrets().iter().for_each(|path| survey.mask_secret(path));
         for path in guarded.iter().chain(&survey.autorun.clone()) {
             if survey.listing.stat(path).is_some_and(|it| it.is_file() || it.is_folder()) {
@@ -104,37 +89,21 @@ impl Folder {
         }
         survey.settle();
 
-        let mut volumes = Vec::new();
-        let mut gits = Vec::new();
-        for repository in &repositories {
-            let private = make_private(
-                repository,
-                share,
-                &mut survey,
-                &place.join(format!("{}-{}", number_of(place), gits.len())),
-            );
-            let private = private.with_context(|| {
-                format!("cannot give the sandbox the repository in {}", shown(repository.top()))
-            })?;
-            volumes.extend(git_volumes(&private, share, view));
-            gits.push(private);
-        }
+        let gits = repositories.make_private(share, &mut survey, place)?;
         let mut mounts = Mounts::new(share, &survey, view, Some((place, &journal.blobs)));
-        volumes.extend(mounts.all()?);
+        let mut volumes = mounts.all()?;
         let copies = mounts.copies;
+        volumes.extend(gits.iter().flat_map(|it| repositories::volumes(it, share, view)));
         give_to_sandbox(place, view.owner)?;
-        report::tell_masks(top, &survey.covers, &view.here);
-        report::tell_tracked(
-            gits.iter().flat_map(|it| &it.skipped).filter(|it| it.starts_with(top)),
-            &view.here,
-        );
+        report::tell_masks(&survey, &view.here);
+        let tracked = gits.iter().flat_map(|it| &it.skipped).filter(|it| it.starts_with(top));
+        report::tell_tracked(tracked, &view.here);
 
-        guarded.extend(gate_paths.iter().cloned());
-        let (mut rules, covered) = rules(&survey, guarded, &gits, share, journal)?;
-        rules.gates = gate_paths.into_iter().map(Name).collect();
+        let (mut rules, covered) = rules(&survey, guarded, gates, journal)?;
+        rules.private_gits = gits.iter().map(|it| Name(share.outside(&it.inside))).collect();
         view.hidden.extend(rules.masked.iter().map(|it| top.join(&**it)));
-        let inspector =
-            Arc::new(Inspector::new(survey.tree, rules.clone(), snapshot, journal.blobs.clone()));
+        let inspector = Inspector::new(survey.tree, rules.clone(), snapshot, journal.blobs.clone());
+        let own_files = view.own_files.iter().filter_map(|it| follow(it, top).end.map(Name));
         let start = Start {
             path: Name::from(&top),
             place: Name::from(&place),
@@ -142,18 +111,12 @@ impl Folder {
             copies,
             gits,
             excludes,
-            own_files: view
-                .own_files
-                .iter()
-                .filter_map(|it| follow(it, top).end.map(Name))
-                .collect(),
+            own_files: own_files.collect(),
+            made,
         };
-        let own = repositories.first().filter(|it| top.starts_with(it.top()));
-        Ok(Prepared {
-            folder: Self { start, inspector, _covered: covered },
-            volumes,
-            git_config: git::system_config(own, &writable),
-        })
+        let own = shared.first().filter(|it| top.starts_with(it.top()));
+        let folder = Self { start, inspector: Arc::new(inspector), _covered: covered };
+        Ok(Prepared { folder, volumes, git_config: git::system_config(own, &writable) })
     }
 
     /// For a run whose keeper was killed.
@@ -166,126 +129,34 @@ impl Folder {
     }
 }
 
-/// Covers each git directory that is none of them.
-fn open_repositories(
-    share: &Share,
-    survey: &mut Survey,
-    view: &View,
-    writable: &[PathBuf],
-) -> Vec<Repository> {
-    let top = share.source.as_path();
-    let is_a_top = survey.dot_gits.iter().any(|it| it == Path::new(".git"));
-    let around = (!is_a_top && share.target == top)
-        .then(|| Repository::around(top, view.forbidden.homes(), writable));
-    let mut repositories = Vec::from_iter(around.flatten());
-    let mut dot_gits = survey.dot_gits.clone();
-    dot_gits.retain(|path| !survey.is_masked(path));
-    dot_gits.sort_by_key(|path| path.parent().map(Path::to_owned));
-    for path in dot_gits {
-        let whole = top.join(&path);
-        let opened = match whole.is_symlink() {
-            true => Err(anyhow::anyhow!("it is a link")),
-            false => Repository::open(whole.parent().unwrap_or(top), writable),
-        };
-        match opened {
-            Ok(repository) => repositories.push(repository),
-            Err(error) => {
-                say(format_args!("the sandbox gets no git in {}: {error:#}", shown(&whole)));
-                survey.mask(&path, Masked::Quietly);
-            }
-        }
-    }
-    for path in survey.bare_gits.clone() {
-        survey.cover(&path, Cover::ReadOnly);
-        survey.mask_secret_git_configs(&path);
-    }
-    repositories
-}
-
-fn make_private(
-    repository: &Repository,
-    share: &Share,
-    survey: &mut Survey,
-    folder: &Path,
-) -> anyhow::Result<Private> {
-    let top = repository.top();
-    let below_the_top =
-        |path: &Path| Some(share.source.join(path).strip_prefix(top).ok()?.to_owned());
-    let masks = survey.covers.iter().filter(|(_, cover)| matches!(cover, Cover::Mask(_)));
-    let masked: Vec<PathBuf> = masks.filter_map(|(path, _)| below_the_top(path)).collect();
-    let literal = |path: &Path, magic| format!(":(literal{magic}){}", path.to_string_lossy());
-    let mut unseen: Vec<Vec<String>> =
-        masked.chunks(500).map(|it| it.iter().map(|path| literal(path, "")).collect()).collect();
-    if let Some(part) = below_the_top("".as_ref()).filter(|it| !it.as_os_str().is_empty()) {
-        unseen.push(vec![literal(&part, ",exclude")]);
-    }
-    let dot_git = top.join(".git");
-    let is_folder = dot_git.is_dir();
-    let private = Private::make(
-        repository,
-        folder,
-        is_folder.then(|| inside(share, &dot_git)),
-        &unseen,
-        &masked,
-    )?;
-    if let Ok(path) = dot_git.strip_prefix(&share.source) {
-        survey
-            .cover(path, Cover::Git(if is_folder { private.git_dir() } else { private.gitfile() }));
-    }
-    Ok(private)
-}
-
-/// Those that are no covers.
-fn git_volumes(private: &Private, share: &Share, view: &View) -> Vec<Volume> {
-    let borrowed = private.borrowed.iter().map(|(source, target)| {
-        let volume = Volume::new(&**target, Content::ReadOnly(source.0.clone()), false);
-        Volume { origin: share.origin(), ..volume }
-    });
-    let mut volumes: Vec<Volume> = borrowed.collect();
-    if !private.inside.starts_with(&share.target) || private.inside.starts_with(git::INSIDE) {
-        volumes.push(Volume::new(
-            &*private.inside,
-            Content::Writable(private.git_dir()),
-            view.allows_programs,
-        ));
-    }
-    let dot_git = private.location.top.join(".git");
-    if !dot_git.starts_with(&share.source) && *private.inside != *dot_git {
-        volumes.push(Volume::new(dot_git, Content::ReadOnly(private.gitfile()), false));
-    }
-    volumes
-}
-
+/// Also gives a handle on each covered file.
 fn rules(
     survey: &Survey,
-    guarded: BTreeSet<PathBuf>,
-    gits: &[Private],
-    share: &Share,
+    mut guarded: BTreeSet<PathBuf>,
+    gates: Vec<PathBuf>,
     journal: &Journal,
 ) -> anyhow::Result<(Rules, Vec<OwnedFd>)> {
     let tree = &survey.tree;
+    guarded.extend(gates.iter().cloned());
+    let is_outermost = |path: &&PathBuf| !path.ancestors().skip(1).any(|it| guarded.contains(it));
     let mut rules = Rules {
         top_mode: tree.stat("".as_ref())?.unwrap_or_default().mode,
-        guarded: guarded
-            .iter()
-            .filter(|path| !path.ancestors().skip(1).any(|it| guarded.contains(it)))
-            .map(Name::from)
-            .collect(),
-        private_gits: gits.iter().map(|it| Name(outside(share, &it.inside))).collect(),
+        guarded: guarded.iter().filter(is_outermost).map(Name::from).collect(),
+        gates: gates.into_iter().map(Name).collect(),
         ..Rules::default()
     };
     let mut handles = Vec::new();
     for (path, cover) in &survey.covers {
-        let Ok(handle) = tree.handle(path) else { continue };
+        let handle = match tree.handle(path) {
+            Err(error) if is_absent(&error) => continue,
+            handle => handle?,
+        };
         let stat = Stat::from(rustix::fs::fstat(&handle)?);
         if stat.is_link() {
             continue;
         }
-        rules
-            .covered
-            .entry(stat.inode)
-            .or_default()
-            .push(Covered { path: Name::from(path), device: stat.device });
+        let covered = Covered { path: Name::from(path), device: stat.device };
+        rules.covered.entry(stat.inode).or_default().push(covered);
         rules.masked.extend(matches!(cover, Cover::Mask(_)).then(|| Name::from(path)));
         handles.push(handle);
     }
@@ -302,21 +173,6 @@ fn rules(
         }
     }
     Ok((rules, handles))
-}
-
-fn inside(share: &Share, path: &Path) -> PathBuf {
-    path.strip_prefix(&share.source)
-        .map_or_else(|_| path.to_owned(), |below| share.target.join(below))
-}
-
-/// A place in the sandbox, as it reads from the shared folder on the host.
-fn outside(share: &Share, path: &Path) -> PathBuf {
-    path.strip_prefix(&share.target)
-        .map_or_else(|_| path.to_owned(), |below| share.source.join(below))
-}
-
-fn number_of(place: &Path) -> String {
-    place.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 /// All that is mounted from it. Root's own files, like the snapshot, stay root's.

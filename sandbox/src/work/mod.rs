@@ -13,30 +13,33 @@ mod folder;
 mod gates;
 mod git;
 mod guard;
+mod held;
 mod history;
 mod links;
 mod mounts;
 mod names;
 mod refuse;
 mod report;
+mod repositories;
 mod scratch;
 mod secrets;
+mod share;
+mod submodules;
 mod survey;
 mod text;
 mod tree;
 mod view;
 mod walk;
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::bail;
 use portcullis_service::Config;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::mpsc::{Receiver, channel};
 
-use crate::plan::{Content, HOME, OURS, Origin, UID, Volume, WORK};
+use crate::plan::{Content, Volume};
 use crate::{Options, Profile, RuntimeName};
 use finish::finish_killed_runs;
 use folder::Folder;
@@ -45,6 +48,8 @@ use history::{History, Journal};
 pub use history::{accept, diff, undo};
 use scratch::Scratch;
 pub(crate) use scratch::remove_scratch;
+pub(crate) use share::start;
+use share::{Share, owner, shares};
 pub(crate) use text::raw_path;
 use text::shown;
 use tree::Stat;
@@ -82,14 +87,6 @@ struct Guarded {
 pub(crate) struct Finished {
     id: String,
     outcomes: Vec<history::Outcome>,
-}
-
-/// A folder or file of the host's, and its place in the sandbox.
-struct Share {
-    source: PathBuf,
-    target: PathBuf,
-    is_writable: bool,
-    flag: &'static str,
 }
 
 impl Work {
@@ -141,6 +138,9 @@ impl Work {
         shares: &[&Share],
         surveys: Vec<(survey::Survey, guard::Watches)>,
     ) -> anyhow::Result<()> {
+        // We keep each covered file open.
+        let most = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
         let sources: Vec<PathBuf> = shares.iter().map(|it| it.source.clone()).collect();
         let journal = Journal::create(&history, id, &sources)?;
         let (alarm, alarms) = channel(1);
@@ -223,16 +223,16 @@ impl Work {
     }
 
     /// The sandbox has to be dead.
-    pub(crate) fn finish(&mut self) -> anyhow::Result<Finished> {
+    pub(crate) fn finish(&mut self) -> Finished {
         let Some(Guarded { history, journal, folders, watchers, pruning, .. }) =
             self.guarded.take()
         else {
-            return Ok(Finished::default());
+            return Finished::default();
         };
         drop(watchers);
-        let outcomes = finish::finish(&history, &journal, &folders, i64::MAX)?;
+        let outcomes = finish::finish(&history, &journal, &folders, None);
         let _ = pruning.join();
-        Ok(Finished { id: journal.about.id, outcomes })
+        Finished { id: journal.about.id, outcomes }
     }
 }
 
@@ -255,94 +255,6 @@ impl Finished {
 /// Finishes the work of each run whose keeper was killed.
 pub(crate) fn finish_killed() -> anyhow::Result<()> {
     History::open().map(|history| finish_killed_runs(&history))
-}
-
-/// The work folder has its own path in the sandbox, unless that would cover what every sandbox needs.
-pub(crate) fn start(options: &Options) -> PathBuf {
-    let own = options
-        .work
-        .as_deref()
-        .and_then(|it| it.canonicalize().or_else(|_| std::path::absolute(it)).ok());
-    let is_free = |own: &PathBuf| {
-        let covers = ["/tmp", "/dev/shm", "/usr", HOME, OURS]
-            .iter()
-            .any(|it| Path::new(it).starts_with(own));
-        !covers && !own.starts_with(OURS) && !own.starts_with(git::INSIDE)
-    };
-    own.filter(is_free).unwrap_or_else(|| WORK.into())
-}
-
-/// The work folder comes first.
-fn shares(options: &Options) -> anyhow::Result<Vec<Share>> {
-    let mut shares = Vec::new();
-    if let Some(path) = &options.work {
-        let source = fs::create_dir_all(path).and_then(|()| path.canonicalize());
-        let source = source.with_context(|| format!("cannot use {}", path.display()))?;
-        shares.push(Share { source, target: start(options), is_writable: true, flag: "--work" });
-    }
-    let start = start(options);
-    for mount in &options.mounts {
-        // `/home/agent/work` is a link to it.
-        let below =
-            mount.target.strip_prefix(WORK).ok().filter(|_| !mount.target.starts_with(&start));
-        let target = below
-            .map_or_else(|| mount.target.clone(), |below| start.join(below).components().collect());
-        shares.push(Share {
-            source: mount.source.clone(),
-            target,
-            is_writable: mount.is_writable,
-            flag: "--mount",
-        });
-    }
-    for outer in shares.iter().filter(|it| it.is_writable) {
-        let others = shares.iter().filter(|it| !std::ptr::eq(*it, outer));
-        let inside = others
-            .clone()
-            .filter_map(|it| Some(outer.source.join(it.target.strip_prefix(&outer.target).ok()?)));
-        // An earlier sandbox may have left a link there, to choose what this one is shown.
-        for path in inside.chain(options.mounts.iter().map(|it| it.given.clone())) {
-            if let Some(link) = links::follow(&path, &outer.source).links.first() {
-                bail!(
-                    "--mount follows no link in a writable folder, since a sandbox may have made it: {}",
-                    shown(&outer.source.join(link))
-                );
-            }
-        }
-        for inner in others.filter(|it| it.is_writable) {
-            ensure!(
-                !inner.source.starts_with(&outer.source),
-                "{} is writable already, as a part of {}",
-                shown(&inner.source),
-                shown(&outer.source)
-            );
-        }
-    }
-    Ok(shares)
-}
-
-/// Under root it is the folder's owner. For a folder of root's that is uid 1001, whom the mount takes
-/// for root; only a container engine cannot mount so, and there it is a root with no capabilities.
-fn owner(options: &Options, writable: Option<&PathBuf>) -> anyhow::Result<(u32, u32)> {
-    let uid = rustix::process::getuid();
-    if !uid.is_root() {
-        return Ok((uid.as_raw(), rustix::process::getgid().as_raw()));
-    }
-    Ok(match writable.map(|it| it.metadata()).transpose()? {
-        Some(found) if found.uid() != 0 => {
-            (found.uid(), if found.gid() == 0 { UID } else { found.gid() })
-        }
-        Some(found) if options.image.is_some() => (0, found.gid()),
-        _ => (UID, UID),
-    })
-}
-
-impl Share {
-    fn origin(&self) -> Origin {
-        let is_roots = self.is_writable
-            && rustix::process::getuid().is_root()
-            && self.source.metadata().is_ok_and(|it| it.uid() == 0);
-        if is_roots { Origin::Root } else { Origin::Other }
-    }
 }
 
 fn lstat(path: &Path) -> Stat {

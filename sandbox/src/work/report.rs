@@ -1,11 +1,10 @@
 //! What the user is told of a shared folder, at a run's start and at its end.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::git::{GitOutcome, Reason};
 use super::history::{Change, Outcome};
-use super::survey::{Cover, Masked};
+use super::survey::{Cover, Masked, Survey};
 use super::text::{escaped, quoted, shown, some_of};
 use crate::say;
 
@@ -27,7 +26,9 @@ pub(super) enum What {
 }
 
 /// The names are relative to `from`.
-pub(super) fn tell_masks(top: &Path, covers: &BTreeMap<PathBuf, Cover>, from: &Path) {
+pub(super) fn tell_masks(survey: &Survey, from: &Path) {
+    let top = survey.tree.path();
+    let is_empty = |path: &Path| top.join(path).read_dir().is_ok_and(|mut it| it.next().is_none());
     let kinds = [
         (Masked::Secret, "masked, as they hold secrets", "; --show PATH unmasks one"),
         (Masked::Gate, "masked, as they are a gate's", ""),
@@ -35,7 +36,10 @@ pub(super) fn tell_masks(top: &Path, covers: &BTreeMap<PathBuf, Cover>, from: &P
         (Masked::Closed, "masked, as they cannot be looked into", ""),
     ];
     for (kind, what, mend) in kinds {
-        let paths = covers.iter().filter(|(_, cover)| **cover == Cover::Mask(kind));
+        let paths = survey
+            .covers
+            .iter()
+            .filter(|(path, cover)| **cover == Cover::Mask(kind) && !is_empty(path));
         let names = some_of(paths.map(|(path, _)| shown(&path_from(&top.join(path), from))), ", ");
         if !names.is_empty() {
             say(format_args!("{what}: {names}{mend}"));

@@ -14,7 +14,7 @@ use super::gates::{self, GateFiles};
 use super::git::inert;
 use super::guard::Watches;
 use super::links::follow;
-use super::text::shown;
+use super::text::{Name, shown};
 use super::tree::Tree;
 use super::walk::{Entry, Listing, Visitor, find, in_parallel, walk};
 use super::{names, secrets};
@@ -143,6 +143,21 @@ impl Survey {
         self.covers.entry(path.to_owned()).or_insert(cover);
     }
 
+    /// Or else a gate that starts later would do so in plain view. Gives the folders that it has made.
+    pub(super) fn make_missing_states(&self, gates: &GateFiles) -> io::Result<Vec<Name>> {
+        let mut made = Vec::new();
+        for state in gates.states.iter().filter_map(|it| follow(it, self.tree.path()).end) {
+            let missing = state.ancestors().take_while(|it| matches!(self.tree.stat(it), Ok(None)));
+            let missing: Vec<Name> = missing.map(|it| Name::from(&it)).collect();
+            // Where we cannot make it, neither can a gate of this user's.
+            if !missing.is_empty() && self.tree.make_folder(&state).is_ok() {
+                self.tree.change_mode(&state, |_| 0o700)?;
+                made.extend(missing);
+            }
+        }
+        Ok(made)
+    }
+
     /// Gives the gates' paths in this folder, which a sandbox must not make if they are missing.
     pub(super) fn cover_gates(
         &mut self,
@@ -167,11 +182,6 @@ impl Survey {
                 "{} would give the sandbox a gate's state or sockets; choose another folder",
                 shown(&top)
             );
-            // Or else a gate that starts later would do so in plain view.
-            if is_writable && gates.states.contains(path) && self.tree.stat(&end)?.is_none() {
-                self.tree.make_folder(&end)?;
-                self.tree.change_mode(&end, |_| 0o700)?;
-            }
             match self.tree.stat(&end) {
                 Ok(Some(_)) if is_hidden => self.mask(&end, Masked::Gate),
                 Ok(Some(_)) if is_writable => self.cover(&end, Cover::ReadOnly),

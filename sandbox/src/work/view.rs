@@ -211,7 +211,7 @@ impl View {
             survey.mask_secret_git_configs(&git_dir);
         }
         survey.settle();
-        report::tell_masks(&share.source, &survey.covers, &self.here);
+        report::tell_masks(&survey, &self.here);
         Mounts::new(share, &survey, self, None).all()
     }
 }

@@ -9,6 +9,7 @@ use super::index::{self, IndexChange};
 use super::objects::{self, Staging};
 use super::outcome::{Aside, GitOutcome, Reason, RefChange};
 use super::refs::{self, Refs, SYMBOLIC};
+use super::wanted::Wanted;
 use super::{Private, config, is_object_of};
 use crate::work::history::MAX_FILE;
 use crate::work::text::{Name, escaped};
@@ -21,15 +22,6 @@ const STASH: &str = "refs/stash";
 
 /// Whether this path of the host may not become an object of the sandbox's choice, or with none be deleted.
 pub(in crate::work) type IsGuarded<'a> = &'a dyn Fn(&Path, bool) -> bool;
-
-/// What the sandbox has changed in its git directory.
-struct Wanted {
-    refs: Vec<RefChange>,
-    head: Option<RefChange>,
-    stashes: Vec<(String, String)>,
-    merging: Vec<String>,
-    index: Vec<IndexChange>,
-}
 
 struct Homecoming<'a> {
     git: Git,
@@ -63,7 +55,7 @@ impl Private {
             stashes: 0,
             notes: Vec::new(),
         };
-        let mut wanted = self.wanted(&tree);
+        let mut wanted = Wanted::read(self, &tree);
         let index_file = Path::new("index");
         let index = tree
             .forcing(index_file, || tree.stat(index_file))?
@@ -118,28 +110,6 @@ impl Private {
         Ok(home.outcome)
     }
 
-    fn wanted(&self, tree: &Tree) -> Wanted {
-        let now = refs::of_sandbox(tree);
-        let names: BTreeSet<&String> = now.keys().chain(self.refs.keys()).collect();
-        let change = |name: &String| RefChange {
-            name: name.clone(),
-            before: self.refs.get(name).cloned(),
-            after: now.get(name).cloned(),
-        };
-        let head = refs::head_of_sandbox(tree).filter(|head| *head != self.head);
-        Wanted {
-            refs: names.into_iter().map(change).filter(|it| it.before != it.after).collect(),
-            head: head.map(|head| RefChange {
-                name: "HEAD".into(),
-                before: Some(self.head.clone()),
-                after: Some(head),
-            }),
-            stashes: refs::stashes_of_sandbox(tree),
-            merging: refs::merging(tree),
-            index: Vec::new(),
-        }
-    }
-
     fn new_settings(&self, tree: &Tree, git: &Git) -> config::Settings {
         let file = Path::new("config");
         if tree.stat(file).is_ok_and(|it| it == self.config) {
@@ -149,14 +119,6 @@ impl Private {
         let mut settings = config::read_text(git, &text).unwrap_or_default();
         settings.retain(|it| !self.settings.contains(it));
         settings
-    }
-}
-
-impl Wanted {
-    fn tips(&self) -> BTreeSet<&str> {
-        let moved = self.refs.iter().chain(&self.head).filter_map(|it| it.after.as_ref());
-        let all = moved.chain(self.stashes.iter().map(|(id, _)| id)).chain(&self.merging);
-        all.map(String::as_str).filter(|it| refs::is_id(it)).collect()
     }
 }
 

@@ -9,13 +9,13 @@ use std::path::Path;
 use crate::work::names;
 use crate::work::tree::Tree;
 
-/// A `*` stands for any subsection.
+/// A `*` stands for any subsection. A promisor remote is not among them: `git status` would call it unasked.
 #[rustfmt::skip]
 const HARMLESS: &[&str] = &[
     "core.repositoryformatversion", "core.filemode", "core.bare", "core.logallrefupdates", "core.ignorecase", "core.symlinks",
     "core.precomposeunicode", "core.autocrlf", "core.sparsecheckout", "core.sparsecheckoutcone", "extensions.objectformat",
     "extensions.refstorage", "extensions.worktreeconfig", "user.name", "user.email", "commit.gpgsign", "init.defaultbranch", "pull.rebase",
-    "pull.ff", "remote.*.url", "remote.*.fetch", "remote.*.tagopt", "remote.*.promisor", "remote.*.partialclonefilter", "branch.*.remote",
+    "pull.ff", "remote.*.url", "remote.*.fetch", "remote.*.tagopt", "branch.*.remote",
     "branch.*.merge", "branch.*.rebase", "submodule.active", "submodule.*.url", "submodule.*.active",
 ];
 

@@ -10,6 +10,7 @@ mod objects;
 mod outcome;
 mod private;
 mod refs;
+mod wanted;
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -80,17 +81,15 @@ impl Repository {
         Ok(Self { location, git, settings, config_files })
     }
 
-    /// The repository of which `folder` is a part. A home's is none, since it holds the dotfiles.
-    pub(super) fn around(folder: &Path, homes: &[PathBuf], writable: &[PathBuf]) -> Option<Self> {
+    /// The nearest whose top lies above `folder`.
+    pub(super) fn around(folder: &Path, writable: &[PathBuf]) -> Option<Self> {
         let top = folder.ancestors().skip(1).find(|it| it.join(".git").exists())?;
-        if homes.iter().any(|home| home.starts_with(top)) {
-            return None;
-        }
-        let repository = Self::open(top, writable).ok()?;
-        let below = folder.strip_prefix(top).ok()?.as_os_str().as_bytes();
-        let asked = ["check-ignore", "--stdin", "-z"];
-        let is_ignored = repository.git.bytes(&asked, &[b"./", below, b"\0"].concat()).is_ok();
-        (!is_ignored).then_some(repository)
+        Self::open(top, writable).ok()
+    }
+
+    pub(super) fn ignores(&self, folder: &Path) -> bool {
+        let below = folder.strip_prefix(self.top()).unwrap_or(folder).as_os_str().as_bytes();
+        self.git.bytes(&["check-ignore", "--stdin", "-z"], &[b"./", below, b"\0"].concat()).is_ok()
     }
 
     pub(super) fn top(&self) -> &Path {

@@ -191,6 +191,13 @@ def nested_commondir():
 
 
 @route
+def commondir_of_a_false_worktree():
+    git_directory("false", settings())
+    git("init", "-q", "false/worktrees")
+    write("false/worktrees/.git/commondir", "../..\n")
+
+
+@route
 def gitlink_in_the_index():
     git_directory("staged/.git", settings())
     git("update-index", "--add", "--cacheinfo", f"160000,{git('rev-parse', 'HEAD')},staged")

@@ -1,0 +1,91 @@
+//! Collects the changes that were held back, for `accept`.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::folder::{Folder, Start};
+use super::git::Private;
+use super::guard::path_before_hold;
+use super::history::{Blobs, Change, Held};
+use super::mounts::Copied;
+use super::text::Name;
+use super::tree::{Stat, Tree};
+use super::walk::{Listing, walk};
+
+/// Of the files in one copy, and of one repository's hooks.
+const MAX_HELD: usize = 10_000;
+
+/// Takes the files that were held back out of the folder.
+pub(super) fn new_files(folder: &Folder, listing: &Listing, blobs: &Blobs) -> Vec<Held> {
+    let inspector = &folder.inspector;
+    let tree = &inspector.tree;
+    let mut held = Vec::new();
+    for (parent, entries) in &listing.folders {
+        for entry in
+            inspector.before.changed_among(parent, entries).filter(|it| !it.stat.is_folder())
+        {
+            let place = parent.join(&entry.name);
+            let Some(path) = path_before_hold(&place) else { continue };
+            let after = Change::side(tree, &place, blobs);
+            // One of which there is no copy stays, under its harmless name.
+            if after.as_ref().is_some_and(|it| blobs.has(it)) || !entry.stat.is_file() {
+                let _ = tree.forcing(&place, || tree.remove(&place));
+            }
+            let new_folders = parent
+                .ancestors()
+                .take_while(|it| it.parent().is_some() && inspector.before.stat(it).is_none());
+            new_folders.take_while(|it| tree.remove(it).is_ok()).for_each(drop);
+            // The host may have put a secret there, which took the mask off.
+            let is_masked = folder.start.rules.masked.contains(&Name::from(&path));
+            let before = if is_masked { None } else { Change::side(tree, &path, blobs) };
+            held.push(Held {
+                top: folder.start.path.clone(),
+                change: Change { path: Name(path), before, after },
+            });
+        }
+    }
+    held.sort_by(|a, b| a.change.path.cmp(&b.change.path));
+    held
+}
+
+pub(super) fn changes_to_copy(
+    copied: &Copied,
+    start: &Start,
+    blobs: &Blobs,
+) -> io::Result<Vec<Held>> {
+    let tree = Tree::open(&copied.place)?;
+    let open = |folder: &Path| tree.change_mode(folder, |mode| mode | 0o700).is_ok();
+    let mut paths: BTreeSet<PathBuf> = copied.files.keys().map(|it| it.0.clone()).collect();
+    if tree.stat(&copied.path)?.is_some_and(Stat::is_folder) {
+        let listing = walk(&tree, &copied.path, &open);
+        paths.extend(
+            listing
+                .entries()
+                .filter(|(_, it)| it.is_file() || it.is_link())
+                .map(|it| it.0)
+                .take(MAX_HELD),
+        );
+    }
+    let change = |path: PathBuf| {
+        let after = Change::side(&tree, &path, blobs).filter(|it| !it.is_folder());
+        let path = Name(path);
+        Change { before: copied.files.get(&path).cloned(), path, after }
+    };
+    let changes = paths.into_iter().map(change).filter(|it| it.before != it.after);
+    Ok(changes.map(|change| Held { top: start.path.clone(), change }).collect())
+}
+
+pub(super) fn hooks(private: &Private, blobs: &Blobs) -> io::Result<Vec<Held>> {
+    let top = &private.location.common_dir;
+    let own = Tree::open(&private.git_dir())?;
+    let host = Tree::open(top)?;
+    let listing = walk(&own, "hooks".as_ref(), &|it: &Path| it == Path::new("hooks"));
+    let hooks = listing.entries().filter(|(_, stat)| stat.is_file()).take(MAX_HELD);
+    let held = hooks.map(|(path, _)| {
+        let before = Change::side(&host, &path, blobs);
+        let after = Change::side(&own, &path, blobs);
+        Held { top: top.clone(), change: Change { path: Name(path), before, after } }
+    });
+    Ok(held.collect())
+}
