@@ -5,17 +5,20 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
+use serde::{Deserialize, Serialize};
 
 use super::git::Repository;
 use super::links::follow;
+use super::names;
+use super::scripts::{Scripts, text_of};
 use super::survey::Survey;
-use super::text::shown;
-use super::{names, secrets};
+use super::text::{Name, shown};
 use crate::say;
 
 /// Settings that name scripts, and the word that marks a line which does.
-const CALLERS: [(&str, &str); 7] = [
+const CALLERS: [(&str, &str); 8] = [
     (".envrc", ""),
+    (".mcp.json", ""),
     (".claude/settings.json", "\"command\""),
     (".claude/settings.local.json", "\"command\""),
     (".gemini/settings.json", "\"command\""),
@@ -23,107 +26,133 @@ const CALLERS: [(&str, &str); 7] = [
     (".pre-commit-config.yaml", "entry:"),
     ("lefthook.yml", "run:"),
 ];
+/// The names in githooks(5).
+const HOOKS: &[&str] = &[
+    "pre-*",
+    "post-*",
+    "*-msg",
+    "reference-transaction",
+    "push-to-checkout",
+    "sendemail-validate",
+];
 
-/// Relative paths, which need not exist.
-pub(super) fn find(
-    survey: &Survey,
-    repositories: &[Repository],
-    homes: &[PathBuf],
-) -> anyhow::Result<BTreeSet<PathBuf>> {
-    let top = survey.tree.path();
-    let mut run = crate::search::folders();
-    // A login's `.bashrc` may be a link into a folder of dotfiles.
-    for folder in
-        homes.iter().flat_map(|home| [home.clone(), home.join(".config"), home.join(".local/bin")])
-    {
-        let is_hidden = |link: &PathBuf| link.iter().any(|part| names::is(part, ".*"));
-        run.extend(links_in(&folder).filter(is_hidden));
-    }
-    for name in &survey.autorun {
-        let path = top.join(name);
-        run.extend(links_in(&path));
-        run.extend(path.is_symlink().then_some(path));
-    }
-    for (caller, mark) in CALLERS {
-        run.extend(scripts_in(&top.join(caller), mark, top));
-    }
-    let tasks = top.join(".vscode/tasks.json");
-    if text_of(&tasks).contains("folderOpen") {
-        run.extend(scripts_in(&tasks, "", top));
-    }
-    for repository in repositories {
-        let hooks = repository.hooks();
-        for folder in [&hooks, &repository.top().join(".husky")] {
-            for hook in
-                entries(folder).filter(|it| it.extension().is_none_or(|end| end != "sample"))
-            {
-                run.extend(scripts_in(&hook, "", repository.top()));
-                run.push(hook);
+/// Paths are relative to the folder, and need not exist.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Autorun {
+    pub(super) paths: BTreeSet<Name>,
+    /// A relative `core.hooksPath` of the user's, which holds in a repository that is yet to be made too.
+    hooks: Option<Name>,
+    /// Where git starts `python -m`, which takes a module from there before its own.
+    python_starts: BTreeSet<Name>,
+    /// The modules that such a Python has.
+    python_modules: BTreeSet<String>,
+}
+
+impl Autorun {
+    pub(super) fn find(
+        survey: &Survey,
+        repositories: &[Repository],
+        global_hooks: Option<&Path>,
+        homes: &[PathBuf],
+    ) -> anyhow::Result<Self> {
+        let top = survey.tree.path();
+        let mut scripts = Scripts::default();
+        let mut run = crate::search::folders();
+        // A login's `.bashrc` may be a link into a folder of dotfiles.
+        for home in homes {
+            let is_hidden = |link: &PathBuf| link.iter().any(|part| names::is(part, ".*"));
+            let folders = [home.clone(), home.join(".config"), home.join(".local/bin")];
+            run.extend(folders.iter().flat_map(|it| links_in(it)).filter(is_hidden));
+        }
+        for path in survey.autorun.iter().map(|it| top.join(it)) {
+            run.extend(links_in(&path));
+            run.extend(path.is_symlink().then_some(path));
+        }
+        let projects: BTreeSet<&Path> =
+            repositories.iter().map(Repository::top).chain([top]).collect();
+        for project in projects {
+            for (caller, mark) in CALLERS {
+                scripts.add_named_in(&project.join(caller), mark, project);
+            }
+            let tasks = project.join(".vscode/tasks.json");
+            if text_of(&tasks).contains("folderOpen") {
+                scripts.add_named_in(&tasks, "", project);
             }
         }
-        run.push(hooks);
-        run.extend(repository.config_files());
-        for command in repository.commands() {
-            run.extend(words(command).filter_map(|word| program(word, repository.top())));
+        for repository in repositories {
+            let hooks = repository.hooks();
+            let husky = repository.top().join(".husky");
+            let files = entries(&hooks).chain(entries(&husky)).map(|it| it.path());
+            for hook in files.filter(|it| it.extension().is_none_or(|end| end != "sample")) {
+                scripts.add_named_in(&hook, "", repository.top());
+                run.push(hook);
+            }
+            run.push(hooks);
+            run.extend(repository.config_files());
+            repository.commands().for_each(|it| scripts.add_command(it, repository.top()));
         }
-    }
-    let mut paths: BTreeSet<PathBuf> = run.iter().flat_map(|it| follow(it, top).all()).collect();
-    ensure!(
-        !paths.contains(Path::new("")),
-        "the host runs programs from {} by itself: it is on your PATH, or holds git's hooks or your settings; give the sandbox a copy",
-        shown(top)
-    );
-    for folder in crate::search::folders().iter().filter(|it| it.starts_with(top)) {
-        say(format_args!("changes to {}, which is on your PATH, will be held back", shown(folder)));
-    }
-    // The sandbox has git directories of its own, and sees none of these.
-    paths.retain(|path| !path.iter().any(names::is_git));
-    Ok(paths)
-}
 
-/// The scripts that the lines with `mark` call, where `folder` is the current one.
-fn scripts_in(file: &Path, mark: &str, folder: &Path) -> Vec<PathBuf> {
-    let text = text_of(file);
-    let lines = text.lines().filter(|it| it.contains(mark) && !it.trim_start().starts_with('#'));
-    let is_script = |path: &PathBuf| {
-        let is_executable = rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
-        let name = path.file_name().unwrap_or_default();
-        path.is_file() && (is_executable || names::is_any(name, &["*.sh", "*.py", "*.js", "*.mjs"]))
-    };
-    let mut scripts = Vec::new();
-    for word in lines.flat_map(words) {
-        // What stands before a slash is often a variable that holds the project's folder.
-        let after_variable = word.split_once('/').map(|(_, rest)| folder.join(rest));
-        scripts.extend(
-            [Some(folder.join(word)), after_variable].into_iter().flatten().find(is_script),
+        run.extend(scripts.files.iter().cloned());
+        let mut paths: BTreeSet<Name> =
+            run.iter().flat_map(|it| follow(it, top).all()).map(Name).collect();
+        ensure!(
+            !paths.contains(&Name::default()),
+            "the host runs programs from {} by itself: it is on your PATH, or holds git's hooks or your settings; give the sandbox a copy",
+            shown(top)
         );
+        for folder in crate::search::folders().iter().filter(|it| it.starts_with(top)) {
+            say(format_args!(
+                "changes to {}, which is on your PATH, will be held back",
+                shown(folder)
+            ));
+        }
+        // The sandbox has git directories of its own, and sees none of these.
+        paths.retain(|path| !path.iter().any(names::is_git));
+        let python_starts = scripts.python_starts.iter().filter_map(|it| follow(it, top).end);
+        Ok(Self {
+            paths,
+            hooks: global_hooks
+                .filter(|it| it.is_relative())
+                .map(|it| Name(it.components().collect())),
+            python_starts: python_starts.map(Name).collect(),
+            python_modules: scripts.python_modules(),
+        })
     }
-    scripts
-}
 
-/// A word of a command in git's config. One that is written as a path counts even if it is missing.
-fn program(word: &str, folder: &Path) -> Option<PathBuf> {
-    let path = folder.join(word);
-    let is_path = word.starts_with("./") || word.starts_with('/') || word.starts_with(".git/");
-    (path.is_file() || is_path && !path.is_dir()).then_some(path)
-}
+    /// For a path that is no folder. A link in the place of a folder on the way would redirect it.
+    pub(super) fn has(&self, path: &Path, may_be_link: bool) -> bool {
+        let name = path.file_name().unwrap_or_default();
+        let folder = path.parent().unwrap_or(path);
+        let is_hook = |hooks: &Name| {
+            let hooks = hooks.strip_prefix(".").unwrap_or(hooks);
+            let mut way = hooks.ancestors().filter(|it| it.file_name().is_some());
+            folder.ends_with(hooks) && names::is_any(name, HOOKS)
+                || may_be_link && way.any(|it| path.ends_with(it))
+        };
+        names::is_autorun(path)
+            || may_be_link && names::leads_to_autorun(name)
+            || self.paths.iter().any(|it| path.starts_with(&**it) || it.starts_with(path))
+            || self.hooks.as_ref().is_some_and(is_hook)
+            || self.python_starts.iter().any(|it| self.shadows_a_module(path, it, may_be_link))
+    }
 
-fn words(line: &str) -> impl Iterator<Item = &str> {
-    line.split(|it: char| it.is_whitespace() || "\"'`;|&()<>=,![]{}\\".contains(it))
-        .filter(|it| !it.is_empty())
-}
-
-fn text_of(file: &Path) -> String {
-    let is_fit =
-        fs::metadata(file).is_ok_and(|it| it.is_file() && it.len() <= secrets::MAX_SCANNED);
-    is_fit.then(|| fs::read_to_string(file).ok()).flatten().unwrap_or_default()
+    fn shadows_a_module(&self, path: &Path, start: &Path, may_be_link: bool) -> bool {
+        let Ok(below) = path.strip_prefix(start) else { return false };
+        let parts: Vec<_> = below.iter().map(|it| it.to_string_lossy()).collect();
+        let is_code = |name: &str| [".py", ".pyc", ".so"].iter().any(|end| name.ends_with(end));
+        let module = match &parts[..] {
+            [file] if is_code(file) || may_be_link => file.split('.').next(),
+            [package, file] if file.starts_with("__init__.") && is_code(file) => Some(&**package),
+            _ => None,
+        };
+        module.is_some_and(|it| self.python_modules.contains(it))
+    }
 }
 
 fn links_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter(|it| it.file_type().is_ok_and(|it| it.is_symlink())).map(|it| it.path())
+    entries(folder).filter(|it| it.file_type().is_ok_and(|it| it.is_symlink())).map(|it| it.path())
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path())
+fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
 }

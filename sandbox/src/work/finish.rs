@@ -30,11 +30,12 @@ pub(super) fn finish(
         let mut outcome = Outcome { folder: start.path.clone(), ..Outcome::default() };
         let listing = make_safe(folder, journal, until, &mut outcome);
         compare(folder, &listing, history, journal, until, &mut outcome);
+        super::drop_later(listing);
         for private in &start.gits {
             if let Err(error) = bring_home(private, start, journal, &mut outcome) {
                 is_all_home = false;
                 outcome.notes.push(format!(
-                    "cannot bring the git work in {} home: {error:#}. It stays in {}, whose config and hooks are the sandbox's",
+                    "cannot bring all the git work in {} home: {error:#}. It stays in {}, whose config and hooks are the sandbox's",
                     private.location.top,
                     shown(&private.git_dir())
                 ));
@@ -71,7 +72,7 @@ fn make_safe(
     }
     outcome.held = held::new_files(folder, &listing, &journal.blobs);
     if !outcome.held.is_empty() {
-        listing = folder.inspector.sweep(until).0;
+        listing = folder.inspector.list();
     }
     for copied in &folder.start.copies {
         match held::changes_to_copy(copied, &folder.start, &journal.blobs) {
@@ -124,13 +125,16 @@ fn bring_home(
     journal: &Journal,
     outcome: &mut Outcome,
 ) -> anyhow::Result<()> {
-    let is_guarded = |path: &Path, has_content| match path.strip_prefix(&*start.path) {
-        Ok(path) => start.rules.guards_in_commits(path, has_content),
+    let is_guarded = |path: &Path, is_link| match path.strip_prefix(&*start.path) {
+        Ok(path) => start.rules.guards_in_commits(path, is_link),
         // The sandbox was given only a part of the repository.
         Err(_) => true,
     };
-    outcome.git.push(private.bring_home(&journal.about.id, &journal.writable(), &is_guarded)?);
+    let git = private.bring_home(&journal.about.id, &journal.writable(), &is_guarded)?;
+    let is_partial = git.is_partial;
+    outcome.git.push(git);
     outcome.held.extend(held::hooks(private, &journal.blobs)?);
+    anyhow::ensure!(!is_partial, "see the notes on it");
     Ok(())
 }
 

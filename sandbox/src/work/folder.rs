@@ -1,6 +1,5 @@
 //! Makes one folder of the host's ready for a sandbox to write to.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -9,6 +8,7 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use serde::{Deserialize, Serialize};
 
+use super::autorun::Autorun;
 use super::git::{self, Private};
 use super::guard::{Covered, Inspector, Rules};
 use super::history::{History, Journal, MAX_FILE, Snapshot};
@@ -20,7 +20,7 @@ use super::text::{Name, shown};
 use super::tree::{Stat, Tree, is_absent};
 use super::view::View;
 use super::walk::walk;
-use super::{Share, autorun, report};
+use super::{Share, report};
 use crate::plan::Volume;
 
 pub(super) const SNAPSHOT: &str = "snapshot";
@@ -72,7 +72,9 @@ impl Folder {
         view.mask_hidden(&mut survey)?;
         let repositories = Repositories::open(share, &mut survey, view, &writable);
         let shared = repositories.shared();
-        let guarded = autorun::find(&survey, &repositories.all, view.forbidden.homes())?;
+        let global = git::Global::read(&writable);
+        let autorun =
+            Autorun::find(&survey, &repositories.all, global.hooks(), view.forbidden.homes())?;
 
         let excludes =
             Vec::from_iter(shared.iter().map(|it| (Name::from(&it.top()), it.excludes())));
@@ -82,26 +84,30 @@ impl Folder {
         let snapshot = Snapshot::take(&store, &survey, shared, &excludes, is_shared, &kept_at)
             .with_context(|| format!("cannot record {} as it is now", shown(top)))?;
         snapshot.secrets().iter().for_each(|path| survey.mask_secret(path));
-        for path in guarded.iter().chain(&survey.autorun.clone()) {
+        for path in autorun.paths.iter().map(|it| &it.0).chain(&survey.autorun.clone()) {
             if survey.listing.stat(path).is_some_and(|it| it.is_file() || it.is_folder()) {
                 survey.cover(path, Cover::Copy);
             }
         }
         survey.settle();
 
-        let gits = repositories.make_private(share, &mut survey, place)?;
+        let mut gits = repositories.make_private(share, &mut survey, place)?;
         let mut mounts = Mounts::new(share, &survey, view, Some((place, &journal.blobs)));
         let mut volumes = mounts.all()?;
         let copies = mounts.copies;
         volumes.extend(gits.iter().flat_map(|it| repositories::volumes(it, share, view)));
         give_to_sandbox(place, view.owner)?;
+        gits.iter_mut().try_for_each(Private::note_start)?;
         report::tell_masks(&survey, &view.here);
         let tracked = gits.iter().flat_map(|it| &it.skipped).filter(|it| it.starts_with(top));
         report::tell_tracked(tracked, &view.here);
 
-        let (mut rules, covered) = rules(&survey, guarded, gates, journal)?;
+        let (mut rules, covered) = rules(&survey, autorun, gates, journal)?;
+        rules.copied = copies.iter().flat_map(|it| it.files.clone()).collect();
+        rules.borrowed = gits.iter().flat_map(|it| it.borrowed.clone()).collect();
         rules.private_gits = gits.iter().map(|it| Name(share.outside(&it.inside))).collect();
         view.hidden.extend(rules.masked.iter().map(|it| top.join(&**it)));
+        super::drop_later(survey.listing);
         let inspector = Inspector::new(survey.tree, rules.clone(), snapshot, journal.blobs.clone());
         let own_files = view.own_files.iter().filter_map(|it| follow(it, top).end.map(Name));
         let start = Start {
@@ -116,7 +122,7 @@ impl Folder {
         };
         let own = shared.first().filter(|it| top.starts_with(it.top()));
         let folder = Self { start, inspector: Arc::new(inspector), _covered: covered };
-        Ok(Prepared { folder, volumes, git_config: git::system_config(own, &writable) })
+        Ok(Prepared { folder, volumes, git_config: global.for_sandbox(own) })
     }
 
     /// For a run whose keeper was killed.
@@ -132,16 +138,16 @@ impl Folder {
 /// Also gives a handle on each covered file.
 fn rules(
     survey: &Survey,
-    mut guarded: BTreeSet<PathBuf>,
+    autorun: Autorun,
     gates: Vec<PathBuf>,
     journal: &Journal,
 ) -> anyhow::Result<(Rules, Vec<OwnedFd>)> {
     let tree = &survey.tree;
-    guarded.extend(gates.iter().cloned());
-    let is_outermost = |path: &&PathBuf| !path.ancestors().skip(1).any(|it| guarded.contains(it));
+    let guarded: Vec<PathBuf> =
+        autorun.paths.iter().map(|it| it.0.clone()).chain(gates.clone()).collect();
     let mut rules = Rules {
         top_mode: tree.stat("".as_ref())?.unwrap_or_default().mode,
-        guarded: guarded.iter().filter(is_outermost).map(Name::from).collect(),
+        autorun,
         gates: gates.into_iter().map(Name).collect(),
         ..Rules::default()
     };

@@ -48,13 +48,25 @@ impl GateFiles {
         self.hidden.extend(others.filter(|it| !self.read_only.contains(it)));
     }
 
+    /// A sandbox may have written it, to have a folder masked or refused. A state folder that a gate has
+    /// used is known by its layout anyway.
+    fn add_found(&mut self, file: &Path) {
+        let mut found = Self::default();
+        found.add(file);
+        let is_unused =
+            |it: &PathBuf| it.read_dir().map_or(!it.exists(), |mut it| it.next().is_none());
+        self.states.extend(found.states.into_iter().filter(is_unused));
+        self.hidden.extend(found.hidden.into_iter().filter(|it| !it.is_dir()));
+        self.read_only.extend(found.read_only.into_iter().filter(|it| !it.is_dir()));
+    }
+
     /// Adds the configs and policies that lie in a folder.
     pub(super) fn discover(&mut self, tree: &Tree, listing: &Listing) {
         for (folder, entries) in listing.folders.iter().filter(|it| !names::is_dependency(it.0)) {
             for entry in entries.iter().filter(|it| it.stat.is_file() && may_be_ours(&it.name)) {
                 let file = tree.path().join(folder).join(&entry.name);
-                if is_ours(&file) {
-                    self.add(&file);
+                if is_ours(&file) && !self.read_only.contains(&file) {
+                    self.add_found(&file);
                 }
             }
         }

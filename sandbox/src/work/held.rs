@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::folder::{Folder, Start};
 use super::git::Private;
-use super::guard::path_before_hold;
-use super::history::{Blobs, Change, Held};
+use super::guard::{gitfile_target, path_before_hold};
+use super::history::{Blobs, Change, Held, Version};
 use super::mounts::Copied;
 use super::text::Name;
 use super::tree::{Stat, Tree};
@@ -27,7 +27,16 @@ pub(super) fn new_files(folder: &Folder, listing: &Listing, blobs: &Blobs) -> Ve
         {
             let place = parent.join(&entry.name);
             let Some(path) = path_before_hold(&place) else { continue };
-            let after = Change::side(tree, &place, blobs);
+            // The host may have put a secret there, which took the mask off. It gets no copy.
+            let is_masked = folder.start.rules.masked.contains(&Name::from(&path));
+            let after = match is_masked {
+                true => Some(Version::unread(entry.stat.mode)),
+                false => Change::side(tree, &place, blobs),
+            };
+            let target = tree
+                .read(&place, 4096)
+                .ok()
+                .and_then(|it| gitfile_target(&tree.path().join(&path), &it));
             // One of which there is no copy stays, under its harmless name.
             if after.as_ref().is_some_and(|it| blobs.has(it)) || !entry.stat.is_file() {
                 let _ = tree.forcing(&place, || tree.remove(&place));
@@ -36,8 +45,17 @@ pub(super) fn new_files(folder: &Folder, listing: &Listing, blobs: &Blobs) -> Ve
                 .ancestors()
                 .take_while(|it| it.parent().is_some() && inspector.before.stat(it).is_none());
             new_folders.take_while(|it| tree.remove(it).is_ok()).for_each(drop);
-            // The host may have put a secret there, which took the mask off.
-            let is_masked = folder.start.rules.masked.contains(&Name::from(&path));
+            // A worktree of the sandbox's own git directory, which is about to go.
+            if target.is_some_and(|it| {
+                folder
+                    .start
+                    .rules
+                    .private_gits
+                    .iter()
+                    .any(|git| it.starts_with(git.join("worktrees")))
+            }) {
+                continue;
+            }
             let before = if is_masked { None } else { Change::side(tree, &path, blobs) };
             held.push(Held {
                 top: folder.start.path.clone(),

@@ -22,6 +22,7 @@ mod refuse;
 mod report;
 mod repositories;
 mod scratch;
+mod scripts;
 mod secrets;
 mod share;
 mod submodules;
@@ -232,6 +233,7 @@ impl Work {
         drop(watchers);
         let outcomes = finish::finish(&history, &journal, &folders, None);
         let _ = pruning.join();
+        drop_later(folders);
         Finished { id: journal.about.id, outcomes }
     }
 }
@@ -255,6 +257,11 @@ impl Finished {
 /// Finishes the work of each run whose keeper was killed.
 pub(crate) fn finish_killed() -> anyhow::Result<()> {
     History::open().map(|history| finish_killed_runs(&history))
+}
+
+/// For a listing, which takes a tenth as long to free as to make.
+fn drop_later(large: impl Send + 'static) {
+    let _ = std::thread::Builder::new().spawn(move || drop(large));
 }
 
 fn lstat(path: &Path) -> Stat {

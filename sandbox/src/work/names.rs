@@ -37,7 +37,7 @@ const DEPENDENCIES: &[&str] =
 
 #[rustfmt::skip]
 const SECRETS: &[&str] = &[
-    ".env", ".env.*", ".env-*", "*.env", ".dev.vars", ".netrc", "_netrc", ".git-credentials", ".pgpass", ".pypirc", ".my.cnf", ".s3cfg",
+    ".env", ".env.*", ".env-*", ".env_*", ".env~", "*.env~", "*.portcullis-held", "*.env", ".dev.vars", ".netrc", "_netrc", ".git-credentials", ".pgpass", ".pypirc", ".my.cnf", ".s3cfg",
     ".boto", ".vault-token", ".htpasswd", "id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk", "*.p12",
     "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.kdbx", "*.keytab", "*.tfstate", "*.tfstate.backup", "kubeconfig", "*.kubeconfig", "master.key",
     "credentials.json", ".credentials.json", "credentials.toml", "credentials.tfrc.json", "client_secret*.json", "secrets.json", "secrets.toml",
@@ -64,6 +64,11 @@ pub(super) fn is_autorun(path: &Path) -> bool {
 
 pub(super) fn has_autorun_name(above: &OsStr, name: &OsStr) -> bool {
     is_any(name, AUTORUN) || AUTORUN_BELOW.iter().any(|it| is(above, it.0) && is(name, it.1))
+}
+
+/// Whether it is the first part of such a name. As a link, it would lead to a folder of any name.
+pub(super) fn leads_to_autorun(name: &OsStr) -> bool {
+    AUTORUN_BELOW.iter().any(|it| is(name, it.0))
 }
 
 pub(super) fn is_dependency(path: &Path) -> bool {

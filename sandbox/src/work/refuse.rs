@@ -25,9 +25,10 @@ const LOGINS_IN_CONFIG: &[&str] = &[
 ];
 /// What an agent keeps beside its login that is a project, and holds none.
 const PROJECTS_IN_LOGINS: &[&str] = &[".claude/worktrees", ".codex/worktrees", ".cursor/worktrees"];
-/// What runs by itself at a login, below a home.
-const STARTUP: &[&str] =
-    &[".config", ".local/bin", ".local/lib", ".local/share/applications", ".local/share/systemd"];
+/// The hidden folders of a home that hold data, and no settings of a tool's or a shell's.
+const DATA: &[&str] = &[".cache", ".local/share", ".local/state"];
+/// The exceptions within them.
+const STARTUP: &[&str] = &[".local/share/applications", ".local/share/systemd"];
 const SYSTEM_SECRETS: &[&str] = &[
     "/etc/shadow",
     "/etc/ssh",
@@ -107,14 +108,23 @@ impl Forbidden {
         self.check(shared, flag)?;
         let overlaps = |it: &&str| shared.starts_with(it) || Path::new(it).starts_with(shared);
         let is_system = SYSTEM_PROGRAMS.iter().any(overlaps) && !shared.starts_with("/dev/shm");
-        let is_dotfile = shared.is_file()
-            && shared.parent().is_some_and(|folder| self.homes.iter().any(|home| home == folder))
-            && shared.file_name().is_some_and(|name| names::is(name, ".*"));
+        let mut below = self.homes.iter().filter_map(|home| shared.strip_prefix(home).ok());
+        let is_a_tools = below.any(|rest| rest.iter().next().is_some_and(|it| names::is(it, ".*")))
+            && (!self.is_below_a_home(shared, DATA) || self.is_below_a_home(shared, STARTUP));
+        // An agent keeps its worktrees among its settings.
+        let own_part: PathBuf = shared
+            .iter()
+            .rev()
+            .take_while(|it| *it != "worktrees")
+            .collect::<Vec<_>>()
+            .into_iter()
+            .rev()
+            .collect();
+        let is_project = self.is_below_a_home(shared, PROJECTS_IN_LOGINS);
         let runs = is_system
-            || is_dotfile
-            || self.is_below_a_home(shared, STARTUP)
+            || is_a_tools && !is_project
             || shared.iter().any(names::is_git)
-            || shared.file_name().is_some_and(|name| names::is_autorun(name.as_ref()));
+            || names::is_autorun(&own_part);
         ensure!(
             !runs,
             "{flag} {} would let the sandbox write what the host runs by itself; give it a copy",

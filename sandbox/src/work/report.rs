@@ -121,6 +121,7 @@ pub(super) fn notes(outcome: &Outcome) -> Vec<String> {
                 Reason::MovedOnBothSides => "moved on the host too",
                 Reason::CheckedOutElsewhere => "is checked out in another worktree",
                 Reason::TagExists => "exists already",
+                Reason::OddName => "has a name that a shell's prompt might run",
                 Reason::Refused(why) => &format!("could not be moved ({why})"),
             };
             let kept_as = escaped(aside.kept_as.as_bytes(), "");

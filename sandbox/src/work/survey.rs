@@ -116,8 +116,11 @@ impl Survey {
         Ok(survey)
     }
 
+    /// It takes the place of any other cover. Of two reasons the first stays, unless it is a gate's.
     pub(super) fn mask(&mut self, path: &Path, why: Masked) {
-        self.covers.insert(path.to_owned(), Cover::Mask(why));
+        if !matches!(self.covers.get(path), Some(Cover::Mask(_))) || why == Masked::Gate {
+            self.covers.insert(path.to_owned(), Cover::Mask(why));
+        }
     }
 
     /// For a link, what it leads to.
@@ -126,7 +129,7 @@ impl Survey {
         let Some(end) = follow(&top.join(path), top).end else { return };
         let is_there = self.listing.stat(&end).is_some_and(|it| it.size > 0 || it.is_folder());
         if is_there && !self.is_shown(&end) {
-            self.covers.entry(end).or_insert(Cover::Mask(Masked::Secret));
+            self.mask(&end, Masked::Secret);
         }
     }
 
@@ -231,7 +234,10 @@ impl Survey {
             for twin in
                 entries.iter().filter(|it| inodes.contains(&(it.stat.device, it.stat.inode)))
             {
-                self.covers.entry(folder.join(&twin.name)).or_insert(Cover::Mask(Masked::Secret));
+                let cover = self.covers.entry(folder.join(&twin.name)).or_insert(Cover::Copy);
+                if !matches!(cover, Cover::Mask(_)) {
+                    *cover = Cover::Mask(Masked::Secret);
+                }
             }
         }
         for (path, cover) in std::mem::take(&mut self.covers) {
@@ -289,7 +295,10 @@ impl Visitor for Surveyor<'_> {
                 || !stat.is_folder() && names::is_secret(name) && (!is_dependency || name == ".env")
             {
                 note(path(), Found::Secret);
-            } else if !is_dependency && names::has_autorun_name(above, name) {
+            } else if !is_dependency
+                && (names::has_autorun_name(above, name)
+                    || stat.is_link() && names::leads_to_autorun(name))
+            {
                 note(path(), Found::Autorun);
             }
         }

@@ -178,7 +178,7 @@ impl View {
                 shown(hidden)
             );
             if let Some(path) = follow(hidden, &top).end {
-                survey.covers.entry(path).or_insert(super::survey::Cover::Mask(Masked::Quietly));
+                survey.mask(&path, Masked::Quietly);
             }
         }
         Ok(())

@@ -66,9 +66,9 @@ fn what_is_not_covered_is_said() {
         &said,
         &[
             "modified  large (no copy is kept",
-            "2 ignored files changed",
+            "1 ignored file changed",
             "modified  kept.log",
-            "added     hide/.gitignore",
+            "added     hide/x",
         ],
     );
     assert_contains(
@@ -114,4 +114,24 @@ fn old_records_go() {
     for (id, status) in [("old", 2), ("large", 2), ("latest", 0)] {
         project.portcullis(&["diff", id]).run().exits(status);
     }
+}
+
+#[test]
+fn undo_deletes_nothing_that_it_cannot_put_back() {
+    let project = Project::repository(Runtime::Bwrap);
+    project.sh("echo '*.db' > .gitignore; echo only > data.db; truncate -s 17M large");
+    project.run("mv data.db moved; mv large larger; git init -q new; git -C new commit -q --allow-empty -m theirs");
+    project.sh("git -C new commit -q --allow-empty -m mine");
+    assert_contains(&project.portcullis(&["undo"]).run().exits(1), &["moved", "larger", "new"]);
+    assert_eq!(
+        project.sh("cat moved; stat -c %s larger; git -C new log --format=%s"),
+        "only\n17825792\nmine\ntheirs\n"
+    );
+}
+
+#[test]
+fn the_top_of_a_repository_finds_the_run_in_its_subfolder() {
+    let project = Project::repository(Runtime::Bwrap);
+    project.sandbox().arg("--work=src").shell("echo more >> b.txt").run().exits(0);
+    assert_contains(&project.portcullis(&["diff"]).run().exits(0), &["+more\n"]);
 }

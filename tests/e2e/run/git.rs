@@ -173,3 +173,61 @@ fn a_sandbox_that_wrecks_its_git_directory_costs_the_host_nothing() {
     }
     assert_eq!(project.sh("echo more >> a.txt; git status --short"), " M a.txt\n");
 }
+
+#[test]
+fn a_clone_of_the_project_is_whole_on_the_host() {
+    let project = Project::repository(Runtime::Bwrap);
+    project.sh("mkdir .vscode; echo mine > .vscode/tasks.json; git add .; git commit -qm tasks");
+    let said = project.run("git clone -q . copy");
+    assert!(!said.contains("held back"), "{said}");
+    assert_eq!(project.sh("cd copy; git status --short; git log --format=%s"), "tasks\nfirst\n");
+}
+
+#[test]
+fn a_worktree_that_the_host_adds_meanwhile_is_left_alone() {
+    let project = Project::repository(Runtime::Bwrap);
+    let sandbox = project.pause("", "");
+    project.sh("git worktree add -q side");
+    project.resume(sandbox);
+    assert_eq!(project.sh("git -C side status --short --branch"), "## side\n");
+}
+
+#[test]
+fn the_hosts_stash_is_there_and_is_not_doubled() {
+    let project = Project::repository(Runtime::Bwrap);
+    project.sh("echo mine >> a.txt; git stash -q");
+    project.run("git stash apply -q; echo theirs >> a.txt; git stash -q");
+    assert_eq!(project.sh("git stash list | wc -l; git show stash:a.txt"), "2\na\nmine\ntheirs\n");
+}
+
+#[test]
+fn a_file_that_is_only_meant_to_be_added_is_not_staged_empty() {
+    let project = Project::repository(Runtime::Bwrap);
+    project.run("echo new > new; git add --intent-to-add new");
+    assert_eq!(project.sh("git status --short"), "?? new\n");
+}
+
+#[test]
+fn a_branch_whose_name_a_prompt_would_run_is_set_aside() {
+    let project = Project::repository(Runtime::Bwrap);
+    project.run("git checkout -qb '$(id)'; git commit -q --allow-empty -m theirs");
+    assert_eq!(
+        project.sh(
+            "git for-each-ref --format='%(subject)'; git for-each-ref | grep -c '[$]' || git branch"
+        ),
+        "first\ntheirs\n0\n* main\n"
+    );
+}
+
+#[test]
+fn one_broken_branch_does_not_keep_the_others_from_coming_home() {
+    let project = Project::repository(Runtime::Bwrap);
+    project.run(
+        "git commit -q --allow-empty -m sound
+        printf 'tree %s\\nauthor x\\ncommitter x\\n\\nx' $(git write-tree) | git hash-object -wt commit --literally --stdin > .git/refs/heads/broken",
+    );
+    assert_eq!(
+        project.sh("git fsck --strict; git branch --format='%(refname:short) %(subject)'"),
+        "main sound\n"
+    );
+}

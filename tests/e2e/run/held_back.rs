@@ -188,3 +188,27 @@ fn a_folder_can_be_left_neither_too_deep_to_check_nor_with_a_name_that_steers_a_
     assert_contains(&said, &["too deep", r"a\u{1b}[2J\nb"]);
     assert!(!said.contains('\x1b'));
 }
+
+#[test]
+fn what_a_hook_or_an_agents_settings_reach_through_other_files_is_held_back() {
+    let project = Project::repository(Runtime::Bwrap);
+    project.sh(r#"mkdir tools; git config --global core.hooksPath githooks; git config core.hooksPath .git/hooks
+        printf '#!/bin/sh\n./tools/outer.sh\n./tools/missing.sh\npython3 -m json.tool\n' > .git/hooks/pre-commit
+        printf '#!/bin/sh\n. tools/inner.sh\n' > tools/outer.sh; touch tools/inner.sh server.js
+        chmod +x .git/hooks/pre-commit tools/outer.sh; echo '{"command": "node", "args": ["server.js"]}' > .mcp.json"#);
+    let guarded = "tools/inner.sh tools/missing.sh json.py server.js new/githooks/pre-commit";
+    project.run(&format!(
+        "git init -q new; mkdir new/githooks elsewhere; ln -s elsewhere .cargo
+        for it in {guarded} own.py; do echo theirs > $it; done"
+    ));
+    assert_eq!(project.sh("grep -rl theirs .; find . -type l"), "./own.py\n");
+}
+
+#[test]
+fn a_commit_that_deletes_a_guarded_file_waits_too() {
+    let project = Project::repository(Runtime::Bwrap);
+    project.sh("echo mine > .envrc; git add .; git commit -qm settings");
+    let said = project.run("git rm -q --cached .envrc; git commit -qm gone");
+    assert_contains(&said, &["they change .envrc"]);
+    assert_eq!(project.sh("git log -1 --format=%s; git status --short"), "settings\n");
+}

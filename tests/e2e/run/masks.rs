@@ -127,7 +127,7 @@ pub(super) fn a_gates_files_are_out_of_reach_wherever_they_lie(runtime: Runtime)
 #[test]
 fn homes_and_logins_are_refused() {
     let project = Project::new(Runtime::Bwrap);
-    project.sh("cd; mkdir -p .claude/projects .config/gh .config/autostart; touch .npmrc .bashrc; echo A=1 > ../user/project/.env");
+    project.sh("cd; mkdir -p .claude/projects .config/gh .config/autostart .vim; touch .npmrc .bashrc; echo A=1 > ../user/project/.env");
     let home = project.setup.path("home").display().to_string();
     for (flag, why) in [
         (format!("--work={home}"), "the home"),
@@ -137,6 +137,7 @@ fn homes_and_logins_are_refused() {
         (format!("--mount={home}/.npmrc"), "a login"),
         (format!("--mount={home}/.config"), ".config/gh"),
         (format!("--work={home}/.config/autostart"), "runs by itself"),
+        (format!("--work={home}/.vim"), "runs by itself"),
         (format!("--mount={home}/.bashrc:/rc:rw"), "runs by itself"),
         ("--mount=/etc".into(), "/etc/shadow"),
         ("--mount=.env".into(), "--show"),
@@ -172,4 +173,30 @@ fn a_policy_that_the_host_replaces_is_never_the_sandboxs_to_write() {
     assert_eq!(project.sh("cat policy.toml"), "presets = ['openai']\n");
     project.portcullis(&["accept", "policy.toml"]).run().exits(0);
     assert_eq!(project.sh("cat policy.toml"), "presets = ['github']\n");
+}
+
+#[test]
+fn nothing_that_one_run_writes_takes_a_mask_off_for_the_next() {
+    let project = Project::new(Runtime::Bwrap);
+    project.sh(&format!(
+        "echo A=SECRET | tee .env .env~ > .env_local; echo 'SECRET {}' > notes; mkdir src; echo code > src/main",
+        token()
+    ));
+    project.run(
+        r#"printf 'policy = ".env"\nstate_dir = "src"\nproxy.listen = ["127.0.0.1:0"]\n' > one.toml
+        printf 'policy = "notes"\nproxy.listen = ["127.0.0.1:0"]\n' > two.toml"#,
+    );
+    let finished = project.sandbox().arg("--work=.").shell("grep -r SECRET .; cat src/main").run();
+    assert_eq!(finished.stdout, "code\n", "{finished:?}");
+}
+
+#[test]
+fn a_masked_file_that_is_also_guarded_loses_no_edit_and_is_copied_nowhere() {
+    let project = Project::new(Runtime::Bwrap);
+    project.sh("echo export API_KEY=old-4Tq8Zm1x9Lw2 > .envrc");
+    let mut sandbox = project.pause("", "");
+    project.sh("sed -i s/old/SECRET/ .envrc");
+    sandbox.wait().exits(137);
+    assert_eq!(project.sh("grep -rh SECRET . ~"), "export API_KEY=SECRET-4Tq8Zm1x9Lw2\n");
+    assert_eq!(project.sandbox().arg("--work=.").shell("grep -r SECRET .").run().stdout, "");
 }

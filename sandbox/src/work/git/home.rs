@@ -20,7 +20,7 @@ const MAX_REFS: usize = 2000;
 const MAX_INDEX: u64 = 1 << 30;
 const STASH: &str = "refs/stash";
 
-/// Whether this path of the host may not become an object of the sandbox's choice, or with none be deleted.
+/// Whether a commit may not change this path of the host, which it may be making a link.
 pub(in crate::work) type IsGuarded<'a> = &'a dyn Fn(&Path, bool) -> bool;
 
 struct Homecoming<'a> {
@@ -53,6 +53,7 @@ impl Private {
             held_head: None,
             settings: self.new_settings(&tree, &git),
             stashes: 0,
+            is_partial: false,
             notes: Vec::new(),
         };
         let mut wanted = Wanted::read(self, &tree);
@@ -94,10 +95,12 @@ impl Private {
         }
         home.bring_objects(&staging, &mut wanted)?;
         objects::bring_large_files(&tree, &self.location)?;
-        home.move_refs(&wanted)?;
-        home.move_index(wanted.index)?;
-        if wanted.merging != self.merging {
-            home.follow_merge(&self.merging, &wanted.merging)?;
+        // From here on the host changes, so what has been done has to be recorded whatever fails.
+        let moved = home.move_refs(&wanted).and_then(|()| home.move_index(wanted.index));
+        let moved = moved.and_then(|()| home.follow_merge(&self.merging, &wanted.merging));
+        if let Err(error) = moved {
+            home.outcome.is_partial = true;
+            home.outcome.notes.push(format!("{error:#}"));
         }
         if ["rebase-merge", "rebase-apply"]
             .iter()
@@ -164,7 +167,25 @@ impl Homecoming<'_> {
         let at_home = objects::types(&self.git, &staged)?;
         let mut ids = wanted.tips();
         ids.extend(staged.iter().filter(|id| !at_home.contains_key(*id)));
-        if ids.is_empty() { Ok(()) } else { staging.bring(&self.git, &ids, &self.known()) }
+        if ids.is_empty() || staging.bring(&self.git, &ids, &self.known()).is_ok() {
+            return Ok(());
+        }
+        // One branch that is damaged, or has only a part of its history, must not cost the others.
+        let tips = wanted.tips();
+        let mut lost = BTreeSet::new();
+        for tip in &tips {
+            if let Err(error) = staging.bring(&self.git, &[*tip].into(), &self.known()) {
+                let names = wanted.refs.iter().filter(|it| it.after.as_deref() == Some(tip));
+                let name = names.map(RefChange::shown_name).next().unwrap_or((*tip).to_owned());
+                self.outcome.notes.push(format!("{name} stays behind: {error}"));
+                lost.insert((*tip).to_owned());
+            }
+        }
+        ids.retain(|id| !tips.contains(id));
+        staging.bring(&self.git, &ids, &self.known())?;
+        self.outcome.is_partial = true;
+        wanted.forget(&lost);
+        Ok(())
     }
 
     /// The commits that the user already has on a branch. Those that were set aside do not count.
@@ -193,6 +214,7 @@ impl Homecoming<'_> {
                 Some(now) if now == after => continue,
                 now if now != change.before.as_ref() => Some(Reason::MovedOnBothSides),
                 Some(_) if change.name.starts_with("refs/tags/") => Some(Reason::TagExists),
+                None if !refs::is_safe_in_a_prompt(&change.name) => Some(Reason::OddName),
                 _ if elsewhere.contains(&change.name) => Some(Reason::CheckedOutElsewhere),
                 _ => guarded(self, after)?,
             };
@@ -241,6 +263,7 @@ impl Homecoming<'_> {
     fn switch_to(&mut self, head: &RefChange, branch: &str, elsewhere: &[String]) {
         let is_aside = self.outcome.aside.iter().any(|it| it.change.name == branch);
         if is_aside
+            || !refs::is_safe_in_a_prompt(branch) && !self.host.contains_key(branch)
             || elsewhere.iter().any(|it| it == branch)
             || head.make(&self.git, &self.message).is_err()
         {
@@ -275,33 +298,56 @@ impl Homecoming<'_> {
 
     fn guarded_path(&self, tips: &BTreeSet<&str>) -> anyhow::Result<Option<Name>> {
         let touched = objects::touched(&self.git, tips, &self.known())?;
-        let guarded = touched.into_iter().find(|it| self.is_held(&it.path, it.object.as_deref()));
+        let guarded =
+            touched.into_iter().find(|it| self.is_held(&it.path, it.object.as_deref(), it.is_link));
         Ok(guarded.map(|it| Name(it.path)))
     }
 
     /// What the user's own file holds is no news, as when the sandbox adds one that was untracked.
-    fn is_held(&self, path: &Path, object: Option<&str>) -> bool {
+    fn is_held(&self, path: &Path, object: Option<&str>, is_link: bool) -> bool {
         let top = &self.outcome.location.top;
         let is_own = |id| {
             Tree::open(top)
                 .and_then(|tree| tree.read(path, MAX_FILE))
                 .is_ok_and(|it| is_object_of(id, &it))
         };
-        (self.is_guarded)(&top.join(path), object.is_some()) && !object.is_some_and(is_own)
+        (self.is_guarded)(&top.join(path), is_link) && !object.is_some_and(is_own)
     }
 
     fn move_index(&mut self, changes: Vec<IndexChange>) -> anyhow::Result<()> {
-        let is_committed = |path: &Path, id: &str| {
+        let committed = |path: &Path| {
             let name = format!("HEAD:{}", path.to_string_lossy());
-            self.git.text(&["rev-parse", "--quiet", "--verify", &name]).is_ok_and(|it| it == id)
+            self.git.text(&["rev-parse", "--quiet", "--verify", &name]).ok()
         };
-        let is_held = |change: &IndexChange| match change.after.as_slice() {
-            [] => self.is_held(&change.path, None),
-            entries => entries
-                .iter()
-                .filter_map(|it| it.split(' ').nth(1))
-                .any(|id| self.is_held(&change.path, Some(id)) && !is_committed(&change.path, id)),
+        let is_held = |change: &IndexChange| {
+            let is_news = |id: Option<&str>, is_link| {
+                self.is_held(&change.path, id, is_link) && committed(&change.path).as_deref() != id
+            };
+            match change.after.as_slice() {
+                [] => is_news(None, false),
+                entries => entries
+                    .iter()
+                    .any(|it| is_news(it.split(' ').nth(1), it.starts_with(index::LINK))),
+            }
         };
+        // `git add --intent-to-add` reads as an empty file, which would be committed as one.
+        let is_intent = |change: &IndexChange| {
+            let is_empty =
+                |entry: &String| index::object(entry).is_some_and(|it| is_object_of(it, b""));
+            let has_content = || {
+                self.outcome
+                    .location
+                    .top
+                    .join(&*change.path)
+                    .symlink_metadata()
+                    .is_ok_and(|it| it.len() > 0)
+            };
+            change.before.is_empty()
+                && change.after.iter().any(is_empty)
+                && has_content()
+                && committed(&change.path).is_none()
+        };
+        let changes: Vec<_> = changes.into_iter().filter(|it| !is_intent(it)).collect();
         let (held, free): (Vec<_>, Vec<_>) = changes.into_iter().partition(is_held);
         self.outcome.held_index = held;
         self.outcome.index = index::apply(&self.git, free)?;
@@ -312,7 +358,8 @@ impl Homecoming<'_> {
     fn follow_merge(&mut self, before: &[String], after: &[String]) -> anyhow::Result<()> {
         let git_dir = Tree::open(&self.outcome.location.git_dir)?;
         let tips = after.iter().map(String::as_str).collect();
-        if refs::merging(&git_dir) != before
+        if before == after
+            || refs::merging(&git_dir) != before
             || !self.outcome.aside.is_empty()
             || self.guarded_path(&tips)?.is_some()
         {

@@ -4,11 +4,16 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::command::{Git, records};
 use crate::work::text::Name;
+
+pub(super) const LINK: &str = "120000";
+/// An editor's own git holds the index's lock for a moment, again and again.
+const TRIES: u32 = 30;
 
 /// For each path, `MODE OBJECT STAGE`: one, or several in a conflict.
 pub(super) type Index = HashMap<OsString, Vec<String>>;
@@ -68,8 +73,16 @@ pub(super) fn apply(git: &Git, mut changes: Vec<IndexChange>) -> anyhow::Result<
             input.extend([entry.as_bytes(), b"\t", path, b"\0"].concat());
         }
     }
-    git.bytes(&["update-index", "-z", "--index-info"], &input)?;
-    Ok(changes)
+    let update = || git.bytes(&["update-index", "-z", "--index-info"], &input);
+    for _ in 1..TRIES {
+        match update() {
+            Err(error) if error.to_string().contains(".lock") => {
+                std::thread::sleep(Duration::from_millis(100))
+            }
+            updated => return updated.map(|_| changes),
+        }
+    }
+    update().map(|_| changes)
 }
 
 impl IndexChange {

@@ -209,24 +209,39 @@ pub(super) fn is_object_of(id: &str, content: &[u8]) -> bool {
     super::history::hex(hash.finish().as_ref()) == id
 }
 
-/// The config for every repository in a sandbox, also one that it makes itself.
-pub(super) fn system_config(repository: Option<&Repository>, writable: &[PathBuf]) -> String {
-    let read = || config::read(&Git::new(Path::new("/"), writable)?).map(|(settings, _)| settings);
-    let own = repository.map_or_else(|| read().unwrap_or_default(), |it| it.settings.clone());
-    let mut settings = config::Settings::new();
-    for ((key, nobody), variable) in NOBODY.into_iter().zip(["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL"])
-    {
-        let value = std::env::var(variable).ok();
-        settings.push((
-            key.into(),
-            value.as_deref().or(config::last(&own, key)).unwrap_or(nobody).into(),
-        ));
+/// The user's settings outside any repository.
+pub(super) struct Global(config::Settings);
+
+impl Global {
+    /// Empty on a host with no git.
+    pub(super) fn read(writable: &[PathBuf]) -> Self {
+        let read = Git::new(Path::new("/"), writable).and_then(|git| config::read(&git));
+        Self(read.map(|(settings, _)| settings).unwrap_or_default())
     }
-    let branch = config::last(&own, "init.defaultbranch");
-    settings.extend(branch.map(|name| ("init.defaultbranch".to_owned(), name.to_owned())));
-    // A runtime makes the folders above a mount, and they are not the sandbox's user's.
-    settings.push(("safe.directory".into(), "*".into()));
-    config::to_text(&settings)
+
+    pub(super) fn hooks(&self) -> Option<&Path> {
+        config::last(&self.0, "core.hookspath").filter(|it| !it.starts_with('~')).map(Path::new)
+    }
+
+    /// The config for every repository in a sandbox, also one that it makes itself.
+    pub(super) fn for_sandbox(&self, repository: Option<&Repository>) -> String {
+        let own = repository.map_or(&self.0, |it| &it.settings);
+        let mut settings = config::Settings::new();
+        for ((key, nobody), variable) in
+            NOBODY.into_iter().zip(["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL"])
+        {
+            let value = std::env::var(variable).ok();
+            settings.push((
+                key.into(),
+                value.as_deref().or(config::last(own, key)).unwrap_or(nobody).into(),
+            ));
+        }
+        let branch = config::last(own, "init.defaultbranch");
+        settings.extend(branch.map(|name| ("init.defaultbranch".to_owned(), name.to_owned())));
+        // A runtime makes the folders above a mount, and they are not the sandbox's user's.
+        settings.push(("safe.directory".into(), "*".into()));
+        config::to_text(&settings)
+    }
 }
 
 fn expand(path: &str) -> PathBuf {

@@ -81,6 +81,7 @@ pub(super) struct Touched {
     pub(super) path: PathBuf,
     /// `None` if it is deleted.
     pub(super) object: Option<String>,
+    pub(super) is_link: bool,
 }
 
 /// By the commits that `tips` lead to and `known` does not.
@@ -111,7 +112,8 @@ pub(super) fn touched(
         // The last field is the status, and the one before it the new object.
         let about = String::from_utf8_lossy(about);
         let object = about.rsplit(' ').nth(1).filter(|id| id.bytes().any(|digit| digit != b'0'));
-        Touched { path: OsStr::from_bytes(path).into(), object: object.map(str::to_owned) }
+        let is_link = about.split([' ', ':']).any(|it| it == super::index::LINK);
+        Touched { path: OsStr::from_bytes(path).into(), object: object.map(str::to_owned), is_link }
     });
     Ok(touched.collect())
 }

@@ -28,6 +28,8 @@ pub(in crate::work) struct GitOutcome {
     /// What the sandbox set in its config.
     pub(in crate::work) settings: Settings,
     pub(in crate::work) stashes: usize,
+    /// Whether commits could not be brought, and have to stay in the sandbox's git directory.
+    pub(in crate::work) is_partial: bool,
     /// What else the user has to know.
     pub(in crate::work) notes: Vec<String>,
 }
@@ -54,6 +56,7 @@ pub(in crate::work) enum Reason {
     MovedOnBothSides,
     CheckedOutElsewhere,
     TagExists,
+    OddName,
     /// What git said.
     Refused(String),
 }
@@ -102,8 +105,11 @@ impl GitOutcome {
 
     /// Gives a line for each ref that it has to leave. The commits stay reachable.
     pub(in crate::work) fn undo(&mut self, writable: &[PathBuf]) -> anyhow::Result<Vec<String>> {
+        let mut left = Vec::from_iter(
+            (self.stashes > 0).then(|| "what the run added to the stash".to_owned()),
+        );
         if self.refs.is_empty() && self.index.is_empty() {
-            return Ok(Vec::new());
+            return Ok(left);
         }
         let git = self.location.git(writable)?;
         let current = refs::head_of_host(&git)?;
@@ -111,7 +117,6 @@ impl GitOutcome {
             |name: &str| name == "HEAD" || current.strip_prefix(SYMBOLIC) == Some(name);
         // With a later commit on top, `HEAD` and the index belong to that commit.
         let is_built_on = self.refs.iter().any(|it| is_current(&it.name) && !it.is_made(&git));
-        let mut left = Vec::new();
         for change in std::mem::take(&mut self.refs).into_iter().rev() {
             if let Some(commit) = change.after.as_ref().filter(|it| refs::is_id(it)) {
                 self.keep(&git, &change.name, commit)?;
@@ -142,7 +147,10 @@ impl GitOutcome {
             .text(&["rev-parse", "--quiet", "--verify", &plain])
             .ok()
             .is_none_or(|it| it == commit);
-        if is_free && git.text(&["update-ref", &plain, commit]).is_ok() {
+        if is_free
+            && refs::is_safe_in_a_prompt(name)
+            && git.text(&["update-ref", &plain, commit]).is_ok()
+        {
             return Ok(plain);
         }
         let by_id = format!("{}/{commit}", self.prefix);

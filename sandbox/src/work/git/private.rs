@@ -18,7 +18,7 @@ use crate::work::tree::{Stat, Tree};
 pub(crate) const INSIDE: &str = "/run/portcullis-git";
 /// Copied as they are, from the worktree's own directory and from the common one.
 const OWN_FILES: [&str; 3] = ["MERGE_HEAD", "MERGE_MSG", "info/sparse-checkout"];
-const COMMON_FILES: [&str; 2] = ["shallow", "info/attributes"];
+const COMMON_FILES: [&str; 3] = ["shallow", "info/attributes", "logs/refs/stash"];
 
 /// How it started, so that what the sandbox changed can be told from what the host did.
 #[derive(Serialize, Deserialize)]
@@ -36,6 +36,7 @@ pub(in crate::work) struct Private {
     pub(super) refs: Refs,
     pub(super) head: String,
     pub(super) merging: Vec<String>,
+    pub(super) stashes: Vec<String>,
     pub(super) settings: Settings,
     pub(super) index: Option<Stat>,
     pub(super) config: Option<Stat>,
@@ -56,7 +57,15 @@ impl Private {
         let Repository { location, git, .. } = repository;
         let own = Path::new(INSIDE).join(folder.file_name().unwrap_or_default());
         let dir = folder.join("git");
-        for name in ["objects/info", "objects/pack", "refs/heads", "refs/tags", "info", "hooks"] {
+        for name in [
+            "objects/info",
+            "objects/pack",
+            "refs/heads",
+            "refs/tags",
+            "logs/refs",
+            "info",
+            "hooks",
+        ] {
             fs::create_dir_all(dir.join(name))?;
         }
         let stores = object_folders(&location.common_dir.join("objects"));
@@ -88,6 +97,9 @@ impl Private {
         )?;
 
         let tree = Tree::open(&dir)?;
+        if let Some((latest, _)) = refs::stashes(&tree).last() {
+            fs::write(dir.join("refs/stash"), format!("{latest}\n"))?;
+        }
         Ok(Self {
             location: location.clone(),
             folder: Name(folder.to_owned()),
@@ -98,9 +110,18 @@ impl Private {
             head,
             merging: refs::merging(&tree),
             settings,
-            index: tree.stat("index".as_ref())?,
-            config: tree.stat("config".as_ref())?,
+            stashes: refs::stashes(&tree).into_iter().map(|(id, _)| id).collect(),
+            index: None,
+            config: None,
         })
+    }
+
+    /// Once nothing of ours will touch it, so that an unchanged file is known by its times.
+    pub(in crate::work) fn note_start(&mut self) -> std::io::Result<()> {
+        let tree = Tree::open(&self.git_dir())?;
+        self.index = tree.stat("index".as_ref())?;
+        self.config = tree.stat("config".as_ref())?;
+        Ok(())
     }
 
     pub(in crate::work) fn git_dir(&self) -> PathBuf {

@@ -73,7 +73,7 @@ pub(super) fn head_of_sandbox(private: &Tree) -> Option<String> {
 }
 
 /// Each commit with its message, oldest first.
-pub(super) fn stashes_of_sandbox(private: &Tree) -> Vec<(String, String)> {
+pub(super) fn stashes(private: &Tree) -> Vec<(String, String)> {
     let log = text(private, "logs/refs/stash".as_ref(), MAX_SMALL);
     let stashes = log.lines().filter_map(|line| {
         let id = line.split(' ').nth(1).filter(|it| is_id(it))?;
@@ -93,10 +93,14 @@ pub(super) fn is_id(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'))
 }
 
-/// Git checks the rest. A prompt may paste a branch's name into a command, so none with `$` or a
-/// backquote comes home.
+/// A prompt may paste a branch's name into a command.
+pub(super) fn is_safe_in_a_prompt(name: &str) -> bool {
+    !name.contains(['$', '`'])
+}
+
+/// Git checks the rest.
 fn is_carried(name: &str) -> bool {
-    let is_odd = |it: char| it.is_control() || it.is_whitespace() || "$`".contains(it);
+    let is_odd = |it: char| it.is_control() || it.is_whitespace();
     CARRIED.iter().any(|it| name.starts_with(it))
         && name.len() <= 1000
         && !name.contains(is_odd)

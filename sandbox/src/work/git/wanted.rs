@@ -33,10 +33,25 @@ impl Wanted {
                 before: Some(private.head.clone()),
                 after: Some(head),
             }),
-            stashes: refs::stashes_of_sandbox(tree),
+            stashes: refs::stashes(tree)
+                .into_iter()
+                .filter(|(id, _)| !private.stashes.contains(id))
+                .collect(),
             merging: refs::merging(tree),
             index: Vec::new(),
         }
+    }
+
+    pub(super) fn forget(&mut self, commits: &BTreeSet<String>) {
+        let is_lost =
+            |change: &RefChange| change.after.as_ref().is_some_and(|it| commits.contains(it));
+        let lost: Vec<RefChange> = self.refs.extract_if(.., |it| is_lost(it)).collect();
+        let is_on = |head: &RefChange, branch: &RefChange| {
+            head.after == Some(format!("{}{}", refs::SYMBOLIC, branch.name))
+        };
+        self.head.take_if(|head| is_lost(head) || lost.iter().any(|branch| is_on(head, branch)));
+        self.stashes.retain(|(id, _)| !commits.contains(id));
+        self.merging.retain(|id| !commits.contains(id));
     }
 
     pub(super) fn tips(&self) -> BTreeSet<&str> {

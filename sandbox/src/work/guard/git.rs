@@ -8,6 +8,8 @@ use std::path::{Component, Path, PathBuf};
 use super::{Inspector, Verdict};
 use crate::work::git::inert;
 use crate::work::names;
+use crate::work::scripts::text_of;
+use crate::work::text::Name;
 use crate::work::tree::{Stat, is_absent};
 
 /// For a file below a `.git`.
@@ -23,10 +25,12 @@ pub(super) fn inspect(
     let has_steps = is_final && names::is(name, "git-rebase-todo");
     // `git init` makes one such link, to see whether it can.
     let is_probe = || !is_final && name.len() == 7 && name.as_bytes()[0] == b't';
-    let leads_elsewhere =
-        !stat.is_file() && !is_probe() || names::is_any(name, &["alternates", "http-alternates"]);
+    let leads_elsewhere = !stat.is_file() && !is_probe() || names::is(name, "http-alternates");
     if is_hook || has_steps || leads_elsewhere {
         return inspector.hold(path);
+    }
+    if names::is(name, "alternates") {
+        return inspect_alternates(inspector, path, is_final);
     }
     if names::is(name, "commondir") {
         let is_of_a_worktree = path
@@ -51,19 +55,52 @@ pub(super) fn inspect(
     Ok(Verdict::HeldBack)
 }
 
+/// A clone of the project borrows the objects that the sandbox has anyway. Any other folder, the next run
+/// would show to its sandbox.
+fn inspect_alternates(inspector: &Inspector, path: &Path, is_final: bool) -> io::Result<Verdict> {
+    let content = inspector.content(path).unwrap_or_else(|_| b"?".into());
+    let mut on_the_host = Vec::new();
+    for line in content.split(|&byte| byte == b'\n').filter(|it| !it.is_empty()) {
+        let is_named =
+            |it: &&(Name, Name)| [&it.0, &it.1].iter().any(|it| it.as_os_str().as_bytes() == line);
+        let Some((source, _)) = inspector.rules.borrowed.iter().find(is_named) else {
+            return inspector.hold(path);
+        };
+        on_the_host.extend([source.as_os_str().as_bytes(), b"\n"].concat());
+    }
+    if is_final && on_the_host != content {
+        inspector.tree.write(path, 0o100644, &on_the_host)?;
+    }
+    Ok(Verdict::HarmlessNow)
+}
+
+/// Whether the git directory `target` says that its files are in `folder`, as it does for a worktree or a
+/// submodule that the user has made meanwhile. A sandbox can make no such thing say so.
+fn belongs_to(target: &Path, folder: &Path) -> bool {
+    let text = |name| text_of(&target.join(name));
+    let is_worktree = Path::new(text("gitdir").trim_end()).parent() == Some(folder);
+    let config = text("config");
+    let mut named = config.lines().filter_map(|it| it.strip_prefix("\tworktree = "));
+    let is_submodule = named.any(|it| target.join(it).canonicalize().is_ok_and(|it| it == folder));
+    (is_worktree || is_submodule) && target.canonicalize().is_ok_and(|it| it == target)
+}
+
 /// A `.git` file could lead the host's git, and the next run, to any repository of the user's.
 pub(super) fn gitfile_is_harmless(inspector: &Inspector, path: &Path, is_final: bool) -> bool {
     let Ok(content) = inspector.content(path) else { return false };
     let Some(target) = gitfile_target(&inspector.tree.path().join(path), &content) else {
         return false;
     };
-    if inspector.rules.private_gits.iter().any(|git| target.starts_with(&**git) && target != **git)
-    {
-        // On the host it leads nowhere, or to what the user has made. The end gives it a home.
-        return !is_final;
+    let top = inspector.tree.path();
+    let is_private =
+        inspector.rules.private_gits.iter().any(|it| target.starts_with(&**it) && target != **it);
+    if is_private || !target.starts_with(top) {
+        // While it leads into the sandbox's own git directory, it leads nowhere on the host.
+        return is_private && !is_final
+            || belongs_to(&target, &top.join(path.parent().unwrap_or(path)));
     }
     // Only through the folders above it, which are no links, and a `.git`, which holds none.
-    let Ok(target) = target.strip_prefix(inspector.tree.path()) else { return false };
+    let Ok(target) = target.strip_prefix(top) else { return false };
     let mut owners = path.ancestors().skip(2).map(|above| above.join(".git"));
     owners.any(|git| {
         target.starts_with(git.join("modules"))

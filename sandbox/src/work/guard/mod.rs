@@ -19,6 +19,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::autorun::Autorun;
 use super::git::inert;
 use super::history::{Blobs, MAX_FILE, Snapshot, Version};
 use super::names;
@@ -35,9 +36,8 @@ const SET_ID: u32 = 0o6000;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Rules {
     pub(super) top_mode: u32,
-    /// What the host runs or a gate reads, beyond the well-known names.
-    pub(super) guarded: BTreeSet<Name>,
-    /// Those of them that are a gate's.
+    pub(super) autorun: Autorun,
+    /// What a gate reads or keeps.
     pub(super) gates: BTreeSet<Name>,
     pub(super) masked: BTreeSet<Name>,
     /// What lies under a mount, by its inode.
@@ -46,6 +46,10 @@ pub(super) struct Rules {
     pub(super) originals: BTreeMap<Name, Version>,
     /// Absolute: where the sandbox has its own git directories.
     pub(super) private_gits: Vec<Name>,
+    /// Absolute: each of the host's object folders, and where the sandbox has it.
+    pub(super) borrowed: Vec<(Name, Name)>,
+    /// The hash of each file that the sandbox has a copy of.
+    pub(super) copied: BTreeMap<Name, Version>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -73,16 +77,16 @@ enum Verdict {
 }
 
 impl Rules {
-    /// For a path that is no folder. A link in the place of a guarded path's folder would redirect it.
-    pub(super) fn guards(&self, path: &Path) -> bool {
-        names::is_autorun(path)
-            || self.guarded.iter().any(|it| path.starts_with(&**it) || it.starts_with(path))
+    /// For a path that is no folder.
+    pub(super) fn guards(&self, path: &Path, may_be_link: bool) -> bool {
+        self.autorun.has(path, may_be_link)
+            || self.gates.iter().any(|it| path.starts_with(&**it) || it.starts_with(path))
     }
 
-    /// Whether a commit may not give this path a content of the sandbox's choice, or with none delete it.
-    pub(super) fn guards_in_commits(&self, path: &Path, has_content: bool) -> bool {
+    /// Whether a commit may not change this path.
+    pub(super) fn guards_in_commits(&self, path: &Path, is_link: bool) -> bool {
         let is_masked = path.ancestors().any(|it| self.masked.contains(&Name::from(&it)));
-        is_masked || has_content && (self.guards(path) || path.ends_with("HEAD"))
+        is_masked || self.guards(path, is_link) || path.ends_with("HEAD")
     }
 
     /// A cover follows its file when the host renames that.
@@ -122,13 +126,15 @@ impl Inspector {
             self.tree.write(path, original.mode, &self.blobs.get(&original)?)?;
             return Ok(Verdict::HeldBack);
         }
-        let is_special = self.rules.guards(path)
-            || names::is_in_git(path)
-            || names::is_any(name, &[".git", "head"]);
+        let is_guarded = self.rules.guards(path, stat.is_link());
+        let is_special =
+            is_guarded || names::is_in_git(path) || names::is_any(name, &[".git", "head"]);
         if is_special && stat.is_file() && stat.size == 0 && !is_final {
             // gVisor makes a file and then opens it by its name, which has to be there still.
             Ok(Verdict::HarmlessNow)
-        } else if self.rules.guards(path) {
+        } else if is_guarded && stat.is_file() && self.is_checked_out(path) {
+            Ok(Verdict::HarmlessNow)
+        } else if is_guarded {
             self.hold(path)
         } else if names::is_in_git(path) {
             git::inspect(self, path, stat, is_final)
@@ -141,6 +147,24 @@ impl Inspector {
         } else {
             Ok(Verdict::Harmless)
         }
+    }
+
+    /// Whether it is the user's own file, at the same place in a new clone or worktree. Were it taken
+    /// away there, the next commit would delete it.
+    fn is_checked_out(&self, path: &Path) -> bool {
+        let is_a_top = |folder: &Path| {
+            [".git".into(), held_name(".git".as_ref())]
+                .iter()
+                .any(|it| self.tree.stat(&folder.join(it)).is_ok_and(|it| it.is_some()))
+        };
+        let mut tops = path.ancestors().skip(1).filter(|it| it.parent().is_some());
+        tops.any(|top| {
+            let own =
+                path.strip_prefix(top).ok().and_then(|it| self.rules.copied.get(&Name::from(&it)));
+            own.is_some_and(|own| {
+                is_a_top(top) && self.content(path).is_ok_and(|it| own.is(own.mode, &it))
+            })
+        })
     }
 
     /// Only the host can reach a file under a cover.

@@ -12,6 +12,11 @@ use crate::work::tree::Tree;
 use crate::work::walk::{Entry, Listing, Visitor, walk};
 
 impl Inspector {
+    /// All that the sandbox could reach.
+    pub(in crate::work) fn list(&self) -> Listing {
+        self.sweep(Some(i64::MIN)).0
+    }
+
     /// Lists all that the sandbox could reach, and holds back what it must among that which changed
     /// up to the time `until`. Gives the listing, and what could not be made safe.
     pub(in crate::work) fn sweep(

@@ -235,7 +235,9 @@ impl Watch {
             return is_open.then_some("is a new socket of the host's");
         }
         if path.ancestors().any(|it| self.inspector.rules.masked.contains(&Name::from(&it))) {
-            return Some("was replaced on the host, which took its mask off");
+            return Some(
+                "was replaced on the host, which took its mask off; the sandbox may have read it",
+            );
         }
         let is_gates =
             ["proxy", "mediator"].iter().any(|it| path.ends_with(Path::new(it).join(SERVICE_LOCK)));

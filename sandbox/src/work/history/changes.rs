@@ -1,10 +1,11 @@
 //! How a folder differs from its snapshot.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::ignores::GITIGNORE;
 use super::snapshot::{self, BLOBS, Copy, Item, has_content};
 use super::{Blobs, Ignores, MAX_FILE, Snapshot, Version, blobs};
 use crate::work::git::{self, GitOutcome, Location};
@@ -71,6 +72,21 @@ impl<'a> Changes<'a> {
     ) -> (Vec<Change>, usize) {
         let mut candidates = self.candidates(now);
         candidates.retain(|it| is_ours(&it.path, it.after) && path_before_hold(&it.path).is_none());
+        // A file of which we have no copy may only have been moved, and undo must not delete it.
+        let uncopied =
+            candidates.iter().filter_map(|it| it.before.filter(|item| Some(item.stat) != it.after));
+        let uncopied = uncopied
+            .filter(|it| it.stat.is_file() && matches!(it.copy, Copy::Ignored | Copy::Lacking));
+        let uncopied: HashSet<(u64, u64)> =
+            uncopied.map(|it| (it.stat.inode, it.stat.size)).collect();
+        // What is ignored is for the user to say, and not for the sandbox.
+        for candidate in candidates.iter().filter(|it| it.path.ends_with(GITIGNORE)) {
+            let from_git = self.copy_from_git(std::slice::from_ref(candidate));
+            let before = candidate.before.map(|item| self.version_before(item, &from_git));
+            if let Ok(patterns) = before.map_or(Ok(Vec::new()), |it| self.blobs.get(&it)) {
+                ignores.assume(&candidate.path, patterns);
+            }
+        }
         let mut ignored = 0;
         candidates.retain(|it| {
             let stat = it.after.or(it.before.map(|it| it.stat)).unwrap_or_default();
@@ -94,7 +110,10 @@ impl<'a> Changes<'a> {
             it.before.map(|item| self.version_before(item, &from_git))
         });
         let after = in_parallel(&candidates, |it| {
-            it.after.map(|stat| version(self.tree, &it.path, stat, self.blobs))
+            it.after.map(|stat| match uncopied.contains(&(stat.inode, stat.size)) {
+                true => Version::unread(stat.mode),
+                false => version(self.tree, &it.path, stat, self.blobs),
+            })
         });
         let changes = candidates.into_iter().zip(before.into_iter().zip(after));
         (

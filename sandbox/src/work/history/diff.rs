@@ -74,7 +74,7 @@ fn write_patch(
     }
     let content = |side: Option<&Version>| side.map_or(Ok(Vec::new()), |it| blobs.get(it));
     let (Ok(old), Ok(new)) = (content(before), content(after)) else {
-        return writeln!(out, "# too large to show");
+        return writeln!(out, "# there is no copy to show");
     };
     let label = |side: Option<&Version>, mark| {
         side.map_or("/dev/null".into(), |_| format!("{mark}/{name}"))

@@ -19,11 +19,18 @@ pub(in crate::work) struct Ignores<'a> {
     repositories: &'a [(Name, String)],
     /// For each folder, the patterns in force, outermost first. `None` if it is ignored itself.
     folders: HashMap<PathBuf, Option<Vec<Arc<Gitignore>>>>,
+    /// What stands for some of the `.gitignore` files.
+    assumed: HashMap<PathBuf, Vec<u8>>,
 }
 
 impl<'a> Ignores<'a> {
     pub(in crate::work) fn new(tree: &'a Tree, repositories: &'a [(Name, String)]) -> Self {
-        Self { tree, repositories, folders: HashMap::new() }
+        Self { tree, repositories, folders: HashMap::new(), assumed: HashMap::new() }
+    }
+
+    /// Before the first question.
+    pub(super) fn assume(&mut self, gitignore: &Path, patterns: Vec<u8>) {
+        self.assumed.insert(gitignore.to_owned(), patterns);
     }
 
     /// A `.gitignore` in a folder that counts is never ignored, so that none hides itself.
@@ -57,7 +64,9 @@ impl<'a> Ignores<'a> {
             return None;
         }
         let own = folder.join(GITIGNORE);
-        if self.tree.stat(&own).is_ok_and(|it| it.is_some_and(|it| it.is_file())) {
+        if let Some(text) = self.assumed.get(&own) {
+            patterns.extend(compile(&whole, &String::from_utf8_lossy(text)));
+        } else if self.tree.stat(&own).is_ok_and(|it| it.is_some_and(|it| it.is_file())) {
             let text = self.tree.read(&own, MAX_PATTERNS).unwrap_or_default();
             patterns.extend(compile(&whole, &String::from_utf8_lossy(&text)));
         }

@@ -82,10 +82,16 @@ impl Journal {
         let history = History::open()?;
         crate::work::finish_killed_runs(&history);
         let here = std::env::current_dir().context("the current folder is gone")?;
+        let is_in_this_repository =
+            |folder: &Path| folder.starts_with(&here) && here.join(".git").exists();
         let is_wanted = |about: About| match id {
             Some(id) => about.id == id,
             None => {
-                *about.started_in == *here || about.folders.iter().any(|it| here.starts_with(&**it))
+                *about.started_in == *here
+                    || about
+                        .folders
+                        .iter()
+                        .any(|it| here.starts_with(&**it) || is_in_this_repository(it))
             }
         };
         let Some(folder) =

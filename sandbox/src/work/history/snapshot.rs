@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::ignores::GITIGNORE;
 use super::{Blobs, Ignores, MAX_FILE, blobs};
 use crate::work::git::{self, Repository};
-use crate::work::survey::Survey;
+use crate::work::survey::{Cover, Masked, Survey};
 use crate::work::text::Name;
 use crate::work::tree::{Stat, now};
 use crate::work::walk::{Entry, in_parallel};
@@ -88,7 +88,14 @@ impl Snapshot {
             folders: HashMap::new(),
         };
         let is_first = last.folders.is_empty();
-        let (mut unread, is_same) = snapshot.inherit(&mut last, survey);
+        let (mut unread, mut is_same) = snapshot.inherit(&mut last, survey);
+        // A file may be a secret only by a link's name, and a sandbox can delete the link.
+        for (path, _) in survey.covers.iter().filter(|it| *it.1 == Cover::Mask(Masked::Secret)) {
+            if let Some(item) = snapshot.item_mut(path).filter(|it| !it.holds_secret) {
+                item.holds_secret = true;
+                is_same = false;
+            }
+        }
 
         if !unread.is_empty() || !is_same {
             let tracked: Vec<_> = match is_first || unread.len() > MANY {
@@ -117,7 +124,7 @@ impl Snapshot {
                 unread.iter().zip(in_parallel(&unread, |it| it.read(survey, &blobs)))
             {
                 if let Some(item) = snapshot.item_mut(&file.path) {
-                    item.holds_secret = read.0;
+                    item.holds_secret |= read.0;
                     item.copy = read.1;
                 }
             }
@@ -167,6 +174,7 @@ impl Snapshot {
                 let was_kept = old
                     .as_ref()
                     .is_some_and(|it| matches!(it.copy, Copy::Stored(_) | Copy::InGit(_)));
+                let was_secret = old.as_ref().is_some_and(|it| it.holds_secret && it.stat == stat);
                 items.push(old.filter(still_holds).unwrap_or_else(|| {
                     is_same = false;
                     if has_content(stat) && !is_dependency {
@@ -179,7 +187,7 @@ impl Snapshot {
                         });
                     }
                     let copy = if is_dependency { Copy::Ignored } else { Copy::Needless };
-                    Item { name: name.clone(), stat, holds_secret: false, copy }
+                    Item { name: name.clone(), stat, holds_secret: was_secret, copy }
                 }));
             }
             self.folders.insert(folder.clone().into(), items);

@@ -1,11 +1,14 @@
 //! `portcullis undo`.
 
+use std::collections::HashMap;
 use std::io;
+use std::path::Path;
 
 use super::{Blobs, Change, Journal, MAX_FILE, Outcome, Version};
 use crate::say;
 use crate::work::text::{shown, some_of};
 use crate::work::tree::Tree;
+use crate::work::walk::walk;
 
 /// Says whether it took everything back. What it had to leave can be tried again.
 pub fn undo(id: Option<&str>) -> anyhow::Result<bool> {
@@ -41,13 +44,20 @@ pub fn undo(id: Option<&str>) -> anyhow::Result<bool> {
 fn undo_files(outcome: &Outcome, blobs: &Blobs, left: &mut Vec<String>) -> anyhow::Result<usize> {
     let tree = Tree::open(&outcome.folder)
         .map_err(|error| anyhow::anyhow!("cannot use {}: {error}", outcome.folder))?;
+    let in_use = repositories_in_use(&tree, outcome);
+    left.extend(in_use.iter().map(|it| {
+        format!("the repository {}, which was used since", shown(&tree.path().join(it)))
+    }));
     let mut due = Vec::new();
     for change in outcome.changes.iter().filter(|it| !stands_as(&tree, it, &it.before)) {
+        if in_use.iter().any(|it| change.path.starts_with(it)) {
+            continue;
+        }
         let has_copy =
             change.before.as_ref().is_none_or(|it| it.is_folder() || blobs.get(it).is_ok());
         if !change.can_be_undone() || !has_copy {
             left.push(format!("{}, of which there is no copy", change.path));
-        } else if stands_as(&tree, change, &change.after) {
+        } else if stands_as(&tree, change, &change.after) || is_an_index(&change.path) {
             due.push(change);
         } else if change.before.iter().chain(&change.after).any(|it| !it.is_folder()) {
             left.push(format!("{}, which was edited since", change.path));
@@ -73,6 +83,28 @@ fn undo_files(outcome: &Outcome, blobs: &Blobs, left: &mut Vec<String>) -> anyho
     }
     left.extend(failed.iter().map(|(change, error)| format!("{}: {error}", shown(&change.path))));
     Ok(due.iter().filter(|it| it.is_of_interest()).count().saturating_sub(failed.len()))
+}
+
+/// The tops of those that the run made, and in which git has written since. Half of one is of no use.
+fn repositories_in_use<'o>(tree: &Tree, outcome: &'o Outcome) -> Vec<&'o Path> {
+    let changes: HashMap<&Path, &Change> =
+        outcome.changes.iter().map(|it| (&*it.path, it)).collect();
+    let is_as_left = |path: &Path| {
+        let change = changes.get(path);
+        is_an_index(path)
+            || change.is_some_and(|it| it.can_be_undone() && stands_as(tree, it, &it.after))
+    };
+    let is_in_use = |git_dir: &&Path| {
+        let listing = walk(tree, git_dir, &|_: &Path| true);
+        listing.entries().any(|(path, stat)| !stat.is_folder() && !is_as_left(&path))
+    };
+    let git_dirs = outcome.changes.iter().map(|it| &*it.path).filter(|it| it.ends_with(".git"));
+    git_dirs.filter(is_in_use).filter_map(Path::parent).collect()
+}
+
+/// A mere `git status` rewrites it.
+fn is_an_index(path: &Path) -> bool {
+    path.ends_with(".git/index")
 }
 
 pub(super) fn put(
