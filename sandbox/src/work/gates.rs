@@ -21,7 +21,8 @@ pub(super) struct GateFiles {
     /// State folders.
     pub(super) states: BTreeSet<PathBuf>,
     /// Secret files and sockets.
-    pub(super) hidden: BTreeSet<PathBuf>,
+    secrets: BTreeSet<PathBuf>,
+    configs: BTreeSet<PathBuf>,
     /// Configs and policies.
     pub(super) read_only: BTreeSet<PathBuf>,
 }
@@ -39,13 +40,18 @@ impl GateFiles {
             return;
         }
         let Ok(mut config) = Config::parse(&source, &file) else { return };
-        if has_inline_secret(&source, &table) {
-            self.hidden.insert(file);
-        }
+        self.configs.insert(file);
         self.states.insert(config.state_dir.clone());
         self.read_only.extend(config.policy.iter().chain(config.policies.values()).cloned());
         let others = config.paths().into_iter();
-        self.hidden.extend(others.filter(|it| !self.read_only.contains(it)));
+        self.secrets.extend(others.filter(|it| !self.read_only.contains(it)));
+    }
+
+    /// What a sandbox must not read, of the paths that matter to the caller. Starting the search for
+    /// keys would slow a run that shares nothing.
+    pub(super) fn hidden(&self, matters: impl Fn(&Path) -> bool) -> Vec<&PathBuf> {
+        let named = self.states.iter().chain(&self.secrets).filter(|it| matters(it));
+        named.chain(self.configs.iter().filter(|it| matters(it) && has_inline_secret(it))).collect()
     }
 
     /// A sandbox may have written it, to have a folder masked or refused. A state folder that a gate has
@@ -56,7 +62,8 @@ impl GateFiles {
         let is_unused =
             |it: &PathBuf| it.read_dir().map_or(!it.exists(), |mut it| it.next().is_none());
         self.states.extend(found.states.into_iter().filter(is_unused));
-        self.hidden.extend(found.hidden.into_iter().filter(|it| !it.is_dir()));
+        self.secrets.extend(found.secrets.into_iter().filter(|it| !it.is_dir()));
+        self.configs.extend(found.configs);
         self.read_only.extend(found.read_only.into_iter().filter(|it| !it.is_dir()));
     }
 
@@ -111,7 +118,9 @@ fn is_policy(source: &Source, table: &Table) -> bool {
 }
 
 /// A sink's URL or headers may be all that it takes to write to it.
-fn has_inline_secret(source: &Source, table: &Table) -> bool {
+fn has_inline_secret(config: &Path) -> bool {
+    let Ok(source) = Source::read(config) else { return true };
+    let table: Table = source.parse().unwrap_or_default();
     let sinks = table.get("alerts").and_then(Value::as_array).into_iter().flatten();
     let is_secret = |sink: &Value| {
         let text = |key| sink.get(key).and_then(Value::as_str);

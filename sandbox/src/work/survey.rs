@@ -168,7 +168,7 @@ impl Survey {
         is_writable: bool,
     ) -> anyhow::Result<Vec<PathBuf>> {
         let top = self.tree.path().to_owned();
-        let hidden = gates.states.iter().chain(&gates.hidden).map(|it| (it, true));
+        let hidden = gates.hidden(|_| true).into_iter().map(|it| (it, true));
         let mut paths = Vec::new();
         for (path, is_hidden) in hidden.chain(gates.read_only.iter().map(|it| (it, false))) {
             let way = follow(path, &top);

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Context as _, bail, ensure};
 use portcullis_service::Config;
@@ -26,7 +27,7 @@ const PROGRAMS: [&str; 5] =
     ["/usr/bin", "/usr/lib", "/usr/share", "/usr/include", "/etc/alternatives"];
 
 pub(super) struct View {
-    pub(super) forbidden: Forbidden,
+    pub(super) forbidden: LazyLock<Forbidden>,
     pub(super) gates: GateFiles,
     pub(super) owner: (u32, u32),
     pub(super) allows_programs: bool,
@@ -56,7 +57,7 @@ impl View {
         owner: (u32, u32),
     ) -> anyhow::Result<Self> {
         let mut view = Self {
-            forbidden: Forbidden::of_host(),
+            forbidden: LazyLock::new(Forbidden::of_host),
             gates: GateFiles::default(),
             owner,
             allows_programs: options.profile == Profile::Build,
@@ -88,11 +89,9 @@ impl View {
             true => self.forbidden.check_writable(source, flag)?,
             false => self.forbidden.check(source, flag)?,
         }
-        let is_around =
-            |path: &&PathBuf| path.canonicalize().is_ok_and(|it| source.starts_with(it));
-        let gates = self.gates.states.iter().chain(&self.gates.hidden);
-        let read_only = self.gates.read_only.iter().filter(|_| *is_writable);
-        if let Some(file) = gates.chain(read_only).find(is_around) {
+        let is_around = |path: &Path| path.canonicalize().is_ok_and(|it| source.starts_with(it));
+        let read_only = self.gates.read_only.iter().filter(|it| *is_writable && is_around(it));
+        if let Some(file) = self.gates.hidden(is_around).into_iter().chain(read_only).next() {
             bail!(
                 "{flag} {name} would give the sandbox what {} holds, which is a gate's",
                 shown(file)
@@ -123,15 +122,11 @@ impl View {
     }
 
     pub(super) fn check_programs(&self, folders: &[PathBuf]) -> anyhow::Result<()> {
-        let secrets = self
-            .gates
-            .states
-            .iter()
-            .chain(&self.gates.hidden)
-            .filter_map(|it| it.canonicalize().ok());
-        for secret in secrets {
-            ensure!(
-                !folders.iter().any(|folder| secret.starts_with(folder)),
+        let is_among = |path: &Path| {
+            path.canonicalize().is_ok_and(|it| folders.iter().any(|folder| it.starts_with(folder)))
+        };
+        if let Some(secret) = self.gates.hidden(is_among).first() {
+            bail!(
                 "{} lies among the host's programs, where the sandbox would see it; move it",
                 secret.display()
             );
