@@ -1,6 +1,6 @@
 //! The files in a folder that this host runs by itself, beyond those with a well-known name.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::git::Repository;
 use super::links::follow;
 use super::names;
-use super::scripts::{Scripts, text_of};
+use super::scripts::{Scripts, module_of, modules_in, text_of};
 use super::survey::Survey;
 use super::text::{Name, shown};
 use crate::say;
@@ -40,12 +40,13 @@ const HOOKS: &[&str] = &[
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Autorun {
     pub(super) paths: BTreeSet<Name>,
+    /// Scripts that are named but are not there. A folder of that name is harmless.
+    pub(super) missing: BTreeSet<Name>,
     /// A relative `core.hooksPath` of the user's, which holds in a repository that is yet to be made too.
     hooks: Option<Name>,
-    /// Where git starts `python -m`, which takes a module from there before its own.
-    python_starts: BTreeSet<Name>,
-    /// The modules that such a Python has.
-    python_modules: BTreeSet<String>,
+    /// Where git starts `python -m`, which takes a module from there before its own, with the modules
+    /// that it would shadow.
+    python_starts: BTreeMap<Name, BTreeSet<String>>,
 }
 
 impl Autorun {
@@ -108,14 +109,21 @@ impl Autorun {
         }
         // The sandbox has git directories of its own, and sees none of these.
         paths.retain(|path| !path.iter().any(names::is_git));
-        let python_starts = scripts.python_starts.iter().filter_map(|it| follow(it, top).end);
+        let missing = scripts.missing.iter().flat_map(|it| follow(it, top).all());
+        let is_guardable =
+            |path: &PathBuf| !path.iter().any(names::is_git) && !names::is_dependency(path);
+        let modules = scripts.python_modules();
+        let python_starts = scripts.python_starts.iter().filter_map(|start| {
+            let others = &modules - &modules_in(start).collect();
+            Some((Name(follow(start, top).end?), others))
+        });
         Ok(Self {
             paths,
+            missing: missing.filter(is_guardable).map(Name).collect(),
             hooks: global_hooks
                 .filter(|it| it.is_relative())
                 .map(|it| Name(it.components().collect())),
-            python_starts: python_starts.map(Name).collect(),
-            python_modules: scripts.python_modules(),
+            python_starts: python_starts.collect(),
         })
     }
 
@@ -132,20 +140,21 @@ impl Autorun {
         names::is_autorun(path)
             || may_be_link && names::leads_to_autorun(name)
             || self.paths.iter().any(|it| path.starts_with(&**it) || it.starts_with(path))
+            || self.missing.iter().any(|it| it.starts_with(path))
             || self.hooks.as_ref().is_some_and(is_hook)
-            || self.python_starts.iter().any(|it| self.shadows_a_module(path, it, may_be_link))
+            || self.python_starts.iter().any(|(start, modules)| {
+                let module =
+                    path.strip_prefix(&**start).ok().and_then(|it| module_at(it, may_be_link));
+                module.is_some_and(|it| modules.contains(it))
+            })
     }
+}
 
-    fn shadows_a_module(&self, path: &Path, start: &Path, may_be_link: bool) -> bool {
-        let Ok(below) = path.strip_prefix(start) else { return false };
-        let parts: Vec<_> = below.iter().map(|it| it.to_string_lossy()).collect();
-        let is_code = |name: &str| [".py", ".pyc", ".so"].iter().any(|end| name.ends_with(end));
-        let module = match &parts[..] {
-            [file] if is_code(file) || may_be_link => file.split('.').next(),
-            [package, file] if file.starts_with("__init__.") && is_code(file) => Some(&**package),
-            _ => None,
-        };
-        module.is_some_and(|it| self.python_modules.contains(it))
+/// The module that Python would take from this file, whose path is relative to where it starts.
+fn module_at(path: &Path, may_be_link: bool) -> Option<&str> {
+    match path.to_str()?.split_once('/') {
+        None => module_of(path.to_str()?).filter(|_| may_be_link || path.extension().is_some()),
+        Some((package, file)) => (module_of(file) == Some("__init__")).then_some(package),
     }
 }
 

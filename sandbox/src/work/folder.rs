@@ -143,8 +143,13 @@ fn rules(
     journal: &Journal,
 ) -> anyhow::Result<(Rules, Vec<OwnedFd>)> {
     let tree = &survey.tree;
-    let guarded: Vec<PathBuf> =
-        autorun.paths.iter().map(|it| it.0.clone()).chain(gates.clone()).collect();
+    let guarded: Vec<PathBuf> = autorun
+        .paths
+        .iter()
+        .chain(&autorun.missing)
+        .map(|it| it.0.clone())
+        .chain(gates.clone())
+        .collect();
     let mut rules = Rules {
         top_mode: tree.stat("".as_ref())?.unwrap_or_default().mode,
         autorun,

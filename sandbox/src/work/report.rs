@@ -1,5 +1,6 @@
 //! What the user is told of a shared folder, at a run's start and at its end.
 
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::git::{GitOutcome, Reason};
@@ -61,16 +62,11 @@ pub(super) fn tell(id: &str, outcomes: &[Outcome]) {
         let changes: Vec<&Change> =
             outcome.changes.iter().filter(|it| it.is_of_interest()).collect();
         if !changes.is_empty() {
-            let lines = changes.iter().map(|it| {
-                let caveat =
-                    if it.can_be_undone() { "" } else { " (no copy is kept, so undo leaves it)" };
-                format!("{:<9} {}{caveat}", it.verb(), it.path)
-            });
             let files = count(changes.len(), "file");
             say(format_args!(
                 "{files} changed in {}:\n  {}",
                 outcome.folder,
-                some_of(lines, "\n  ")
+                some_of(lines_for(&changes, outcome).into_iter(), "\n  ")
             ));
         }
         let notes = some_of(notes(outcome), "\nportcullis: ");
@@ -92,6 +88,29 @@ pub(super) fn tell(id: &str, outcomes: &[Outcome]) {
             ));
         }
     }
+}
+
+/// A new folder with a `.gitignore` of its own is most often a tool's cache, and gets one line at the end.
+fn lines_for(changes: &[&Change], outcome: &Outcome) -> Vec<String> {
+    let added: HashSet<&Path> =
+        outcome.changes.iter().filter(|it| it.before.is_none()).map(|it| &*it.path).collect();
+    let is_cache = |it: &&Path| added.contains(it) && added.contains(&*it.join(".gitignore"));
+    let mut caches = BTreeMap::<&Path, usize>::new();
+    let mut lines = Vec::new();
+    for change in changes {
+        let line = || format!("{:<9} {}", change.verb(), change.path);
+        if !change.can_be_undone() {
+            lines.push(line() + " (no copy is kept, so undo leaves it)");
+        } else if let Some(cache) = change.path.ancestors().filter(is_cache).last() {
+            *caches.entry(cache).or_default() += 1;
+        } else {
+            lines.push(line());
+        }
+    }
+    for (cache, files) in caches {
+        lines.push(format!("added     {}/ ({})", shown(cache), count(files, "file")));
+    }
+    lines
 }
 
 /// All but the files that changed and what is held back.

@@ -1,5 +1,5 @@
 //! The scripts that a command, a hook or a setting names. No shell's syntax is parsed: any word counts
-//! that reads as a script's path.
+//! that reads as a script's path, unless it follows a program that does not run its arguments.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -9,13 +9,19 @@ use super::{names, secrets};
 
 const ENDINGS: &[&str] =
     &["*.sh", "*.bash", "*.py", "*.js", "*.mjs", "*.cjs", "*.ts", "*.rb", "*.pl"];
+#[rustfmt::skip]
+const RUN_NO_ARGUMENT: &[&str] = &[
+    "mypy", "pyright", "ruff", "flake8", "pylint", "black", "isort", "bandit", "eslint", "prettier", "biome", "tsc", "rubocop",
+    "shellcheck", "shfmt", "codespell", "rm", "mkdir", "touch", "wc",
+];
 const MAX_SCRIPTS: usize = 500;
 
 /// Paths are absolute.
 #[derive(Default)]
 pub(super) struct Scripts {
-    /// They need not exist.
     pub(super) files: BTreeSet<PathBuf>,
+    /// What would be run if it were there. It may as well be the name of a folder for output.
+    pub(super) missing: BTreeSet<PathBuf>,
     /// The folders in which `python -m` or `-c` is started, and the prefixes of the Pythons that are named.
     pub(super) python_starts: BTreeSet<PathBuf>,
     pythons: BTreeSet<PathBuf>,
@@ -28,7 +34,7 @@ impl Scripts {
         let beside = file.canonicalize().ok().and_then(|it| Some(it.parent()?.to_owned()));
         let lines =
             text.lines().filter(|it| it.contains(mark) && !it.trim_start().starts_with('#'));
-        for word in lines.clone().flat_map(words) {
+        for word in lines.clone().flat_map(words_that_may_run) {
             self.add_word(word, folder, beside.as_deref());
         }
         self.note_python(lines.flat_map(words), folder);
@@ -60,7 +66,7 @@ impl Scripts {
             // A hook may run a script if it is there.
             let is_path = word.contains('/') && !word.contains("://") && !word.contains('*');
             if is_path && (has_ending || word.starts_with("./")) {
-                self.files.extend(places.into_iter().filter(|it| !it.exists()));
+                self.missing.extend(places.into_iter().filter(|it| !it.exists()));
             }
             return;
         };
@@ -98,7 +104,7 @@ impl Scripts {
             for version in names_in(&lib).filter(|it| it.starts_with("python3")) {
                 for part in ["", "lib-dynload", "site-packages", "dist-packages"] {
                     let names = names_in(&lib.join(&version).join(part));
-                    modules.extend(names.filter_map(|it| Some(it.split('.').next()?.to_owned())));
+                    modules.extend(names.filter_map(|it| Some(module_of(&it)?.to_owned())));
                 }
             }
         }
@@ -108,11 +114,35 @@ impl Scripts {
     }
 }
 
+/// The modules that `folder` has: the project's own source, whatever else has that name.
+pub(super) fn modules_in(folder: &Path) -> impl Iterator<Item = String> {
+    names_in(folder).filter_map(|name| match name.strip_suffix(".py") {
+        Some(module) => Some(module.to_owned()),
+        None => folder.join(&name).join("__init__.py").is_file().then_some(name),
+    })
+}
+
+/// For a file of code, or a name that may be a package's.
+pub(super) fn module_of(name: &str) -> Option<&str> {
+    let is_fit = !name.contains('.') || names::is_any(name.as_ref(), &["*.py", "*.pyc", "*.so"]);
+    name.split('.').next().filter(|_| is_fit)
+}
+
 fn is_shell_script(file: &Path) -> bool {
     let text = text_of(file);
     let first = text.lines().next().unwrap_or_default();
     first.starts_with("#!") && first.contains("sh")
         || names::is_any(file.as_os_str(), &["*.sh", "*.bash"])
+}
+
+fn words_that_may_run(line: &str) -> impl Iterator<Item = &str> {
+    line.split([';', '|', '&', '(', '`']).flat_map(|command| {
+        let mut runs_the_rest = true;
+        words(command).take_while(move |word| {
+            let program = word.rsplit('/').next().unwrap_or(word);
+            std::mem::replace(&mut runs_the_rest, !RUN_NO_ARGUMENT.contains(&program))
+        })
+    })
 }
 
 fn words(line: &str) -> impl Iterator<Item = &str> + Clone {

@@ -68,7 +68,7 @@ fn what_is_not_covered_is_said() {
             "modified  large (no copy is kept",
             "1 ignored file changed",
             "modified  kept.log",
-            "added     hide/x",
+            "added     hide/ (2 files)",
         ],
     );
     assert_contains(
@@ -134,4 +134,13 @@ fn the_top_of_a_repository_finds_the_run_in_its_subfolder() {
     let project = Project::repository(Runtime::Bwrap);
     project.sandbox().arg("--work=src").shell("echo more >> b.txt").run().exits(0);
     assert_contains(&project.portcullis(&["diff"]).run().exits(0), &["+more\n"]);
+}
+
+#[test]
+fn a_new_repository_that_has_to_stay_keeps_no_earlier_file_from_coming_back() {
+    let project = Project::new(Runtime::Bwrap);
+    project.sh("echo mine > file");
+    project.run("git init -q; echo theirs > file; git add .; git commit -qm first; truncate -s 17M .git/objects/large");
+    assert_contains(&project.portcullis(&["undo"]).run().exits(1), &["there is no copy"]);
+    assert_eq!(project.sh("cat file; git show HEAD:file"), "mine\ntheirs\n");
 }

@@ -212,3 +212,16 @@ fn a_commit_that_deletes_a_guarded_file_waits_too() {
     assert_contains(&said, &["they change .envrc"]);
     assert_eq!(project.sh("git log -1 --format=%s; git status --short"), "settings\n");
 }
+
+#[test]
+fn source_and_output_that_a_hook_only_mentions_are_ordinary_files() {
+    let project = Project::repository(Runtime::Bwrap);
+    project.sh(r"mkdir email; echo mine | tee calendar.py email/__init__.py > src/app.py; echo 'export OUT=./out' > .envrc
+        printf '#!/bin/sh\npython3 -m mypy src/app.py; rm -rf ./build\n./node_modules/.bin/lint\n' > .git/hooks/pre-commit");
+    let said = project.run(
+        "sed -i s/mine/theirs/ calendar.py email/__init__.py src/app.py; mkdir -p build out node_modules/.bin
+        echo theirs | tee build/a out/b > node_modules/.bin/lint; git add -A; git commit -qm second",
+    );
+    assert!(!said.contains("held back"), "{said}");
+    assert_eq!(project.sh("git grep -l theirs HEAD | wc -l; git status --short"), "6\n");
+}

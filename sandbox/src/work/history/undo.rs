@@ -44,13 +44,15 @@ pub fn undo(id: Option<&str>) -> anyhow::Result<bool> {
 fn undo_files(outcome: &Outcome, blobs: &Blobs, left: &mut Vec<String>) -> anyhow::Result<usize> {
     let tree = Tree::open(&outcome.folder)
         .map_err(|error| anyhow::anyhow!("cannot use {}: {error}", outcome.folder))?;
-    let in_use = repositories_in_use(&tree, outcome);
-    left.extend(in_use.iter().map(|it| {
-        format!("the repository {}, which was used since", shown(&tree.path().join(it)))
-    }));
+    let kept = repositories_to_keep(&tree, outcome);
+    left.extend(
+        kept.iter().map(|(top, why)| {
+            format!("the new repository {}, {why}", shown(&tree.path().join(top)))
+        }),
+    );
     let mut due = Vec::new();
     for change in outcome.changes.iter().filter(|it| !stands_as(&tree, it, &it.before)) {
-        if in_use.iter().any(|it| change.path.starts_with(it)) {
+        if change.before.is_none() && kept.iter().any(|(top, _)| change.path.starts_with(top)) {
             continue;
         }
         let has_copy =
@@ -85,21 +87,23 @@ fn undo_files(outcome: &Outcome, blobs: &Blobs, left: &mut Vec<String>) -> anyho
     Ok(due.iter().filter(|it| it.is_of_interest()).count().saturating_sub(failed.len()))
 }
 
-/// The tops of those that the run made, and in which git has written since. Half of one is of no use.
-fn repositories_in_use<'o>(tree: &Tree, outcome: &'o Outcome) -> Vec<&'o Path> {
+/// The tops of those that the run made and that cannot go whole, with the reason. Half of one is of no use.
+fn repositories_to_keep<'o>(tree: &Tree, outcome: &'o Outcome) -> Vec<(&'o Path, &'static str)> {
     let changes: HashMap<&Path, &Change> =
         outcome.changes.iter().map(|it| (&*it.path, it)).collect();
-    let is_as_left = |path: &Path| {
-        let change = changes.get(path);
-        is_an_index(path)
-            || change.is_some_and(|it| it.can_be_undone() && stands_as(tree, it, &it.after))
-    };
-    let is_in_use = |git_dir: &&Path| {
-        let listing = walk(tree, git_dir, &|_: &Path| true);
-        listing.entries().any(|(path, stat)| !stat.is_folder() && !is_as_left(&path))
+    let why_keep = |path: &Path| match changes.get(path) {
+        _ if is_an_index(path) => None,
+        Some(change) if !change.can_be_undone() => Some("with a file of which there is no copy"),
+        Some(change) if stands_as(tree, change, &change.after) => None,
+        _ => Some("which was used since"),
     };
     let git_dirs = outcome.changes.iter().map(|it| &*it.path).filter(|it| it.ends_with(".git"));
-    git_dirs.filter(is_in_use).filter_map(Path::parent).collect()
+    let kept = git_dirs.filter_map(|git_dir| {
+        let listing = walk(tree, git_dir, &|_: &Path| true);
+        let mut files = listing.entries().filter(|(_, stat)| !stat.is_folder());
+        Some((git_dir.parent()?, files.find_map(|(path, _)| why_keep(&path))?))
+    });
+    kept.collect()
 }
 
 /// A mere `git status` rewrites it.
