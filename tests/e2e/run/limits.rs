@@ -119,6 +119,19 @@ fn with_no_cgroup_a_process_storm_is_stopped() {
 }
 
 #[test]
+fn with_no_cgroup_as_many_processes_as_are_allowed_hit_no_limit() {
+    let nobody = Nobody::new();
+    nobody.run(&["--pids=3"]).shell("sleep 1 & sleep 1 & wait").run().exits(0);
+    assert_eq!(nobody.limits_hit(), json!([]));
+}
+
+#[test]
+fn the_time_limit_loses_nothing_that_python_has_printed() {
+    let script = "python3 -c 'import time; print(\"printed\"); time.sleep(99)'";
+    assert_eq!(Nobody::new().run(&["--timeout=3"]).shell(script).run().stdout, "printed\n");
+}
+
+#[test]
 fn with_no_cgroup_on_an_old_kernel_the_newest_processes_are_killed() {
     let nobody = Nobody::new();
     let run = nobody.run(&["--pids=30"]);

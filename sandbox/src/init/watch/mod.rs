@@ -74,7 +74,9 @@ impl Watcher {
         let Some(most) = self.max_tasks else { return };
         let mut processes = Process::all();
         let mut tasks: u64 = processes.iter().map(|it| it.threads).sum();
-        ending.ran_out_of_processes |= tasks + u64::from(Limits::OUR_TASKS) >= most;
+        let theirs: u64 = processes.iter().filter(|it| !it.is_init()).map(|it| it.threads).sum();
+        ending.ran_out_of_processes |=
+            tasks >= most || theirs + u64::from(Limits::OUR_TASKS) > most;
         while !self.kernel_caps_tasks
             && tasks > most
             && let Some(newest) = processes.pop()
