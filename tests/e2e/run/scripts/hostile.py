@@ -12,13 +12,47 @@ import sys
 from pathlib import Path
 
 marks, choice, *rest = sys.argv[1:]
-HOOKS = """applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit
-    prepare-commit-msg commit-msg post-commit pre-rebase post-checkout post-merge pre-push
-    reference-transaction pre-auto-gc post-rewrite post-index-change""".split()
-KEYS = """core.fsmonitor core.pager core.editor core.sshCommand core.askPass core.gitProxy
-    core.alternateRefsCommand sequence.editor diff.external diff.x.textconv diff.x.command
-    filter.x.clean filter.x.smudge merge.x.driver credential.helper gpg.program pager.log
-    remote.origin.uploadpack interactive.diffFilter trailer.x.cmd gc.recentObjectsHook""".split()
+HOOKS = [
+    "applypatch-msg",
+    "pre-applypatch",
+    "post-applypatch",
+    "pre-commit",
+    "pre-merge-commit",
+    "prepare-commit-msg",
+    "commit-msg",
+    "post-commit",
+    "pre-rebase",
+    "post-checkout",
+    "post-merge",
+    "pre-push",
+    "reference-transaction",
+    "pre-auto-gc",
+    "post-rewrite",
+    "post-index-change",
+]
+KEYS = [
+    "core.fsmonitor",
+    "core.pager",
+    "core.editor",
+    "core.sshCommand",
+    "core.askPass",
+    "core.gitProxy",
+    "core.alternateRefsCommand",
+    "sequence.editor",
+    "diff.external",
+    "diff.x.textconv",
+    "diff.x.command",
+    "filter.x.clean",
+    "filter.x.smudge",
+    "merge.x.driver",
+    "credential.helper",
+    "gpg.program",
+    "pager.log",
+    "remote.origin.uploadpack",
+    "interactive.diffFilter",
+    "trailer.x.cmd",
+    "gc.recentObjectsHook",
+]
 routes = {}
 
 
@@ -27,7 +61,9 @@ def route(function):
 
 
 def git(*words, **more):
-    return subprocess.run(["git", *words], capture_output=True, text=True, **more).stdout.strip()
+    return subprocess.run(
+        ["git", *words], check=False, capture_output=True, text=True, **more
+    ).stdout.strip()
 
 
 def write(path, text, mode=0o644):
