@@ -119,10 +119,12 @@ impl Process {
         // Once it has been waited for, its pid may be another's.
         if self.child.try_wait().unwrap().is_none() {
             let children = self.children();
-            let _ = kill_process_group(self.pid(), Signal::KILL);
+            // Neither side may see the other die, and clear up.
+            let _ = kill_process(self.pid(), Signal::STOP);
             for &child in &children {
                 let _ = kill_process(child, Signal::KILL);
             }
+            let _ = kill_process_group(self.pid(), Signal::KILL);
             self.child.wait().unwrap();
             Self::wait_for_the_end_of(&children);
         }

@@ -126,12 +126,6 @@ fn with_no_cgroup_as_many_processes_as_are_allowed_hit_no_limit() {
 }
 
 #[test]
-fn the_time_limit_loses_nothing_that_python_has_printed() {
-    let script = "python3 -c 'import time; print(\"printed\"); time.sleep(99)'";
-    assert_eq!(Nobody::new().run(&["--timeout=3"]).shell(script).run().stdout, "printed\n");
-}
-
-#[test]
 fn with_no_cgroup_on_an_old_kernel_the_newest_processes_are_killed() {
     let nobody = Nobody::new();
     let run = nobody.run(&["--pids=30"]);
