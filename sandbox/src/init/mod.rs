@@ -5,6 +5,7 @@
 
 mod bridge;
 mod landlock;
+mod pipes;
 mod pty;
 pub(crate) mod seccomp;
 mod watch;
@@ -23,6 +24,7 @@ use crate::control::{self, Ending, Order, Start};
 use crate::plan::{OURS, WORK};
 use crate::say;
 pub(crate) use landlock::can_scope_sockets;
+use pipes::Pipes;
 use pty::Pty;
 use watch::Watcher;
 
@@ -92,6 +94,8 @@ async fn run(
         .envs(&start.environment)
         .current_dir(&start.folder)
         .process_group(0);
+    let pipes = start.watch.has_own_kernel.then(|| Pipes::open(&mut command)).transpose()?;
+    // It takes the place of the pipes.
     let pty = start
         .window
         .map(|window| Pty::open(window, start.stderr_is_terminal, &mut command))
@@ -145,8 +149,12 @@ async fn run(
             },
         }
     };
-    watcher.check_tasks(ending);
+    watcher.check_last(ending);
     pty.into_iter().for_each(Pty::drain);
+    if let Some(pipes) = pipes {
+        signal_all(Signal::KILL);
+        pipes.drain();
+    }
     Ok(code)
 }
 

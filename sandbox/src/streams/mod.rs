@@ -113,7 +113,7 @@ impl Streams {
     }
 }
 
-fn is_same(one: BorrowedFd<'_>, other: BorrowedFd<'_>) -> bool {
+pub(crate) fn is_same(one: BorrowedFd<'_>, other: BorrowedFd<'_>) -> bool {
     let identity = |fd| fstat(fd).map(|it| (it.st_dev, it.st_ino)).ok();
     identity(one).is_some() && identity(one) == identity(other)
 }

@@ -46,7 +46,7 @@ pub(super) fn an_archive_on_standard_output_is_whole(runtime: Runtime) {
     let setup = Setup::new();
     let zip = "import os, sys, zipfile\nwith zipfile.ZipFile(sys.stdout.buffer, 'w') as z: z.writestr('a', os.urandom(3_000_000)); z.writestr('b', 'b')";
     let mut run = runtime.run(&setup);
-    run.args(["--network=none", "--", "/usr/bin/python3", "-c", zip]);
+    run.args(["--network=none", "--", "/usr/bin/python3", "-uc", zip]);
     assert!(
         run.stdout(fs::File::create(setup.path("out.zip")).unwrap()).status().unwrap().success()
     );

@@ -54,7 +54,7 @@ impl Watcher {
 
     pub(super) fn check(&mut self, ending: &mut Ending) {
         let began = Instant::now();
-        self.check_tasks(ending);
+        self.check_tasks(ending, 0);
         let mut pause = LONGEST_PAUSE;
         if let Some(meter) = &mut self.memory {
             let room = meter.room();
@@ -69,14 +69,19 @@ impl Watcher {
         self.next = Instant::now() + pause;
     }
 
+    /// The command has just ended, perhaps because it could start no more.
+    pub(super) fn check_last(&self, ending: &mut Ending) {
+        self.check_tasks(ending, 1);
+    }
+
     /// No counter shows that `RLIMIT_NPROC` has refused a process, so this looks for a full house.
-    pub(super) fn check_tasks(&self, ending: &mut Ending) {
+    fn check_tasks(&self, ending: &mut Ending, just_ended: u64) {
         let Some(most) = self.max_tasks else { return };
         let mut processes = Process::all();
         let mut tasks: u64 = processes.iter().map(|it| it.threads).sum();
-        let theirs: u64 = processes.iter().filter(|it| !it.is_init()).map(|it| it.threads).sum();
-        ending.ran_out_of_processes |=
-            tasks >= most || theirs + u64::from(Limits::OUR_TASKS) > most;
+        let ours: u64 = processes.iter().filter(|it| it.is_init()).map(|it| it.threads).sum();
+        let spare = u64::from(Limits::OUR_TASKS).saturating_sub(ours);
+        ending.ran_out_of_processes |= tasks + just_ended + spare > most || tasks >= most;
         while !self.kernel_caps_tasks
             && tasks > most
             && let Some(newest) = processes.pop()

@@ -1,0 +1,54 @@
+//! Pipes of gVisor's own for the command's output. A large write to a pipe of the host's ends short there,
+//! and a program that does not expect that, such as `python -u`, loses the rest.
+
+use std::fs::File;
+use std::io::{self, PipeWriter, Read};
+use std::os::fd::BorrowedFd;
+use std::process::Command;
+use std::thread::JoinHandle;
+
+use rustix::fs::{FileType, fstat};
+use rustix::stdio::{stderr, stdout};
+
+use crate::streams::is_same;
+
+#[derive(Default)]
+pub(super) struct Pipes(Vec<JoinHandle<io::Result<u64>>>);
+
+impl Pipes {
+    pub(super) fn open(command: &mut Command) -> io::Result<Self> {
+        let mut pipes = Self::default();
+        let output = pipes.relay_to(stdout())?;
+        let errors = match &output {
+            // One pipe keeps the order of the two.
+            Some(output) if is_same(stdout(), stderr()) => Some(output.try_clone()?),
+            _ => pipes.relay_to(stderr())?,
+        };
+        if let Some(output) = output {
+            command.stdout(output);
+        }
+        if let Some(errors) = errors {
+            command.stderr(errors);
+        }
+        Ok(pipes)
+    }
+
+    /// `None` for a terminal.
+    fn relay_to(&mut self, stream: BorrowedFd<'_>) -> io::Result<Option<PipeWriter>> {
+        if FileType::from_raw_mode(fstat(stream)?.st_mode) != FileType::Fifo {
+            return Ok(None);
+        }
+        let (mut ours, theirs) = io::pipe()?;
+        let mut to = File::from(stream.try_clone_to_owned()?);
+        // As `dyn`, it is copied by plain reads and writes, and not by `splice`.
+        let relay = move || io::copy(&mut ours as &mut dyn Read, &mut to);
+        self.0.push(std::thread::Builder::new().spawn(relay)?);
+        Ok(Some(theirs))
+    }
+
+    /// Once no process is left that could write.
+    pub(super) fn drain(self) {
+        // A relay fails only when its reader has gone.
+        self.0.into_iter().for_each(|relay| drop(relay.join()));
+    }
+}
