@@ -16,6 +16,7 @@ use process::Process;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+const GROWTH_SAMPLE: Duration = Duration::from_millis(2);
 /// Bytes a second. The pause is as long as it would take to reach the limit at this rate.
 const FAST_GROWTH: f64 = 8e9;
 
@@ -60,7 +61,7 @@ impl Watcher {
             let room = meter.room();
             if room.is_none() {
                 ending.ran_out_of_memory = true;
-                kill_largest();
+                kill_for_memory();
             }
             pause = Duration::from_secs_f64(room.unwrap_or(0) as f64 / FAST_GROWTH);
         }
@@ -92,11 +93,18 @@ impl Watcher {
     }
 }
 
-/// As the kernel does when a cgroup runs out of memory.
-fn kill_largest() {
-    let candidates = Process::all().into_iter().filter(|it| !it.is_init());
-    if let Some(largest) = candidates.max_by_key(|it| it.private + it.shared) {
-        largest.kill();
+/// The largest, as under a cgroup. But a large one that is still growing goes before one that has all it needs.
+fn kill_for_memory() {
+    let before = Process::all();
+    std::thread::sleep(GROWTH_SAMPLE);
+    let mut candidates = Process::all();
+    candidates.retain(|it| !it.is_init());
+    let largest = candidates.iter().map(Process::size).max().unwrap_or(0);
+    candidates.retain(|it| it.size() >= largest / 4);
+    let is_growing =
+        |now: &Process| before.iter().any(|it| it.has_same_program(now) && it.size() < now.size());
+    if let Some(victim) = candidates.iter().max_by_key(|it| (is_growing(it), it.size())) {
+        victim.kill();
     }
 }
 

@@ -52,6 +52,10 @@ impl Process {
         })
     }
 
+    pub(super) fn size(&self) -> u64 {
+        self.private + self.shared
+    }
+
     /// As `private`, but with each page divided among those that share it. The kernel walks the page
     /// tables for this, so it is slow.
     pub(super) fn proportional(&self) -> u64 {
