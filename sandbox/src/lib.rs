@@ -36,7 +36,7 @@ pub use prompt::{Language, prompt};
 pub use record::{GateRecord, RunRecord, RunState, runs};
 pub use runtime::namespace::hold_namespace;
 pub use runtime::stage::stage;
-pub use work::{accept, diff, undo};
+pub use work::{accept, diff, is_same_file, quoted, undo};
 
 /// All of our own words go to standard error, since standard output is the command's.
 fn say(text: impl std::fmt::Display) {

@@ -7,6 +7,7 @@ use portcullis_api::session::{
     Caller, Callers, RefusedCredential, RefusedHost, Session, Sessions, State,
 };
 use portcullis_policies::{HostPattern, Period, Reason};
+use portcullis_sandbox::quoted;
 
 pub(super) fn list(Sessions { sessions }: &Sessions, Callers { callers }: &Callers) -> String {
     let mut rows =
@@ -108,13 +109,6 @@ fn approvable(refused: &RefusedHost) -> Option<String> {
         (Reason::HostNotAllowed, 80 | 443) => Some(host.to_string()),
         (Reason::HostNotAllowed | Reason::PortNotAllowed, port) => Some(format!("{host}:{port}")),
         _ => None,
-    }
-}
-
-fn quoted(word: &str) -> String {
-    match word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-./:".contains(&byte)) {
-        true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
     }
 }
 

@@ -1,9 +1,9 @@
 //! The user's runs, which `session` finds by their records, whatever services they are on.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use portcullis_api::SessionId;
-use portcullis_sandbox::{RunRecord, RunState};
+use portcullis_sandbox::{RunRecord, RunState, is_same_file};
 use portcullis_service::Config;
 
 /// The oldest first.
@@ -16,8 +16,8 @@ impl Runs {
         let mut runs = portcullis_sandbox::runs().unwrap_or_default();
         if let Some(file) = &config.file {
             runs.retain(|run| match &run.gate {
-                Some(gate) => is_same(&gate.state_dir, &config.state_dir),
-                None => run.config.as_ref().is_some_and(|used| is_same(used, file)),
+                Some(gate) => is_same_file(&gate.state_dir, &config.state_dir),
+                None => run.config.as_ref().is_some_and(|used| is_same_file(used, file)),
             });
         }
         Self(runs)
@@ -42,8 +42,4 @@ fn admin_socket(run: &RunRecord) -> Option<PathBuf> {
     let gate = run.gate.as_ref()?;
     let is_unswept = run.state == RunState::Killed && run.summary.is_none() && !gate.private;
     (run.state == RunState::Running || is_unswept).then(|| gate.admin_socket.clone())
-}
-
-fn is_same(one: &Path, other: &Path) -> bool {
-    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
 }

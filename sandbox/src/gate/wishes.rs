@@ -25,7 +25,7 @@ impl Wishes {
         let config = Config::load(options.config.as_deref())?;
         let wanted = options.policy.as_deref();
         let known = config.policies.iter().find(|(name, file)| {
-            wanted.is_some_and(|it| it == Path::new(name) || is_same(it, file))
+            wanted.is_some_and(|it| it == Path::new(name) || crate::is_same_file(it, file))
         });
         let named = known.map(|(name, _)| name.clone());
         let file = known.map(|(_, file)| file.as_path()).or(wanted);
@@ -114,8 +114,4 @@ fn pinned_if_keyed(name: &str, config: &Config) -> String {
         }
         None => name.to_owned(),
     }
-}
-
-fn is_same(one: &Path, other: &Path) -> bool {
-    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
 }

@@ -2,7 +2,7 @@
 //! and a program that does not expect that, such as `python -u`, loses the rest.
 
 use std::fs::File;
-use std::io::{self, PipeWriter, Read};
+use std::io::{self, PipeWriter};
 use std::os::fd::BorrowedFd;
 use std::process::Command;
 use std::thread::JoinHandle;
@@ -10,10 +10,11 @@ use std::thread::JoinHandle;
 use rustix::fs::{FileType, fstat};
 use rustix::stdio::{stderr, stdout};
 
+use super::pty::pass;
 use crate::streams::is_same;
 
 #[derive(Default)]
-pub(super) struct Pipes(Vec<JoinHandle<io::Result<u64>>>);
+pub(super) struct Pipes(Vec<JoinHandle<io::Result<()>>>);
 
 impl Pipes {
     pub(super) fn open(command: &mut Command) -> io::Result<Self> {
@@ -38,11 +39,9 @@ impl Pipes {
         if FileType::from_raw_mode(fstat(stream)?.st_mode) != FileType::Fifo {
             return Ok(None);
         }
-        let (mut ours, theirs) = io::pipe()?;
-        let mut to = File::from(stream.try_clone_to_owned()?);
-        // As `dyn`, it is copied by plain reads and writes, and not by `splice`.
-        let relay = move || io::copy(&mut ours as &mut dyn Read, &mut to);
-        self.0.push(std::thread::Builder::new().spawn(relay)?);
+        let (ours, theirs) = io::pipe()?;
+        let to = File::from(stream.try_clone_to_owned()?);
+        self.0.push(std::thread::Builder::new().spawn(move || pass(ours, to))?);
         Ok(Some(theirs))
     }
 

@@ -67,7 +67,7 @@ impl Pty {
     }
 }
 
-fn pass(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+pub(super) fn pass(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
     let mut bytes = [0; 8192];
     loop {
         match from.read(&mut bytes)? {

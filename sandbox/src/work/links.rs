@@ -51,6 +51,11 @@ impl Way {
     }
 }
 
+/// False if either is missing.
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
+    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
+}
+
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::symlink;

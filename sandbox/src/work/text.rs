@@ -98,7 +98,7 @@ pub(crate) fn some_of(names: impl IntoIterator<Item = String>, separator: &str) 
 }
 
 /// As one word of a shell's command.
-pub(crate) fn quoted(word: &str) -> String {
+pub fn quoted(word: &str) -> String {
     match word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-./:".contains(&byte)) {
         true => word.to_owned(),
         false => format!("'{}'", word.replace('\'', r"'\''")),
