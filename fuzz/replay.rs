@@ -5,8 +5,10 @@ use std::path::Path;
 
 #[test]
 fn fuzz_targets_hold_on_their_seeds() {
+    let parents = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
+    let seeds = parents.map(|it| it.join("fuzz/seeds")).find(|it| it.is_dir()).unwrap();
     for (name, target) in crate::fuzz::FUZZ_TARGETS {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fuzz/seeds").join(name);
+        let folder = seeds.join(name);
         let mut reached = false;
         for entry in fs::read_dir(folder).unwrap() {
             let path = entry.unwrap().path();

@@ -14,7 +14,7 @@ const DWORD: u64 = 0xffff_ffff;
 
 #[test]
 fn the_profile_for_containers_is_the_sandboxs_filter() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/profiles/seccomp.json");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/profiles/seccomp.json");
     if env::var_os("WRITE_PROFILE").is_some() {
         fs::write(path, profile()).unwrap();
     }

@@ -1,1 +1,0 @@
-../../fuzz/replay.rs
