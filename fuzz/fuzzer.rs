@@ -11,6 +11,7 @@ static TARGET: LazyLock<fn(&[u8]) -> bool> = LazyLock::new(|| {
         portcullis_events::FUZZ_TARGETS,
         portcullis_policies::FUZZ_TARGETS,
         portcullis_proxy::FUZZ_TARGETS,
+        portcullis_scan::FUZZ_TARGETS,
         portcullis_tinyproxy::FUZZ_TARGETS,
     ];
     let wanted = std::env::var("FUZZ_TARGET").unwrap_or_default();

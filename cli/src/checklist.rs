@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use portcullis_sandbox::Checklist;
+use portcullis_checklist::Checklist;
 
 use crate::{Answer, ConfigFlag, output};
 

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use portcullis_policies::{Policy, Source};
+use portcullis_files::Source;
+use portcullis_policies::Policy;
 use portcullis_proxy::Explanation;
 
 use crate::{Answer, ConfigFlag, output};

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use portcullis_config::Policies;
 use portcullis_learn::{Selection, Tool, from_log, from_registries};
-use portcullis_service::Policies;
 
 use crate::{Answer, ConfigFlag, output};
 

@@ -28,8 +28,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use portcullis_policies::Invalid;
-use portcullis_service::{Config, Policies};
+use portcullis_config::{Config, Policies};
+use portcullis_files::Invalid;
 
 /// The gate of an AI agent's sandbox: an allowlist proxy, SOC alerts and 30-second credentials.
 #[derive(Parser)]
@@ -179,7 +179,7 @@ impl ConfigFlag {
     /// Reads the config and its policies each time that it is called.
     fn loader(&self) -> impl Fn() -> Result<Policies, Invalid> + use<> {
         let path = self.path.clone();
-        move || Policies::load(Config::load(path.as_deref())?)
+        move || Policies::load(portcullis_service::Private::adjust(Config::load(path.as_deref())?))
     }
 }
 

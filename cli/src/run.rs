@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use portcullis_api::SessionId;
-use portcullis_policies::{Period, Size};
+use portcullis_files::{Period, Size};
 use portcullis_sandbox::{Forward, Mount, Options, Profile, RuntimeName};
 
 use crate::{Answer, ConfigFlag, session};

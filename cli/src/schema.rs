@@ -1,7 +1,7 @@
 //! `portcullis schema`.
 
+use portcullis_config::Config;
 use portcullis_policies::Policy;
-use portcullis_service::Config;
 
 use crate::{Answer, output};
 

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use portcullis_service::{Config, supervise};
+use portcullis_config::Config;
+use portcullis_service::supervise;
 
 use crate::{Answer, ConfigFlag, output};
 

@@ -11,7 +11,7 @@ use http::Method;
 use portcullis_api::session::{Allow, NewSession, Quarantine};
 use portcullis_api::{Client, ClientError, ErrorBody, ErrorCode, Principal, SessionId};
 use portcullis_events::Audit;
-use portcullis_policies::Period;
+use portcullis_files::Period;
 use portcullis_sandbox::{RunRecord, RunState};
 use serde_json::{Value, from_value, json};
 

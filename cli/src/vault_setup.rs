@@ -47,6 +47,6 @@ fn operator_token() -> anyhow::Result<SecretString> {
         return Ok(token.into());
     }
     let file = std::env::home_dir().unwrap_or_else(|| "/".into()).join(".vault-token");
-    portcullis_events::read_secret(&file)
+    portcullis_files::read_secret(&file)
         .context("--apply needs an operator's token: set VAULT_TOKEN, or run `vault login`")
 }

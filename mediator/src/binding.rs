@@ -1,7 +1,7 @@
 //! A JWT that is good for one method and one URL. No I/O.
 
 use portcullis_api::TokenRequest;
-use portcullis_service::config::Credential;
+use portcullis_config::Credential;
 use url::Url;
 
 const LONGEST_METHOD: usize = 32;

@@ -6,11 +6,10 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use portcullis_api::Principal;
+use portcullis_api::{Peer, Principal};
+use portcullis_config::{Config, Limits, Policies};
 use portcullis_events::{Event, Kind, Severity};
-use portcullis_policies::Policy;
-use portcullis_service::config::Limits;
-use portcullis_service::{Config, Peer, PerMinute, Policies};
+use portcullis_policies::{PerMinute, Policy};
 use tokio::sync::watch;
 
 use crate::refusal::Refusal;
@@ -207,7 +206,7 @@ mod tests {
             denials_per_minute: NonZeroU32::MIN,
             ..Limits::default()
         };
-        let config = portcullis_policies::Source::new("config", "").parse().unwrap();
+        let config = portcullis_files::Source::new("config", "").parse().unwrap();
         let policies = Policies {
             config: Arc::new(config),
             default: Arc::default(),

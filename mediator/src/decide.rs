@@ -3,13 +3,15 @@
 mod injection;
 
 use portcullis_api::{Granted, Grants, TokenRequest};
+use portcullis_config::{Credential, DEFAULT_TTL};
 use portcullis_events::Event;
-use portcullis_policies::{Grant, Location, Scope, Target};
-use portcullis_service::config::{Credential, DEFAULT_TTL};
+use portcullis_files::Location;
+use portcullis_policies::{Grant, Scope, Target};
 
 use crate::binding::Binding;
 use crate::caller::Caller;
 use crate::refusal::Refusal;
+
 pub(crate) use injection::decide_injection;
 
 /// Only [`decide`] and [`decide_injection`] make one, and minting takes nothing else. `binding`,
@@ -113,7 +115,8 @@ fn longest_ttl(grant: &Grant, credential: &Credential) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use portcullis_policies::{Policy, Source};
+    use portcullis_files::Source;
+    use portcullis_policies::Policy;
 
     use super::*;
 

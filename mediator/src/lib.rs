@@ -25,8 +25,8 @@ mod vault;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use portcullis_service::config::{Credential, DEFAULT_TTL};
-use portcullis_service::{Config, Context, Listener};
+use portcullis_config::{Config, Credential, DEFAULT_TTL};
+use portcullis_service::{Context, Listener};
 
 use crate::caller::Callers;
 use crate::leases::Leases;
@@ -34,9 +34,10 @@ use crate::mint::Minter;
 use crate::record::Recorder;
 use crate::routes::Mediator;
 use crate::sessions::Sessions;
-pub use crate::signer::KeyType;
 use crate::signer::Signer;
 use crate::vault::Vault;
+
+pub use crate::signer::KeyType;
 
 /// Sandboxes run under other uids. Who can reach the socket is up to its folder, or to a mount.
 const SOCKET_MODE: u32 = 0o666;

@@ -7,7 +7,8 @@ use http::StatusCode;
 use http::header::{ALLOW, CONNECTION, HeaderValue, RETRY_AFTER};
 use portcullis_api::{ErrorBody, ErrorCode};
 use portcullis_events::Severity;
-use portcullis_policies::{Period, Reason, Size};
+use portcullis_files::{Period, Size};
+use portcullis_policies::Reason;
 use portcullis_service::http::Response;
 
 use crate::binding::Unbindable;

@@ -4,8 +4,8 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use portcullis_api::TokenRequest;
+use portcullis_config::Limits;
 use portcullis_events::Event;
-use portcullis_service::config::Limits;
 
 use crate::refusal::Refusal;
 

@@ -6,8 +6,8 @@ use http::header::{CACHE_CONTROL, HeaderValue};
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use portcullis_api::{Token, TokenRequest};
+use portcullis_config::Config;
 use portcullis_policies::Reason;
-use portcullis_service::Config;
 use portcullis_service::http::{Response, respond, text};
 use serde::Serialize;
 

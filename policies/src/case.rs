@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use portcullis_files::{Problem, Source};
 use toml::Spanned;
 
+use crate::Reason;
 use crate::file::{Expect, TestEntry};
-use crate::{Problem, Reason, Source};
 
 /// One `[[test]]`.
 #[derive(Debug)]

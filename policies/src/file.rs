@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use portcullis_files::{Period, Size};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de};
 use toml::Spanned;
 
-use crate::Size;
 use crate::request::{MethodName, PathPattern};
-use crate::{HostPattern, Network, Period, Reason, Scope, preset};
+use crate::{HostPattern, Network, Reason, Scope, preset};
 
 /// What a sandbox may do. Whatever is not allowed is denied.
 #[derive(Deserialize, JsonSchema)]

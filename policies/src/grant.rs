@@ -4,10 +4,9 @@ use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
+use portcullis_files::Location;
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use crate::Location;
 
 /// One `[[grant]]`. A policy has at most one for each credential.
 #[derive(Debug)]

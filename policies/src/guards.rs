@@ -3,11 +3,13 @@
 use std::fmt::Write as _;
 use std::sync::Arc;
 
+use portcullis_files::Size;
+
 use crate::file::{Ports, Tunnel};
 use crate::lint::covers;
 use crate::request::PathPattern;
 use crate::rule::{Hosts, Terms};
-use crate::{HostPattern, Policy, Presets, Rule, Size};
+use crate::{HostPattern, Policy, Presets, Rule};
 
 /// Among a policy's allows for one host, those whose guards hold on `port`. A port that the policy
 /// does not list gets those of the other ports, or it would be a way around them.

@@ -1,6 +1,6 @@
 //! How large a policy may be.
 
-use crate::Size;
+use portcullis_files::{Size, Source};
 
 /// A policy past one of these is not loaded.
 #[derive(Clone, Copy, Debug)]
@@ -15,6 +15,6 @@ pub struct PolicyLimits {
 
 impl Default for PolicyLimits {
     fn default() -> Self {
-        Self { size: Size(16 << 20), rules: 100_000, pattern: Size(1 << 10) }
+        Self { size: Source::DEFAULT_LIMIT, rules: 100_000, pattern: Size(1 << 10) }
     }
 }

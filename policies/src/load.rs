@@ -2,16 +2,14 @@
 
 use std::ops::Range;
 
+use portcullis_files::{Invalid, Problem, Size, Source};
 use toml::Spanned;
 
 use crate::file::{AllowEntry, DenyEntry, GrantEntry, PolicyFile, Ports};
 use crate::index::RuleSet;
 use crate::pattern::HostRegex;
 use crate::rule::{Effect, Hosts, Terms};
-use crate::{
-    Grant, HostPattern, Injection, Invalid, Policy, PolicyLimits, Problem, Rule, Size, Source,
-    TestCase, preset,
-};
+use crate::{Grant, HostPattern, Injection, Policy, PolicyLimits, Rule, TestCase, preset};
 
 const MAX_PROBLEMS: usize = 20;
 

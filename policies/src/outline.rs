@@ -1,8 +1,10 @@
 //! A rule as plain facts, for telling a reader what it allows.
 
+use portcullis_files::Size;
+
+use crate::Rule;
 use crate::file::Ports;
 use crate::rule::Hosts;
-use crate::{Rule, Size};
 
 #[derive(Debug, PartialEq)]
 #[non_exhaustive]

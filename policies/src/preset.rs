@@ -1,6 +1,6 @@
 //! The policies in `presets/`, which another policy takes in by name.
 
-use crate::{Source, nearest};
+use portcullis_files::{Source, nearest};
 
 const PRESETS: [(&str, &str); 14] = [
     ("anthropic", include_str!("../presets/anthropic.toml")),

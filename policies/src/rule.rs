@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+
+use portcullis_files::{Location, Size};
 
 use crate::file::{Ports, Tunnel};
 use crate::pattern::HostRegex;
 use crate::request::{MethodName, PathPattern};
-use crate::{HostPattern, Injection, Network, Size};
+use crate::{HostPattern, Injection, Network};
 
 #[derive(Debug)]
 pub struct Rule {
@@ -45,13 +46,6 @@ pub(crate) struct Terms {
     pub(crate) upload_limit: Option<Size>,
     /// From a tinyproxy.conf, which limits neither addresses nor protocols.
     pub(crate) as_tinyproxy: bool,
-}
-
-/// A file and a line in it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Location {
-    pub file: Arc<str>,
-    pub line: usize,
 }
 
 impl Rule {
@@ -97,11 +91,5 @@ impl fmt::Display for Hosts {
             Self::Pattern(pattern) => write!(f, "host = \"{pattern}\""),
             Self::Regex(regex) => write!(f, "host_regex = '{}'", regex.text),
         }
-    }
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.line)
     }
 }

@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use portcullis_files::Location;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
@@ -11,7 +12,7 @@ use crate::file::{Mode, Ports};
 use crate::index::RuleSet;
 use crate::load::preset_rules;
 use crate::rule::{Effect, Hosts, Terms};
-use crate::{HostPattern, Location, Policy, Rule, preset};
+use crate::{HostPattern, Policy, Rule, preset};
 
 /// When a caller loses its network and its credentials without an operator's word.
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]

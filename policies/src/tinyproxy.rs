@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::Uri;
+use portcullis_files::{Invalid, Location, Problem};
 use regex::bytes::{RegexSet, RegexSetBuilder};
 
 use crate::address::{METADATA, embedded_v4};
@@ -11,9 +12,7 @@ use crate::file::Ports;
 use crate::index::RuleSet;
 use crate::pattern::HostRegex;
 use crate::rule::{Effect, Hosts, Terms};
-use crate::{
-    Denial, HostPattern, Invalid, Location, Policy, PolicyLimits, Problem, Reason, Rule, Target,
-};
+use crate::{Denial, HostPattern, Policy, PolicyLimits, Reason, Rule, Target};
 
 const MAX_COMPILED: usize = 256 << 20;
 

@@ -2,7 +2,8 @@
 
 #![allow(clippy::unwrap_used)]
 
-use portcullis_policies::{Policy, Reason, Source, Target};
+use portcullis_files::Source;
+use portcullis_policies::{Policy, Reason, Target};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;

@@ -1,7 +1,8 @@
 //! What a policy's text means.
 #![cfg(test)]
 
-use portcullis_policies::{Policy, Reason, Source, Target};
+use portcullis_files::Source;
+use portcullis_policies::{Policy, Reason, Target};
 
 fn policy(text: &str) -> Policy {
     Policy::parse(&Source::new("policy.toml", text)).unwrap()

@@ -2,7 +2,8 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
-use portcullis_policies::{HostName, Policy, Source, Target, is_shared_suffix};
+use portcullis_files::Source;
+use portcullis_policies::{HostName, Policy, Target, is_shared_suffix};
 
 fn lint(text: &str) -> (Policy, Vec<String>) {
     let source = Source::new("p", text);

@@ -1,7 +1,8 @@
 //! What a session adds to a policy stays within that policy's guards.
 #![cfg(test)]
 
-use portcullis_policies::{HostPattern, Permit, Policy, Presets, Size, Source, Target};
+use portcullis_files::{Size, Source};
+use portcullis_policies::{HostPattern, Permit, Policy, Presets, Target};
 
 const GUARDED: &str = "allow = [
     { host = 'a.test', methods = ['GET'], scan = true, addresses = ['10.0.0.0/8'] },

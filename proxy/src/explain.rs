@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
 use http::Method;
+use portcullis_config::Config;
 use portcullis_policies::{Policy, Reason, Rule, Target, Verdict};
-use portcullis_service::Config;
 use serde::Serialize;
 
 use crate::decide::{Question, default_port, shown};

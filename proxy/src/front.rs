@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context as _;
+use portcullis_config::TlsListener;
 use portcullis_service::Stream;
-use portcullis_service::config::TlsListener;
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::{self, PemObject};
@@ -45,7 +45,7 @@ pub(crate) fn server(tls: &TlsListener) -> anyhow::Result<Arc<ServerConfig>> {
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    portcullis_policies::open_file(path)?.read_to_end(&mut bytes).map(|_| bytes)
+    portcullis_files::open_file(path)?.read_to_end(&mut bytes).map(|_| bytes)
 }
 
 pub(crate) fn server_with(

@@ -38,20 +38,20 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwapOption;
 use http::StatusCode;
 use hyper::server::conn::http1;
-use portcullis_service::config::Listen;
-use portcullis_service::{Context, Listener, Policies, http as routes};
+use portcullis_config::{Listen, Policies};
+use portcullis_service::{Context, Listener, http as routes};
 use tokio::sync::watch;
 
-pub use explain::Explanation;
 use identify::{Callers, Door};
 use metrics::Metrics;
-pub use open::ca_certificate;
 use open::{Opener, Verifier};
 use parent::Parents;
 use record::Recorder;
 use relay::Pipes;
 use resolve::{Guard, Resolver};
-pub use scan::is_clean;
+
+pub use explain::Explanation;
+pub use open::ca_certificate;
 
 /// Any local user may connect, as on loopback. The socket's folder decides who can reach it.
 const SOCKET_MODE: u32 = 0o666;

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use portcullis_api::{Principal, SessionId};
-use portcullis_policies::{Permit, Rule, Size};
-use portcullis_service::{Config, Store};
+use portcullis_config::Config;
+use portcullis_files::{Size, Store};
+use portcullis_policies::{Permit, Rule};
 
 use crate::Proxy;
 use crate::identify::Holder;

@@ -8,14 +8,14 @@ use http::{HeaderValue, Request, Uri, request};
 use http_body_util::Empty;
 use hyper::client::conn::http1::Builder;
 use hyper_util::rt::TokioIo;
+use portcullis_config::{self, Via};
 use portcullis_policies::{Host, Target};
 use portcullis_service::Stream;
-use portcullis_service::config::{self, Via};
 use secrecy::ExposeSecret;
 
 use crate::refusal::Refusal;
 
-pub(crate) struct Parents(Vec<(config::Parent, Option<Parent>)>);
+pub(crate) struct Parents(Vec<(portcullis_config::Parent, Option<Parent>)>);
 
 pub(crate) struct Parent {
     pub(crate) address: Target,
@@ -23,7 +23,7 @@ pub(crate) struct Parent {
 }
 
 impl Parents {
-    pub(crate) fn new(entries: &[config::Parent]) -> anyhow::Result<Self> {
+    pub(crate) fn new(entries: &[portcullis_config::Parent]) -> anyhow::Result<Self> {
         let parents = entries.iter().map(|entry| Ok((entry.clone(), Parent::new(entry)?)));
         parents.collect::<anyhow::Result<_>>().map(Self)
     }
@@ -35,7 +35,7 @@ impl Parents {
 }
 
 impl Parent {
-    fn new(entry: &config::Parent) -> anyhow::Result<Option<Self>> {
+    fn new(entry: &portcullis_config::Parent) -> anyhow::Result<Option<Self>> {
         let Via::Proxy(address) = &entry.via else { return Ok(None) };
         let mut authorization = None;
         if let (Some(user), Some(password)) = (&entry.user, &entry.password) {

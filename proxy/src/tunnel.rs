@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use portcullis_config::Limits;
 use portcullis_policies::Host;
 use portcullis_service::Stream;
-use portcullis_service::config::Limits;
 use rustix::net::RecvFlags;
 use tokio::io::AsyncReadExt;
 

@@ -1,4 +1,4 @@
-//! The proxy confines itself. `service/src/confine/tests.rs` tries the rules one by one.
+//! The proxy confines itself. `crates/confine/src/tests.rs` tries the rules one by one.
 
 use std::fs;
 use std::os::unix::fs::symlink;

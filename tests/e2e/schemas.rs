@@ -32,7 +32,7 @@ fn the_schemas_accept_the_examples_and_refuse_a_misspelt_key() {
     }
     let setup = Setup::new();
     validate("config", &setup.path("portcullis.toml"), 0);
-    validate("config", &checkout().join("crates/service/src/config/built_in.toml"), 0);
+    validate("config", &checkout().join("crates/config/src/built_in.toml"), 0);
 
     let setup = setup.config("proxy.lisen = []").policy("[[allow]]\nhots = 'a.test'");
     assert_contains(&validate("config", &setup.path("portcullis.toml"), 1), &["'lisen'"]);

@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use portcullis_api::session::{
     Caller, Callers, RefusedCredential, RefusedHost, Session, Sessions, State,
 };
-use portcullis_policies::{HostPattern, Period, Reason};
+use portcullis_files::Period;
+use portcullis_policies::{HostPattern, Reason};
 use portcullis_sandbox::quoted;
 
 pub(super) fn list(Sessions { sessions }: &Sessions, Callers { callers }: &Callers) -> String {

@@ -1,7 +1,7 @@
 //! The records of runs, for a person at a terminal.
 
 use portcullis_api::summary::Summary;
-use portcullis_policies::Size;
+use portcullis_files::Size;
 use portcullis_sandbox::RunRecord;
 
 use super::print::{refusals, table, when};

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use portcullis_api::SessionId;
+use portcullis_config::Config;
 use portcullis_sandbox::{RunRecord, RunState, is_same_file};
-use portcullis_service::Config;
 
 /// The oldest first.
 #[derive(Default)]

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use portcullis_api::TokenRequest;
-use portcullis_policies::Period;
+use portcullis_files::Period;
 
 use self::route::{Refused, Route};
 use crate::{Answer, ConfigFlag, output};

@@ -7,7 +7,6 @@ pub mod archive;
 mod audit;
 mod error;
 mod event;
-mod files;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
 mod heartbeat;
@@ -28,5 +27,4 @@ pub use alerts::{AlertConfig, has_undelivered};
 pub use audit::{Audit, AuditOptions};
 pub use error::AuditError;
 pub use event::{Event, Kind, Severity};
-pub use files::{read_secret, write_atomically};
 pub use verify::{Finding, Head, Verified, verify};

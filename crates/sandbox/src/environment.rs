@@ -6,21 +6,19 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context as _, bail};
+use portcullis_scan::{PLACEHOLDER, looks_secret};
 
 use crate::Options;
 use crate::gate::{Gate, Wishes};
 use crate::plan::{HOME, OURS, PROXY_PORT, SESSION};
 use crate::work::Work;
 
-const PLACEHOLDER: &str = "portcullis-placeholder";
 /// curl reads only the lower-case `http_proxy`, and others only the upper-case one.
 const PROXY: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
 const ROOTS: &str = "SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE PIP_CERT GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS \
     CARGO_HTTP_CAINFO AWS_CA_BUNDLE GRPC_DEFAULT_SSL_ROOTS_FILE_PATH DENO_CERT";
 const SYSTEM_ROOTS: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
-const SECRET_WORDS: [&str; 9] =
-    ["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "PGPASSWORD", "PASSWD", "PASS", "CREDENTIALS"];
 
 /// Also writes the files under `ours` that it names.
 pub(crate) fn of(
@@ -91,15 +89,4 @@ pub(crate) fn of(
 
 pub(crate) fn write(path: &Path, content: impl AsRef<[u8]>) -> std::io::Result<()> {
     fs::write(path, content).and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o644)))
-}
-
-pub(crate) fn looks_secret(name: &str, value: &str) -> bool {
-    let has_secret_name =
-        name.to_ascii_uppercase().split('_').any(|word| SECRET_WORDS.contains(&word));
-    let is_path = value.starts_with('/');
-    let login =
-        value.split_once("://").and_then(|(_, rest)| rest.split('/').next()?.split_once('@'));
-    has_secret_name && value.len() >= 8 && !is_path && value != PLACEHOLDER
-        || login.is_some_and(|(login, _)| login.contains(':'))
-        || !portcullis_proxy::is_clean(value)
 }

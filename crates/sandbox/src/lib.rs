@@ -10,7 +10,6 @@
 //! what makes every runtime behave alike. Start at [`run`].
 
 mod cgroup;
-mod checklist;
 mod control;
 mod environment;
 pub mod firecracker;
@@ -28,7 +27,6 @@ mod streams;
 mod summary;
 mod work;
 
-pub use checklist::Checklist;
 pub use init::init;
 pub use launcher::run;
 pub use options::{Forward, Mount, Options, Profile, RuntimeName};

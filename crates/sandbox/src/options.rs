@@ -5,7 +5,8 @@ use std::path::{Component, PathBuf};
 use std::str::FromStr;
 
 use portcullis_api::SessionId;
-use portcullis_policies::{Period, Size, Target};
+use portcullis_files::{Period, Size};
+use portcullis_policies::Target;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Default)]

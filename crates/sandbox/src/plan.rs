@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, ensure};
-use portcullis_policies::{Period, Size};
+use portcullis_files::{Period, Size};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 

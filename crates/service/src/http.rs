@@ -11,9 +11,9 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use portcullis_config::Limits;
 use tokio::sync::Semaphore;
 
-use crate::config::Limits;
 use crate::{Context, Listener, Stream};
 
 /// Connections to one of the host's own listeners, such as the one for metrics.

@@ -5,8 +5,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::sync::Arc;
 
 use anyhow::Context as _;
+use portcullis_config::{Config, Policies};
 use portcullis_events::{Audit, AuditOptions};
-use portcullis_policies::Invalid;
+use portcullis_files::Invalid;
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -14,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::reload::{Load, Reloader};
-use crate::{Config, Health, Policies, known_gates, notify};
+use crate::{Health, notify};
 
 /// What a service starts with.
 #[derive(Clone)]
@@ -62,7 +63,24 @@ pub fn run<T>(
     load: impl Fn() -> Result<Policies, Invalid> + Send + Sync + 'static,
     start: impl AsyncFnOnce(&Context) -> anyhow::Result<T>,
 ) -> anyhow::Result<()> {
-    run_after(|_| Ok(()), service, move || load().inspect(known_gates::note), start)
+    run_after(|_| Ok(()), service, move || load().inspect(portcullis_config::note_gate), start)
+}
+
+/// Like [`run`], for the proxy. `config` is the file that `load` starts from.
+pub fn run_confined<T>(
+    config: Option<&std::path::Path>,
+    load: impl Fn() -> Result<Policies, Invalid> + Send + Sync + 'static,
+    start: impl AsyncFnOnce(&Context) -> anyhow::Result<T>,
+) -> anyhow::Result<()> {
+    if portcullis_confine::is_this_process() {
+        return portcullis_confine::serve(config, move || {
+            load().inspect(portcullis_config::note_gate)
+        });
+    }
+    run_after(portcullis_confine::confine, "proxy", load, async |context: &Context| {
+        context.health.require(portcullis_confine::opener_lives);
+        start(context).await
+    })
 }
 
 /// `confine` is called while the process has only one thread.

@@ -11,12 +11,13 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use parking_lot::Mutex;
+use portcullis_api::Peer;
+use portcullis_confine::remove_socket;
 use rustix::io::Errno;
 use rustix::net::{SendFlags, sockopt};
 use tokio::net::{TcpListener, TcpSocket, UnixListener, UnixSocket, UnixStream};
 
-use crate::confine::remove_socket;
-use crate::{Peer, Stream};
+use crate::Stream;
 
 const BACKLOG: u32 = 4096;
 const MAX_SOCKET_PATH: usize = 107;

@@ -3,7 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use portcullis_policies::{HostName, Problem};
+use portcullis_files::Problem;
+use portcullis_policies::HostName;
 
 use crate::line::Line;
 

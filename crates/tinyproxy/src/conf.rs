@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use portcullis_policies::{Invalid, Problem, Source};
+use portcullis_files::{Invalid, Problem, Source};
 
 use crate::clients::ClientRule;
 use crate::filter::{Options, Syntax};

@@ -9,8 +9,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
-use portcullis_policies::{Invalid, Policy, Source};
-use portcullis_service::Config;
+use portcullis_config::Config;
+use portcullis_files::{Invalid, Source};
+use portcullis_policies::Policy;
 use secrecy::{ExposeSecret, SecretString};
 use toml::Value;
 

@@ -20,7 +20,8 @@ pub use fuzz::FUZZ_TARGETS;
 
 use std::path::{Path, PathBuf};
 
-use portcullis_policies::{FilterPattern, Invalid, Problem, Source};
+use portcullis_files::{Invalid, Problem, Source};
+use portcullis_policies::FilterPattern;
 
 use conf::Conf;
 use line::Line;

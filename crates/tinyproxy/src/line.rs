@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use portcullis_policies::{Location, Problem, Source, nearest};
+use portcullis_files::{Location, Problem, Source, nearest};
 
 const DIRECTIVES: &str = "addheader allow anonymous basicauth basicauthrealm bind bindsame \
     connectport defaulterrorfile deny disableviaheader errorfile filter filtercasesensitive \

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use portcullis_policies::{Filter, Invalid, Location, Period, Policy, Problem};
-use portcullis_service::config::{Listen, Parent, Secret, User};
-use portcullis_service::{Config, Policies};
+use portcullis_config::{Config, Listen, Parent, Policies, Secret, User};
+use portcullis_files::{Invalid, Location, Period, Problem};
+use portcullis_policies::{Filter, Policy};
 
 use crate::upstream::{self, Upstream};
 use crate::{Tinyproxy, clients, listen};

@@ -8,7 +8,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use portcullis_api::{ErrorBody, ErrorCode};
 use portcullis_events::Event;
-use portcullis_policies::Size;
+use portcullis_files::Size;
 use portcullis_service::http::Response;
 use serde::de::DeserializeOwned;
 

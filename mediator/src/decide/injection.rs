@@ -2,8 +2,8 @@
 
 use portcullis_api::TokenRequest;
 use portcullis_api::link::Inject;
+use portcullis_config::{Credential, DEFAULT_TTL};
 use portcullis_policies::Target;
-use portcullis_service::config::{Credential, DEFAULT_TTL};
 
 use super::Permit;
 use crate::binding::Binding;
@@ -42,7 +42,8 @@ pub(crate) fn decide_injection<'a>(
 
 #[cfg(test)]
 mod tests {
-    use portcullis_policies::{Policy, Source};
+    use portcullis_files::Source;
+    use portcullis_policies::Policy;
 
     use super::*;
 

@@ -12,7 +12,8 @@ use portcullis_api::link::{
     FOLLOW, Follow, INJECT, PEER_HEADER, REPORT, Report, SANDBOX, SESSION_HEADER,
 };
 use portcullis_api::{Peer, Principal};
-use portcullis_policies::{Reason, Size};
+use portcullis_files::Size;
+use portcullis_policies::Reason;
 use portcullis_service::http::{Response, serve_connection};
 use portcullis_service::{Context, Listener, Stream};
 use tokio::time::timeout;

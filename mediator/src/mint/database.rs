@@ -1,7 +1,7 @@
 //! `database`: a PostgreSQL user.
 
 use anyhow::{anyhow, ensure};
-use portcullis_service::config::DatabaseCredential;
+use portcullis_config::DatabaseCredential;
 use serde_json::json;
 
 use super::dynamic::{Checked, Kind, Order, lease_seconds, text};

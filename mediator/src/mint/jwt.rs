@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use portcullis_api::Token;
-use portcullis_service::config::JwtCredential;
+use portcullis_config::JwtCredential;
 use serde_json::json;
 use uuid::Uuid;
 

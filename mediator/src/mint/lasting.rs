@@ -2,8 +2,8 @@
 
 use anyhow::{Context, ensure};
 use portcullis_api::Token;
-use portcullis_events::read_secret;
-use portcullis_service::config::{FileCredential, KvCredential};
+use portcullis_config::{FileCredential, KvCredential};
+use portcullis_files::read_secret;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use uuid::Uuid;

@@ -11,7 +11,7 @@ mod vault_token;
 use std::sync::Arc;
 
 use portcullis_api::Token;
-use portcullis_service::config::Credential;
+use portcullis_config::Credential;
 use uuid::Uuid;
 
 use self::dynamic::Dynamic;

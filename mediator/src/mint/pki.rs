@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use portcullis_service::config::{Name, PkiCredential};
+use portcullis_config::{Name, PkiCredential};
 use serde_json::{Value, json};
 use x509_parser::oid_registry::OID_X509_SERIALNUMBER;
 use x509_parser::pem::parse_x509_pem;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, ensure};
-use portcullis_service::config::{Name, SshCredential};
+use portcullis_config::{Name, SshCredential};
 use serde_json::json;
 use ssh_key::{Algorithm, Certificate, PublicKey};
 

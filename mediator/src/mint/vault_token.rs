@@ -1,7 +1,7 @@
 //! `vault-token`: a child token with the config's policies.
 
 use anyhow::{Context, ensure};
-use portcullis_service::config::{Name, VaultTokenCredential};
+use portcullis_config::{Name, VaultTokenCredential};
 use serde_json::json;
 
 use super::dynamic::{Checked, Kind, Order, lease_seconds, text};

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
-use portcullis_events::{Event, read_secret};
-use portcullis_service::config::PodsConfig;
+use portcullis_config::PodsConfig;
+use portcullis_events::Event;
+use portcullis_files::read_secret;
 use reqwest::Response;
 use secrecy::ExposeSecret;
 use serde::Deserialize;

@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
+use portcullis_config::Config;
 use portcullis_events::Severity;
-use portcullis_service::Config;
 
 use super::Pods;
 use super::pod::Pod;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use portcullis_api::SessionId;
 use portcullis_api::session::{NewSession, Session, State};
+use portcullis_config::Config;
 use portcullis_events::{Event, Kind};
-use portcullis_service::{Config, Context};
+use portcullis_service::Context;
 
 use super::Pods;
 use super::claim::{Claim, Refusal, claim, holds_alone};

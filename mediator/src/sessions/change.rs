@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use portcullis_api::link::{Allowance, Base, Terms};
 use portcullis_api::session::{Allow, Extend, NewSession, Session};
 use portcullis_api::{Peer, Principal, SessionId};
+use portcullis_config::SessionRules;
 use portcullis_events::Kind;
 use portcullis_policies::HostPattern;
-use portcullis_service::SessionRules;
 use secrecy::SecretString;
 
 use super::disk::{Disk, Write};

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use portcullis_api::{Peer, Principal, SessionId};
-use portcullis_service::Store;
+use portcullis_files::Store;
 
 use super::table::{Mark, Record};
 use super::{Error, Sessions};

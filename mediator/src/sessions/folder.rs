@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, ensure};
 use portcullis_api::SessionId;
 use portcullis_api::link::Terms;
-use portcullis_service::{Config, Listener, Store};
+use portcullis_config::Config;
+use portcullis_files::Store;
+use portcullis_service::Listener;
 use tokio::sync::oneshot;
 
 use super::terms::random_hex;

@@ -51,7 +51,7 @@ impl Followers {
 
     pub(crate) fn join(&self, proxy_url: Option<String>) -> Follower {
         if !self.marker.exists()
-            && let Err(error) = portcullis_events::write_atomically(&self.marker, b"", 0o600)
+            && let Err(error) = portcullis_files::write_atomically(&self.marker, b"", 0o600)
         {
             tracing::error!("cannot write {}: {error}", self.marker.display());
         }

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use portcullis_api::session::Keys;
+use portcullis_config::Credential;
 use portcullis_events::Event;
 use portcullis_policies::PinnedPreset;
-use portcullis_service::config::Credential;
 use secrecy::SecretString;
 use tokio::sync::watch;
 

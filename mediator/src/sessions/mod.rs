@@ -23,22 +23,24 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use portcullis_api::link::Update;
 use portcullis_api::{Principal, SessionId};
+use portcullis_config::{Policies, SessionRules};
 use portcullis_events::{Event, Kind, Severity};
 use portcullis_policies::Policy;
-use portcullis_service::{Context, Policies, SessionRules};
+use portcullis_service::Context;
 use prometheus::IntGauge;
 use tokio::sync::Notify;
 
 use disk::Disk;
+use folder::Folders;
+use summaries::Summaries;
+use table::{Live, Record, Table};
+
 pub(crate) use error::Error;
 pub(crate) use folder::Door;
-use folder::Folders;
 pub(crate) use followers::{Follower, Followers};
 pub(crate) use keys::{SessionKey, SessionKeys};
 pub(crate) use quarantine::Cause;
-use summaries::Summaries;
 pub(crate) use table::{Barred, Labels};
-use table::{Live, Record, Table};
 
 /// Begins to revoke all that a principal holds, and returns at once.
 pub(crate) type Revoke = Box<dyn Fn(&Principal) + Send + Sync>;

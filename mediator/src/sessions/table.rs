@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use portcullis_api::link::{Entry, Terms};
 use portcullis_api::session::Quarantined;
 use portcullis_api::{Peer, Principal, SessionId};
-use portcullis_service::{SessionRules, Strikes};
+use portcullis_config::SessionRules;
+use portcullis_policies::Strikes;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 

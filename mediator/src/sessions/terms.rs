@@ -6,9 +6,10 @@ use std::net::IpAddr;
 use jiff::{SignedDuration, Timestamp};
 use portcullis_api::link::{Allowance, Base, Terms};
 use portcullis_api::session::{NewSession, OwnPolicy};
+use portcullis_config::{Config, Policies, SessionRules};
 use portcullis_events::Event;
-use portcullis_policies::{Host, HostPattern, Policy, Presets, Reason, Source, Target, nearest};
-use portcullis_service::{Config, Policies, SessionRules};
+use portcullis_files::{Source, nearest};
+use portcullis_policies::{Host, HostPattern, Policy, Presets, Reason, Target};
 
 use super::{Error, Labels};
 

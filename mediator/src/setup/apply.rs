@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use portcullis_service::config::{Credential, SigningKey, VaultConfig, VaultLogin};
+use portcullis_config::{Credential, SigningKey, VaultConfig, VaultLogin};
 use secrecy::SecretString;
 use serde::Serialize;
 use serde_json::{Value, json};

@@ -1,7 +1,7 @@
 //! The role for a Kubernetes login. Connecting Vault to the cluster is left to its operator.
 
 use anyhow::{Context, ensure};
-use portcullis_service::config::Kubernetes;
+use portcullis_config::Kubernetes;
 use serde_json::{Value, json};
 
 use super::apply::{Step, read};

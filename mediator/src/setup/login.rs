@@ -6,8 +6,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use portcullis_events::{read_secret, write_atomically};
-use portcullis_service::config::AppRole;
+use portcullis_config::AppRole;
+use portcullis_files::{read_secret, write_atomically};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 

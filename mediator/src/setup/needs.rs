@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use portcullis_service::config::{
+use portcullis_config::{
     Credential, DatabaseCredential, Name, PkiCredential, Role, SshCredential, VaultTokenCredential,
 };
 use serde_json::{Map, Value, json};

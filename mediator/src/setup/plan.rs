@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
-use portcullis_service::config::{Credential, VaultConfig, VaultLogin};
+use portcullis_config::{Credential, VaultConfig, VaultLogin};
 use serde::Serialize;
 
 use super::needs::{Need, Needs};

@@ -12,7 +12,7 @@ use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPai
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use jsonwebtoken::{Algorithm, DecodingKey};
-use portcullis_events::write_atomically;
+use portcullis_files::write_atomically;
 use serde::{Deserialize, Serialize};
 
 use super::{PublicKey, Unavailable};

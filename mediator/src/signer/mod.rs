@@ -10,14 +10,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use portcullis_service::config::SigningKey;
+use portcullis_config::SigningKey;
 
 use self::batch::Batcher;
-pub use self::key::KeyType;
 use self::key::PublicKey;
 use self::local::LocalKey;
 use self::transit::Transit;
 use crate::vault::{Vault, VaultError};
+
+pub use self::key::KeyType;
 
 pub(crate) enum Signer {
     Local(LocalKey),

@@ -7,7 +7,7 @@ use arc_swap::ArcSwapOption;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jsonwebtoken::Algorithm;
-use portcullis_service::config::SigningKey;
+use portcullis_config::SigningKey;
 use serde_json::{Value, json};
 
 use super::ring::{Ring, Version};

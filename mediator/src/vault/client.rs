@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use portcullis_service::config::VaultPath;
+use portcullis_config::VaultPath;
 use rustify::enums::{RequestMethod, RequestType, ResponseType};
 use rustify::errors::ClientError as RestError;
 use secrecy::{ExposeSecret, SecretString};

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use portcullis_events::read_secret;
-use portcullis_service::config::{AppRole, Kubernetes, VaultLogin};
+use portcullis_config::{AppRole, Kubernetes, VaultLogin};
+use portcullis_files::read_secret;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
 use vaultrs::api::AuthInfo;

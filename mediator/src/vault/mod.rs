@@ -10,13 +10,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use portcullis_service::config::VaultConfig;
+use portcullis_config::VaultConfig;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
+use self::login::Login;
+
 pub(crate) use self::client::Client;
 pub(crate) use self::error::VaultError;
-use self::login::Login;
 
 /// The longest that anyone waits for Vault.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(2);

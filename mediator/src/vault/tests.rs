@@ -7,7 +7,7 @@ use std::path::Path;
 
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
-use portcullis_policies::Source;
+use portcullis_files::Source;
 use portcullis_service::http::respond;
 use serde_json::json;
 use tokio::net::TcpListener;

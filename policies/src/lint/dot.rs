@@ -1,5 +1,6 @@
 //! A `.` that was meant as `\.`.
 
+use portcullis_files::{Problem, Source};
 use regex_syntax::ast::Ast;
 use regex_syntax::ast::parse::Parser;
 
@@ -7,7 +8,7 @@ use super::shape::Shape;
 use super::{matched, takes_effect};
 use crate::pattern::HostRegex;
 use crate::rule::Hosts;
-use crate::{Host, Policy, Problem, Rule, Source};
+use crate::{Host, Policy, Rule};
 
 pub(super) struct Unescaped<'r> {
     text: &'r str,

@@ -8,9 +8,11 @@ mod shape;
 mod stranger;
 
 pub(crate) use self::cover::covers;
+use portcullis_files::{Problem, Source};
+
 use crate::file::Ports;
 use crate::rule::Hosts;
-use crate::{Host, Policy, Problem, Rule, Source, Target};
+use crate::{Host, Policy, Rule, Target};
 
 /// More would not be read, and a policy of many copies of one rule would take quadratic time.
 const MAX_WARNINGS: usize = 100;

@@ -1,9 +1,11 @@
 //! A rule with `methods` or `paths` that switches off a broader rule's `inject` or `addresses`.
 
+use portcullis_files::{Problem, Source};
+
 use super::cover::covers;
 use super::pointless::some_host;
 use crate::file::Ports;
-use crate::{Policy, Problem, Rule, Source};
+use crate::{Policy, Rule};
 
 /// A pair is reported once: at the broad rule if the narrow one has all of its hosts.
 pub(super) fn warn(policy: &Policy, rule: &Rule, source: &Source) -> Option<Problem> {

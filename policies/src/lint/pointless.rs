@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use portcullis_files::{Problem, Source};
+
 use super::cover::covers;
 use super::matched;
 use super::shape::Shape;
 use crate::file::{Ports, Tunnel};
 use crate::request::PathPattern;
 use crate::rule::{Effect, Hosts, Terms};
-use crate::{Host, HostPattern, Policy, Problem, Rule, Source};
+use crate::{Host, HostPattern, Policy, Rule};
 
 pub(super) fn rule(policy: &Policy, rule: &Rule, source: &Source) -> Option<Problem> {
     let other = superseded_by(policy, rule)?;

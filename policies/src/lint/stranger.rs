@@ -1,10 +1,12 @@
 //! An allow under which anyone can register a matching name.
 
+use portcullis_files::{Problem, Source};
+
 use super::shape::Shape;
 use super::{matched, takes_effect};
 use crate::rule::Hosts;
 use crate::suffix::{STRANGERS, owned_from, strangers_under};
-use crate::{HostPattern, Policy, Problem, Rule, Source};
+use crate::{HostPattern, Policy, Rule};
 
 /// For the hole that chooses the owner, with those that make the plainest proof first.
 const FILLINGS: [&str; 7] = ["attacker", ".attacker.xyz", "attacker.xyz", "xyz", "to", "x", "7"];

@@ -7,13 +7,15 @@ mod path;
 use std::sync::Arc;
 
 use http::Method;
+use portcullis_files::Size;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::rule::Terms;
-use crate::{Denial, Permit, Reason, Rule, Scope, Size};
-pub(crate) use path::PathPattern;
+use crate::{Denial, Permit, Reason, Rule, Scope};
 use path::Readings;
+
+pub(crate) use path::PathPattern;
 
 /// A credential that the proxy sets on a request.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,8 +6,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use portcullis_api::{Peer, Principal, SessionId};
-use portcullis_policies::Policy;
-use portcullis_service::Strikes;
+use portcullis_policies::{Policy, Strikes};
 use slab::Slab;
 
 use crate::forward::Pool;

@@ -8,7 +8,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 use portcullis_api::link::{Entry, Terms};
 use portcullis_api::{Peer, Principal, SessionId};
-use portcullis_service::{Policies, SessionRules};
+use portcullis_config::{Policies, SessionRules};
 
 use super::password::{Login, Users};
 use super::{Account, Holder, Standing, lists};

@@ -15,15 +15,16 @@ use http::HeaderMap;
 use http::header::PROXY_AUTHORIZATION;
 use parking_lot::Mutex;
 use portcullis_api::{Peer, Principal, SessionId};
+use portcullis_config::Policies;
 use portcullis_policies::Network;
-use portcullis_service::Policies;
 
 use crate::record::Recorder;
 use crate::refusal::Refusal;
 use crate::resolve::Guard;
+use password::Login;
+
 pub(crate) use account::{Account, Holder, Place, Standing};
 pub(crate) use known::Known;
-use password::Login;
 
 /// Those who knock at the TLS listener share this many accounts until they have given a password.
 const VISITOR_ACCOUNTS: usize = 64;

@@ -7,7 +7,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::HeaderValue;
-use portcullis_service::config::User;
+use portcullis_config::User;
 use secrecy::ExposeSecret;
 
 /// What a `Proxy-Authorization` header claims.

@@ -13,10 +13,10 @@ use secrecy::ExposeSecret;
 use secrecy::zeroize::Zeroizing;
 use tokio::sync::OnceCell;
 
-use super::forms::Forms;
 use crate::Proxy;
 use crate::record::Passage;
 use crate::refusal::Refusal;
+use portcullis_scan::Spellings;
 
 /// A wildcard rule has any number of hosts.
 const MAX_SLOTS: usize = 64;
@@ -41,7 +41,7 @@ pub(super) struct Key {
     pub(super) header: HeaderName,
     pub(super) value: HeaderValue,
     pub(super) remove: Vec<String>,
-    pub(super) forms: Arc<Forms>,
+    pub(super) forms: Arc<Spellings>,
     reuse: Duration,
 }
 
@@ -155,7 +155,7 @@ impl Key {
         let mut value = HeaderValue::from_maybe_shared(Bytes::from_owner(value)).ok()?;
         // Keeps it out of HTTP/2's compression table, where a sandbox could guess at it.
         value.set_sensitive(true);
-        let forms = Arc::new(Forms::of(secret.expose_secret(), sent.expose_secret()));
+        let forms = Arc::new(Spellings::of(secret.expose_secret(), sent.expose_secret()));
         Some(Self {
             header: header.parse().ok()?,
             value,

@@ -1,13 +1,7 @@
 //! Sets a credential on a request in place of the sandbox's own, and keeps it out of the answer.
 
 mod carriers;
-mod forms;
-mod framing;
-#[cfg(any(test, fuzzing))]
-pub(crate) mod fuzz;
-mod inflate;
 mod keyring;
-mod scrub;
 mod socket;
 
 use std::sync::Arc;
@@ -22,11 +16,10 @@ use hyper::ext::ReasonPhrase;
 use crate::Proxy;
 use crate::record::Passage;
 use crate::refusal::Refusal;
-use framing::Framing;
-pub(crate) use inflate::Inflater;
 use keyring::Key;
 pub(crate) use keyring::Keyring;
-pub(crate) use scrub::Scrubber;
+use portcullis_scan::Framing;
+pub(crate) use portcullis_scan::{Inflater, Scrubber};
 pub(crate) use socket::Scrubbed;
 
 /// With these, a sandbox could have an echo compressed, or fetch it in pieces.

@@ -8,7 +8,8 @@ use std::time::Duration;
 use http::Method;
 use portcullis_api::link::{Entry, FOLLOW, Follow, Update};
 use portcullis_api::{ClientError, Connection, Principal, SessionId};
-use portcullis_service::{Listener, Private, Store};
+use portcullis_files::Store;
+use portcullis_service::{Listener, Private};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::identify::Door;

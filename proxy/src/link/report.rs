@@ -12,7 +12,7 @@ use portcullis_api::link::{Denials, Quarantine, REPORT, Refused, Report, Tally};
 use portcullis_api::summary::Traffic;
 use portcullis_api::{ClientError, Principal, SessionId};
 use portcullis_events::{Event, Kind, Severity};
-use portcullis_service::Store;
+use portcullis_files::Store;
 use serde::de::IgnoredAny;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};

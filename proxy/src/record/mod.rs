@@ -10,10 +10,10 @@ use std::num::NonZeroU32;
 use std::time::Instant;
 
 use http::Method;
+use portcullis_api::Peer;
+use portcullis_config::Limits;
 use portcullis_events::{Audit, Event, Kind, Severity};
-use portcullis_policies::Target;
-use portcullis_service::config::Limits;
-use portcullis_service::{Peer, PerMinute, Strikes};
+use portcullis_policies::{PerMinute, Strikes, Target};
 
 use crate::identify::{Account, Caller, Holder};
 use crate::link::Reports;
@@ -21,6 +21,7 @@ use crate::meter::Meters;
 use crate::metrics::Metrics;
 use crate::refusal::{Answer, Refusal};
 use crate::scan;
+
 pub(crate) use passage::{Flow, Passage};
 pub(crate) use tally::Tally;
 

@@ -2,15 +2,16 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use http::{Method, StatusCode};
 use parking_lot::Mutex;
+use portcullis_api::Peer;
 use portcullis_events::{Event, Kind, Severity};
 use portcullis_policies::{Permit, Policy, Target};
-use portcullis_service::Peer;
 use tokio_util::sync::CancellationToken;
 
 use super::Subject;

@@ -13,8 +13,8 @@ use hickory_resolver::net::NetError;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::proto::rr::{Name, RecordType};
 use moka::future::Cache;
+use portcullis_config::Config;
 use portcullis_policies::HostName;
-use portcullis_service::Config;
 use prometheus::IntCounter;
 use tokio::time::timeout;
 

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 use arc_swap::ArcSwap;
+use portcullis_config::Config;
 use portcullis_policies::{Host, Permit};
-use portcullis_service::Config;
 
 use crate::refusal::Refusal;
 

@@ -6,13 +6,14 @@ mod guard;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use portcullis_config::Config;
 use portcullis_policies::{Host, HostPattern, Permit};
-use portcullis_service::Config;
 use prometheus::IntCounter;
 
 use crate::parent::Parent;
 use crate::refusal::Refusal;
 use dns::Dns;
+
 pub(crate) use guard::{CheckedAddr, Guard};
 
 pub(crate) struct Resolver {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use portcullis_files::read_secret;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 use tokio_rustls::rustls::RootCertStore;
@@ -13,7 +14,6 @@ use super::AlertConfig;
 use super::config::SinkUrl;
 use super::format::Format;
 use super::signature::Signer;
-use crate::read_secret;
 
 /// Headers that frame, type or sign the body.
 const OUR_HEADERS: [&str; 8] = [

@@ -6,11 +6,12 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
+use portcullis_files::write_atomically;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::AuditError;
 use crate::archive::Archive;
-use crate::{AuditError, write_atomically};
 
 pub(crate) const FILE: &str = "alert-cursors.json";
 const VERSION: u32 = 1;

@@ -6,10 +6,9 @@ use std::path::Path;
 use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
+use portcullis_files::read_secret;
 use secrecy::ExposeSecret;
 use secrecy::zeroize::Zeroizing;
-
-use crate::read_secret;
 
 pub(super) struct Signer(hmac::Key);
 

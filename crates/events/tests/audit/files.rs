@@ -3,7 +3,8 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use portcullis_events::{Audit, AuditError, AuditOptions, Event, Kind, Severity, read_secret};
+use portcullis_events::{Audit, AuditError, AuditOptions, Event, Kind, Severity};
+use portcullis_files::read_secret;
 use prometheus::Registry;
 use secrecy::ExposeSecret;
 use serde_json::json;

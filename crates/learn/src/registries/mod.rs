@@ -10,13 +10,14 @@ mod pip;
 mod survey;
 mod tool;
 
-use portcullis_service::Config;
+use portcullis_config::Config;
 use url::Url;
 
 use crate::Proposal;
 use crate::proposal::{joined, printable};
 use index::Index;
 use survey::Survey;
+
 pub use tool::Tool;
 
 /// With no `tools`, asks each that is installed. `offline` contacts no registry and no DNS server.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use anyhow::Context as _;
+use portcullis_config::Config;
 use portcullis_policies::{Host, HostPattern, Target, is_public};
-use portcullis_service::Config;
 use reqwest::Certificate;
 
 use crate::proposal::Allow;

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use portcullis_config::Policies;
 use portcullis_events::{Event, Kind};
 use portcullis_policies::{Host, HostName, Permit, Reason, Target, is_public, is_shared_suffix};
-use portcullis_service::Policies;
 
 use super::barred::Barred;
 use crate::Proposal;

@@ -7,9 +7,9 @@ mod tokens;
 use std::path::PathBuf;
 
 use anyhow::bail;
+use portcullis_config::Policies;
 use portcullis_events::Kind;
 use portcullis_events::archive::Archive;
-use portcullis_service::Policies;
 
 use crate::Proposal;
 use crate::proposal::{counted, joined, printable};

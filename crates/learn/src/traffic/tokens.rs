@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use portcullis_config::Policies;
 use portcullis_events::{Event, Kind};
 use portcullis_policies::{Reason, Scope};
-use portcullis_service::Policies;
 
 use crate::Proposal;
 use crate::proposal::{Grant, counted, joined};

@@ -15,7 +15,8 @@ use http::{Method, StatusCode};
 use portcullis_api::session::{Extend, NewSession, Session};
 use portcullis_api::summary::Summary;
 use portcullis_api::{Client, ClientError, SessionId};
-use portcullis_service::{Config, Private, Slot, start_deliverer};
+use portcullis_config::Config;
+use portcullis_service::{Private, Slot, start_deliverer};
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
@@ -23,8 +24,9 @@ use tokio::time::{Instant, sleep};
 use crate::plan::Limits;
 use crate::record::{GateRecord, Recorder};
 use crate::{Options, say};
-pub(crate) use rules::Rules;
 use services::Kind;
+
+pub(crate) use rules::Rules;
 pub(crate) use services::Services;
 pub(crate) use wishes::Wishes;
 

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anyhow::Context as _;
 use portcullis_api::session::Session;
-use portcullis_policies::{Policy, Presets, Rule, Source};
-use portcullis_service::{Config, Policies};
+use portcullis_config::{Config, Policies};
+use portcullis_files::Source;
+use portcullis_policies::{Policy, Presets, Rule};
 use toml::{Table, Value};
 
 pub(crate) struct Rules {

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use portcullis_api::Client;
+use portcullis_config::Config;
 use portcullis_events::Audit;
-use portcullis_service::{Config, Slot, user_state_dir};
+use portcullis_files::user_state_dir;
+use portcullis_service::Slot;
 use tokio::time::{Instant, sleep};
 
 use crate::{Options, say};

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use portcullis_api::session::{Keys, NewSession, OwnPolicy};
+use portcullis_config::{Config, Policies};
 use portcullis_policies::{PinnedPreset, Presets, Rule};
-use portcullis_service::{Config, Policies};
 use toml::{Table, Value};
 
 use super::rules::{self, Rules};

@@ -6,7 +6,7 @@
 #[cfg(test)]
 mod profile;
 
-use portcullis_service::{Filter, SystemCalls};
+use portcullis_confine::{Filter, SystemCalls};
 
 const FILES: &str = "read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 openat openat2 close close_range \
     lseek fstat newfstatat statx statfs fstatfs faccessat faccessat2 readlinkat getdents64 getcwd chdir fchdir mkdirat mknodat \

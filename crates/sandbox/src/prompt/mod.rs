@@ -7,13 +7,15 @@ use std::collections::BTreeSet;
 use http::Method;
 use portcullis_api::session::Session;
 use portcullis_api::{Client, SessionId};
-use portcullis_policies::{Outline, Policy, Source};
+use portcullis_files::Source;
+use portcullis_policies::{Outline, Policy};
 
 use crate::gate::{Rules, Wishes};
 use crate::plan::{HOME, Limits};
 use crate::{Options, Profile, say};
-pub use words::Language;
 use words::Words;
+
+pub use words::Language;
 
 /// For the sandbox that `options` would start. With a session, its policy and its hosts stand for theirs.
 pub fn prompt(

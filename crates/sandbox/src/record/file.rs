@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, ensure};
-use portcullis_service::user_state_dir;
+use portcullis_files::user_state_dir;
 use serde::{Deserialize, Serialize};
 
 use super::{Leftovers, RunRecord, RunState};

@@ -11,7 +11,8 @@ use jiff::{SignedDuration, Timestamp};
 use portcullis_api::session::Session;
 use portcullis_api::summary::Summary;
 use portcullis_api::{Client, ClientError};
-use portcullis_service::{Config, start_deliverer};
+use portcullis_config::Config;
+use portcullis_service::start_deliverer;
 
 use super::file::{Line, RecordFile};
 use super::{RunRecord, RunState};

@@ -4,7 +4,8 @@ use portcullis_api::SessionId;
 use portcullis_api::session::{RefusedCredential, RefusedHost};
 use portcullis_api::summary::{AllowedHost, Summary};
 use portcullis_events::Event;
-use portcullis_policies::{Reason, Size};
+use portcullis_files::Size;
+use portcullis_policies::Reason;
 
 /// Of each list.
 pub(super) const MAX_LINES: usize = 40;

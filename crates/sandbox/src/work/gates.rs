@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use portcullis_policies::{Policy, Source};
-use portcullis_service::Config;
+use portcullis_config::Config;
+use portcullis_files::Source;
+use portcullis_policies::Policy;
 use toml::{Table, Value};
 
 use super::tree::Tree;

@@ -36,7 +36,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::bail;
-use portcullis_service::Config;
+use portcullis_config::Config;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::mpsc::{Receiver, channel};
 
@@ -46,17 +46,18 @@ use finish::finish_killed_runs;
 use folder::Folder;
 use guard::Watcher;
 use history::{History, Journal};
-pub use history::{accept, diff, undo};
-pub use links::is_same_file;
 use scratch::Scratch;
-pub(crate) use scratch::remove_scratch;
-pub(crate) use share::start;
 use share::{Share, owner, shares};
-pub use text::quoted;
-pub(crate) use text::raw_path;
 use text::shown;
 use tree::Stat;
 use view::View;
+
+pub use history::{accept, diff, undo};
+pub use links::is_same_file;
+pub(crate) use scratch::remove_scratch;
+pub(crate) use share::start;
+pub use text::quoted;
+pub(crate) use text::raw_path;
 
 /// How often a run says that it is alive. If it is killed, later changes are not taken for its own.
 const PULSE: Duration = Duration::from_secs(1);

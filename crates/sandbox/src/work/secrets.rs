@@ -34,7 +34,7 @@ pub(super) fn holds_one(name: &OsStr, content: &[u8]) -> bool {
         return false;
     }
     let text = String::from_utf8_lossy(content);
-    !portcullis_proxy::is_clean(&text)
+    !portcullis_scan::is_clean(&text)
         || names::is_any(name, SETTINGS) && text.lines().any(sets_a_secret)
         // The scan does not know a key with header lines.
         || text.starts_with("-----BEGIN ") && text.contains("PRIVATE KEY")
@@ -43,7 +43,7 @@ pub(super) fn holds_one(name: &OsStr, content: &[u8]) -> bool {
 /// As in git's config, where a header or a URL may carry one.
 pub(super) fn is_in_settings(content: &[u8]) -> bool {
     let text = String::from_utf8_lossy(content);
-    !portcullis_proxy::is_clean(&text)
+    !portcullis_scan::is_clean(&text)
         || text.to_ascii_lowercase().contains("extraheader")
         || text.lines().any(sets_a_secret)
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::{Context as _, bail, ensure};
-use portcullis_service::Config;
+use portcullis_config::Config;
 
 use super::gates::{self, GateFiles};
 use super::guard::Watches;
@@ -74,7 +74,7 @@ impl View {
         view.gates.states.insert(history.state_dir().to_owned());
         let policy = options.policy.iter().filter(|it| it.is_file()).cloned();
         for file in
-            config.file.iter().cloned().chain(policy).chain(portcullis_service::known_gate_files())
+            config.file.iter().cloned().chain(policy).chain(portcullis_config::known_gate_files())
         {
             view.gates.add(&file);
         }

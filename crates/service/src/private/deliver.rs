@@ -6,13 +6,13 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use portcullis_config::Config;
 use portcullis_events::archive::PRIVATE;
 use portcullis_events::{Audit, AuditError, AuditOptions};
 use prometheus::Registry;
 use tokio::time::{Instant, sleep};
 
 use super::slot::{self, SERVICES, Slot};
-use crate::Config;
 
 /// What is still owed after this waits for the next run, or the gate's next start.
 const PATIENCE: Duration = Duration::from_secs(600);

@@ -7,11 +7,13 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
-use portcullis_policies::{Period, PinnedPreset, Size};
+use portcullis_config::Config;
+use portcullis_files::{Period, Size};
+use portcullis_policies::PinnedPreset;
 use tokio::process::Command;
 
-use crate::Config;
 use crate::supervise::Service;
+
 pub use deliver::{deliver_alerts, start_deliverer};
 pub use slot::Slot;
 
@@ -63,7 +65,7 @@ impl Private {
     }
 
     /// Changes nothing, unless [`Self::start`] started this process.
-    pub(crate) fn adjust(mut config: Config) -> Config {
+    pub fn adjust(mut config: Config) -> Config {
         let folder = |variable| std::env::var_os(variable).map(PathBuf::from);
         let Some((sockets, slot)) = folder(SOCKETS).zip(folder(SLOT)) else { return config };
         config.limits.audit_log_size = slot::share(&slot, config.limits.audit_log_size);

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, bail};
 use portcullis_events::archive::PRIVATE;
 use portcullis_events::{Audit, has_undelivered};
-use portcullis_policies::Size;
+use portcullis_files::Size;
 
 pub(super) const SERVICES: [&str; 2] = ["proxy", "mediator"];
 const MAX_SLOTS: u64 = 4096;

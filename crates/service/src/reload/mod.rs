@@ -4,11 +4,11 @@ mod watch;
 
 use std::sync::Arc;
 
+use portcullis_config::Policies;
 use portcullis_events::{Audit, Event, Kind, Severity};
-use portcullis_policies::{Invalid, Problem};
+use portcullis_files::{Invalid, Problem};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::Policies;
 use watch::Watch;
 
 pub(crate) type Load = Arc<dyn Fn() -> Result<Policies, Invalid> + Send + Sync>;

@@ -7,7 +7,8 @@ mod posix;
 
 use std::str::FromStr;
 
-use portcullis_policies::{FilterPattern, Invalid, Problem, Source};
+use portcullis_files::{Invalid, Problem, Source};
+use portcullis_policies::FilterPattern;
 
 const MAX_PROBLEMS: usize = 20;
 

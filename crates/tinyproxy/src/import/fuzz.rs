@@ -1,6 +1,7 @@
 //! No message shows a password, and a filter gives the same verdicts run, imported, and as plain regexes.
 
-use portcullis_policies::{Policy, Problem, Source, Target};
+use portcullis_files::{Problem, Source};
+use portcullis_policies::{Policy, Target};
 
 use crate::conf::Conf;
 use crate::{Tinyproxy, filter};

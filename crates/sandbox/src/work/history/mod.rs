@@ -47,7 +47,7 @@ pub(super) struct History(PathBuf);
 
 impl History {
     pub(super) fn open() -> anyhow::Result<Self> {
-        let history = Self(portcullis_service::user_state_dir()?.join("work"));
+        let history = Self(portcullis_files::user_state_dir()?.join("work"));
         for folder in [history.runs(), history.0.join("folders")] {
             let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
             made.with_context(|| format!("cannot create {}", folder.display()))?;

@@ -1,0 +1,173 @@
+//! What is known of one container or VM, whatever format it came from.
+
+use std::rc::Rc;
+
+/// A file, and a line in it. Line 0 is the file as a whole.
+#[derive(Clone, Default)]
+pub(crate) struct At {
+    pub(crate) file: Rc<str>,
+    pub(crate) line: usize,
+}
+
+/// A value, or the reason why it cannot be told.
+#[derive(Clone)]
+pub(crate) struct Fact<T> {
+    pub(crate) value: Result<T, String>,
+    pub(crate) at: At,
+}
+
+#[derive(Default)]
+pub(crate) struct Description {
+    pub(crate) name: String,
+    /// The containers of a pod share this, and are audited together.
+    pub(crate) workload: String,
+    pub(crate) at: At,
+    pub(crate) platform: Platform,
+    pub(crate) image: String,
+    pub(crate) command: Vec<Setting>,
+    pub(crate) labels: Vec<Setting>,
+    pub(crate) environment: Vec<Setting>,
+    pub(crate) runtime: Fact<String>,
+    pub(crate) user: Fact<String>,
+    pub(crate) capabilities: Fact<Vec<String>>,
+    pub(crate) no_new_privileges: Fact<bool>,
+    pub(crate) seccomp: Fact<Profile>,
+    pub(crate) access_control: Fact<Profile>,
+    pub(crate) read_only_root: Fact<bool>,
+    pub(crate) mounts: Vec<Fact<Mount>>,
+    /// What it has of the host's: namespaces, devices, privileged mode.
+    pub(crate) shared: Vec<Fact<String>>,
+    pub(crate) memory_limit: Fact<bool>,
+    pub(crate) cpu_limit: Fact<bool>,
+    pub(crate) process_limit: Fact<bool>,
+    pub(crate) deadline: Fact<bool>,
+    pub(crate) restarts: Fact<bool>,
+    pub(crate) egress: Vec<Fact<Way>>,
+    /// Secrets that the platform hands it, by name.
+    pub(crate) secrets: Vec<Fact<String>>,
+    pub(crate) alerts: Fact<bool>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Platform {
+    #[default]
+    Container,
+    Kubernetes,
+    Firecracker,
+}
+
+/// `value` is `None` where it comes from outside the files. It is never printed.
+pub(crate) struct Setting {
+    pub(crate) name: String,
+    pub(crate) value: Option<String>,
+    pub(crate) at: At,
+}
+
+#[derive(Clone)]
+pub(crate) enum Profile {
+    Unconfined,
+    /// Left to the host.
+    Unset,
+    Named(String),
+}
+
+pub(crate) struct Mount {
+    pub(crate) host_path: Option<String>,
+    pub(crate) target: String,
+    pub(crate) storage: Storage,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Storage {
+    ReadOnly,
+    Sized,
+    UnsizedMemory,
+    UnsizedDisk,
+    /// It outlives the sandbox.
+    Lasting,
+}
+
+/// Where the network leads, with the reason in words.
+pub(crate) enum Way {
+    Gate(String),
+    /// To something that may or may not be a gate.
+    Limited(String),
+    Open(String),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    Gate,
+    Sandbox,
+    Other,
+}
+
+impl Description {
+    pub(crate) fn answers_to(&self, name: &str) -> bool {
+        [self.name.as_str(), &self.workload].contains(&name)
+            || self.workload.rsplit('/').next() == Some(name)
+    }
+
+    pub(crate) fn role(&self) -> Role {
+        let words = Vec::from_iter(self.command.iter().filter_map(|it| it.value.as_deref()));
+        let image = self.image.rsplit('/').next().and_then(|it| it.split([':', '@']).next());
+        let is_ours = image == Some("portcullis")
+            || words.first().is_some_and(|it| it.ends_with("portcullis"));
+        let serves =
+            words.iter().any(|it| ["serve", "proxy", "mediator", "vault-setup"].contains(it));
+        let is_label = |it: &Setting| {
+            it.name.contains("portcullis")
+                && (it.name.ends_with("policy") || it.name.ends_with("sandbox"))
+        };
+        if self.labels.iter().any(is_label) {
+            Role::Sandbox
+        } else if is_ours && serves {
+            Role::Gate
+        } else if self.proxy().is_some()
+            || self.environment.iter().any(|it| it.name == "PORTCULLIS_SOCKET")
+            || ["agent", "sandbox"].iter().any(|word| self.workload.to_lowercase().contains(word))
+            || self.runtime.value.as_deref().is_ok_and(has_own_kernel)
+        {
+            Role::Sandbox
+        } else {
+            Role::Other
+        }
+    }
+
+    pub(crate) fn proxy(&self) -> Option<&Setting> {
+        let names = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
+        self.environment.iter().find(|it| names.contains(&it.name.to_uppercase().as_str()))
+    }
+}
+
+pub(crate) fn has_own_kernel(runtime: &str) -> bool {
+    ["runsc", "gvisor", "kata", "firecracker", "krun"]
+        .iter()
+        .any(|it| runtime.to_lowercase().contains(it))
+}
+
+impl At {
+    pub(crate) fn file(name: &str) -> Self {
+        Self { file: name.into(), line: 0 }
+    }
+
+    pub(crate) fn says<T>(&self, value: T) -> Fact<T> {
+        Fact { value: Ok(value), at: self.clone() }
+    }
+
+    pub(crate) fn unknown<T>(&self, why: impl Into<String>) -> Fact<T> {
+        Fact { value: Err(why.into()), at: self.clone() }
+    }
+}
+
+impl<T> Fact<T> {
+    pub(crate) fn map<U>(self, change: impl FnOnce(T) -> U) -> Fact<U> {
+        Fact { value: self.value.map(change), at: self.at }
+    }
+}
+
+impl<T> Default for Fact<T> {
+    fn default() -> Self {
+        At::default().unknown("this source does not show it")
+    }
+}

@@ -1,0 +1,107 @@
+//! The files that the proxy keeps its right to, as Landlock rules.
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, bail};
+use landlock::{
+    ABI, Access, AccessFs, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, RulesetStatus, Scope, make_bitflags,
+};
+use portcullis_config::{Config, Policies};
+
+use crate::secrets::{Secrets, place};
+
+/// What libc reads to look up an alert sink's name, the modules that it loads for that among them.
+const NAMES: &str = "/etc/resolv.conf /etc/hosts /etc/host.conf /etc/nsswitch.conf /etc/gai.conf /etc/services \
+    /run/systemd/resolve /run/resolvconf /etc/ld.so.cache /lib /lib64 /usr/lib /usr/lib64 /nix/store";
+/// Where distributions keep trusted roots, and where the links among those lead.
+const ROOTS: &str = "/etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/ca-bundle.pem /etc/pki/tls/certs /etc/pki/tls/cacert.pem \
+    /etc/pki/ca-trust /etc/ca-certificates /var/lib/ca-certificates /usr/share/ca-certificates /usr/local/share/ca-certificates";
+const DEVICES: &str = "/dev/null /dev/urandom /dev/random /dev/sysgenid";
+
+/// The files that the config names for the proxy.
+pub(crate) fn named(policies: &Policies) -> Vec<PathBuf> {
+    policies.files.iter().cloned().chain(policies.config.proxy_files()).collect()
+}
+
+pub(crate) fn rules(config: &Config, named: &[PathBuf]) -> anyhow::Result<RulesetCreated> {
+    // Sessions' folders come and go where the mediator says, so a socket may be made anywhere.
+    let handled = AccessFs::from_all(ABI::V5) & !AccessFs::MakeSock;
+    let mut rules = Ruleset::default().handle_access(handled)?.scope(Scope::Signal)?.create()?;
+    let secrets = Secrets::of(config);
+    let places = secrets.places();
+
+    for (name, mode) in [("proxy", 0o700), ("audit/proxy", 0o750)] {
+        let folder = config.state_dir.join(name);
+        let created = DirBuilder::new().recursive(true).mode(mode).create(&folder);
+        created.with_context(|| format!("cannot create {}", folder.display()))?;
+        let real = place(&folder);
+        if let Some(secret) = places.iter().find(|secret| secret.starts_with(&real)) {
+            bail!("the mediator's {} lies in the proxy's own folder", secret.display());
+        }
+        // The mediator and the opener trust these, so the proxy must not be able to write them.
+        let mut trusted = config.file.iter().chain(&config.policy).chain(config.policies.values());
+        if let Some(file) = trusted.find(|file| place(file).starts_with(&real)) {
+            bail!("{} lies in the proxy's own folder; move it elsewhere", file.display());
+        }
+        let access = make_bitflags!(AccessFs::{
+            ReadFile | ReadDir | WriteFile | Truncate | MakeReg | MakeDir | RemoveFile | RemoveDir
+        });
+        rules = rules.add_rule(PathBeneath::new(PathFd::new(folder)?, access))?;
+    }
+    for folder in config.proxy.sockets().filter_map(|socket| socket.parent()) {
+        fs::create_dir_all(folder)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
+    }
+
+    let mut readable = Vec::new();
+    system().iter().for_each(|path| all_but(&places, place(path), &mut readable));
+    let is_own = |path: &&PathBuf| {
+        path.is_file() && File::open(path).is_ok_and(|file| !secrets.include(path, &file))
+    };
+    for path in readable.iter().chain(named.iter().filter(is_own)) {
+        let Ok(target) = PathFd::new(path) else { continue };
+        let access = match path.is_dir() {
+            true => AccessFs::ReadFile | AccessFs::ReadDir,
+            false => AccessFs::ReadFile.into(),
+        };
+        rules = rules.add_rule(PathBeneath::new(target, access))?;
+    }
+    Ok(rules)
+}
+
+/// Says whether the kernel has Landlock.
+pub(crate) fn enforce(rules: RulesetCreated) -> anyhow::Result<bool> {
+    Ok(rules.restrict_self()?.ruleset != RulesetStatus::NotEnforced)
+}
+
+fn system() -> Vec<PathBuf> {
+    let fixed = [NAMES, ROOTS, DEVICES].into_iter().flat_map(str::split_whitespace);
+    let mut paths: Vec<_> = fixed.map(PathBuf::from).collect();
+    paths.extend(std::env::var_os("SSL_CERT_FILE").map(PathBuf::from));
+    for folder in std::env::var_os("SSL_CERT_DIR").iter().flat_map(std::env::split_paths) {
+        paths.extend(entries(&folder).filter(|entry| entry.is_symlink() && entry.is_file()));
+        paths.push(folder);
+    }
+    paths.retain(|path| path.exists());
+    paths
+}
+
+/// Landlock can only allow, so a folder that holds a secret is allowed piece by piece.
+pub(crate) fn all_but(secrets: &[PathBuf], path: PathBuf, allowed: &mut Vec<PathBuf>) {
+    if secrets.iter().any(|secret| path.starts_with(secret)) {
+        return;
+    }
+    if !secrets.iter().any(|secret| secret.starts_with(&path)) {
+        return allowed.push(path);
+    }
+    for entry in entries(&path).filter(|entry| !entry.is_symlink()) {
+        all_but(secrets, entry, allowed);
+    }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}

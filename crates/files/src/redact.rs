@@ -1,0 +1,64 @@
+//! Keeps a secret that was pasted into a file out of the error that it causes.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+/// Each pattern's first group is the secret. None has a Unicode `\w`: it makes a pattern huge, and
+/// with it the scratch space that stays behind for each thread that has rejected a policy.
+static SECRETS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+    [
+        // The value of a key such as `token` or `secret_id`, but not of `token_file`.
+        r#"(?i)(?:token|secret|password|approle|authorization|_id|(?:api|routing).?key)"?\s*[=:]\s*["']?([^"'{\s][^"']*)"#,
+        // A Vault token or a signing secret, wherever it stands.
+        r"\b(?:hv[sbr]\.|whsec_)([[:word:]+/=-]{16,})",
+        // The logins in a tinyproxy.conf.
+        r"(?i)^\s*(?:basicauth\s+\S+|upstream\s+\S+)\s+(\S+)",
+        // A URL's user and password.
+        r#"://([^/@\s"']+)@"#,
+        // A webhook's path, which often is its secret.
+        r#"(?i)\bur[li][[:word:]]*\s*=\s*["']?(?:[^/\s"']+://)?[^/\s"']+/([^/\s"'][^\s"']{15,})"#,
+    ]
+    .iter()
+    .filter_map(|pattern| Regex::new(pattern).ok())
+    .collect()
+});
+
+/// The line, and a message that may quote it, with the line's secrets blanked.
+pub(crate) fn secrets(line: &str, message: &str) -> (String, String) {
+    let found = SECRETS
+        .iter()
+        .flat_map(|pattern| pattern.captures_iter(line))
+        .filter_map(|groups| groups.get(1));
+    let (mut shown, mut message) = (line.as_bytes().to_vec(), message.to_owned());
+    for secret in found {
+        shown[secret.range()].fill(b'*');
+        if secret.len() > 3 {
+            message = message.replace(secret.as_str(), "***");
+        }
+    }
+    (String::from_utf8_lossy(&shown).into_owned(), message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::secrets;
+
+    #[test]
+    fn a_pasted_secret_is_never_shown() {
+        for line in [
+            r#"token = "hunter2hunter2hunter2""#,
+            r#"approle = { secret_id = 'hunter2hunter2hunter2' }"#,
+            r#"address = "https://me:hunter2hunter2hunter2@vault.test""#,
+            r#"url = "htps://chat.test/hooks/hunter2hunter2hunter2""#,
+            "hvs.hunter2hunter2hunter2",
+        ] {
+            let (shown, message) = secrets(line, &format!("cannot use {line}"));
+            assert!(
+                !shown.contains("hunter2") && !message.contains("hunter2"),
+                "{shown} / {message}"
+            );
+        }
+        assert_eq!(secrets(r#"token_file = "vault-token""#, "").0, r#"token_file = "vault-token""#);
+    }
+}

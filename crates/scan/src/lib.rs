@@ -1,0 +1,17 @@
+//! Finding secrets in what a sandbox sends, and blanking an injected one from what it receives.
+//! No I/O.
+
+mod find;
+#[cfg(any(test, fuzzing))]
+mod fuzz;
+mod scrub;
+mod variable;
+
+#[cfg(test)]
+mod replay;
+#[cfg(any(test, fuzzing))]
+pub use fuzz::FUZZ_TARGETS;
+
+pub use find::{BodyScan, Leak, ScanError, Search, is_clean, own_tokens};
+pub use scrub::{Framing, Inflater, Scrubber, Spellings};
+pub use variable::{PLACEHOLDER, looks_secret};

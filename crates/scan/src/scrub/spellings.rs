@@ -1,0 +1,131 @@
+//! The spellings in which an origin may echo a secret.
+
+use std::ops::Range;
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use memchr::memmem;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use secrecy::zeroize::Zeroizing;
+
+pub(super) const BLANK: u8 = b'*';
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const RESERVED_IN_PATH: &AsciiSet = &RESERVED.remove(b'/');
+/// What keys and their encodings are made of, beside letters and digits.
+const PUNCTUATION: &[u8] = b"-_.~+/=%\\";
+
+pub struct Spellings {
+    forms: Vec<Zeroizing<String>>,
+    /// The bytes that a form may hold. For an ordinary key, this says nothing of the key.
+    alphabet: [bool; 256],
+    shortest: usize,
+}
+
+impl Spellings {
+    /// `sent` is what stood for the secret in the request.
+    pub fn of(secret: &str, sent: &str) -> Self {
+        let mut forms = Vec::new();
+        let mut add = |form: String| {
+            let form = Zeroizing::new(form);
+            if !form.is_empty() && !forms.contains(&form) {
+                forms.push(form);
+            }
+        };
+        for text in [secret, sent] {
+            add(text.to_owned());
+            add(text.replace('\\', "\\\\").replace('"', "\\\""));
+            add(text.replace('/', "\\/"));
+            for set in [RESERVED, RESERVED_IN_PATH, NON_ALPHANUMERIC] {
+                add(utf8_percent_encode(text, set).to_string());
+            }
+            // Within longer base64, a text has three spellings, whose ends depend on its neighbours.
+            for offset in 0..3 {
+                let shifted = Zeroizing::new([&[0; 2][..offset], text.as_bytes()].concat());
+                let own = (offset * 8).div_ceil(6)..shifted.len() * 8 / 6;
+                for engine in [&STANDARD, &URL_SAFE] {
+                    let encoded = Zeroizing::new(engine.encode(&*shifted));
+                    add(encoded.get(own.clone()).unwrap_or_default().to_owned());
+                }
+            }
+        }
+        let mut alphabet: [bool; 256] =
+            std::array::from_fn(|byte| (byte as u8).is_ascii_alphanumeric());
+        for &byte in forms.iter().flat_map(|form| form.as_bytes()).chain(PUNCTUATION) {
+            alphabet[usize::from(byte)] = true;
+        }
+        let shortest = forms.iter().map(|form| form.len()).min().unwrap_or(1);
+        Self { forms, alphabet, shortest }
+    }
+
+    /// Every place where a form stands, overlapping ones too.
+    pub(super) fn find<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
+        let forms = if self.has_room(text) { &self.forms[..] } else { &[] };
+        forms.iter().flat_map(move |form| {
+            let from = move |at: usize| Some(at + memmem::find(&text[at..], form.as_bytes())?);
+            std::iter::successors(from(0), move |last| from(last + 1)).map(|at| at..at + form.len())
+        })
+    }
+
+    /// False for most text, whose words are too short. Cut into pieces of half a form's length, a text
+    /// that holds the form has one piece wholly within it.
+    fn has_room(&self, text: &[u8]) -> bool {
+        let mut pieces = text.chunks_exact(self.shortest.div_ceil(2));
+        pieces.any(|piece| piece.iter().all(|&byte| self.alphabet[usize::from(byte)]))
+    }
+
+    /// How many bytes at the end of `text` could begin a form. They are not compared with it: a
+    /// sandbox that saw which bytes were held back could guess the secret, one byte at a time.
+    pub(super) fn open_end(&self, text: &[u8]) -> usize {
+        let longest = self.forms.iter().map(|form| form.len() - 1).max().unwrap_or(0);
+        text.iter()
+            .rev()
+            .take(longest)
+            .take_while(|&&byte| self.alphabet[usize::from(byte)])
+            .count()
+    }
+
+    /// `None` if there is nothing to blank.
+    pub fn blanked(&self, text: &[u8]) -> Option<Vec<u8>> {
+        let mut blanked = None;
+        for found in self.find(text) {
+            blanked.get_or_insert_with(|| text.to_vec())[found].fill(BLANK);
+        }
+        blanked
+    }
+
+    pub fn blank_headers(&self, headers: &mut HeaderMap) {
+        let has_secret = |name: &&HeaderName| {
+            self.forms.iter().any(|form| {
+                let mut parts = name.as_str().as_bytes().windows(form.len());
+                parts.any(|part| part.eq_ignore_ascii_case(form.as_bytes()))
+            })
+        };
+        for name in headers.keys().filter(has_secret).cloned().collect::<Vec<_>>() {
+            headers.remove(name);
+        }
+        for value in headers.values_mut() {
+            if let Some(blanked) = self.blanked(value.as_bytes()) {
+                *value = HeaderValue::try_from(blanked).unwrap_or(HeaderValue::from_static(""));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_of_any_length_is_found_at_any_place() {
+        const KEY: &str = "Zq7-Lm2_Xv9.Tb4~Hs6+Kd1/";
+        for secret in (1..=KEY.len()).map(|length| &KEY[..length]) {
+            let forms = Spellings::of(secret, secret);
+            for (before, after) in (0..30).flat_map(|before| [(before, 0), (before, 30)]) {
+                let text = [&" ".repeat(before), secret, &" ".repeat(after)].concat();
+                let place = before..before + secret.len();
+                assert!(forms.find(text.as_bytes()).any(|found| found == place), "{text:?}");
+            }
+        }
+    }
+}

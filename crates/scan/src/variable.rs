@@ -1,0 +1,17 @@
+//! Whether an environment variable holds a secret.
+
+/// What a sandbox gets in place of a key that the proxy injects.
+pub const PLACEHOLDER: &str = "portcullis-placeholder";
+const SECRET_WORDS: [&str; 9] =
+    ["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "PGPASSWORD", "PASSWD", "PASS", "CREDENTIALS"];
+
+pub fn looks_secret(name: &str, value: &str) -> bool {
+    let has_secret_name =
+        name.to_ascii_uppercase().split('_').any(|word| SECRET_WORDS.contains(&word));
+    let is_path = value.starts_with('/');
+    let login =
+        value.split_once("://").and_then(|(_, rest)| rest.split('/').next()?.split_once('@'));
+    has_secret_name && value.len() >= 8 && !is_path && value != PLACEHOLDER
+        || login.is_some_and(|(login, _)| login.contains(':'))
+        || !crate::is_clean(value)
+}
