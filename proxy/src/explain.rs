@@ -9,9 +9,9 @@ use portcullis_config::Config;
 use portcullis_policies::{Policy, Reason, Rule, Target, Verdict};
 use serde::Serialize;
 
-use crate::decide::{Question, default_port, shown};
+use crate::listener::intent::{Question, default_port, shown};
 use crate::refusal::Refusal;
-use crate::resolve::{self, Guard};
+use crate::upstream::resolver::{self, Guard};
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {
@@ -69,7 +69,7 @@ impl Explanation {
         let guard = Guard::new(config.clone(), Vec::new())?;
         let verdict = target.clone().map_err(Refusal::from).and_then(|target| {
             let permit = question.put_to(policy, &target)?;
-            if let Some(addresses) = resolve::fixed(&config, &target.host) {
+            if let Some(addresses) = resolver::fixed(&config, &target.host) {
                 guard.check_all(&permit, addresses)?;
             }
             Ok(permit)

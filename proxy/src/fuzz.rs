@@ -3,7 +3,7 @@
 type Target = fn(&[u8]) -> bool;
 
 pub const FUZZ_TARGETS: &[(&str, Target)] =
-    &[("hello", crate::hello::fuzz::check), ("tap", crate::tap::fuzz::check)];
+    &[("hello", crate::listener::hello::fuzz::check), ("tap", crate::listener::tap::fuzz::check)];
 
 /// Cuts bytes into pieces of these sizes, in turn. No piece is empty.
 pub(crate) fn pieces<'b>(mut bytes: &'b [u8], sizes: &[u8]) -> Vec<&'b [u8]> {

@@ -2,30 +2,16 @@
 //!
 //! `accept` → `identify` → `client` → `decide` → `resolve` → `dial` → `tunnel` and `relay`, or `forward` → `record`
 
-mod accept;
-mod client;
-mod decide;
-mod dial;
+mod account;
+mod exchange;
 mod explain;
-mod forward;
-mod front;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
-mod hello;
-mod identify;
-mod inject;
 mod link;
-mod meter;
+mod listener;
 mod metrics;
-mod open;
-mod parent;
-mod record;
 mod refusal;
-mod relay;
-mod resolve;
-mod scan;
-mod tap;
-mod tunnel;
+mod upstream;
 
 #[cfg(test)]
 mod replay;
@@ -42,16 +28,18 @@ use portcullis_config::{Listen, Policies};
 use portcullis_service::{Context, Listener, http as routes};
 use tokio::sync::watch;
 
-use identify::{Callers, Door};
+use crate::account::callers::{Callers, Door};
+use crate::account::meter;
+use crate::account::record::Recorder;
+use crate::exchange::relay::Pipes;
+use crate::listener::intercept::{Opener, Verifier};
+use crate::listener::{accept, tls as front};
+use crate::upstream::parent::Parents;
+use crate::upstream::resolver::{Guard, Resolver};
 use metrics::Metrics;
-use open::{Opener, Verifier};
-use parent::Parents;
-use record::Recorder;
-use relay::Pipes;
-use resolve::{Guard, Resolver};
 
+pub use crate::listener::intercept::ca_certificate;
 pub use explain::Explanation;
-pub use open::ca_certificate;
 
 /// Any local user may connect, as on loopback. The socket's folder decides who can reach it.
 const SOCKET_MODE: u32 = 0o666;

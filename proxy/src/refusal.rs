@@ -9,7 +9,7 @@ use http::{Response, StatusCode};
 use portcullis_events::{Event, Severity};
 use portcullis_policies::{Denial, InvalidHost, Reason, Rule};
 
-use crate::forward::Body;
+use crate::exchange::forward::Body;
 
 /// The text is what the client reads and the event's `detail`. Whatever a sandbox chose in it has
 /// been through [`Event::untrusted`].

@@ -12,14 +12,15 @@ use portcullis_files::Store;
 use portcullis_service::{Listener, Private};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::identify::Door;
-use crate::{Proxy, SOCKET_MODE, accept, ca_certificate};
+use crate::account::callers::Door;
+use crate::listener::accept;
+use crate::{Proxy, SOCKET_MODE, ca_certificate};
 
 const RETRY: Duration = Duration::from_millis(50);
 /// How long a start waits for a mediator that is there but does not answer.
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 
-pub(super) struct Follower {
+pub(crate) struct Follower {
     proxy: Arc<Proxy>,
     follow: Follow,
     copy: Arc<Store<Entry>>,
@@ -29,7 +30,7 @@ pub(super) struct Follower {
 }
 
 impl Follower {
-    pub(super) fn open(
+    pub(crate) fn open(
         proxy: Arc<Proxy>,
         folder: &Path,
         proxy_url: Option<String>,
@@ -39,7 +40,7 @@ impl Follower {
     }
 
     /// The stored copy may be stale, so no socket opens until the mediator has had its chance to speak.
-    pub(super) async fn first(&mut self) -> anyhow::Result<Option<Connection>> {
+    pub(crate) async fn first(&mut self) -> anyhow::Result<Option<Connection>> {
         let mut stored = Vec::new();
         for (key, entry) in self.copy.load()? {
             let principal: Principal = key.parse().map_err(anyhow::Error::msg)?;
@@ -59,7 +60,7 @@ impl Follower {
         Ok(None)
     }
 
-    pub(super) async fn run(mut self, mut linked: Option<Connection>) {
+    pub(crate) async fn run(mut self, mut linked: Option<Connection>) {
         loop {
             self.proxy.metrics.linked.set(linked.is_some().into());
             let was_linked = linked.is_some();

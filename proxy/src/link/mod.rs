@@ -1,7 +1,6 @@
 //! The proxy's side of its link to the mediator, which owns the sessions.
 
 mod follow;
-mod internal;
 mod report;
 
 use std::sync::Arc;
@@ -11,8 +10,9 @@ use jiff::Timestamp;
 
 use crate::Proxy;
 use follow::Follower;
-pub(crate) use internal::{ask_mediator, is_internal};
 use report::Reporter;
+
+pub(crate) use crate::listener::internal::{ask_mediator, is_internal};
 pub(crate) use report::Reports;
 
 /// Puts the stored sessions in force, and then the mediator's if it answers, before any caller is served.

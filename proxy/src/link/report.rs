@@ -125,13 +125,13 @@ impl Reports {
     }
 }
 
-pub(super) struct Reporter {
+pub(crate) struct Reporter {
     proxy: Arc<Proxy>,
     store: Arc<Store<Quarantine>>,
 }
 
 impl Reporter {
-    pub(super) fn open(proxy: Arc<Proxy>, folder: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn open(proxy: Arc<Proxy>, folder: &Path) -> anyhow::Result<Self> {
         let store = Store::<Quarantine>::open(folder.join("quarantines"))?;
         let held = store.load()?.into_iter().map(|(_, quarantine)| {
             (quarantine.principal.clone(), Held { quarantine, alert: None, stored: true })
@@ -140,7 +140,7 @@ impl Reporter {
         Ok(Self { proxy, store: Arc::new(store) })
     }
 
-    pub(super) async fn run(self) {
+    pub(crate) async fn run(self) {
         let reports = &self.proxy.recorder.reports;
         loop {
             // First, so that a session's last quarantine is in no later report than its tally.

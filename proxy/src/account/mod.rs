@@ -1,0 +1,10 @@
+pub(crate) mod callers;
+pub(crate) mod charge;
+pub(crate) mod flow;
+pub(crate) mod meter;
+pub(crate) mod password;
+pub(crate) mod record;
+pub(crate) mod registry;
+pub(crate) mod state;
+pub(crate) mod strike;
+pub(crate) mod tally;

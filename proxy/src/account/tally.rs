@@ -1,0 +1,109 @@
+//! What one session has reached and been refused, for the summary at its end.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use portcullis_api::session::RefusedHost;
+use portcullis_api::summary::{AllowedHost, MAX_LISTED, Traffic};
+use portcullis_events::Event;
+use portcullis_policies::{Reason, Target};
+
+#[derive(Default)]
+pub(crate) struct Tally {
+    allowed: HashMap<Target, AllowedHost>,
+    refused: HashMap<(String, Option<u16>, Reason), RefusedHost>,
+    /// The counts. Its lists are filled at the end.
+    totals: Traffic,
+}
+
+/// One exchange that has ended.
+pub(crate) struct Exchange<'a> {
+    pub(crate) target: &'a Target,
+    pub(crate) unlisted: Option<Reason>,
+    pub(crate) sent: u64,
+    pub(crate) received: u64,
+}
+
+impl Tally {
+    /// It allocates only for a host's first exchange.
+    pub(crate) fn allowed(&mut self, Exchange { target, unlisted, sent, received }: Exchange<'_>) {
+        self.totals.bytes_sent += sent;
+        self.totals.bytes_received += received;
+        if let Some(known) = self.allowed.get_mut(target) {
+            known.count += 1;
+            known.bytes_sent += sent;
+            known.bytes_received += received;
+            known.unlisted = known.unlisted.or(unlisted);
+        } else if self.allowed.len() < MAX_LISTED {
+            let first = AllowedHost {
+                host: target.host.to_string(),
+                port: target.port,
+                count: 1,
+                bytes_sent: sent,
+                bytes_received: received,
+                unlisted,
+                first_at: Timestamp::now(),
+            };
+            self.allowed.insert(target.clone(), first);
+        } else {
+            self.totals.more_allowed += 1;
+        }
+    }
+
+    pub(crate) fn refused(&mut self, denial: &Event) {
+        let Some(reason) = denial.reason else { return };
+        let key = denial.host.as_deref().map(|host| (Event::untrusted(host), denial.port, reason));
+        let fits = |key: &_| self.refused.len() < MAX_LISTED || self.refused.contains_key(key);
+        let Some(key) = key.filter(fits) else {
+            self.totals.more_refused += 1;
+            return;
+        };
+        let last_at = denial.timestamp;
+        let refused = self.refused.entry(key).or_insert_with_key(|(host, port, _)| RefusedHost {
+            host: host.clone(),
+            port: *port,
+            reason,
+            count: 0,
+            last_at,
+        });
+        refused.count += 1;
+        refused.last_at = last_at;
+    }
+
+    /// The allowed hosts in the order of their first use, and the refused ones with the latest first.
+    pub(crate) fn into_traffic(self) -> Traffic {
+        let mut allowed_hosts = Vec::from_iter(self.allowed.into_values());
+        allowed_hosts.sort_by_key(|it| it.first_at);
+        let mut refused_hosts = Vec::from_iter(self.refused.into_values());
+        refused_hosts.sort_by_key(|it| std::cmp::Reverse(it.last_at));
+        Traffic { allowed_hosts, refused_hosts, ..self.totals }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use portcullis_events::{Kind, Severity};
+
+    use super::*;
+
+    #[test]
+    fn what_does_not_fit_the_lists_is_counted() {
+        let mut tally = Tally::default();
+        for number in (0..MAX_LISTED + 7).chain([0]) {
+            let host = format!("n{number}.test");
+            let target = Target::parse(&host, Some(443)).unwrap();
+            tally.allowed(Exchange { target: &target, unlisted: None, sent: 1, received: 2 });
+            tally.refused(&Event {
+                host: Some(host),
+                reason: Some(Reason::HostNotAllowed),
+                ..Event::new(Kind::EgressDenied, Severity::High)
+            });
+        }
+        let traffic = tally.into_traffic();
+        assert_eq!([traffic.allowed_hosts.len(), traffic.refused_hosts.len()], [MAX_LISTED; 2]);
+        assert_eq!([traffic.more_allowed, traffic.more_refused], [7, 7]);
+        assert_eq!([traffic.bytes_sent, traffic.bytes_received], [1008, 2016]);
+        let repeated = traffic.refused_hosts.iter().find(|it| it.host == "n0.test");
+        assert_eq!(repeated.unwrap().count, 2);
+    }
+}

@@ -1,0 +1,209 @@
+//! Moves a tunnel's bytes both ways, and passes on each side's end by itself.
+
+mod copy;
+mod pipes;
+
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use portcullis_service::Stream;
+use rustix::pipe::SpliceFlags;
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+
+use crate::account::record::Passage;
+use crate::upstream::dial::Origin;
+use pipes::{PIPE_SIZE, Pipe};
+
+pub(crate) use copy::copy;
+pub(crate) use pipes::Pipes;
+
+/// Up to this size a read and a write are cheaper than two splices. A read that fills it starts splicing.
+const SMALL: usize = 16 << 10;
+
+/// Relays until both directions have ended. `early` goes to the origin first.
+pub(crate) async fn splice(
+    client: &mut Stream,
+    mut early: Vec<u8>,
+    origin: Origin,
+    passage: &Passage,
+    pipes: &Pipes,
+) {
+    let Origin { stream: mut origin, early: greeting, .. } = origin;
+    let (offered, fitting) = (early.len(), passage.admit(early.len()));
+    early.truncate(fitting);
+    passage.received.fetch_add(greeting.len() as u64, Relaxed);
+    let mut up = Direction::new(early.into(), &passage.sent, pipes);
+    (up.upload, up.is_over) = (Some(passage), fitting < offered);
+    let mut down = Direction::new(greeting, &passage.received, pipes);
+    poll_fn(|cx| {
+        let up_ended = up.poll(cx, client, &mut origin, down.ended);
+        let down_ended = down.poll(cx, &mut origin, client, up.ended);
+        if up_ended && (down_ended || up.is_over) { Poll::Ready(()) } else { Poll::Pending }
+    })
+    .await;
+}
+
+/// Makes the coming close a reset, so that what the kernel still holds for this peer is never sent.
+pub(crate) fn discard_unsent(stream: &Stream) {
+    let _ = rustix::net::sockopt::set_socket_linger(stream, Some(Duration::ZERO));
+}
+
+struct Direction<'a> {
+    /// Read, but not yet taken by the other side. At most one of `unsent` and `pipe` holds bytes.
+    unsent: Bytes,
+    pipe: Option<Pipe<'a>>,
+    /// The last read was large, so the next is likely to be.
+    is_bulk: bool,
+    ended: bool,
+    /// Set toward the origin, where an upload limit may apply.
+    upload: Option<&'a Passage>,
+    /// The limit is reached, and `unsent` is the last that fits.
+    is_over: bool,
+    count: &'a AtomicU64,
+    pipes: &'a Pipes,
+}
+
+impl<'a> Direction<'a> {
+    fn new(unsent: Bytes, count: &'a AtomicU64, pipes: &'a Pipes) -> Self {
+        let (is_bulk, ended, is_over) = (false, false, false);
+        Self { unsent, pipe: None, is_bulk, ended, upload: None, is_over, count, pipes }
+    }
+
+    /// Whether this direction has ended. An error ends it like a close does: the other direction may
+    /// still hold an answer, and meets the broken socket by itself.
+    fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        from: &mut Stream,
+        to: &mut Stream,
+        last: bool,
+    ) -> bool {
+        if !self.ended && self.pump(cx, from, to).is_ready() {
+            (self.ended, self.pipe) = (true, None);
+            if !last {
+                let _ = Pin::new(to).poll_shutdown(cx);
+            }
+        }
+        self.ended
+    }
+
+    fn pump(
+        &mut self,
+        cx: &mut Context<'_>,
+        from: &mut Stream,
+        to: &mut Stream,
+    ) -> Poll<io::Result<()>> {
+        loop {
+            ready!(self.flush(cx, to))?;
+            if self.is_over {
+                return Poll::Ready(Ok(()));
+            }
+            // Bytes in a pipe cannot be cut off at a limit.
+            let metered = self.upload.filter(|passage| passage.is_metered());
+            if metered.is_some() {
+                self.pipe = None;
+            } else if self.is_bulk && self.pipe.is_none() {
+                ready!(from.poll_read_ready(cx))?;
+                self.pipe = self.pipes.borrow();
+            }
+            let read = match &mut self.pipe {
+                None => ready!(self.copy_once(cx, from, to, metered))?,
+                Some(pipe) => {
+                    let Poll::Ready(read) = splice_in(cx, from, pipe) else {
+                        self.pipe = None;
+                        return Poll::Pending;
+                    };
+                    read?
+                }
+            };
+            if read == 0 {
+                return Poll::Ready(Ok(()));
+            }
+            self.is_bulk = read >= SMALL;
+            if metered.is_none() {
+                self.count.fetch_add(read as u64, Relaxed);
+            }
+        }
+    }
+
+    fn copy_once(
+        &mut self,
+        cx: &mut Context<'_>,
+        from: &mut Stream,
+        to: &mut Stream,
+        metered: Option<&Passage>,
+    ) -> Poll<io::Result<usize>> {
+        let mut space = [MaybeUninit::uninit(); SMALL];
+        let mut buffer = ReadBuf::uninit(&mut space);
+        ready!(Pin::new(from).poll_read(cx, &mut buffer))?;
+        let read = buffer.filled().len();
+        let bytes = &buffer.filled()[..metered.map_or(read, |passage| passage.admit(read))];
+        self.is_over = bytes.len() < read;
+        if !bytes.is_empty() {
+            let written = if let Poll::Ready(written) = Pin::new(to).poll_write(cx, bytes) {
+                written?
+            } else {
+                0
+            };
+            self.unsent = Bytes::copy_from_slice(&bytes[written..]);
+        }
+        Poll::Ready(Ok(read))
+    }
+
+    fn flush(&mut self, cx: &mut Context<'_>, to: &mut Stream) -> Poll<io::Result<()>> {
+        while !self.unsent.is_empty() {
+            let written = ready!(Pin::new(&mut *to).poll_write(cx, &self.unsent))?;
+            self.unsent.advance(written);
+        }
+        self.unsent = Bytes::new();
+        while let Some(pipe) = self.pipe.as_mut().filter(|pipe| pipe.held > 0) {
+            ready!(to.poll_write_ready(cx))?;
+            let call = || {
+                Ok(rustix::pipe::splice(
+                    &pipe.ends()?.0,
+                    None,
+                    &*to,
+                    None,
+                    pipe.held,
+                    SpliceFlags::NONBLOCK,
+                )?)
+            };
+            match to.try_io(Interest::WRITABLE, call) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                written => pipe.held -= written?,
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// Fills an empty pipe, so that "would block" can only be the socket's word.
+fn splice_in(cx: &mut Context<'_>, from: &Stream, pipe: &mut Pipe<'_>) -> Poll<io::Result<usize>> {
+    loop {
+        ready!(from.poll_read_ready(cx))?;
+        let call = || {
+            Ok(rustix::pipe::splice(
+                from,
+                None,
+                &pipe.ends()?.1,
+                None,
+                PIPE_SIZE,
+                SpliceFlags::NONBLOCK,
+            )?)
+        };
+        match from.try_io(Interest::READABLE, call) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            read => {
+                pipe.held = read?;
+                return Poll::Ready(Ok(pipe.held));
+            }
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! `http://portcullis.internal`: the mediator's routes, for a sandbox that cannot mount its socket.
+
+use http::header::{CONNECTION, CONTENT_TYPE};
+use http::{Request, Response, StatusCode};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use portcullis_api::link::{PEER_HEADER, SANDBOX, SESSION_HEADER};
+use portcullis_api::{ErrorBody, ErrorCode};
+use portcullis_policies::{Host, Target};
+
+use crate::Proxy;
+use crate::account::callers::{Caller, Holder};
+use crate::exchange::forward::Body;
+
+/// This name is never resolved, and no rule applies to it.
+pub(crate) fn is_internal(target: &Target) -> bool {
+    matches!(&target.host, Host::Name(name) if name.as_str() == "portcullis.internal")
+}
+
+/// Only the method, a known path and the body pass. The proxy says who is asking, and the mediator decides.
+pub(crate) async fn ask_mediator(
+    proxy: &Proxy,
+    caller: &Caller,
+    request: Request<Incoming>,
+) -> Response<Body> {
+    let (head, body) = request.into_parts();
+    let path @ ("/v1/token" | "/v1/grants") = head.uri.path() else {
+        return error(
+            StatusCode::NOT_FOUND,
+            ErrorCode::NotFound,
+            "the routes here are POST /v1/token and GET /v1/grants",
+        );
+    };
+    let limits = &proxy.context.config.limits;
+    let body =
+        Limited::new(body, usize::try_from(limits.token_request_size.0).unwrap_or(usize::MAX));
+    let invalid = |status, why| error(status, ErrorCode::InvalidRequest, why);
+    let body = match tokio::time::timeout(limits.head_timeout.0, body.collect()).await {
+        Ok(Ok(body)) => body.to_bytes(),
+        Ok(Err(cause)) if cause.is::<LengthLimitError>() => {
+            return invalid(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "the body is over the limit token_request_size",
+            );
+        }
+        Ok(Err(_)) => return invalid(StatusCode::BAD_REQUEST, "the body is cut short"),
+        Err(_) => {
+            return invalid(
+                StatusCode::REQUEST_TIMEOUT,
+                "the body took longer than the limit head_timeout",
+            );
+        }
+    };
+    let mut asking = Request::builder()
+        .method(head.method)
+        .uri(format!("{SANDBOX}{path}"))
+        .header(PEER_HEADER, caller.peer.to_string());
+    if let Holder::Session { id, .. } = &caller.account.holder {
+        asking = asking.header(SESSION_HEADER, id.as_str());
+    }
+    match async { proxy.mediator.connect().await?.send(asking, body).await }.await {
+        Ok(mut answer) => {
+            answer.headers_mut().remove(CONNECTION);
+            answer.map(Body::whole)
+        }
+        Err(_) => error(
+            StatusCode::SERVICE_UNAVAILABLE,
+            ErrorCode::TemporarilyUnavailable,
+            "the mediator is away; try again shortly",
+        ),
+    }
+}
+
+fn error(status: StatusCode, error: ErrorCode, why: &str) -> Response<Body> {
+    let body = serde_json::to_vec(&ErrorBody { error, error_description: why.to_owned() });
+    let mut response = Response::new(Body::whole(body.unwrap_or_default()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, http::HeaderValue::from_static("application/json"));
+    response
+}

@@ -1,0 +1,9 @@
+pub(crate) mod accept;
+pub(crate) mod connection;
+pub(crate) mod hello;
+pub(crate) mod intent;
+pub(crate) mod intercept;
+pub(crate) mod internal;
+pub(crate) mod tap;
+pub(crate) mod tls;
+pub(crate) mod tunnel;
