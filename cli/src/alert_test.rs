@@ -13,7 +13,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
-    let sinks = config.load()?.alerts;
+    let sinks = config.load()?.live.alerts;
     ensure!(!sinks.is_empty(), "the config has no [[alerts]] table, so there is nothing to try");
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     // Side by side, so that sinks that hang cost one timeout in all.

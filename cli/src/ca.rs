@@ -10,7 +10,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
-    let certificate = portcullis_proxy::ca_certificate(&config.load()?.state_dir)?;
+    let certificate = portcullis_proxy::ca_certificate(&config.load()?.fixed.state_dir)?;
     match args.json {
         true => output::json(&serde_json::json!({ "certificate": certificate }))?,
         false => output::line(certificate.trim_end())?,

@@ -5,6 +5,6 @@ use crate::{Answer, ConfigFlag};
 pub(crate) fn run(config: &ConfigFlag) -> anyhow::Result<Answer> {
     let config = config.load()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(portcullis_service::deliver_alerts(&config))?;
+    runtime.block_on(portcullis_service::deliver_alerts(&config.fixed, &config.live))?;
     Ok(Answer::Yes)
 }

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use portcullis_config::{Config, Snapshot};
 use portcullis_files::Source;
 use portcullis_policies::Policy;
-use portcullis_proxy::Explanation;
+use portcullis_proxy::Explainer;
 
 use crate::{Answer, ConfigFlag, output};
 
@@ -25,22 +26,28 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
-    let (config, policy) = match &args.policy {
+    let Config { fixed, live, .. } = config.load()?;
+    let (live, policy) = match &args.policy {
         Some(file) => {
-            let config = config.load()?;
-            let limits = config.limits.policy();
+            let limits = live.limits.policy();
             let policy = Policy::parse_within(&Source::read_within(file, limits.size)?, limits)?;
-            (Arc::new(config), Arc::new(policy))
+            (Arc::new(live), Arc::new(policy))
         }
-        None => config.loader()().map(|policies| (policies.config, policies.default))?,
+        None => {
+            let snapshot = Snapshot::load(live)?;
+            (snapshot.config, snapshot.default.policy.clone())
+        }
     };
-    if args.policy.is_none() && config.file.is_none() {
+    if args.policy.is_none() && fixed.file.is_none() {
         output::note(
             "note: this is the starter policy's verdict; pass --config or --policy for yours",
         );
     }
-    let explanation =
-        Explanation::of(config, &policy, args.method.as_deref().unwrap_or("GET"), &args.url)?;
+    let explanation = Explainer::new(&fixed, live)?.explain(
+        &policy,
+        args.method.as_deref().unwrap_or("GET"),
+        &args.url,
+    )?;
     match args.json {
         true => output::json(&explanation)?,
         false => output::line(&explanation)?,

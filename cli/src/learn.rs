@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use portcullis_config::Policies;
+use portcullis_config::{LiveConfig, Snapshot};
+use portcullis_files::Invalid;
 use portcullis_learn::{Selection, Tool, from_log, from_registries};
 
 use crate::{Answer, ConfigFlag, output};
@@ -45,14 +46,14 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
         None => {
             let selection = Selection {
                 paths: if args.logs.is_empty() {
-                    vec![config.state_dir.clone()]
+                    vec![config.fixed.state_dir.clone()]
                 } else {
                     args.logs
                 },
                 sessions: args.session,
                 include_refused: args.include_refused,
             };
-            let current = config.file.is_some().then(|| Policies::load(config)).transpose()?;
+            let current = config.fixed.file.is_some().then(|| load_all(config.live)).transpose()?;
             from_log(&selection, current.as_ref())?
         }
     };
@@ -67,4 +68,13 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
         output::note("note: the proposal allows nothing");
     }
     Ok(Answer::Yes)
+}
+
+/// A policy that does not load might deny what would be proposed.
+fn load_all(config: LiveConfig) -> Result<Snapshot, Invalid> {
+    let mut snapshot = Snapshot::load(config)?;
+    match snapshot.rejected.pop_first() {
+        Some((_, invalid)) => Err(invalid),
+        None => Ok(snapshot),
+    }
 }

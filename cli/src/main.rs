@@ -12,11 +12,13 @@ mod firecracker;
 mod import;
 mod learn;
 mod log;
+mod logging;
 mod man;
 mod mediator;
 mod output;
 mod prompt;
 mod proxy;
+mod role;
 mod run;
 mod schema;
 mod serve;
@@ -28,7 +30,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use portcullis_config::{Config, Policies};
+use portcullis_config::Config;
 use portcullis_files::Invalid;
 
 /// The gate of an AI agent's sandbox: an allowlist proxy, SOC alerts and 30-second credentials.
@@ -74,7 +76,7 @@ enum Command {
     /// Run the proxy alone
     Proxy(proxy::Args),
     /// Run the mediator alone
-    Mediator,
+    Mediator(mediator::Args),
     /// Ask the mediator for a token, from inside a sandbox
     Token(token::Args),
     /// Give a sandbox an identity, widen it, quarantine it or end it
@@ -95,7 +97,7 @@ enum Command {
     AlertTest(alert_test::Args),
     /// Propose a policy from an audit log, or from this host's package managers
     Learn(learn::Args),
-    /// Print the CA certificate that sandboxes must trust where a rule opens the TLS
+    /// Print the CA certificate that sandboxes must trust for TLS interception
     Ca(ca::Args),
     /// Turn a tinyproxy.conf and its filter into a config and a policy
     Import(import::Args),
@@ -128,8 +130,21 @@ enum Answer {
 
 fn main() -> ExitCode {
     let Cli { config, command } = Cli::parse();
-    output::log_to_stderr();
-    let answer = match command {
+    let status = match logging::start().and_then(|()| dispatch(config, command)) {
+        Ok(Answer::Yes) => 0,
+        Ok(Answer::No) => 1,
+        Ok(Answer::Status(status)) => status,
+        Err(error) => {
+            output::error(&error);
+            2
+        }
+    };
+    portcullis_events::stderr::flush();
+    ExitCode::from(status)
+}
+
+fn dispatch(config: ConfigFlag, command: Command) -> anyhow::Result<Answer> {
+    match command {
         Command::Run(args) => run::run(&config, *args),
         Command::SandboxStage { orders } => {
             portcullis_sandbox::stage(&orders).map(|never| match never {})
@@ -143,7 +158,7 @@ fn main() -> ExitCode {
         Command::Prompt(args) => prompt::run(&config, *args),
         Command::Serve => serve::run(&config),
         Command::Proxy(args) => proxy::run(&config, args),
-        Command::Mediator => mediator::run(&config),
+        Command::Mediator(args) => mediator::run(&config, args),
         Command::Token(args) => token::run(&config, args),
         Command::Session(args) => session::run(&config, args),
         Command::Firecracker(args) => firecracker::run(&config, args),
@@ -159,27 +174,12 @@ fn main() -> ExitCode {
         Command::Completions(args) => completions::run(&args),
         Command::Man(args) => man::run(&args),
         Command::Explain(args) => explain::run(&config, &args),
-    };
-    match answer {
-        Ok(Answer::Yes) => ExitCode::SUCCESS,
-        Ok(Answer::Status(status)) => ExitCode::from(status),
-        Ok(Answer::No) => ExitCode::from(1),
-        Err(error) => {
-            output::error(&error);
-            ExitCode::from(2)
-        }
     }
 }
 
 impl ConfigFlag {
     fn load(&self) -> Result<Config, Invalid> {
         Config::load(self.path.as_deref())
-    }
-
-    /// Reads the config and its policies each time that it is called.
-    fn loader(&self) -> impl Fn() -> Result<Policies, Invalid> + use<> {
-        let path = self.path.clone();
-        move || Policies::load(portcullis_service::Private::adjust(Config::load(path.as_deref())?))
     }
 }
 

@@ -1,8 +1,30 @@
 //! `portcullis mediator`.
 
+use portcullis_config::Config;
+use portcullis_mediator::MediatorService;
+
+use crate::role::{Private, launch};
 use crate::{Answer, ConfigFlag};
 
-pub(crate) fn run(config: &ConfigFlag) -> anyhow::Result<Answer> {
-    portcullis_service::run("mediator", config.loader(), portcullis_mediator::start)?;
+#[derive(clap::Args)]
+#[command(disable_help_subcommand = true)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    role: Option<Role>,
+}
+
+#[derive(clap::Subcommand)]
+enum Role {
+    /// As a child of `serve` or `run`
+    #[command(hide = true)]
+    Supervised(Private),
+}
+
+pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
+    let path = config.path.clone();
+    let supervised = args.role.map(|Role::Supervised(private)| private);
+    portcullis_service::run::<MediatorService>(launch(supervised, move || {
+        Config::load(path.as_deref())
+    }))?;
     Ok(Answer::Yes)
 }

@@ -1,11 +1,15 @@
 //! `portcullis proxy`.
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::Once;
 
-use portcullis_service::run_confined;
+use portcullis_config::{Config, note_gate};
+use portcullis_files::Invalid;
+use portcullis_proxy::ProxyService;
 use portcullis_tinyproxy::Tinyproxy;
 
+use crate::role::{Private, launch};
 use crate::{Answer, ConfigFlag, output};
 
 const DIFFERENCES: &str = "\
@@ -17,27 +21,76 @@ Where this differs from tinyproxy:
   - decisions go to the audit log under";
 
 #[derive(clap::Args)]
+#[command(disable_help_subcommand = true)]
 pub(crate) struct Args {
     /// Run from a tinyproxy.conf; --config then gives only state_dir, dns, alerts, metrics and limits
     #[arg(long, value_name = "FILE")]
     tinyproxy: Option<PathBuf>,
+    #[command(subcommand)]
+    role: Option<Role>,
+}
+
+#[derive(clap::Subcommand)]
+enum Role {
+    /// As a child of `serve` or `run`
+    #[command(hide = true)]
+    Supervised(Private),
+    /// Open files for the confined proxy that started this process
+    #[command(hide = true)]
+    FileBroker(Private),
+}
+
+/// The files that the proxy runs from.
+struct Files {
+    config: Option<PathBuf>,
+    tinyproxy: Option<PathBuf>,
 }
 
 pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
-    let path = config.path.as_deref();
-    let Some(file) = args.tinyproxy else {
-        run_confined(path, config.loader(), portcullis_proxy::start)?;
-        return Ok(Answer::Yes);
-    };
-    let (config, start) = (config.path.clone(), Once::new());
-    let load = move || {
-        let mut tinyproxy = Tinyproxy::read(&file)?;
-        let policies = tinyproxy.policies(config.as_deref())?;
-        tinyproxy.warnings().iter().for_each(|warning| output::note(format_args!("{warning}\n")));
-        let state = policies.config.state_dir.display();
-        start.call_once(|| output::note(format_args!("{DIFFERENCES} {state}\n")));
-        Ok(policies)
-    };
-    run_confined(path, load, portcullis_proxy::start)?;
+    let files = Files { config: config.path.clone(), tinyproxy: args.tinyproxy };
+    match args.role {
+        None => serve(files, None)?,
+        Some(Role::Supervised(private)) => serve(files, Some(private))?,
+        Some(Role::FileBroker(private)) => {
+            // The confined proxy cannot note a new file of its own, so its broker does.
+            let load = || files.load().map(|config| private.apply(config)).inspect(note_gate);
+            portcullis_confine::run_broker(files.config.as_deref(), load)?;
+        }
+    }
     Ok(Answer::Yes)
+}
+
+fn serve(files: Files, supervised: Option<Private>) -> anyhow::Result<()> {
+    let mut broker = files.command()?;
+    broker.arg("file-broker").args(supervised.iter().flat_map(Private::args));
+    let mut launch = launch(supervised, move || files.load());
+    launch.broker = Some(broker);
+    portcullis_service::run::<ProxyService>(launch)
+}
+
+impl Files {
+    fn load(&self) -> Result<Config, Invalid> {
+        static START: Once = Once::new();
+        let Some(file) = &self.tinyproxy else { return Config::load(self.config.as_deref()) };
+        let mut tinyproxy = Tinyproxy::read(file)?;
+        let config = tinyproxy.config(self.config.as_deref())?;
+        for warning in tinyproxy.warnings() {
+            output::note(format_args!("{warning}\n"));
+        }
+        let state = config.fixed.state_dir.display();
+        START.call_once(|| output::note(format_args!("{DIFFERENCES} {state}\n")));
+        Ok(config)
+    }
+
+    /// `portcullis proxy`, with the flags that name these files.
+    fn command(&self) -> std::io::Result<Command> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.arg("proxy");
+        for (flag, file) in [("--config", &self.config), ("--tinyproxy", &self.tinyproxy)] {
+            if let Some(file) = file {
+                command.arg(flag).arg(file);
+            }
+        }
+        Ok(command)
+    }
 }

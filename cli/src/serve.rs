@@ -2,23 +2,25 @@
 
 use std::path::Path;
 
-use portcullis_config::Config;
-use portcullis_service::supervise;
+use portcullis_config::{Config, FixedConfig, Snapshot};
+use portcullis_service::{check_listeners, supervise};
 
 use crate::{Answer, ConfigFlag, output};
 
 pub(crate) fn run(flag: &ConfigFlag) -> anyhow::Result<Answer> {
     // An error in a file is told once here, and not by both services.
-    let config = flag.loader()()?.config;
+    let Config { fixed, live, .. } = flag.load()?;
+    Snapshot::load(live)?;
+    check_listeners(&fixed)?;
     supervise(flag.path.as_deref(), || {
-        if config.file.is_none() {
-            output::note(welcome(&config));
+        if fixed.file.is_none() {
+            output::note(welcome(&fixed));
         }
     })?;
     Ok(Answer::Yes)
 }
 
-fn welcome(config: &Config) -> String {
+fn welcome(config: &FixedConfig) -> String {
     let state = config.state_dir.display();
     let socket = config.mediator_socket();
     let socket = socket.display();

@@ -99,7 +99,7 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
         None => {
             let loaded = config.load()?;
             let flag = config.path.clone().map(|file| ("--config", file));
-            (loaded.admin_socket(), Runs::find(&loaded), flag)
+            (loaded.fixed.admin_socket(), Runs::find(&loaded), flag)
         }
     };
     if matches!(args.action, Action::List) {
@@ -136,7 +136,7 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
 fn list(config: &ConfigFlag, socket: &Path, runs: &Runs, as_json: bool) -> anyhow::Result<Answer> {
     // Runs on private services need no gate. One that has run from a config is missed, though.
     let needs_gate = || {
-        let was_started = Audit::has_been_opened(&config.load()?.state_dir)?;
+        let was_started = Audit::has_been_opened(&config.load()?.fixed.state_dir)?;
         anyhow::Ok(runs.0.is_empty() || config.path.is_some() && was_started)
     };
     let (mut sessions, callers) = match call(socket, Method::GET, "sessions", None)? {

@@ -21,9 +21,10 @@ pub(crate) struct Args {
 
 pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
     let config = config.load()?;
-    let vault = config.vault.context("pass --config with a file that has a [vault]")?;
+    let vault = config.fixed.vault.context("pass --config with a file that has a [vault]")?;
     if !args.apply {
-        let plan = setup::Plan::new(&vault, &config.credentials, args.key_type.unwrap_or_default());
+        let plan =
+            setup::Plan::new(&vault, &config.live.credentials, args.key_type.unwrap_or_default());
         match args.json {
             true => output::json(&plan)?,
             false => output::line(&plan)?,
@@ -32,7 +33,7 @@ pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let steps = runtime
-        .block_on(setup::apply(&vault, &config.credentials, args.key_type, &operator_token()?))
+        .block_on(setup::apply(&vault, &config.live.credentials, args.key_type, &operator_token()?))
         .with_context(|| format!("cannot set up {}", vault.origin()))?;
     match args.json {
         true => output::json(&serde_json::json!({ "steps": steps }))?,

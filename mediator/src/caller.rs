@@ -7,7 +7,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use portcullis_api::{Peer, Principal};
-use portcullis_config::{Config, Limits, Policies};
+use portcullis_config::{Limits, LiveConfig, Snapshot};
 use portcullis_events::{Event, Kind, Severity};
 use portcullis_policies::{PerMinute, Policy};
 use tokio::sync::watch;
@@ -19,8 +19,7 @@ use crate::sessions::{Barred, Labels, SessionKey, SessionKeys, Standing};
 const TOLD: u32 = 64;
 
 pub(crate) struct Callers {
-    policies: watch::Receiver<Arc<Policies>>,
-    limits: Limits,
+    policies: watch::Receiver<Arc<Snapshot>>,
     usage: Mutex<HashMap<Principal, Arc<Mutex<Usage>>>>,
 }
 
@@ -55,7 +54,7 @@ pub(crate) struct Caller {
     pub(crate) since: Timestamp,
     pub(crate) policy: Arc<Policy>,
     /// The config that was read with that policy.
-    pub(crate) config: Arc<Config>,
+    pub(crate) config: Arc<LiveConfig>,
     /// Its session's own.
     pub(crate) keys: Option<Arc<SessionKeys>>,
     limits: Limits,
@@ -63,14 +62,18 @@ pub(crate) struct Caller {
 }
 
 impl Callers {
-    pub(crate) fn new(policies: watch::Receiver<Arc<Policies>>, limits: Limits) -> Self {
-        Self { policies, limits, usage: Mutex::default() }
+    pub(crate) fn new(policies: watch::Receiver<Arc<Snapshot>>) -> Self {
+        Self { policies, usage: Mutex::default() }
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        self.policies.borrow().config.limits
     }
 
     pub(crate) fn connect(&self, peer: Peer, principal: Principal) -> Option<Connection> {
         let usage = Arc::clone(self.usage.lock().entry(principal.clone()).or_default());
         let mut used = usage.lock();
-        let over_limit = used.admitted >= self.limits.connections_per_caller.get();
+        let over_limit = used.admitted >= self.limits().connections_per_caller.get();
         if over_limit && used.turned_away >= TOLD {
             used.unrecorded += 1;
             return None;
@@ -83,7 +86,7 @@ impl Callers {
     pub(crate) fn identify(
         &self,
         connection: &Connection,
-        look_up: impl FnOnce(&Principal, &Policies) -> Standing,
+        look_up: impl FnOnce(&Principal, &Snapshot) -> Standing,
     ) -> Caller {
         let policies = Arc::clone(&self.policies.borrow());
         let Standing { at, labels, policy, keys } = look_up(&connection.principal, &policies);
@@ -96,7 +99,7 @@ impl Callers {
             policy: policy.unwrap_or_default(),
             config: Arc::clone(&policies.config),
             keys,
-            limits: self.limits,
+            limits: policies.config.limits,
             usage: Arc::clone(&connection.usage),
         }
     }
@@ -175,7 +178,7 @@ impl Caller {
     }
 
     #[cfg(test)]
-    pub(crate) fn under(policy: Policy, config: Config) -> Self {
+    pub(crate) fn under(policy: Policy, config: LiveConfig) -> Self {
         let (policy, limits) = (Arc::new(policy), Limits::default());
         let peer = Peer::Uid(7);
         Self {
@@ -195,25 +198,12 @@ impl Caller {
 
 #[cfg(test)]
 mod tests {
-    use std::num::NonZeroU32;
-
     use super::*;
 
     fn one_of_each() -> Callers {
-        let limits = Limits {
-            connections_per_caller: NonZeroU32::MIN,
-            tokens_per_minute: NonZeroU32::MIN,
-            denials_per_minute: NonZeroU32::MIN,
-            ..Limits::default()
-        };
-        let config = portcullis_files::Source::new("config", "").parse().unwrap();
-        let policies = Policies {
-            config: Arc::new(config),
-            default: Arc::default(),
-            named: Default::default(),
-            files: Vec::new(),
-        };
-        Callers::new(watch::channel(Arc::new(policies)).1, limits)
+        let limits = "limits = { connections_per_caller = 1, tokens_per_minute = 1, denials_per_minute = 1 }";
+        let config = portcullis_config::Config::from_text(limits).unwrap();
+        Callers::new(watch::channel(Arc::new(Snapshot::load(config.live).unwrap())).1)
     }
 
     /// All of them run as one user.

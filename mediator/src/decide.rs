@@ -131,7 +131,7 @@ mod tests {
         { credential = 'short', scopes = ['read'] }]";
 
     fn ask(policy: &str, form: &str) -> Result<(String, u64), Refusal> {
-        let config = Source::new("config", CONFIG).parse().unwrap();
+        let config = portcullis_config::Config::from_text(CONFIG).unwrap().live;
         let caller = Caller::under(Policy::parse(&Source::new("policy", policy)).unwrap(), config);
         let asked = serde_urlencoded::from_str(form).unwrap();
         decide(&caller, &asked).map(|permit| (permit.scope, permit.ttl))

@@ -1,9 +1,7 @@
 //! `POST /v1/introspect` (RFC 7662): whether a JWT is good at this moment.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Context as _;
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
@@ -14,8 +12,8 @@ use hyper::body::Incoming;
 use jiff::Timestamp;
 use percent_encoding::percent_decode;
 use portcullis_api::{ErrorCode, Principal};
-use portcullis_config::{Config, Limits};
 use portcullis_files::read_secret;
+use portcullis_service::Context;
 use portcullis_service::http::Response;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
@@ -34,9 +32,7 @@ pub(crate) struct Introspector {
     issuer: String,
     signer: Arc<Signer>,
     sessions: Arc<Sessions>,
-    /// Read for each request, so that a new secret needs no restart.
-    secret_file: Option<PathBuf>,
-    limits: Limits,
+    context: Context,
 }
 
 /// RFC 7662 lets a caller add fields, such as `token_type_hint`.
@@ -55,16 +51,12 @@ struct Claims {
 
 impl Introspector {
     pub(crate) fn new(
-        config: &Config,
+        context: &Context,
         issuer: &str,
         signer: Arc<Signer>,
         sessions: Arc<Sessions>,
-    ) -> anyhow::Result<Self> {
-        let secret_file = config.mediator.introspection_secret_file.clone();
-        if let Some(path) = &secret_file {
-            read_secret(path).context("cannot use [mediator] introspection_secret_file")?;
-        }
-        Ok(Self { issuer: issuer.to_owned(), signer, sessions, secret_file, limits: config.limits })
+    ) -> Self {
+        Self { issuer: issuer.to_owned(), signer, sessions, context: context.clone() }
     }
 
     pub(crate) async fn answer(&self, request: Request<Incoming>) -> Response {
@@ -87,7 +79,7 @@ impl Introspector {
         if let Some(refusal) = self.refuse_stranger(request.headers().get(AUTHORIZATION)) {
             return refusal;
         }
-        let body = match request::bytes(request.into_body(), &self.limits).await {
+        let body = match request::bytes(request.into_body(), &self.context.limits()).await {
             Ok(body) => body,
             Err(refusal) => return refusal.response(),
         };
@@ -103,7 +95,15 @@ impl Introspector {
     }
 
     fn refuse_stranger(&self, header: Option<&HeaderValue>) -> Option<Response> {
-        let why = match self.secret_file.as_deref().map(read_secret) {
+        let why = match self
+            .context
+            .snapshot()
+            .config
+            .introspection_secret_file
+            .clone()
+            .as_deref()
+            .map(read_secret)
+        {
             None => "introspection is off; set introspection_secret_file under [mediator]",
             Some(Err(_)) => return Some(unavailable("introspection_secret_file cannot be read")),
             Some(Ok(secret)) if header.is_some_and(|it| proves(it, secret.expose_secret())) => {

@@ -1,6 +1,6 @@
 //! The credential mediator: identify → decide → mint → record. The only code that knows Vault.
 //!
-//! Start at [`start`], and follow a request in `routes.rs`.
+//! Start at [`MediatorService`], and follow a request in `routes.rs`.
 
 mod admin;
 mod binding;
@@ -24,9 +24,11 @@ mod vault;
 
 use std::sync::Arc;
 
+use anyhow::Context as _;
 use jiff::Timestamp;
-use portcullis_config::{Config, Credential, DEFAULT_TTL};
-use portcullis_service::{Context, Listener};
+use portcullis_config::{Credential, DEFAULT_TTL, FixedConfig, LiveConfig, Snapshot};
+use portcullis_files::read_secret;
+use portcullis_service::{Context, Listener, Service};
 
 use crate::caller::Callers;
 use crate::leases::Leases;
@@ -42,9 +44,57 @@ pub use crate::signer::KeyType;
 /// Sandboxes run under other uids. Who can reach the socket is up to its folder, or to a mount.
 const SOCKET_MODE: u32 = 0o666;
 
-/// Binds, spawns the mediator's tasks, and returns. Vault need not be up yet.
-pub async fn start(context: &Context) -> anyhow::Result<()> {
-    let config = &context.config;
+/// The mediator, as [`portcullis_service::run`] starts it.
+pub struct MediatorService;
+
+impl Service for MediatorService {
+    const NAME: &'static str = "mediator";
+    const FIXED_KEYS: &'static [&'static str] = &["state_dir", "mediator", "vault", "kubernetes"];
+
+    type Prepared = ();
+
+    fn prepare(_: &FixedConfig, live: &LiveConfig) -> anyhow::Result<()> {
+        if let Some(path) = &live.introspection_secret_file {
+            read_secret(path).context("cannot use [mediator] introspection_secret_file")?;
+        }
+        Ok(())
+    }
+
+    async fn start(context: &Context, (): ()) -> anyhow::Result<Self> {
+        start(context).await.map(|()| Self)
+    }
+
+    /// Each request takes the snapshot that is in force as it begins.
+    fn reload(&self, _: &Arc<Snapshot>, _: Option<()>) {}
+}
+
+impl MediatorService {
+    /// What would keep the mediator from starting, or from ever being ready. It binds and asks nothing.
+    pub fn check(fixed: &FixedConfig, live: &LiveConfig) -> Vec<anyhow::Error> {
+        let mut outcomes =
+            vec![Self::prepare(fixed, live), fixed.mediator.find_proxy_uid().map(drop)];
+        let mut secrets = Vec::new();
+        if let Some(vault) = &fixed.vault {
+            outcomes.push(Vault::new(vault).map(drop));
+            secrets.extend(vault.login.files());
+        }
+        for credential in live.credentials.values() {
+            if let Credential::File(file) = credential {
+                secrets.push(&file.path);
+            }
+        }
+        if let Some(pods) = &fixed.kubernetes {
+            outcomes.push(pods::check(pods));
+            secrets.push(&pods.token_file);
+        }
+        outcomes.extend(secrets.into_iter().map(|path| Ok(read_secret(path).map(drop)?)));
+        outcomes.into_iter().filter_map(Result::err).collect()
+    }
+}
+
+/// Vault need not be up yet.
+async fn start(context: &Context) -> anyhow::Result<()> {
+    let config = &context.fixed;
     let proxy_uid = config.mediator.find_proxy_uid()?;
     let socket = Listener::unix(&config.mediator_socket(), SOCKET_MODE).await?;
     let admin = Listener::unix(&config.admin_socket(), admin::SOCKET_MODE).await?;
@@ -67,19 +117,18 @@ pub async fn start(context: &Context) -> anyhow::Result<()> {
     {
         leases.revoke_all(owner);
     }
-    let signer = Arc::new(start_signer(config, vault.clone()).await?);
+    let signer = Arc::new(start_signer(context, vault.clone()).await?);
     let checked = Arc::clone(&signer);
     context.health.require(move || checked.ready().map_err(|why| why.0));
 
     if let Some(http) = http {
         tracing::info!("mediator publishes its keys at http://{http}{}", public::JWKS);
-        public::serve(context, http, &issuer, Arc::clone(&signer), Arc::clone(&sessions))?;
+        public::serve(context, http, &issuer, Arc::clone(&signer), Arc::clone(&sessions));
     }
     tracing::info!("mediator listens on {socket}, and issues as {issuer}");
     tracing::info!("mediator takes sessions on {admin}");
     let mediator = Arc::new(Mediator {
-        config: Arc::clone(config),
-        callers: Callers::new(context.policies.clone(), config.limits),
+        callers: Callers::new(context.live.clone()),
         minter: Minter::new(issuer, signer, vault, leases),
         recorder: Recorder::new(context)?,
         sessions,
@@ -89,23 +138,26 @@ pub async fn start(context: &Context) -> anyhow::Result<()> {
     link::serve(context, link, Arc::clone(&mediator), proxy_uid);
     admin::serve(context, admin, Arc::clone(&mediator));
     socket::serve(context, socket, mediator);
-    tokio::spawn(deliver_for_earlier_runs(Arc::clone(config)));
+    tokio::spawn(deliver_for_earlier_runs(context.clone()));
     Ok(())
 }
 
-async fn deliver_for_earlier_runs(config: Arc<Config>) {
-    if let Err(error) = portcullis_service::deliver_alerts(&config).await {
+async fn deliver_for_earlier_runs(context: Context) {
+    if let Err(error) =
+        portcullis_service::deliver_alerts(&context.fixed, &context.snapshot().config).await
+    {
         tracing::error!("cannot deliver the alerts of earlier runs: {error:#}");
     }
 }
 
-async fn start_signer(config: &Config, vault: Option<Arc<Vault>>) -> anyhow::Result<Signer> {
+async fn start_signer(context: &Context, vault: Option<Arc<Vault>>) -> anyhow::Result<Signer> {
+    let config = &context.fixed;
     let Some((settings, vault)) = config.vault.as_ref().zip(vault) else {
         return Signer::local(&config.state_dir.join("mediator/signing-key.json"));
     };
     tokio::spawn(Arc::clone(&vault).keep_alive());
     tracing::info!("mediator uses the Vault at {}", settings.origin());
-    let longest_ttl = config.credentials.values().map(Credential::max_ttl).max();
+    let longest_ttl = context.snapshot().config.credentials.values().map(Credential::max_ttl).max();
     let longest_ttl = longest_ttl.unwrap_or(DEFAULT_TTL.0);
     Ok(Signer::transit(vault, settings.signing_key.clone(), longest_ttl).await)
 }

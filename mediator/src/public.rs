@@ -32,8 +32,8 @@ pub(crate) fn serve(
     issuer: &str,
     signer: Arc<Signer>,
     sessions: Arc<Sessions>,
-) -> anyhow::Result<()> {
-    let introspector = Introspector::new(&context.config, issuer, Arc::clone(&signer), sessions)?;
+) {
+    let introspector = Introspector::new(context, issuer, Arc::clone(&signer), sessions);
     let health = context.health.clone();
     let public = Arc::new(Public { issuer: issuer.to_owned(), signer, introspector, health });
     portcullis_service::http::serve(context, listener, move |request| {
@@ -45,7 +45,6 @@ pub(crate) fn serve(
             }
         }
     });
-    Ok(())
 }
 
 impl Public {

@@ -28,7 +28,7 @@ impl Recorder {
         let issued = counter("portcullis_tokens_issued_total", "Tokens issued.", "credential")?;
         let denied = counter("portcullis_tokens_denied_total", "Tokens refused.", "reason")?;
         // A series that starts at zero lets a rate see its first token.
-        for name in context.config.credentials.keys() {
+        for name in context.snapshot().config.credentials.keys() {
             issued.with_label_values(&[name]);
         }
         Ok(Self { audit: context.audit.clone(), issued, denied })

@@ -6,7 +6,6 @@ use http::header::{CACHE_CONTROL, HeaderValue};
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use portcullis_api::{Token, TokenRequest};
-use portcullis_config::Config;
 use portcullis_policies::Reason;
 use portcullis_service::http::{Response, respond, text};
 use serde::Serialize;
@@ -20,7 +19,6 @@ use crate::request;
 use crate::sessions::Sessions;
 
 pub(crate) struct Mediator {
-    pub(crate) config: Arc<Config>,
     pub(crate) callers: Callers,
     pub(crate) minter: Minter,
     pub(crate) recorder: Recorder,
@@ -32,7 +30,7 @@ impl Mediator {
         let caller = self.identify(via);
         let mut response = match (request.method(), request.uri().path()) {
             _ if via.is_over_limit() => {
-                let limit = self.config.limits.connections_per_caller;
+                let limit = self.callers.limits().connections_per_caller;
                 self.refuse(&caller, None, Refusal::TooManyConnections { limit })
             }
             (&Method::POST, "/v1/token") => self.token(&caller, request).await,
@@ -54,7 +52,7 @@ impl Mediator {
     }
 
     async fn token(&self, caller: &Caller, request: Request<Incoming>) -> Response {
-        let asked = match request::read(request.into_body(), &self.config.limits).await {
+        let asked = match request::read(request.into_body(), &self.callers.limits()).await {
             Ok(asked) => asked,
             Err(refusal) => return self.refuse(caller, None, refusal),
         };

@@ -47,7 +47,7 @@ async fn count_floods(context: Context, mediator: Arc<Mediator>) {
     loop {
         let ticked = context.shutdown.until(tokio::time::sleep(Duration::from_secs(1))).await;
         for (principal, count) in mediator.callers.sweep() {
-            let policies = context.policies.borrow().clone();
+            let policies = context.snapshot();
             let labels = mediator.sessions.standing(&principal, &policies).labels;
             mediator.recorder.flood(&principal, labels, count);
         }

@@ -54,13 +54,12 @@ pub struct Denial {
 }
 
 impl Policy {
-    pub fn decide(&self, target: &Target) -> Result<Permit, Denial> {
-        self.decide_url(target, None)
+    /// What has to pass before [`Self::decide`] is asked. `url` is that of a plain request to the proxy.
+    pub fn check_prefilter(&self, target: &Target, url: Option<&Uri>) -> Result<(), Denial> {
+        self.prefilter.iter().try_for_each(|prefilter| prefilter.check(target, url))
     }
 
-    /// Decides on a request for `url`, or with none on a tunnel.
-    pub fn decide_url(&self, target: &Target, url: Option<&Uri>) -> Result<Permit, Denial> {
-        self.prefilter.iter().try_for_each(|prefilter| prefilter.check(target, url))?;
+    pub fn decide(&self, target: &Target) -> Result<Permit, Denial> {
         let mut allows = Vec::new();
         let mut quiet_deny = None;
         let mut other_port = None;
@@ -125,6 +124,12 @@ impl Policy {
         self.mode == Mode::Report
     }
 
+    /// Whether any of its rules needs TLS interception.
+    pub fn may_intercept_tls(&self) -> bool {
+        let presets = self.overlay.iter().flat_map(|overlay| overlay.presets.rules());
+        self.rules().iter().chain(presets).any(|rule| rule.intercepts_tls())
+    }
+
     pub fn grant(&self, credential: &str) -> Option<&Grant> {
         self.grants.iter().find(|grant| grant.credential == credential)
     }
@@ -160,7 +165,7 @@ impl Permit {
 
     /// Whether a tunnel may carry any protocol, unchecked.
     pub fn any_protocol(&self) -> bool {
-        self.terms().any(|terms| terms.tunnel == Tunnel::Tcp) && !self.opens_tls()
+        self.terms().any(|terms| terms.tunnel == Tunnel::Tcp) && !self.intercepts_tls()
     }
 
     /// Whether a tunnel that does not open with TLS may carry any protocol, as under tinyproxy.

@@ -61,7 +61,7 @@ impl Rule {
         format!("{self}, ports = [{}]", ports.join(", "))
     }
 
-    pub fn opens_tls(&self) -> bool {
+    pub fn intercepts_tls(&self) -> bool {
         self.terms().is_some_and(Terms::needs_requests)
     }
 

@@ -4,14 +4,32 @@ use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
-use http::Method;
-use portcullis_config::Config;
-use portcullis_policies::{Policy, Reason, Rule, Target, Verdict};
+use http::header::{HOST, UPGRADE};
+use http::{Method, Request, request};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use portcullis_api::Peer;
+use portcullis_config::{FixedConfig, Listen, LiveConfig};
+use portcullis_policies::{InvalidHost, Permit, Policy, Reason, Target, Verdict};
+use prometheus::Registry;
 use serde::Serialize;
+use tokio_util::sync::CancellationToken;
 
-use crate::listener::intent::{Question, default_port, shown};
+use crate::account::{Access, Account, Accounting, Action, Caller, Meters, Owner};
+use crate::exchange::Screen;
+use crate::listener::{Admitted, Framing, Scope, admit, default_port, shown};
+use crate::metrics::Metrics;
 use crate::refusal::Refusal;
-use crate::upstream::resolver::{self, Guard};
+use crate::upstream::{Resolver, ThisHost};
+
+/// What a client escapes in a query before it sends it.
+const QUERY: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>');
+
+/// A proxy with no sockets and no log.
+pub struct Explainer {
+    resolver: Arc<Resolver>,
+    screen: Screen,
+    metrics: Metrics,
+}
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {
@@ -28,77 +46,172 @@ pub struct Explanation {
     rule_text: String,
 }
 
-impl Explanation {
+/// What a client would send for a URL.
+struct Question {
+    method: Method,
+    authority: String,
+    target: Result<Target, InvalidHost>,
+    /// The path and the query. `None` for a bare tunnel.
+    rest: Option<String>,
+    is_tls: bool,
+    is_websocket: bool,
+}
+
+impl Explainer {
+    pub fn new(fixed: &FixedConfig, live: Arc<LiveConfig>) -> anyhow::Result<Self> {
+        let listeners = fixed.listen.iter().filter_map(|listen| match listen {
+            Listen::Tcp(address) | Listen::Tls(address) => Some(*address),
+            Listen::Unix(_) => None,
+        });
+        Ok(Self {
+            resolver: Arc::new(Resolver::new(live, ThisHost::new(listeners.collect())?)),
+            screen: Screen::new(fixed),
+            metrics: Metrics::register(&Registry::new())?,
+        })
+    }
+
     /// `url` is an http or https URL, or `host[:port]` for a tunnel.
-    pub fn of(
-        config: Arc<Config>,
-        policy: &Policy,
+    pub fn explain(
+        &self,
+        policy: &Arc<Policy>,
         method: &str,
         url: &str,
-    ) -> anyhow::Result<Self> {
-        let method: Method = method
-            .to_ascii_uppercase()
-            .parse()
-            .ok()
-            .filter(|_| !method.contains('.'))
-            .with_context(|| format!("{method:?} is not a method; the URL comes last"))?;
-        let (scheme, rest) = url.trim().split_once("://").unwrap_or(("https", url.trim()));
+    ) -> anyhow::Result<Explanation> {
+        let question = Question::parse(method, url)?;
+        let verdict = match &question.target {
+            Ok(target) => self.verdict(&self.caller(policy), &question, target)?,
+            Err(invalid) => Err(invalid.clone().into()),
+        };
+        Ok(Explanation::new(&question, &verdict))
+    }
+
+    /// A new one for each question, so that no earlier denial counts against it.
+    fn caller(&self, policy: &Arc<Policy>) -> Caller {
+        let rules = self.resolver.account_rules();
+        let accounting = Accounting::new(rules, 0, Meters::default(), self.metrics.clone(), |_| ());
+        let peer = Peer::Uid(0);
+        let owner = Owner::Peer { peer, user: None };
+        Caller {
+            peer,
+            account: Arc::new(Account::new(accounting, owner, Access::Granted(policy.clone()))),
+        }
+    }
+
+    /// As a client does, it asks for a tunnel first where the URL needs one. The proxy sees the
+    /// request inside only if it intercepts the TLS.
+    fn verdict(
+        &self,
+        caller: &Caller,
+        question: &Question,
+        target: &Target,
+    ) -> anyhow::Result<Outcome> {
+        let mut scope = Scope::Proxy;
+        if question.is_tls || question.rest.is_none() {
+            let connect = Request::connect(target.to_string()).body(())?.into_parts().0;
+            match self.ask(caller, &connect, scope, question.rest.is_none()) {
+                Ok(Some(permit)) if permit.intercepts_tls() && question.rest.is_some() => {}
+                outcome => return Ok(outcome),
+            }
+            scope = Scope::Intercepted(target);
+        }
+        Ok(self.ask(caller, &question.head(target)?, scope, true))
+    }
+
+    /// The steps of the main path that come before a byte is sent. An intercepted tunnel has no
+    /// address of its own, unless it `is_final` and so stands for its requests.
+    fn ask(
+        &self,
+        caller: &Caller,
+        head: &request::Parts,
+        scope: Scope<'_>,
+        is_final: bool,
+    ) -> Outcome {
+        let cancel = CancellationToken::new();
+        let admitted = admit(caller, head, Framing::default(), scope, &self.screen, &cancel);
+        let Admitted::Flow(flow) = admitted.map_err(|rejection| *rejection.refusal)? else {
+            return Ok(None);
+        };
+        if let Action::Request(_) = flow.action {
+            self.screen.check(&flow, head)?;
+        }
+        flow.charge(0, 1)?;
+        if is_final || !flow.permit.intercepts_tls() {
+            self.resolver.check_without_dns(&flow.permit)?;
+        }
+        Ok(Some(flow.permit.clone()))
+    }
+}
+
+/// There is no permit for `portcullis.internal`, which needs no rule.
+type Outcome = Result<Option<Permit>, Refusal>;
+
+impl Question {
+    fn parse(method: &str, url: &str) -> anyhow::Result<Self> {
+        let parsed = method.to_ascii_uppercase().parse().ok().filter(|_| !method.contains('.'));
+        let method: Method =
+            parsed.with_context(|| format!("{method:?} is not a method; the URL comes last"))?;
+        let url = url.trim();
+        let (scheme, after_scheme) = url.split_once("://").unwrap_or(("https", url));
         let scheme = scheme.to_ascii_lowercase();
         if !matches!(scheme.as_str(), "http" | "https" | "ws" | "wss") {
             bail!("the proxy knows no {scheme}:// URLs; for a tunnel, write HOST:PORT");
         }
-        // A client sends a URL's user and password as a header.
-        let authority = rest
-            .split(['/', '?', '#'])
-            .next()
-            .and_then(|it| it.rsplit('@').next())
-            .unwrap_or_default();
-        let target = Target::parse(authority, Some(default_port(Some(&scheme))));
-        let path = rest.find(['/', '?', '#']).map_or("", |at| &rest[at..]).split(['?', '#']).next();
-        let question = Question {
-            method: if url.contains('/') { method.clone() } else { Method::CONNECT },
-            uri: path
-                .filter(|path| !path.is_empty())
-                .unwrap_or("/")
-                .parse()
-                .context("the URL's path is malformed")?,
-            in_tunnel: true,
-            over_tls: default_port(Some(&scheme)) == 443,
-            overrides: false,
-        };
-        let guard = Guard::new(config.clone(), Vec::new())?;
-        let verdict = target.clone().map_err(Refusal::from).and_then(|target| {
-            let permit = question.put_to(policy, &target)?;
-            if let Some(addresses) = resolver::fixed(&config, &target.host) {
-                guard.check_all(&permit, addresses)?;
-            }
-            Ok(permit)
-        });
-        let rule: Option<&Arc<Rule>> =
-            verdict.as_ref().map_or_else(Refusal::rule, |permit| permit.rule());
-        let unlisted = verdict.as_ref().ok().and_then(|permit| permit.unlisted());
-        let reported = "mode = \"report\" lets it through and records it";
+        // A client keeps the fragment to itself, and sends a URL's user and password as a header.
+        let sent = after_scheme.split('#').next().unwrap_or_default();
+        let (authority, rest) = sent.split_at(sent.find(['/', '?']).unwrap_or(sent.len()));
+        let authority = authority.rsplit('@').next().unwrap_or_default();
+        let (path, query) = rest.split_at(rest.find('?').unwrap_or(rest.len()));
+        let path = if path.is_empty() { "/" } else { path };
+        let is_request = url.contains(['/', '?']) && method != Method::CONNECT;
+        let port = default_port(Some(&scheme));
         Ok(Self {
-            allowed: verdict.is_ok(),
-            verdict: match (&verdict, unlisted) {
-                (Ok(_), None) => "allow",
-                (Ok(_), Some(_)) => "report",
-                (Err(_), _) => "deny",
-            },
-            method: method.to_string(),
+            method,
+            authority: authority.to_owned(),
+            target: Target::parse(authority, Some(port)),
+            rest: is_request.then(|| format!("{path}{}", utf8_percent_encode(query, QUERY))),
+            is_tls: port == 443,
+            is_websocket: scheme.starts_with("ws"),
+        })
+    }
+
+    fn head(&self, target: &Target) -> anyhow::Result<request::Parts> {
+        let rest = self.rest.as_deref().unwrap_or("/");
+        let uri = if self.is_tls { rest.to_owned() } else { format!("http://{target}{rest}") };
+        let mut request =
+            Request::builder().method(&self.method).uri(uri).header(HOST, target.to_string());
+        if self.is_websocket {
+            request = request.header(UPGRADE, "websocket");
+        }
+        Ok(request.body(()).context("the URL's path is malformed")?.into_parts().0)
+    }
+}
+
+impl Explanation {
+    fn new(question: &Question, outcome: &Outcome) -> Self {
+        let (verdict, reason, rule, detail) = match outcome {
+            Ok(None) => ("allow", None, None, None),
+            Ok(Some(permit)) if permit.unlisted().is_none() => ("allow", None, permit.rule(), None),
+            Ok(Some(permit)) => {
+                let detail = "mode = \"report\" lets it through and records it";
+                ("report", permit.unlisted(), permit.rule(), Some(detail.to_owned()))
+            }
+            Err(refusal) => {
+                ("deny", refusal.class().reason, refusal.rule(), Some(refusal.to_string()))
+            }
+        };
+        let target = question.target.as_ref().ok();
+        Self {
+            allowed: outcome.is_ok(),
+            verdict,
+            method: question.method.to_string(),
             host: target
-                .as_ref()
-                .map_or_else(|_| shown(authority), |target| target.host.to_string()),
-            port: target.ok().map(|target| target.port),
-            reason: verdict.as_ref().err().and_then(|refusal| refusal.class().reason).or(unlisted),
+                .map_or_else(|| shown(&question.authority), |target| target.host.to_string()),
+            port: target.map(|target| target.port),
+            reason,
             rule: rule.map(|rule| rule.location().to_string()),
             rule_text: rule.map(|rule| rule.to_string()).unwrap_or_default(),
-            detail: verdict
-                .as_ref()
-                .err()
-                .map(Refusal::to_string)
-                .or(unlisted.map(|_| reported.into())),
-        })
+            detail,
+        }
     }
 }
 

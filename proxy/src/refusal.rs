@@ -1,15 +1,17 @@
 //! Every way to say no, with its status, `Proxy-Status`, reason, severity and words in one place.
+//! Each listener puts them into its own wire format.
 
-use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::{fmt, io};
 
-use http::header::{CONNECTION, CONTENT_TYPE, HeaderValue, PROXY_AUTHENTICATE, RETRY_AFTER};
-use http::{Response, StatusCode};
 use portcullis_events::{Event, Severity};
 use portcullis_policies::{Denial, InvalidHost, Reason, Rule};
+use portcullis_scan::{Leak, ScanError};
+use uuid::Uuid;
 
-use crate::exchange::forward::Body;
+pub(crate) const NOT_WEB: &str =
+    "a tunnel carries only TLS or HTTP/1, unless its rule says tunnel = \"tcp\"";
 
 /// The text is what the client reads and the event's `detail`. Whatever a sandbox chose in it has
 /// been through [`Event::untrusted`].
@@ -22,7 +24,7 @@ pub(crate) enum Refusal {
     #[error("this address is the proxy's own")]
     Loop(IpAddr),
     #[error("this client's address is not in the proxy's `clients`")]
-    Client,
+    UnlistedClient,
     #[error("the proxy's user name or password is wrong")]
     WrongPassword,
     #[error("this caller's session has ended")]
@@ -85,11 +87,11 @@ pub(crate) enum Refusal {
     NoCredential(&'static str),
 }
 
-/// How a refusal is told.
+/// How a refusal is reported, to the client and in the log.
 pub(crate) struct Class {
-    pub(crate) status: StatusCode,
+    pub(crate) status: u16,
     /// The error type of RFC 9209.
-    proxy_error: &'static str,
+    pub(crate) proxy_error: &'static str,
     /// `None` for a failure, which is no verdict on the caller.
     pub(crate) reason: Option<Reason>,
     pub(crate) severity: Severity,
@@ -109,7 +111,9 @@ impl Refusal {
             }
             Self::Loop(_) => (403, "proxy_loop_detected", Some(Reason::AddressNotAllowed), High),
             Self::Quarantined => (403, DENIED, Some(Reason::Quarantined), Medium),
-            Self::Client | Self::Ended => (403, DENIED, Some(Reason::ClientNotAllowed), Medium),
+            Self::UnlistedClient | Self::Ended => {
+                (403, DENIED, Some(Reason::ClientNotAllowed), Medium)
+            }
             Self::WrongPassword => (407, DENIED, Some(Reason::ClientNotAllowed), Medium),
             Self::InvalidHost(_) => (400, BAD, Some(Reason::InvalidHost), Medium),
             Self::SniMismatch(_) => (403, DENIED, Some(Reason::SniMismatch), High),
@@ -143,12 +147,7 @@ impl Refusal {
             Self::NoCredential(_) => (503, "proxy_internal_error", None, Low),
             Self::OriginTimeout => (504, "http_response_timeout", None, Low),
         };
-        Class {
-            status: StatusCode::from_u16(status).unwrap_or(StatusCode::FORBIDDEN),
-            proxy_error,
-            reason,
-            severity,
-        }
+        Class { status, proxy_error, reason, severity }
     }
 
     pub(crate) fn rule(&self) -> Option<&Arc<Rule>> {
@@ -166,28 +165,6 @@ impl Refusal {
             _ => None,
         }
     }
-
-    /// The answer for a client, which points to the event that recorded the refusal.
-    pub(crate) fn answer(&self, event: &Event) -> Answer {
-        let Class { status, proxy_error, reason, .. } = self.class();
-        let what = match (&event.host, event.port) {
-            (Some(host), Some(port)) if host.contains(':') => format!("[{host}]:{port}"),
-            (Some(host), Some(port)) => format!("{host}:{port}"),
-            (host, _) => host.as_deref().unwrap_or("this request").to_owned(),
-        };
-        let id = event.id;
-        let (text, proxy_status) = match reason {
-            Some(reason) => (
-                format!("Portcullis refused {what}: {self}.\nreason: {reason}\nevent: {id}\n"),
-                format!("portcullis; error={proxy_error}; details=\"{reason}, event {id}\""),
-            ),
-            None => (
-                format!("Portcullis could not serve {what}: {self}.\nevent: {id}\n"),
-                format!("portcullis; error={proxy_error}; details=\"event {id}\""),
-            ),
-        };
-        Answer { status, proxy_status, text }
-    }
 }
 
 impl From<Denial> for Refusal {
@@ -196,45 +173,51 @@ impl From<Denial> for Refusal {
     }
 }
 
-/// A refusal that has been recorded, ready for the wire.
-pub(crate) struct Answer {
-    status: StatusCode,
-    proxy_status: String,
-    text: String,
+impl From<Leak> for Refusal {
+    fn from(Leak(kind): Leak) -> Self {
+        Self::Leak(kind)
+    }
 }
 
-impl Answer {
-    /// With `close`, whatever the client has sent behind its request is never read as another.
-    pub(crate) fn into_response(self, close: bool) -> Response<Body> {
-        let mut response = Response::new(Body::whole(self.text));
-        *response.status_mut() = self.status;
-        let headers = response.headers_mut();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-        headers.insert("x-content-type-options", HeaderValue::from_static("nosniff"));
-        if let Ok(proxy_status) = self.proxy_status.try_into() {
-            headers.insert("proxy-status", proxy_status);
+impl From<ScanError> for Refusal {
+    fn from(error: ScanError) -> Self {
+        match error {
+            ScanError::Leak(leak) => leak.into(),
+            ScanError::Unreadable(why) => Self::Protocol(why),
         }
-        if self.status == StatusCode::TOO_MANY_REQUESTS {
-            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
-        }
-        if self.status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
-            // The connection stays open: git asks again on the same one.
-            headers
-                .insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"Portcullis\""));
-        } else if close {
-            headers.insert(CONNECTION, HeaderValue::from_static("close"));
-        }
-        response
     }
+}
 
-    /// For a connection on which hyper has no request to answer.
-    pub(crate) fn into_bytes(self) -> Vec<u8> {
-        let Self { status, proxy_status, text } = self;
-        let length = text.len();
-        format!(
-            "HTTP/1.1 {status}\r\nContent-Type: text/plain; charset=utf-8\r\nX-Content-Type-Options: nosniff\r\n\
-             Proxy-Status: {proxy_status}\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{text}"
-        )
-        .into_bytes()
+/// A refusal that has been recorded. A listener can answer with nothing else, so no refusal reaches a
+/// client before it is in the log.
+#[derive(Debug)]
+pub(crate) struct Rejection {
+    pub(crate) refusal: Box<Refusal>,
+    pub(crate) event_id: Uuid,
+    /// What was asked for, as the log shows it.
+    subject: String,
+}
+
+impl Rejection {
+    pub(crate) fn new(refusal: Refusal, event: &Event) -> Self {
+        let subject = match (&event.host, event.port) {
+            (Some(host), Some(port)) if host.contains(':') => format!("[{host}]:{port}"),
+            (Some(host), Some(port)) => format!("{host}:{port}"),
+            (host, _) => host.as_deref().unwrap_or("this request").to_owned(),
+        };
+        Self { refusal: Box::new(refusal), event_id: event.id, subject }
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { refusal, event_id, subject } = self;
+        match refusal.class().reason {
+            Some(reason) => {
+                writeln!(f, "Portcullis refused {subject}: {refusal}.\nreason: {reason}")?
+            }
+            None => writeln!(f, "Portcullis could not serve {subject}: {refusal}.")?,
+        }
+        writeln!(f, "event: {event_id}")
     }
 }

@@ -56,12 +56,12 @@ fn every_thread_has_a_filter_more_than_we_do() {
 }
 
 #[test]
-fn the_opener_ends_with_a_proxy_that_is_killed() {
+fn the_broker_ends_with_a_proxy_that_is_killed() {
     let gate = Setup::new().proxy();
-    let opener = gate.process.children();
-    assert_eq!(opener.len(), 1);
+    let broker = gate.process.children();
+    assert_eq!(broker.len(), 1);
     gate.process.signal(Signal::KILL);
-    Process::wait_for_the_end_of(&opener);
+    Process::wait_for_the_end_of(&broker);
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn a_policy_that_the_proxy_could_write_stops_it() {
 }
 
 #[test]
-fn a_proxy_whose_opener_is_killed_keeps_its_policy_and_is_not_ready() {
+fn a_proxy_whose_broker_is_killed_keeps_its_policy_and_is_not_ready() {
     let origin = Origin::http("allowed.test");
     let gate = Setup::new().policy(&origin.rule()).proxy();
     gate.fetch("proxy", "/readyz").is(200);
@@ -95,7 +95,7 @@ fn a_proxy_whose_opener_is_killed_keeps_its_policy_and_is_not_ready() {
     fs::hard_link(gate.path("policy.toml"), gate.path("old")).unwrap();
     gate.write("new", "");
     fs::rename(gate.path("new"), gate.path("policy.toml")).unwrap();
-    gate.process.said("opener has ended; restart the proxy");
+    gate.process.said("file broker has ended; restart the proxy");
     gate.event(json!({ "type": "policy.rejected", "severity": "high" }));
     gate.get(&origin.url("/")).is(200);
 }

@@ -111,7 +111,7 @@ fn readiness_and_stopping_are_each_told_once_and_in_time() {
         let hear = || {
             let mut bytes = [0; 64];
             let length = manager.recv(&mut bytes).ok()?;
-            Some(String::from_utf8_lossy(&bytes[..length]).into_owned())
+            Some(String::from_utf8_lossy(&bytes[..length]).trim_end().to_owned())
         };
         let mut process = setup.portcullis(&[subcommand]).env("NOTIFY_SOCKET", name).start();
         assert_eq!(wait_for("readiness", hear), "READY=1");

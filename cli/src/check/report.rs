@@ -1,17 +1,15 @@
 //! All that is wrong with a config or a policy, found without starting anything.
 
-use std::collections::HashMap;
 use std::fmt;
-use std::path::Path;
 use std::sync::Arc;
 
-use portcullis_config::{Config, Limits, Policies};
-use portcullis_files::{Invalid, Problem, Source, nearest};
-use portcullis_policies::{Policy, TestCase, Verdict};
+use portcullis_config::{Config, parse_policy};
+use portcullis_files::{Invalid, Problem, Source};
+use portcullis_policies::Policy;
+use portcullis_proxy::Explainer;
 use serde::Serialize;
 
-/// Gives a test case's verdict from the code that enforces, which lies in the proxy.
-pub(super) type Enforcer = fn(Arc<Config>, &Policy, &TestCase) -> Result<Verdict, String>;
+use super::startup;
 
 #[derive(Debug, Default, Serialize)]
 pub(super) struct Report {
@@ -26,108 +24,75 @@ pub(super) struct Report {
 }
 
 impl Report {
-    /// Checks `file`, which is a config or a policy, or else the config. A policy is checked against
-    /// `config` if there is one. The error is a file that could not be read.
-    pub(super) fn check(
-        file: Option<&Path>,
-        config: Option<&Path>,
-        enforcer: Enforcer,
-    ) -> Result<Self, Invalid> {
-        let mut report = Self::default();
-        let outcome = match file.or(config) {
-            None => {
-                report.file = "built-in config".into();
-                report.add_config(Config::load(None)?, enforcer);
-                Ok(())
-            }
-            Some(path) => {
-                let given = config.filter(|_| file.is_some()).map(|it| Config::load(Some(it)));
-                let limits = given.iter().flatten().next().map(|config| config.limits);
-                let source = match limits.unwrap_or_default().policy_size {
-                    size if size > Limits::default().policy_size => Source::read_within(path, size),
-                    _ => Source::read(path),
-                }?;
-                report.file = source.name().into();
-                if file.is_none() || is_config(&source) {
-                    Config::parse(&source, path).map(|it| report.add_config(it, enforcer))
-                } else {
-                    report.add_policy(&source, given.transpose()?.map(Arc::new), enforcer)
-                }
-            }
-        };
-        report.problems.extend(outcome.err().into_iter().flat_map(|invalid| invalid.0));
-        report.ok = report.problems.is_empty();
-        Ok(report)
+    pub(super) fn new(file: &str) -> Self {
+        Self { file: file.to_owned(), ..Self::default() }
     }
 
-    fn add_config(&mut self, config: Config, enforcer: Enforcer) {
-        let sinks = config.alerts.iter().filter_map(|sink| Some(sink.check().err()?.to_string()));
-        let passwords = config.proxy.users.iter().map(|user| &user.password);
-        let passwords = passwords.chain(config.proxy.parents.iter().flat_map(|it| &it.password));
-        let faults = sinks.chain(passwords.filter_map(|it| Some(it.read().err()?.to_string())));
-        self.problems.extend(faults.map(|fault| Problem::about_file(&self.file, fault)));
-        let config = Arc::new(config);
-        let named = config
-            .policies
-            .values()
-            .map(|path| Source::read_within(path, config.limits.policy_size));
-        for source in Policies::default_source(&config).transpose().into_iter().chain(named) {
-            let checked =
-                source.and_then(|source| self.add_policy(&source, Some(config.clone()), enforcer));
-            self.problems.extend(checked.err().into_iter().flat_map(|invalid| invalid.0));
+    pub(super) fn finish(self) -> Self {
+        Self { ok: self.problems.is_empty(), ..self }
+    }
+
+    pub(super) fn add_problems(&mut self, invalid: Invalid) {
+        self.problems.extend(invalid.0);
+    }
+
+    pub(super) fn add_config(&mut self, config: Config, is_off_host: bool) -> anyhow::Result<()> {
+        for message in startup::problems(&config, is_off_host) {
+            self.problems.push(Problem::about_file(&self.file, message));
         }
+        let live = Arc::new(config.live);
+        let explainer = Explainer::new(&config.fixed, live.clone())?;
+        let named =
+            live.policies.values().map(|path| Source::read_within(path, live.limits.policy_size));
+        for source in live.default_source().transpose().into_iter().chain(named) {
+            match source {
+                Ok(source) => {
+                    self.add_policy(&source, parse_policy(&source, &live, &[]), &explainer)
+                }
+                Err(invalid) => self.add_problems(invalid),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_lone_policy(
+        &mut self,
+        source: &Source,
+        config: Option<Config>,
+    ) -> anyhow::Result<()> {
+        let (parsed, config) = match config {
+            Some(config) => (parse_policy(source, &config.live, &[]), config),
+            None => {
+                // With no fixed hosts, no internal networks and no listener, the policy alone decides.
+                let mut empty = Config::from_text("")?;
+                empty.fixed.listen.clear();
+                (Policy::parse(source), empty)
+            }
+        };
+        self.add_policy(source, parsed, &Explainer::new(&config.fixed, Arc::new(config.live))?);
+        Ok(())
     }
 
     fn add_policy(
         &mut self,
         source: &Source,
-        config: Option<Arc<Config>>,
-        enforcer: Enforcer,
-    ) -> Result<(), Invalid> {
-        let policy = match &config {
-            Some(config) => Policies::parse(source, config)?,
-            None => Policy::parse(source)?,
+        parsed: Result<Policy, Invalid>,
+        explainer: &Explainer,
+    ) {
+        let policy = match parsed {
+            Ok(policy) => Arc::new(policy),
+            Err(invalid) => return self.add_problems(invalid),
         };
         self.rules += policy.rules().len();
         self.grants += policy.grants().len();
         self.tests += policy.tests().len();
         self.report_mode.extend(policy.only_reports().then(|| source.name().to_owned()));
         self.problems.extend(policy.lint(source));
-        // An empty config has no fixed hosts and no internal networks, so the policy alone decides.
-        let config = match config {
-            Some(config) => config,
-            None => Arc::new(Source::new("empty config", "").parse()?),
-        };
         for test in policy.tests() {
-            self.problems.extend(test.judge(source, enforcer(config.clone(), &policy, test)).err());
+            let explanation = explainer.explain(&policy, &test.method, &test.url);
+            let verdict = explanation.map(Into::into).map_err(|error| format!("{error:#}"));
+            self.problems.extend(test.judge(source, verdict).err());
         }
-        Ok(())
-    }
-}
-
-/// Goes by which kind's keys start more lines, so that a file with a slip in it is still told apart.
-fn is_config(source: &Source) -> bool {
-    let mut starts = HashMap::<&str, usize>::new();
-    for line in source.text().lines() {
-        if let Some(word) = line.split(['[', ']', '.', '=', ' ']).find(|word| !word.is_empty()) {
-            *starts.entry(word).or_default() += 1;
-        }
-    }
-    let count = |schema: schemars::Schema| {
-        let keys = schema.get("properties").and_then(|keys| keys.as_object());
-        let keys = || keys.into_iter().flat_map(|keys| keys.keys()).map(String::as_str);
-        let is_near = |word: &str| {
-            nearest(word, keys()).is_some_and(|key| key.len().abs_diff(word.len()) < 2)
-        };
-        let weight =
-            |word| 2 * usize::from(keys().any(|key| key == word)) + usize::from(is_near(word));
-        starts.iter().map(|(&word, lines)| lines * weight(word)).sum::<usize>()
-    };
-    match count(Config::schema()).cmp(&count(Policy::schema())) {
-        std::cmp::Ordering::Equal => {
-            ["portcullis.toml", "config.toml"].iter().any(|name| source.name().ends_with(name))
-        }
-        order => order.is_gt(),
     }
 }
 
@@ -140,7 +105,8 @@ impl fmt::Display for Report {
         let counted = |count: usize, noun: &str| {
             format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
         };
-        let (rules, grants) = (counted(self.rules, "rule"), counted(self.grants, "grant"));
+        let rules = counted(self.rules, "rule");
+        let grants = counted(self.grants, "grant");
         match self.ok {
             true if self.tests == 0 => write!(f, "{}: ok, {rules} and {grants}", self.file),
             true => {

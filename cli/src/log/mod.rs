@@ -78,7 +78,7 @@ impl Source {
 
     fn of_one_gate(&self, config: &ConfigFlag) -> anyhow::Result<Vec<PathBuf>> {
         match self.paths.is_empty() {
-            true => Ok(vec![config.load()?.state_dir]),
+            true => Ok(vec![config.load()?.fixed.state_dir]),
             false => Ok(self.paths.clone()),
         }
     }

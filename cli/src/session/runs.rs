@@ -14,9 +14,9 @@ impl Runs {
     /// With a config file, only those that were started with it or have their log in its state folder.
     pub(super) fn find(config: &Config) -> Self {
         let mut runs = portcullis_sandbox::runs().unwrap_or_default();
-        if let Some(file) = &config.file {
+        if let Some(file) = &config.fixed.file {
             runs.retain(|run| match &run.gate {
-                Some(gate) => is_same_file(&gate.state_dir, &config.state_dir),
+                Some(gate) => is_same_file(&gate.state_dir, &config.fixed.state_dir),
                 None => run.config.as_ref().is_some_and(|used| is_same_file(used, file)),
             });
         }

@@ -35,7 +35,7 @@ impl Route {
         if let Some(socket) = socket {
             return Ok(Self::Socket(Client::new(socket)));
         }
-        let socket = config.load().map(|config| config.mediator_socket());
+        let socket = config.load().map(|config| config.fixed.mediator_socket());
         let has_socket = config.path.is_some() || socket.as_ref().is_ok_and(|it| it.exists());
         let proxy = PROXY_VARIABLES.into_iter().find_map(|variable| {
             Some((variable, std::env::var(variable).ok().filter(|value| !value.is_empty())?))

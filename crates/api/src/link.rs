@@ -31,6 +31,8 @@ pub const SESSION_HEADER: &str = "portcullis-session";
 pub struct Follow {
     /// Where a session's password is used, such as `http://127.0.0.1:8888`.
     pub proxy_url: Option<String>,
+    /// The CA for TLS interception, as PEM, once the proxy has opened it for a session.
+    pub ca_certificate: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -101,6 +101,10 @@ pub struct Session {
     pub mediator_socket: PathBuf,
     /// Has the session's password, so only the answer to its creation has one.
     pub proxy_url: Option<String>,
+    /// The CA that the sandbox has to trust for TLS interception, as PEM. Only the answer to its
+    /// creation has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca_certificate: Option<String>,
     pub quarantine: Option<Quarantined>,
     /// The latest first.
     pub refused_hosts: Vec<RefusedHost>,

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use portcullis_files::{user_state_dir, write_atomically};
 use serde::{Deserialize, Serialize};
 
-use crate::Policies;
+use crate::{Config, Mode};
 
 const FOLDER: &str = "gates";
 const VERSION: u32 = 1;
@@ -33,13 +33,9 @@ pub fn known_gate_files() -> Vec<PathBuf> {
 }
 
 /// A gate whose user has nowhere to write runs all the same.
-pub fn note_gate(policies: &Policies) {
-    let config = &policies.config;
-    let files: Vec<_> = match config.standalone {
-        true => policies.files.iter().collect(),
-        false => config.file.iter().chain(&config.policy).chain(config.policies.values()).collect(),
-    };
-    if files.is_empty() || !config.session_keys.is_empty() {
+pub fn note_gate(config: &Config) {
+    let files = config.live.rule_files();
+    if files.is_empty() || config.fixed.mode == Mode::Private {
         return;
     }
     let files = files.into_iter().filter_map(|file| std::path::absolute(file).ok()).collect();

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::VaultPath;
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Kubernetes {
     /// The role in Vault.
@@ -23,7 +23,7 @@ pub struct Kubernetes {
 }
 
 /// A service account, as "namespace/name".
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
 pub struct ServiceAccount {

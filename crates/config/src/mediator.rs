@@ -7,28 +7,42 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::Address;
+use crate::fixed::differing;
+
+/// The keys of `[mediator]` that are fixed at start.
+#[derive(Clone, Debug, Default)]
+pub struct MediatorConfig {
+    pub socket: Option<PathBuf>,
+    pub link_socket: Option<PathBuf>,
+    pub proxy_uid: Option<u32>,
+    pub proxy_user: Option<String>,
+    pub admin_socket: Option<PathBuf>,
+    pub sessions_dir: Option<PathBuf>,
+    pub http: Option<Address>,
+    pub issuer: Option<String>,
+}
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct MediatorConfig {
+pub(crate) struct MediatorTable {
     /// The unix socket for sandboxes. Default: mediator.sock in `state_dir`.
-    pub socket: Option<PathBuf>,
+    pub(crate) socket: Option<PathBuf>,
     /// The unix socket for the proxy. Default: link.sock in `state_dir`.
-    pub link_socket: Option<PathBuf>,
+    pub(crate) link_socket: Option<PathBuf>,
     /// The user that the proxy runs as, if it is not the mediator's. No other may use `link_socket`.
-    pub proxy_uid: Option<u32>,
+    pub(crate) proxy_uid: Option<u32>,
     /// The same by name, in place of `proxy_uid`.
-    pub proxy_user: Option<String>,
+    pub(crate) proxy_user: Option<String>,
     /// The unix socket for the orchestrator, which only our user can use. Default: admin.sock in `state_dir`.
-    pub admin_socket: Option<PathBuf>,
+    pub(crate) admin_socket: Option<PathBuf>,
     /// Where each session's folder of sockets is made. Default: sessions in `state_dir`.
-    pub sessions_dir: Option<PathBuf>,
+    pub(crate) sessions_dir: Option<PathBuf>,
     /// Where APIs fetch the keys; also metrics and health. It never mints.
-    pub http: Option<Address>,
+    pub(crate) http: Option<Address>,
     /// The `iss` of every token: the URL under which APIs reach `http`.
-    pub issuer: Option<String>,
+    pub(crate) issuer: Option<String>,
     /// The secret that APIs send to introspect a token. Without it, none may.
-    pub introspection_secret_file: Option<PathBuf>,
+    pub(crate) introspection_secret_file: Option<PathBuf>,
 }
 
 impl MediatorConfig {
@@ -39,6 +53,46 @@ impl MediatorConfig {
         let user =
             user.with_context(|| format!("`proxy_user` is {name:?}, but there is no such user"))?;
         Ok(Some(user.uid.as_raw()))
+    }
+
+    pub(crate) fn changed_keys(&self, new: &Self) -> Vec<&'static str> {
+        let Self {
+            socket,
+            link_socket,
+            proxy_uid,
+            proxy_user,
+            admin_socket,
+            sessions_dir,
+            http,
+            issuer,
+        } = self;
+        differing([
+            ("mediator.socket", *socket != new.socket),
+            ("mediator.link_socket", *link_socket != new.link_socket),
+            ("mediator.proxy_uid", *proxy_uid != new.proxy_uid),
+            ("mediator.proxy_user", *proxy_user != new.proxy_user),
+            ("mediator.admin_socket", *admin_socket != new.admin_socket),
+            ("mediator.sessions_dir", *sessions_dir != new.sessions_dir),
+            ("mediator.http", *http != new.http),
+            ("mediator.issuer", *issuer != new.issuer),
+        ])
+    }
+}
+
+impl MediatorTable {
+    /// The fixed keys, and `introspection_secret_file`.
+    pub(crate) fn split(self) -> (MediatorConfig, Option<PathBuf>) {
+        let fixed = MediatorConfig {
+            socket: self.socket,
+            link_socket: self.link_socket,
+            proxy_uid: self.proxy_uid,
+            proxy_user: self.proxy_user,
+            admin_socket: self.admin_socket,
+            sessions_dir: self.sessions_dir,
+            http: self.http,
+            issuer: self.issuer,
+        };
+        (fixed, self.introspection_secret_file)
     }
 
     pub(crate) fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {

@@ -9,33 +9,64 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
+use crate::fixed::differing;
 use crate::kubernetes::default_token_file;
+
+/// The keys of `[kubernetes]` that are fixed at start.
+#[derive(Clone, Debug)]
+pub struct PodsConfig {
+    pub node: Option<String>,
+    pub api: Option<String>,
+    pub token_file: PathBuf,
+    pub ca_file: PathBuf,
+    pub ttl: Duration,
+}
+
+impl PodsConfig {
+    pub(crate) fn changed_keys(&self, new: &Self) -> Vec<&'static str> {
+        let Self { node, api, token_file, ca_file, ttl } = self;
+        differing([
+            ("kubernetes.node", *node != new.node),
+            ("kubernetes.api", *api != new.api),
+            ("kubernetes.token_file", *token_file != new.token_file),
+            ("kubernetes.ca_file", *ca_file != new.ca_file),
+            ("kubernetes.ttl", *ttl != new.ttl),
+        ])
+    }
+}
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct PodsConfig {
+pub(crate) struct PodsTable {
     /// For each namespace, the names under `[policies]` that its pods may have as their label.
-    pub namespaces: BTreeMap<String, BTreeSet<String>>,
+    pub(crate) namespaces: BTreeMap<String, BTreeSet<String>>,
     /// The node whose pods get sessions. Default: $NODE_NAME.
-    pub node: Option<String>,
+    pub(crate) node: Option<String>,
     /// The API server's https URL. Default: the one in a pod's environment.
-    pub api: Option<String>,
+    pub(crate) api: Option<String>,
     /// The service account's token. It is read again for each request.
     #[serde(default = "default_token_file")]
-    pub token_file: PathBuf,
+    pub(crate) token_file: PathBuf,
     /// The only PEM certificates to trust for the API server.
     #[serde(default = "default_ca_file")]
-    pub ca_file: PathBuf,
+    pub(crate) ca_file: PathBuf,
     /// How long a session outlasts the API's last word on its pod. Default: "5m".
-    pub ttl: Option<Period>,
+    pub(crate) ttl: Option<Period>,
 }
 
 fn default_ca_file() -> PathBuf {
     default_token_file().with_file_name("ca.crt")
 }
 
-impl PodsConfig {
-    pub fn ttl(&self) -> Duration {
+impl PodsTable {
+    /// The fixed keys, and `namespaces`.
+    pub(crate) fn split(self) -> (PodsConfig, BTreeMap<String, BTreeSet<String>>) {
+        let ttl = self.ttl();
+        let Self { namespaces, node, api, token_file, ca_file, ttl: _ } = self;
+        (PodsConfig { node, api, token_file, ca_file, ttl }, namespaces)
+    }
+
+    fn ttl(&self) -> Duration {
         self.ttl.unwrap_or(Period::seconds(300)).0
     }
 

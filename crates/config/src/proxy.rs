@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use portcullis_policies::{Host, HostPattern, Network};
+use portcullis_policies::{HostPattern, Network};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -12,27 +12,27 @@ use crate::{Parent, Secret, User};
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub struct ProxyConfig {
+pub(crate) struct ProxyTable {
     /// Default: 127.0.0.1:8888.
-    pub listen: Vec<Listen>,
+    pub(crate) listen: Vec<Listen>,
     /// Who may use a TCP listener. Default: loopback.
-    pub clients: Vec<Network>,
+    pub(crate) clients: Vec<Network>,
     /// Where /metrics, /healthz and /readyz are served.
-    pub metrics: Option<Address>,
+    pub(crate) metrics: Option<Address>,
     /// The non-public addresses that hosts may resolve to, under every rule. It allows no host itself.
-    pub internal: HashMap<HostPattern, Vec<Network>>,
+    pub(crate) internal: HashMap<HostPattern, Vec<Network>>,
     /// PEM certificates to trust for origins, beside the system's roots.
-    pub upstream_ca: Option<PathBuf>,
+    pub(crate) upstream_ca: Option<PathBuf>,
     /// With any of these, every request needs a name and a password.
-    pub users: Vec<User>,
+    pub(crate) users: Vec<User>,
     /// Proxies that traffic leaves through.
-    pub parents: Vec<Parent>,
+    pub(crate) parents: Vec<Parent>,
     /// For the `tls:` addresses in `listen`.
-    pub tls: Option<TlsListener>,
+    pub(crate) tls: Option<TlsListener>,
     /// How sandboxes reach the proxy, for a session's `proxy_url`. Default: the first TCP listener.
-    pub url: Option<String>,
+    pub(crate) url: Option<String>,
     /// Whether the proxy confines itself with Landlock and seccomp. Default: true.
-    pub confine: bool,
+    pub(crate) confine: bool,
 }
 
 /// Only sessions can use a TLS listener.
@@ -56,7 +56,7 @@ pub struct DnsConfig {
 }
 
 /// An address and a port such as "127.0.0.1:8888", the same after "tls:", or "unix:" and a path.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
 pub enum Listen {
@@ -66,32 +66,18 @@ pub enum Listen {
 }
 
 /// An address and a port, such as "127.0.0.1:9464".
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
 pub struct Address(pub SocketAddr);
 
 /// An address, with a port unless that is 53.
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
 pub struct DnsServer(pub SocketAddr);
 
-impl ProxyConfig {
-    /// The networks that `internal` opens for a host.
-    pub fn internal_for(&self, host: &Host) -> Vec<Network> {
-        let entries = self.internal.iter().filter(|(pattern, _)| pattern.matches(host));
-        entries.flat_map(|(_, networks)| networks).copied().collect()
-    }
-
-    /// The unix sockets in `listen`.
-    pub fn sockets(&self) -> impl Iterator<Item = &PathBuf> {
-        self.listen.iter().filter_map(|listen| match listen {
-            Listen::Unix(path) => Some(path),
-            Listen::Tcp(_) | Listen::Tls(_) => None,
-        })
-    }
-
+impl ProxyTable {
     pub(crate) fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let sockets = self.listen.iter_mut().filter_map(|listen| match listen {
             Listen::Unix(path) => Some(path),
@@ -108,7 +94,7 @@ impl ProxyConfig {
     }
 }
 
-impl Default for ProxyConfig {
+impl Default for ProxyTable {
     fn default() -> Self {
         Self {
             listen: vec![Listen::Tcp((Ipv4Addr::LOCALHOST, 8888).into())],

@@ -25,6 +25,10 @@ impl SessionRules {
         Ok(Self { policy, presets: Some(Presets::named(&terms.presets)?) })
     }
 
+    pub fn is_readable(&self) -> bool {
+        self.presets.is_some()
+    }
+
     /// For terms that were accepted earlier.
     pub fn or_nothing(terms: &Terms, limits: PolicyLimits) -> Self {
         Self::parse(terms, limits).unwrap_or_else(|why| {

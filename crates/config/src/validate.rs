@@ -6,9 +6,10 @@ use std::time::Duration;
 use portcullis_files::{Invalid, Source};
 use url::Url;
 
-use crate::{Config, Credential, Listen};
+use crate::file::ConfigFile;
+use crate::{Credential, Listen};
 
-impl Config {
+impl ConfigFile {
     pub(crate) fn validate(&self, source: &Source) -> Result<(), Invalid> {
         let mut problems = Vec::new();
         let mut require = |holds: bool, key: &[&str], message: &str| {

@@ -8,8 +8,9 @@ use serde::Deserialize;
 use url::Url;
 
 use crate::Kubernetes;
+use crate::fixed::differing;
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "VaultTable")]
 #[schemars(with = "VaultTable")]
 pub struct VaultConfig {
@@ -38,14 +39,14 @@ struct VaultTable {
     signing_key: Option<SigningKey>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum VaultLogin {
     TokenFile(PathBuf),
     AppRole(AppRole),
     Kubernetes(Kubernetes),
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AppRole {
     pub role_id_file: PathBuf,
@@ -62,13 +63,13 @@ pub struct AppRole {
 struct VaultAddress(Url);
 
 /// A path in Vault. It holds nothing that a URL, an ACL or a shell would read as more than a name.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
 pub struct VaultPath(pub(crate) String);
 
 /// A transit key, as "mount/key". The algorithm follows the key's type.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
 pub struct SigningKey {
@@ -86,6 +87,17 @@ impl VaultConfig {
         self.address.as_str().trim_end_matches('/')
     }
 
+    pub(crate) fn changed_keys(&self, new: &Self) -> Vec<&'static str> {
+        let Self { address, ca_file, namespace, login, signing_key } = self;
+        differing([
+            ("vault.address", *address != new.address),
+            ("vault.ca_file", *ca_file != new.ca_file),
+            ("vault.namespace", *namespace != new.namespace),
+            (new.login.key(), *login != new.login),
+            ("vault.signing_key", *signing_key != new.signing_key),
+        ])
+    }
+
     pub(crate) fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let files = match &mut self.login {
             VaultLogin::TokenFile(path) => vec![path],
@@ -93,6 +105,25 @@ impl VaultConfig {
             VaultLogin::Kubernetes(login) => vec![&mut login.token_file],
         };
         files.into_iter().chain(&mut self.ca_file)
+    }
+}
+
+impl VaultLogin {
+    /// The files that it reads.
+    pub fn files(&self) -> Vec<&PathBuf> {
+        match self {
+            Self::TokenFile(path) => vec![path],
+            Self::AppRole(role) => vec![&role.role_id_file, &role.secret_id_file],
+            Self::Kubernetes(login) => vec![&login.token_file],
+        }
+    }
+
+    fn key(&self) -> &'static str {
+        match self {
+            Self::TokenFile(_) => "vault.token_file",
+            Self::AppRole(_) => "vault.approle",
+            Self::Kubernetes(_) => "vault.kubernetes",
+        }
     }
 }
 
@@ -116,8 +147,13 @@ impl TryFrom<VaultTable> for VaultConfig {
         };
         let signing_key = (table.signing_key)
             .unwrap_or_else(|| SigningKey { mount: "transit".into(), name: "portcullis".into() });
-        let (ca_file, namespace) = (table.ca_file, table.namespace);
-        Ok(Self { address: table.address.0, ca_file, namespace, login, signing_key })
+        Ok(Self {
+            address: table.address.0,
+            ca_file: table.ca_file,
+            namespace: table.namespace,
+            login,
+            signing_key,
+        })
     }
 }
 

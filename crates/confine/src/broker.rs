@@ -1,4 +1,4 @@
-//! The process that opens the proxy's files for it. It trusts the config, which the proxy cannot
+//! The file broker, which opens the proxy's files for it. It trusts the config, which the proxy cannot
 //! write, and nothing that the proxy says once it is confined.
 
 use std::collections::BTreeSet;
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use parking_lot::Mutex;
-use portcullis_config::{Config, Policies};
+use portcullis_config::Config;
 use portcullis_files::{Invalid, open_files_with};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
@@ -19,39 +19,27 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::channel::{Channel, OPEN, OWN_FILE, OWN_SOCKET, REFUSED, REMOVE, SEAL, SECRET};
 use crate::{Secrets, landlock};
 
-/// Set for the opener, whose standard input is then the channel.
-const ROLE: &str = "PORTCULLIS_OPENER";
-
 /// What a load in this process has tried to read. One that fails still names files for the proxy.
 static TRIED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
-pub fn is_this_process() -> bool {
-    std::env::var_os(ROLE).is_some()
-}
-
-/// Runs our own command line again, so that the opener loads just what we do.
-pub(crate) fn start(policies: &Policies, own: &[PathBuf]) -> io::Result<Channel> {
+/// The broker's standard input is the channel.
+pub(crate) fn start(config: &Config, mut broker: Command) -> io::Result<Channel> {
     let (ours, theirs) =
         socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-    Command::new(std::env::current_exe()?)
-        .args(std::env::args_os().skip(1))
-        .env(ROLE, "1")
-        .stdin(theirs)
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()?;
-    let (channel, config) = (Channel(ours), &policies.config);
-    own.iter().try_for_each(|file| channel.tell(OWN_FILE, file))?;
-    config.proxy.sockets().try_for_each(|socket| channel.tell(OWN_SOCKET, socket))?;
+    broker.stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    drop(broker);
+    let channel = Channel(ours);
+    landlock::own_files(config).iter().try_for_each(|file| channel.tell(OWN_FILE, file))?;
+    config.fixed.proxy_sockets().try_for_each(|socket| channel.tell(OWN_SOCKET, socket))?;
     Secrets::of(config).names().iter().try_for_each(|secret| channel.tell(SECRET, secret))?;
     channel.tell(SEAL, Path::new(""))?;
     Ok(channel)
 }
 
-/// Returns when the proxy has ended.
-pub fn serve(
+/// Returns when the proxy has ended. `load` reads the config as the proxy does, starting from `config`.
+pub fn run_broker(
     config: Option<&Path>,
-    load: impl Fn() -> Result<Policies, Invalid>,
+    load: impl Fn() -> Result<Config, Invalid>,
 ) -> anyhow::Result<()> {
     // A signal for the proxy may be sent to its group, or to every process of its name.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
@@ -75,9 +63,11 @@ pub fn serve(
 pub(crate) fn answer(
     proxy: &Channel,
     config: Option<&Path>,
-    load: impl Fn() -> Result<Policies, Invalid>,
+    load: impl Fn() -> Result<Config, Invalid>,
 ) -> io::Result<()> {
-    let (mut own, mut sockets, mut secrets) = (BTreeSet::new(), Vec::new(), Secrets::default());
+    let mut own = BTreeSet::new();
+    let mut sockets = Vec::new();
+    let mut secrets = Secrets::default();
     loop {
         match proxy.next() {
             Some((OWN_FILE, path)) => _ = own.insert(path),
@@ -90,7 +80,7 @@ pub(crate) fn answer(
         if verb == OPEN {
             Config::load(config).iter().for_each(|config| secrets.add(config));
             if !own.contains(&path) {
-                own.extend(load().iter().flat_map(landlock::named));
+                own.extend(load().iter().flat_map(landlock::own_files));
                 own.append(&mut TRIED.lock());
             }
         }

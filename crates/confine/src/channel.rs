@@ -1,4 +1,4 @@
-//! The socket between the proxy and its opener, and the proxy's use of it.
+//! The socket between the proxy and its broker, and the proxy's use of it.
 //!
 //! A request is a byte and a path. An answer is an errno, and with 0 perhaps a descriptor.
 
@@ -25,18 +25,18 @@ pub(crate) const SEAL: u8 = b'.';
 pub(crate) const OPEN: u8 = b'o';
 pub(crate) const REMOVE: u8 = b'r';
 
-/// No system call gives this for a file, so it can stand for the opener's own refusal.
+/// No system call gives this for a file, so it can stand for the broker's own refusal.
 pub(crate) const REFUSED: Errno = Errno::NOTCONN;
-const ENDED: &str = "the proxy's opener has ended; restart the proxy";
+const ENDED: &str = "the proxy's file broker has ended; restart the proxy";
 const MAX_REQUEST: usize = 1 + 4096;
 
-static OPENER: Mutex<Option<Channel>> = Mutex::new(None);
+static BROKER: Mutex<Option<Channel>> = Mutex::new(None);
 
 pub(crate) struct Channel(pub(crate) OwnedFd);
 
-/// From now on, what Landlock refuses is asked of the opener.
-pub(crate) fn use_opener(opener: Channel) -> io::Result<()> {
-    *OPENER.lock() = Some(opener);
+/// From now on, what Landlock refuses is asked of the broker.
+pub(crate) fn use_broker(broker: Channel) -> io::Result<()> {
+    *BROKER.lock() = Some(broker);
     portcullis_files::open_files_with(|path| match File::open(path) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             ask(OPEN, path, error)?.ok_or_else(|| Errno::MFILE.into())
@@ -45,12 +45,12 @@ pub(crate) fn use_opener(opener: Channel) -> io::Result<()> {
     })
 }
 
-/// Without its opener, the proxy cannot load a replaced policy or sign with a rotated secret.
-pub fn opener_lives() -> Result<(), String> {
-    // The lock is held while the opener answers, and a probe must not wait for that.
-    let Some(opener) = OPENER.try_lock() else { return Ok(()) };
+/// Without its broker, the proxy cannot load a replaced policy or sign with a rotated secret.
+pub fn check_broker() -> Result<(), String> {
+    // The lock is held while the broker answers, and a probe must not wait for that.
+    let Some(broker) = BROKER.try_lock() else { return Ok(()) };
     let peek = |it: &Channel| net::recv(&it.0, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
-    match opener.as_ref().map(peek) {
+    match broker.as_ref().map(peek) {
         None | Some(Err(Errno::AGAIN)) => Ok(()),
         Some(_) => Err(ENDED.into()),
     }
@@ -67,7 +67,7 @@ pub fn remove_socket(path: &Path) -> io::Result<()> {
 }
 
 fn ask(verb: u8, path: &Path, denied: io::Error) -> io::Result<Option<File>> {
-    OPENER.lock().as_ref().ok_or(denied)?.ask(verb, path)
+    BROKER.lock().as_ref().ok_or(denied)?.ask(verb, path)
 }
 
 impl Channel {

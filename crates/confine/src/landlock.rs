@@ -9,7 +9,7 @@ use landlock::{
     ABI, Access, AccessFs, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreated,
     RulesetCreatedAttr, RulesetStatus, Scope, make_bitflags,
 };
-use portcullis_config::{Config, Policies};
+use portcullis_config::Config;
 
 use crate::secrets::{Secrets, place};
 
@@ -21,37 +21,48 @@ const ROOTS: &str = "/etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/ca-bundle.pem /et
     /etc/pki/ca-trust /etc/ca-certificates /var/lib/ca-certificates /usr/share/ca-certificates /usr/local/share/ca-certificates";
 const DEVICES: &str = "/dev/null /dev/urandom /dev/random /dev/sysgenid";
 
-/// The files that the config names for the proxy.
-pub(crate) fn named(policies: &Policies) -> Vec<PathBuf> {
-    policies.files.iter().cloned().chain(policies.config.proxy_files()).collect()
+const OWN_FOLDERS: [(&str, u32); 2] = [("proxy", 0o700), ("audit/proxy", 0o750)];
+
+/// The files that the proxy reads, and may have to read again after they were replaced.
+pub(crate) fn own_files(config: &Config) -> Vec<PathBuf> {
+    [config.live.watched_files(), config.live.sink_files(), vec!["/etc/resolv.conf".into()]]
+        .concat()
 }
 
-pub(crate) fn rules(config: &Config, named: &[PathBuf]) -> anyhow::Result<RulesetCreated> {
+/// The proxy may write its own folders, so nothing that another process trusts may lie in them.
+pub fn check_own_folders(config: &Config) -> anyhow::Result<()> {
+    let secrets = Secrets::of(config).places();
+    let trusted = config.live.rule_files();
+    for (name, _) in OWN_FOLDERS {
+        let folder = place(&config.fixed.state_dir.join(name));
+        if let Some(secret) = secrets.iter().find(|secret| secret.starts_with(&folder)) {
+            bail!("the mediator's {} lies in the proxy's own folder", secret.display());
+        }
+        if let Some(file) = trusted.iter().find(|file| place(file).starts_with(&folder)) {
+            bail!("{} lies in the proxy's own folder; move it elsewhere", file.display());
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn rules(config: &Config) -> anyhow::Result<RulesetCreated> {
+    check_own_folders(config)?;
     // Sessions' folders come and go where the mediator says, so a socket may be made anywhere.
     let handled = AccessFs::from_all(ABI::V5) & !AccessFs::MakeSock;
     let mut rules = Ruleset::default().handle_access(handled)?.scope(Scope::Signal)?.create()?;
     let secrets = Secrets::of(config);
     let places = secrets.places();
 
-    for (name, mode) in [("proxy", 0o700), ("audit/proxy", 0o750)] {
-        let folder = config.state_dir.join(name);
+    for (name, mode) in OWN_FOLDERS {
+        let folder = config.fixed.state_dir.join(name);
         let created = DirBuilder::new().recursive(true).mode(mode).create(&folder);
         created.with_context(|| format!("cannot create {}", folder.display()))?;
-        let real = place(&folder);
-        if let Some(secret) = places.iter().find(|secret| secret.starts_with(&real)) {
-            bail!("the mediator's {} lies in the proxy's own folder", secret.display());
-        }
-        // The mediator and the opener trust these, so the proxy must not be able to write them.
-        let mut trusted = config.file.iter().chain(&config.policy).chain(config.policies.values());
-        if let Some(file) = trusted.find(|file| place(file).starts_with(&real)) {
-            bail!("{} lies in the proxy's own folder; move it elsewhere", file.display());
-        }
         let access = make_bitflags!(AccessFs::{
             ReadFile | ReadDir | WriteFile | Truncate | MakeReg | MakeDir | RemoveFile | RemoveDir
         });
         rules = rules.add_rule(PathBeneath::new(PathFd::new(folder)?, access))?;
     }
-    for folder in config.proxy.sockets().filter_map(|socket| socket.parent()) {
+    for folder in config.fixed.proxy_sockets().filter_map(|socket| socket.parent()) {
         fs::create_dir_all(folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
     }
@@ -61,7 +72,7 @@ pub(crate) fn rules(config: &Config, named: &[PathBuf]) -> anyhow::Result<Rulese
     let is_own = |path: &&PathBuf| {
         path.is_file() && File::open(path).is_ok_and(|file| !secrets.include(path, &file))
     };
-    for path in readable.iter().chain(named.iter().filter(is_own)) {
+    for path in readable.iter().chain(own_files(config).iter().filter(is_own)) {
         let Ok(target) = PathFd::new(path) else { continue };
         let access = match path.is_dir() {
             true => AccessFs::ReadFile | AccessFs::ReadDir,

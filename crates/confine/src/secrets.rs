@@ -18,9 +18,10 @@ impl Secrets {
     }
 
     pub(crate) fn add(&mut self, config: &Config) {
-        let state = ["mediator", "audit/mediator"].map(|name| config.state_dir.join(name));
+        let state = ["mediator", "audit/mediator"].map(|name| config.fixed.state_dir.join(name));
         // A descriptor of the mediator's would here mean one of ours.
-        let files = config.mediator_files().filter(|path| !path.starts_with("/proc/self"));
+        let files =
+            config.mediator_files().into_iter().filter(|path| !path.starts_with("/proc/self"));
         files.chain(state).for_each(|path| self.insert(path));
     }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{fs, thread};
 
-use portcullis_config::{Config, Policies};
+use portcullis_config::Config;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use tempfile::TempDir;
 
@@ -31,8 +31,8 @@ fn folder() -> TempDir {
     folder
 }
 
-fn load(folder: &Path) -> Policies {
-    Policies::load(Config::load(Some(&folder.join("config.toml"))).unwrap()).unwrap()
+fn load(folder: &Path) -> Config {
+    Config::load(Some(&folder.join("config.toml"))).unwrap()
 }
 
 #[test]
@@ -40,8 +40,7 @@ fn the_proxy_reads_and_changes_only_its_own_files() {
     let folder = folder();
     let at = folder.path().to_owned();
     let confined = thread::spawn(move || {
-        let policies = load(&at);
-        let rules = landlock::rules(&policies.config, &landlock::named(&policies)).unwrap();
+        let rules = landlock::rules(&load(&at)).unwrap();
         assert!(landlock::enforce(rules).unwrap(), "this test needs a kernel with Landlock");
         for path in NOT_OURS.map(|name| at.join(name)) {
             assert_eq!(fs::read(&path).unwrap_err().kind(), ErrorKind::PermissionDenied);
@@ -59,7 +58,7 @@ fn the_proxy_reads_and_changes_only_its_own_files() {
 #[test]
 fn a_link_that_changes_after_the_open_hides_no_secret() {
     let folder = folder();
-    let secrets = Secrets::of(&load(folder.path()).config);
+    let secrets = Secrets::of(&load(folder.path()));
     let opened = fs::File::open(folder.path().join("state/mediator/signing-key.json")).unwrap();
     assert!(secrets.include(&folder.path().join("policy.toml"), &opened));
 }
@@ -86,33 +85,33 @@ fn the_proxy_starts_threads_and_no_program() {
 }
 
 #[test]
-fn the_opener_takes_the_word_of_the_config_and_not_of_the_proxy() {
+fn the_broker_takes_the_word_of_the_config_and_not_of_the_proxy() {
     let folder = folder();
     let at = |name: &str| folder.path().join(name);
     let (ours, theirs) =
         socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None).unwrap();
-    let (root, config, opener) = (folder.path().to_owned(), at("config.toml"), Channel(ours));
+    let (root, config, broker) = (folder.path().to_owned(), at("config.toml"), Channel(ours));
     thread::spawn(move || broker::answer(&Channel(theirs), Some(&config), || Ok(load(&root))));
-    opener.tell(SEAL, Path::new("")).unwrap();
+    broker.tell(SEAL, Path::new("")).unwrap();
 
-    let policy = opener.ask(OPEN, &at("policy.toml")).unwrap().unwrap();
+    let policy = broker.ask(OPEN, &at("policy.toml")).unwrap().unwrap();
     assert_eq!(read_to_string(policy).unwrap(), "# text");
     for path in NOT_OURS.map(at) {
         for verb in [OWN_FILE, OPEN, REMOVE] {
-            assert_eq!(opener.ask(verb, &path).unwrap_err().kind(), ErrorKind::PermissionDenied);
+            assert_eq!(broker.ask(verb, &path).unwrap_err().kind(), ErrorKind::PermissionDenied);
         }
     }
     for secret in &NOT_OURS[..4] {
         fs::remove_file(at("policy.toml")).unwrap();
         fs::hard_link(at(secret), at("policy.toml")).unwrap();
-        opener.ask(OPEN, &at("policy.toml")).expect_err(secret);
+        broker.ask(OPEN, &at("policy.toml")).expect_err(secret);
     }
     // A secret stays one after the config has dropped it, and named it as the policy.
     fs::write(at("config.toml"), "policy = 'key'").unwrap();
-    opener.ask(OPEN, &at("key")).unwrap_err();
+    broker.ask(OPEN, &at("key")).unwrap_err();
 
     let _sockets = ["admin.sock", "proxy.sock"].map(|name| UnixListener::bind(at(name)).unwrap());
-    opener.ask(REMOVE, &at("admin.sock")).unwrap_err();
-    opener.ask(REMOVE, &at("proxy.sock")).unwrap();
+    broker.ask(REMOVE, &at("admin.sock")).unwrap_err();
+    broker.ask(REMOVE, &at("proxy.sock")).unwrap();
     assert!(at("admin.sock").exists() && !at("proxy.sock").exists());
 }

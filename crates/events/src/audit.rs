@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use prometheus::Registry;
 use tokio::sync::Mutex;
-use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::alerts::{CURSORS_FILE, Sinks};
+use crate::alerts::{CURSORS_FILE, PreparedSinks, Sinks};
 use crate::recorder::Recorder;
 use crate::worker::Worker;
 use crate::{AlertConfig, AuditError, Event, heartbeat, stdout};
@@ -40,14 +40,62 @@ pub struct AuditOptions {
 #[derive(Clone)]
 pub struct Audit(Arc<Running>);
 
+/// Options whose sinks' files have been read, so that putting them in force cannot fail.
+pub struct PreparedAudit {
+    options: AuditOptions,
+    sinks: PreparedSinks,
+}
+
 struct Running {
     recorder: Arc<Recorder>,
-    sinks: Sinks,
-    /// The heartbeat, and the copy to standard output.
-    tasks: Mutex<JoinSet<()>>,
-    closing: CancellationToken,
+    outputs: Mutex<Outputs>,
     _workers: Vec<Worker>,
     _lock: File,
+}
+
+/// All that follows the logs.
+struct Outputs {
+    sinks: Sinks,
+    heartbeat_interval: Duration,
+    heartbeat: AbortOnDropHandle<()>,
+    stdout: Option<AbortOnDropHandle<()>>,
+    closing: CancellationToken,
+}
+
+impl AuditOptions {
+    /// Reads and checks the sinks' files. It sends nothing.
+    pub fn prepare(self) -> Result<PreparedAudit, AuditError> {
+        Ok(PreparedAudit { sinks: PreparedSinks::new(&self.alerts)?, options: self })
+    }
+
+    fn log_folder(&self) -> PathBuf {
+        self.state_dir.join("audit").join(self.service)
+    }
+
+    fn start_heartbeat(
+        &self,
+        recorder: &Arc<Recorder>,
+        closing: &CancellationToken,
+    ) -> AbortOnDropHandle<()> {
+        let recorder = Arc::clone(recorder);
+        let task = heartbeat::beat(
+            self.service,
+            self.log_folder(),
+            self.heartbeat,
+            recorder,
+            closing.clone(),
+        );
+        AbortOnDropHandle::new(tokio::spawn(task))
+    }
+
+    fn start_stdout(
+        &self,
+        recorder: &Recorder,
+        closing: &CancellationToken,
+    ) -> Option<AbortOnDropHandle<()>> {
+        let task = self.stdout.then(|| stdout::copy(recorder, closing.clone()))?;
+        Some(AbortOnDropHandle::new(tokio::spawn(task)))
+    }
 }
 
 impl Audit {
@@ -70,31 +118,37 @@ impl Audit {
     pub fn open(options: AuditOptions, registry: &Registry) -> Result<Self, AuditError> {
         let state = options.state_dir.join(options.service);
         let lock = lock(&options, &state)?;
-        let logs = options.state_dir.join("audit").join(options.service);
-        let recorder = Arc::new(Recorder::open(&logs, &options, registry)?);
-        let sinks = Sinks::start(&options.alerts, &state, &recorder, registry)?;
-        let workers = recorder.start(sinks.progress()).map_err(AuditError::start)?;
-        let (mut tasks, closing) = (JoinSet::new(), CancellationToken::new());
-        let AuditOptions { service, heartbeat: interval, .. } = options;
-        tasks.spawn(heartbeat::beat(
-            service,
-            logs,
-            interval,
-            Arc::clone(&recorder),
-            closing.clone(),
-        ));
-        if options.stdout {
-            tasks.spawn(stdout::copy(&recorder, closing.clone()));
-        }
-        let tasks = Mutex::new(tasks);
-        Ok(Self(Arc::new(Running {
-            recorder,
+        let recorder = Arc::new(Recorder::open(&options.log_folder(), &options, registry)?);
+        let sinks =
+            Sinks::start(PreparedSinks::new(&options.alerts)?, &state, &recorder, registry)?;
+        let workers = recorder.start(sinks.lanes()).map_err(AuditError::start)?;
+        let closing = CancellationToken::new();
+        let outputs = Mutex::new(Outputs {
             sinks,
-            tasks,
+            heartbeat_interval: options.heartbeat,
+            heartbeat: options.start_heartbeat(&recorder, &closing),
+            stdout: options.start_stdout(&recorder, &closing),
             closing,
-            _workers: workers,
-            _lock: lock,
-        })))
+        });
+        Ok(Self(Arc::new(Running { recorder, outputs, _workers: workers, _lock: lock })))
+    }
+
+    /// Puts new options in force. `service` and `state_dir` must be those that it was opened with.
+    pub async fn reconfigure(&self, PreparedAudit { options, sinks }: PreparedAudit) {
+        let recorder = &self.0.recorder;
+        let mut outputs = self.0.outputs.lock().await;
+        if outputs.closing.is_cancelled() {
+            return;
+        }
+        recorder.reconfigure(&options);
+        outputs.sinks.reconfigure(sinks, recorder).await;
+        if outputs.heartbeat_interval != options.heartbeat {
+            outputs.heartbeat_interval = options.heartbeat;
+            outputs.heartbeat = options.start_heartbeat(recorder, &outputs.closing);
+        }
+        if outputs.stdout.is_some() != options.stdout {
+            outputs.stdout = options.start_stdout(recorder, &outputs.closing);
+        }
     }
 
     /// Records an event, and never waits for a sink or a sync.
@@ -114,10 +168,15 @@ impl Audit {
     pub async fn close(&self) {
         let recorder = Arc::clone(&self.0.recorder);
         let _ = tokio::task::spawn_blocking(move || recorder.settle()).await;
-        self.0.closing.cancel();
-        let mut tasks = self.0.tasks.lock().await;
-        let finished = async { while tasks.join_next().await.is_some() {} };
-        let _ = tokio::join!(self.0.sinks.close(), tokio::time::timeout(CLOSING_TIME, finished));
+        let mut outputs = self.0.outputs.lock().await;
+        let Outputs { sinks, heartbeat, stdout, closing, .. } = &mut *outputs;
+        closing.cancel();
+        let finished = async {
+            for task in stdout.iter_mut().chain([heartbeat]).filter(|task| !task.is_finished()) {
+                let _ = task.await;
+            }
+        };
+        let _ = tokio::join!(sinks.close(), tokio::time::timeout(CLOSING_TIME, finished));
     }
 }
 

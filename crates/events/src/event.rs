@@ -73,6 +73,33 @@ pub struct Event {
     /// In a heartbeat, the end of each log's hash chain, as `log verify --head` takes it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub heads: Vec<String>,
+    /// In `policy.loaded`, every policy that is in force.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub policies: Vec<PolicyVersion>,
+    /// In `policy.loaded`, the config's keys that have changed and take effect only at a restart.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub restart_required: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PolicyVersion {
+    /// Its name under `[policies]`, or `default`.
+    pub name: String,
+    pub state: PolicyState,
+    pub file: Option<String>,
+    /// Of the file as it was when this version loaded.
+    pub sha256: Option<String>,
+    pub rules: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PolicyState {
+    Loaded,
+    /// Its file was rejected, and its last good version stays in force.
+    Stale,
+    /// Its file was rejected, and there is no earlier version.
+    DenyAll,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -166,6 +193,8 @@ impl Event {
             detail: None,
             labels: BTreeMap::new(),
             heads: Vec::new(),
+            policies: Vec::new(),
+            restart_required: Vec::new(),
         }
     }
 

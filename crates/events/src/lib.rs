@@ -13,6 +13,7 @@ mod heartbeat;
 mod log;
 mod metrics;
 mod recorder;
+pub mod stderr;
 mod stdout;
 mod terminal;
 mod verify;
@@ -24,7 +25,7 @@ mod replay;
 pub use fuzz::FUZZ_TARGETS;
 
 pub use alerts::{AlertConfig, has_undelivered};
-pub use audit::{Audit, AuditOptions};
+pub use audit::{Audit, AuditOptions, PreparedAudit};
 pub use error::AuditError;
-pub use event::{Event, Kind, Severity};
+pub use event::{Event, Kind, PolicyState, PolicyVersion, Severity};
 pub use verify::{Finding, Head, Verified, verify};

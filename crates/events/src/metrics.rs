@@ -1,7 +1,6 @@
 //! Prometheus metrics. No label holds anything that a sandbox chose.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use parking_lot::RwLock;
 use portcullis_policies::Reason;
@@ -9,7 +8,7 @@ use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
 use prometheus::{IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, Result};
 
-use crate::alerts::Progress;
+use crate::alerts::LaneList;
 use crate::{Event, Kind, Severity};
 
 type Labels = (Kind, Option<Reason>, Severity);
@@ -89,11 +88,11 @@ impl AlertMetrics {
 /// Measured at each scrape, because a sink that is stuck updates nothing.
 pub(crate) struct Backlog {
     gauges: IntGaugeVec,
-    lanes: Vec<Arc<Progress>>,
+    lanes: LaneList,
 }
 
 impl Backlog {
-    pub(crate) fn register(registry: &Registry, lanes: Vec<Arc<Progress>>) -> Result<()> {
+    pub(crate) fn register(registry: &Registry, lanes: LaneList) -> Result<()> {
         let help = "Bytes of audit log between the oldest alert that is owed and the log's end.";
         let opts = Opts::new("portcullis_alert_backlog_bytes", help);
         let gauges = IntGaugeVec::new(opts, &["sink", "lane"])?;
@@ -107,7 +106,9 @@ impl Collector for Backlog {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        for lane in &self.lanes {
+        // A sink that has left the config has no backlog.
+        self.gauges.reset();
+        for lane in self.lanes.lock().iter() {
             let bytes = lane.log.end().saturating_sub(lane.owed());
             let gauge = self.gauges.with_label_values(&[lane.sink.as_str(), lane.name]);
             gauge.set(bytes.try_into().unwrap_or(i64::MAX));

@@ -2,17 +2,16 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use prometheus::Registry;
 
-use crate::alerts::Progress;
+use crate::alerts::{LaneList, Progress};
 use crate::log::{Buffer, Log};
 use crate::metrics::EventMetrics;
-use crate::terminal::Terminal;
 use crate::worker::Worker;
-use crate::{AuditError, AuditOptions, Event, Kind, Severity};
+use crate::{AuditError, AuditOptions, Event, Kind, Severity, terminal};
 
 /// Traffic waits this long to be written, and evidence to be synced.
 pub(crate) const GATHER: Duration = Duration::from_millis(45);
@@ -24,7 +23,8 @@ pub(crate) struct Recorder {
     /// Events that could not be written, and that no `audit.lost` has yet told of.
     unwritten: AtomicU64,
     metrics: EventMetrics,
-    terminal: Option<Terminal>,
+    /// On standard error.
+    shows_alerts: AtomicBool,
 }
 
 impl Recorder {
@@ -39,12 +39,14 @@ impl Recorder {
             buffer: Buffer::default(),
             unwritten: AtomicU64::new(0),
             metrics: EventMetrics::register(registry).map_err(AuditError::start)?,
-            terminal: options
-                .terminal
-                .then(Terminal::start)
-                .transpose()
-                .map_err(AuditError::start)?,
+            shows_alerts: options.terminal.into(),
         })
+    }
+
+    pub(crate) fn reconfigure(&self, options: &AuditOptions) {
+        self.evidence.set_budget(options.budget);
+        self.traffic.set_budget(options.budget);
+        self.shows_alerts.store(options.terminal, Ordering::Relaxed);
     }
 
     pub(crate) fn record(&self, event: &Event) -> Result<(), AuditError> {
@@ -58,8 +60,8 @@ impl Recorder {
 
     fn announce(&self, event: &Event) {
         self.metrics.count(event);
-        if let Some(terminal) = &self.terminal {
-            terminal.show(event);
+        if self.shows_alerts.load(Ordering::Relaxed) {
+            terminal::show(event);
         }
     }
 
@@ -72,12 +74,14 @@ impl Recorder {
 
     /// A thread each, so that a slow sync delays neither the flush nor the other log's sync.
     /// The workers are in the order in which they must stop.
-    pub(crate) fn start(self: &Arc<Self>, lanes: &[Arc<Progress>]) -> std::io::Result<Vec<Worker>> {
+    pub(crate) fn start(self: &Arc<Self>, lanes: &LaneList) -> std::io::Result<Vec<Worker>> {
         let this = Arc::clone(self);
         let flush = move || this.buffer.flush(&this.traffic).is_ok();
         let mut workers = vec![Worker::spawn("audit-flush", &self.buffer.filled, GATHER, flush)?];
         for (log, gather) in [(&self.traffic, Duration::ZERO), (&self.evidence, GATHER)] {
-            let (this, kept, lanes) = (Arc::clone(self), Arc::clone(log), lanes.to_vec());
+            let this = Arc::clone(self);
+            let kept = Arc::clone(log);
+            let lanes = lanes.clone();
             workers.push(Worker::spawn("audit-sync", &log.written, gather, move || {
                 let synced = kept.sync().is_ok();
                 this.prune(&kept, &lanes);
@@ -87,8 +91,9 @@ impl Recorder {
         Ok(workers)
     }
 
-    fn prune(&self, log: &Log, lanes: &[Arc<Progress>]) {
+    fn prune(&self, log: &Log, lanes: &LaneList) {
         let Some(gone) = log.prune() else { return };
+        let lanes = lanes.lock().clone();
         let behind =
             |lane: &&Arc<Progress>| lane.log.name() == log.name() && lane.owed() < gone.end;
         let mut sinks: Vec<&str> = lanes.iter().filter(behind).map(|lane| &*lane.sink).collect();

@@ -1,31 +1,12 @@
 //! Alerts on standard error, for the person who is watching.
 
 use std::fmt::Write as _;
-use std::io::{self, Write as _};
-use std::sync::mpsc::{self, SyncSender};
 
-use crate::{Event, Severity};
+use crate::{Event, Severity, stderr};
 
-/// A stalled terminal loses lines past this many, and never holds up a request.
-const QUEUE: usize = 1024;
-
-pub(crate) struct Terminal(SyncSender<String>);
-
-impl Terminal {
-    pub(crate) fn start() -> io::Result<Self> {
-        let (sender, lines) = mpsc::sync_channel::<String>(QUEUE);
-        std::thread::Builder::new().name("audit-terminal".into()).spawn(move || {
-            for line in lines {
-                let _ = io::stderr().write_all(line.as_bytes());
-            }
-        })?;
-        Ok(Self(sender))
-    }
-
-    pub(crate) fn show(&self, event: &Event) {
-        if event.severity >= Severity::Medium {
-            let _ = self.0.try_send(line(event));
-        }
+pub(crate) fn show(event: &Event) {
+    if event.severity >= Severity::Medium {
+        stderr::write(line(event).as_bytes());
     }
 }
 

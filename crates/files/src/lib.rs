@@ -2,6 +2,7 @@
 //! versioned stores.
 
 mod atomic;
+mod certificates;
 mod open;
 mod problem;
 mod redact;
@@ -12,6 +13,7 @@ mod units;
 mod user_state;
 
 pub use atomic::write_atomically;
+pub use certificates::read_certificates;
 pub use open::{open_file, open_files_with};
 pub use problem::{Invalid, Problem};
 pub use secret::read_secret;

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use aws_lc_rs::digest::{Digest, SHA256, digest};
 use serde::de::DeserializeOwned;
 use toml::de::DeTable;
 
@@ -30,6 +31,8 @@ pub struct Source {
     name: Arc<str>,
     text: String,
     line_starts: Vec<usize>,
+    /// Of the bytes as they lie in the file, if it came from one.
+    file_hash: Option<Digest>,
 }
 
 impl Source {
@@ -39,7 +42,7 @@ impl Source {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         let line_starts =
             std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        Self { name: name.into(), text, line_starts }
+        Self { name: name.into(), text, line_starts, file_hash: None }
     }
 
     /// Reads UTF-8, or the UTF-16 that Windows tools write.
@@ -69,7 +72,7 @@ impl Source {
             [0xfe, 0xff, units @ ..] => utf16(units, u16::from_be_bytes),
             bytes => String::from_utf8_lossy(bytes).into_owned(),
         };
-        Ok(Self::new(&name, &text))
+        Ok(Self { file_hash: Some(digest(&SHA256, &bytes)), ..Self::new(&name, &text) })
     }
 
     pub fn name(&self) -> &str {
@@ -78,6 +81,11 @@ impl Source {
 
     pub fn text(&self) -> &str {
         &self.text
+    }
+
+    /// What `sha256sum` prints for its file.
+    pub fn sha256(&self) -> String {
+        hex::encode(self.file_hash.unwrap_or_else(|| digest(&SHA256, self.text.as_bytes())))
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Invalid> {

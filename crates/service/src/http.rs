@@ -46,9 +46,8 @@ pub async fn serve_connection<F>(
         let response = route(request);
         async { Ok::<_, Infallible>(response.await) }
     });
-    let mut connection = std::pin::pin!(
-        server(&context.config.limits).serve_connection(TokioIo::new(stream), service)
-    );
+    let mut connection =
+        std::pin::pin!(server(&context.limits()).serve_connection(TokioIo::new(stream), service));
     // An error here is the client's, and hyper has answered it where it could.
     if context.shutdown.until(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();
@@ -63,7 +62,7 @@ where
     R: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
     F: Future<Output = Response> + Send + 'static,
 {
-    let server = server(&context.config.limits);
+    let context = context.clone();
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     tokio::spawn(async move {
         while let Ok(place) = places.clone().acquire_owned().await {
@@ -73,7 +72,8 @@ where
                 let response = route(request);
                 async { Ok::<_, Infallible>(response.await) }
             });
-            let connection = server.serve_connection(TokioIo::new(stream), service);
+            let connection =
+                server(&context.limits()).serve_connection(TokioIo::new(stream), service);
             tokio::spawn(async move { (connection.await, place) });
         }
     });

@@ -1,8 +1,8 @@
-//! What the proxy and the mediator both need: the config, the policies in force, sockets, health, and
-//! an orderly start and end.
+//! A service's life: listeners, health, reloads, supervision, and an orderly start and end.
 //!
 //! Start at [`run`].
 
+mod context;
 mod health;
 #[cfg(target_env = "gnu")]
 mod heap;
@@ -15,9 +15,10 @@ mod reload;
 mod stream;
 mod supervise;
 
+pub use context::{Context, Shutdown};
 pub use health::Health;
-pub use life::{Context, Shutdown, run, run_confined};
-pub use listen::Listener;
-pub use private::{Private, Slot, deliver_alerts, start_deliverer};
+pub use life::{Launch, Service, audit_options, run};
+pub use listen::{Listener, check_listeners};
+pub use private::{Private, PrivateFolders, Slot, deliver_alerts, start_deliverer};
 pub use stream::Stream;
-pub use supervise::{is_supervised, supervise};
+pub use supervise::supervise;

@@ -1,173 +1,173 @@
-//! A service's life: open its log, start, and drain at a signal.
+//! A service from start to end: load, confine, open the log, serve, and drain at a signal.
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
+use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use portcullis_config::{Config, Policies};
-use portcullis_events::{Audit, AuditOptions};
+use portcullis_config::{Config, FixedConfig, LiveConfig, Snapshot, note_gate};
+use portcullis_events::{Audit, AuditOptions, stderr};
 use portcullis_files::Invalid;
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
+use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
-use crate::reload::{Load, Reloader};
-use crate::{Health, notify};
+use crate::reload::Reloader;
+use crate::{Context, Health, Shutdown, notify, supervise};
 
-/// What a service starts with.
-#[derive(Clone)]
-pub struct Context {
-    /// The config as it was at the start.
-    pub config: Arc<Config>,
-    /// The policies in force.
-    pub policies: watch::Receiver<Arc<Policies>>,
-    pub audit: Audit,
-    pub health: Health,
-    pub shutdown: Shutdown,
+/// The proxy, or the mediator.
+pub trait Service: Send + Sync + Sized + 'static {
+    const NAME: &'static str;
+    /// The starts of the fixed keys that it uses, and so has to be restarted for.
+    const FIXED_KEYS: &'static [&'static str];
+
+    /// What it makes of the files that a config names.
+    type Prepared: Send + 'static;
+
+    /// All that can fail about a config. A start, each reload and `check` call it.
+    fn prepare(fixed: &FixedConfig, live: &LiveConfig) -> anyhow::Result<Self::Prepared>;
+
+    /// Binds, spawns its tasks and returns.
+    fn start(
+        context: &Context,
+        prepared: Self::Prepared,
+    ) -> impl Future<Output = anyhow::Result<Self>>;
+
+    /// Puts a snapshot in force. There is no `prepared` if only the policies are new. It may block.
+    fn reload(&self, snapshot: &Arc<Snapshot>, prepared: Option<Self::Prepared>);
+
+    /// Called after the drain and before the log closes, to record what is cut off.
+    fn stop(&self) {}
 }
 
-/// Tells listeners to stop, and knows which tasks a drain waits for.
-#[derive(Clone, Default)]
-pub struct Shutdown {
-    asked: CancellationToken,
-    tasks: TaskTracker,
+/// How a service's process is set up.
+pub struct Launch {
+    /// Reads the config, at the start and for each reload. It must start no thread.
+    pub load: Load,
+    /// Whether standard input is a socket to a parent that runs both services.
+    pub is_supervised: bool,
+    /// For the proxy, which confines itself: the command that runs its file broker.
+    pub broker: Option<Command>,
 }
 
-impl Shutdown {
-    /// Spawns a task that a drain waits for.
-    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(task);
-    }
+pub(crate) type Load = Arc<dyn Fn() -> Result<Config, Invalid> + Send + Sync>;
 
-    /// The result of `work`, or `None` once the service has been told to stop.
-    pub async fn until<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        self.asked.run_until_cancelled(work).await
-    }
-
-    pub fn is_asked(&self) -> bool {
-        self.asked.is_cancelled()
-    }
-}
-
-/// Runs a service until SIGTERM or SIGINT. `load` is called again for each reload.
+/// Runs a service until SIGTERM or SIGINT.
 ///
-/// It tunes the whole process's allocator, so call it before starting any thread, and start none in `load`.
-///
-/// `start` binds, spawns its tasks and returns. What it returns is dropped after the drain and before
-/// the log closes, so that it can record what it cuts off.
-pub fn run<T>(
-    service: &'static str,
-    load: impl Fn() -> Result<Policies, Invalid> + Send + Sync + 'static,
-    start: impl AsyncFnOnce(&Context) -> anyhow::Result<T>,
-) -> anyhow::Result<()> {
-    run_after(|_| Ok(()), service, move || load().inspect(portcullis_config::note_gate), start)
-}
-
-/// Like [`run`], for the proxy. `config` is the file that `load` starts from.
-pub fn run_confined<T>(
-    config: Option<&std::path::Path>,
-    load: impl Fn() -> Result<Policies, Invalid> + Send + Sync + 'static,
-    start: impl AsyncFnOnce(&Context) -> anyhow::Result<T>,
-) -> anyhow::Result<()> {
-    if portcullis_confine::is_this_process() {
-        return portcullis_confine::serve(config, move || {
-            load().inspect(portcullis_config::note_gate)
-        });
-    }
-    run_after(portcullis_confine::confine, "proxy", load, async |context: &Context| {
-        context.health.require(portcullis_confine::opener_lives);
-        start(context).await
-    })
-}
-
-/// `confine` is called while the process has only one thread.
-pub(crate) fn run_after<T>(
-    confine: fn(&Policies) -> anyhow::Result<()>,
-    service: &'static str,
-    load: impl Fn() -> Result<Policies, Invalid> + Send + Sync + 'static,
-    start: impl AsyncFnOnce(&Context) -> anyhow::Result<T>,
-) -> anyhow::Result<()> {
-    let policies = load()?;
-    let config = &policies.config;
+/// It confines the process and tunes its allocator, so call it before starting any thread.
+pub fn run<S: Service>(mut launch: Launch) -> anyhow::Result<()> {
+    let config = (launch.load)()?;
+    let state_dir = &config.fixed.state_dir;
     // Private unless the operator has made it otherwise: the default sockets lie in it.
-    let created = DirBuilder::new().recursive(true).mode(0o700).create(&config.state_dir);
-    created.with_context(|| format!("cannot create {}", config.state_dir.display()))?;
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(state_dir);
+    created.with_context(|| format!("cannot create {}", state_dir.display()))?;
+    note_gate(&config);
     prepare_process()?;
     // Counted first, since a cgroup's quota is in files that a confined process cannot read.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     #[cfg(target_env = "gnu")]
     crate::heap::bound(cores);
-    confine(&policies)?;
-    let mut runtime = match cores {
-        1 => tokio::runtime::Builder::new_current_thread(),
-        _ => tokio::runtime::Builder::new_multi_thread(),
-    };
-    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
-        runtime.worker_threads(cores);
+    if let Some(broker) = launch.broker.take() {
+        portcullis_confine::confine_proxy(&config, broker)?;
     }
-    let runtime = runtime.enable_all().build()?;
+    let snapshot = Snapshot::load(config.live)?;
+
+    stderr::start_queue()?;
+    let runtime = runtime(cores)?;
     #[cfg(target_env = "gnu")]
     runtime.spawn(crate::heap::keep_trimming());
-    let outcome = runtime.block_on(live(service, Arc::new(load), policies, start));
+    let outcome = runtime.block_on(serve::<S>(launch, config.fixed, snapshot));
     runtime.shutdown_background();
     outcome
 }
 
-async fn live<T>(
-    service: &'static str,
-    load: Load,
-    policies: Policies,
-    start: impl AsyncFnOnce(&Context) -> anyhow::Result<T>,
+async fn serve<S: Service>(
+    launch: Launch,
+    fixed: FixedConfig,
+    snapshot: Snapshot,
 ) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (config, health) = (policies.config.clone(), Health::default());
-    let options = AuditOptions {
-        service,
-        state_dir: config.state_dir.clone(),
-        budget: config.limits.audit_log_size.0,
-        alerts: config.alerts.clone(),
-        terminal: config.alerts.is_empty(),
-        stdout: config.audit.stdout,
-        heartbeat: config.audit.heartbeat.0,
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let health = Health::default();
+    let audit = Audit::open(audit_options(S::NAME, &fixed, &snapshot.config), health.registry())?;
+    let snapshot = Arc::new(snapshot);
+    let (publisher, live) = watch::channel(snapshot.clone());
+    let context = Context {
+        fixed: Arc::new(fixed),
+        live,
+        is_supervised: launch.is_supervised,
+        audit: audit.clone(),
+        health,
+        shutdown: Shutdown::default(),
     };
-    let audit = Audit::open(options, health.registry())?;
-    let policies = Reloader::start(service, load, policies, audit.clone())?;
-    let context = Context { config, policies, audit, health, shutdown: Shutdown::default() };
-    let (audit, shutdown) = (context.audit.clone(), context.shutdown.clone());
+    let shutdown = context.shutdown.clone();
     context
         .health
         .require(move || if shutdown.is_asked() { Err("draining".into()) } else { audit.ready() });
+    context.health.require(portcullis_confine::check_broker);
 
-    let running = start(&context).await?;
-    tracing::info!("{service} ready");
+    let reloader = Reloader::<S>::new(context.clone(), launch.load, publisher)?;
+    let prepared = S::prepare(&context.fixed, &snapshot.config)?;
+    drop(snapshot);
+    let service = Arc::new(S::start(&context, prepared).await?);
+    tokio::spawn(reloader.run(service.clone()));
+    tracing::info!("{} ready", S::NAME);
+    // Whoever hears that we are ready may look for our addresses in the log.
+    tokio::task::spawn_blocking(stderr::flush).await?;
     notify::ready();
+
     let drain = async {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
-        tracing::info!("{service} draining");
+        tracing::info!("{} draining", S::NAME);
         notify::stopping();
-        context.shutdown.asked.cancel();
-        context.shutdown.tasks.close();
         tokio::select! {
-            () = context.shutdown.tasks.wait() => {}
-            () = tokio::time::sleep(context.config.limits.drain.0) => {}
+            biased;
+            () = context.shutdown.drain() => {}
+            () = tokio::time::sleep(context.limits().drain.0) => {}
             _ = interrupt.recv() => {}
         }
     };
     // A `serve` that was killed is about to be started again, and needs our locks and sockets.
     tokio::select! {
         () = drain => {}
-        () = crate::supervise::report_ready_until_orphaned() => {}
+        () = supervise::report_ready_until_orphaned(), if context.is_supervised => {}
     }
-    drop(running);
+    service.stop();
     context.audit.close().await;
     Ok(())
+}
+
+/// The audit log and the sinks of one service, as a config has them.
+pub fn audit_options(
+    service: &'static str,
+    fixed: &FixedConfig,
+    live: &LiveConfig,
+) -> AuditOptions {
+    AuditOptions {
+        service,
+        state_dir: fixed.state_dir.clone(),
+        budget: live.limits.audit_log_size.0,
+        alerts: live.alerts.clone(),
+        terminal: live.alerts.is_empty(),
+        stdout: live.audit.stdout,
+        heartbeat: live.audit.heartbeat.0,
+    }
+}
+
+fn runtime(cores: usize) -> std::io::Result<Runtime> {
+    let mut builder = match cores {
+        1 => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
+        builder.worker_threads(cores);
+    }
+    builder.enable_all().build()
 }
 
 fn prepare_process() -> anyhow::Result<()> {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::task::Poll;
@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::{Context as _, bail};
 use parking_lot::Mutex;
 use portcullis_api::Peer;
+use portcullis_config::{FixedConfig, Listen};
 use portcullis_confine::remove_socket;
 use rustix::io::Errno;
 use rustix::net::{SendFlags, sockopt};
@@ -53,15 +54,13 @@ impl Listener {
     /// The file has `mode` before anyone can connect, and goes when the listener is dropped.
     pub async fn unix(path: &Path, mode: u32) -> anyhow::Result<Self> {
         let bind = async {
-            if path.as_os_str().len() > MAX_SOCKET_PATH {
-                bail!("a socket's path has at most {MAX_SOCKET_PATH} bytes; choose a shorter one");
-            }
+            check_socket_path(path)?;
             remove_if_stale(path).await?;
             fs::create_dir_all(path.parent().unwrap_or(path))?;
             let socket = UnixSocket::new_stream()?;
             socket.bind(path)?;
             fs::set_permissions(path, Permissions::from_mode(mode))?;
-            Ok(Socket::Unix(socket.listen(BACKLOG)?, path.to_owned()))
+            anyhow::Ok(Socket::Unix(socket.listen(BACKLOG)?, path.to_owned()))
         };
         bind.await.map(Self::new).with_context(|| format!("cannot listen on {}", path.display()))
     }
@@ -124,6 +123,57 @@ impl Listener {
     }
 }
 
+/// What would keep the config's listeners from being bound, as far as that shows without binding them.
+pub fn check_listeners(config: &FixedConfig) -> anyhow::Result<()> {
+    let mut addresses = Vec::new();
+    let mut sockets = vec![
+        ("mediator.socket", config.mediator_socket()),
+        ("mediator.admin_socket", config.admin_socket()),
+        ("mediator.link_socket", config.link_socket()),
+    ];
+    for listen in &config.listen {
+        match listen {
+            Listen::Tcp(address) | Listen::Tls(address) => {
+                addresses.push(("proxy.listen", *address))
+            }
+            Listen::Unix(path) => sockets.push(("proxy.listen", path.clone())),
+        }
+    }
+    addresses.extend(config.metrics.map(|address| ("proxy.metrics", address.0)));
+    addresses.extend(config.mediator.http.map(|address| ("mediator.http", address.0)));
+
+    for (index, (key, address)) in addresses.iter().enumerate() {
+        if let Some((other, _)) = addresses[..index].iter().find(|(_, it)| overlap(*it, *address)) {
+            bail!("{other} and {key} both listen on port {}; give each its own", address.port());
+        }
+    }
+    for (index, (key, path)) in sockets.iter().enumerate() {
+        check_socket_path(path).with_context(|| format!("{key} cannot be {}", path.display()))?;
+        if let Some((other, _)) = sockets[..index].iter().find(|(_, it)| it == path) {
+            bail!("{other} and {key} are both {}; give each its own", path.display());
+        }
+    }
+    Ok(())
+}
+
+/// On Linux, a listener on `[::]` takes the port for IPv4 too.
+fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
+    let covers =
+        |wide: IpAddr, ip: IpAddr| wide.is_unspecified() && (wide.is_ipv6() || ip.is_ipv4());
+    let share_an_address = a.ip() == b.ip() || covers(a.ip(), b.ip()) || covers(b.ip(), a.ip());
+    a.port() != 0 && a.port() == b.port() && share_an_address
+}
+
+fn check_socket_path(path: &Path) -> anyhow::Result<()> {
+    if path.as_os_str().len() > MAX_SOCKET_PATH {
+        bail!("a socket's path has at most {MAX_SOCKET_PATH} bytes; choose a shorter one");
+    }
+    if fs::symlink_metadata(path).is_ok_and(|found| !found.file_type().is_socket()) {
+        bail!("it exists, and is not a socket");
+    }
+    Ok(())
+}
+
 fn reserve(spare: &mut Option<File>) {
     if spare.is_none() {
         *spare = File::open("/dev/null").ok();
@@ -134,7 +184,6 @@ async fn remove_if_stale(path: &Path) -> anyhow::Result<()> {
     match fs::symlink_metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         Err(error) => return Err(error.into()),
-        Ok(found) if !found.file_type().is_socket() => bail!("it exists, and is not a socket"),
         Ok(_) => {}
     }
     match UnixStream::connect(path).await {

@@ -1,35 +1,22 @@
-//! Tells a service manager how far we are, as sd_notify(3) describes.
+//! Tells a service manager how far we are.
 
-use std::ffi::OsStr;
-use std::io;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::time::Duration;
+use libsystemd::daemon::{self, NotifyState};
 
 pub(crate) const SOCKET: &str = "NOTIFY_SOCKET";
 
 pub(crate) fn ready() {
-    notify("READY=1");
+    notify(NotifyState::Ready);
 }
 
 pub(crate) fn stopping() {
-    notify("STOPPING=1");
+    notify(NotifyState::Stopping);
 }
 
-fn notify(state: &str) {
-    let Some(name) = std::env::var_os(SOCKET).filter(|name| !name.is_empty()) else { return };
-    if let Err(error) = send(&name, state) {
-        tracing::warn!("cannot send {state} to the service manager at {name:?}: {error}");
+fn notify(state: NotifyState) {
+    if std::env::var_os(SOCKET).is_none_or(|name| name.is_empty()) {
+        return;
     }
-}
-
-fn send(name: &OsStr, state: &str) -> io::Result<usize> {
-    let address = match name.as_bytes().strip_prefix(b"@") {
-        Some(name) => SocketAddr::from_abstract_name(name),
-        None => SocketAddr::from_pathname(name),
-    }?;
-    let socket = UnixDatagram::unbound()?;
-    socket.set_write_timeout(Some(Duration::from_secs(5)))?;
-    socket.send_to_addr(state.as_bytes(), &address)
+    if let Err(error) = daemon::notify(false, &[state]) {
+        tracing::warn!("cannot notify the service manager at {SOCKET}: {error}");
+    }
 }

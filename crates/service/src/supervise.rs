@@ -13,9 +13,6 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::notify;
 
-/// Set for a child of `serve`, whose standard input is then a socket to its parent.
-const SUPERVISED: &str = "PORTCULLIS_SUPERVISED";
-
 /// Runs the mediator and the proxy until a signal comes or either ends. `ready` is called once both serve.
 pub fn supervise(config: Option<&Path>, ready: impl FnOnce()) -> anyhow::Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
@@ -23,8 +20,8 @@ pub fn supervise(config: Option<&Path>, ready: impl FnOnce()) -> anyhow::Result<
         let mut terminate = signal(SignalKind::terminate())?;
         let mut hangup = signal(SignalKind::hangup())?;
         let mut user = signal(SignalKind::user_defined1())?;
-        let mut mediator = Service::start("mediator", config, |_| ()).await?;
-        let mut proxy = match Service::start("proxy", config, |_| ()).await {
+        let mut mediator = Supervised::start("mediator", config, |_| ()).await?;
+        let mut proxy = match Supervised::start("proxy", config, |_| ()).await {
             Ok(proxy) => proxy,
             Err(error) => return mediator.stop().await.and(Err(error)),
         };
@@ -52,14 +49,15 @@ pub fn supervise(config: Option<&Path>, ready: impl FnOnce()) -> anyhow::Result<
     })
 }
 
-pub(crate) struct Service {
+pub(crate) struct Supervised {
     name: &'static str,
     child: Child,
     /// The child ends when this closes, which it does even if we are killed.
     lifeline: UnixStream,
 }
 
-impl Service {
+impl Supervised {
+    /// The child's standard input is a socket to us.
     pub(crate) async fn start(
         name: &'static str,
         config: Option<&Path>,
@@ -68,8 +66,9 @@ impl Service {
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new(std::env::current_exe()?);
         command.arg(name).args(config.iter().flat_map(|config| [Path::new("--config"), config]));
+        command.arg("supervised");
         // In a group of its own, a Ctrl-C reaches it only through us, and so in the right order.
-        command.env(SUPERVISED, "1").process_group(0);
+        command.process_group(0);
         // Only we know when both are ready.
         command.env_remove(notify::SOCKET);
         prepare(&mut command);
@@ -101,16 +100,8 @@ impl Service {
     }
 }
 
-/// Whether `serve` started this process, and so runs the other service too.
-pub fn is_supervised() -> bool {
-    std::env::var_os(SUPERVISED).is_some()
-}
-
 /// Says that this service is ready, and returns once a `serve` that started it is gone.
 pub(crate) async fn report_ready_until_orphaned() {
-    if !is_supervised() {
-        return std::future::pending().await;
-    }
     let parent = std::io::stdin().as_fd().try_clone_to_owned();
     if let Ok(mut parent) = parent.and_then(|socket| UnixStream::from_std(socket.into()))
         && parent.write_u8(1).await.is_ok()

@@ -32,13 +32,17 @@ pub struct Tinyproxy {
     conf: Conf,
     filter_path: Option<PathBuf>,
     patterns: Vec<FilterPattern>,
+    /// Of the filter file, or with none of the conf.
+    sha256: String,
     warnings: Vec<Problem>,
 }
 
 impl Tinyproxy {
     pub fn read(path: &Path) -> Result<Self, Invalid> {
         let mut warnings = Vec::new();
-        let conf = Conf::parse(&Source::read(path)?, &mut warnings)?;
+        let source = Source::read(path)?;
+        let conf = Conf::parse(&source, &mut warnings)?;
+        let mut sha256 = source.sha256();
         let (mut filter_path, mut patterns) = (None, Vec::new());
         if let Some((name, line)) = &conf.filter {
             let found = find(name, path);
@@ -48,8 +52,9 @@ impl Tinyproxy {
                 warnings.push(line.warning("this blocklist is empty, so every host is allowed"));
             }
             filter_path = Some(found);
+            sha256 = source.sha256();
         }
-        Ok(Self { path: path.to_owned(), conf, filter_path, patterns, warnings })
+        Ok(Self { path: path.to_owned(), conf, filter_path, patterns, sha256, warnings })
     }
 
     /// Lines that do less than they seem to, or less than under tinyproxy.

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use portcullis_config::{Config, Listen, Parent, Policies, Secret, User};
+use portcullis_config::{Config, DefaultPolicy, Listen, LoadedPolicy, Mode, Parent, Secret, User};
 use portcullis_files::{Invalid, Location, Period, Problem};
 use portcullis_policies::{Filter, Policy};
 
@@ -12,13 +12,14 @@ use crate::{Tinyproxy, clients, listen};
 
 impl Tinyproxy {
     /// Lays these files over `config`, or over defaults. They alone say who may reach what.
-    pub fn policies(&mut self, config: Option<&Path>) -> Result<Policies, Invalid> {
-        let (conf, mut config) = (&self.conf, Config::load(config)?);
-        if config.file.is_none() {
+    pub fn config(&mut self, config: Option<&Path>) -> Result<Config, Invalid> {
+        let conf = &self.conf;
+        let mut config = Config::load(config)?;
+        if config.fixed.file.is_none() {
             // A folder for each port, so that several can run side by side as tinyproxies did.
-            config.state_dir.push(format!("tinyproxy-{}", conf.port()));
-            config.proxy.metrics = None;
-            config.limits.idle_timeout = Period::seconds(conf.timeout().into());
+            config.fixed.state_dir.push(format!("tinyproxy-{}", conf.port()));
+            config.fixed.metrics = None;
+            config.live.limits.idle_timeout = Period::seconds(conf.timeout().into());
         }
         let fault = |message| Problem::about_file(&self.path.to_string_lossy(), message);
         let clients = clients::admitted(&conf.clients, &mut self.warnings);
@@ -28,20 +29,22 @@ impl Tinyproxy {
             password: Secret::Inline(login.password.clone()),
         });
         let parents = upstream::by_priority(&conf.upstreams).map(parent);
-        config.proxy.listen = listen::addresses(conf).into_iter().map(Listen::Tcp).collect();
-        config.proxy.clients = clients.collect::<Result<_, _>>().map_err(fault)?;
-        config.proxy.users = users.collect();
-        config.proxy.parents = parents.collect::<Result<_, _>>().map_err(fault)?;
-        config.proxy.internal.clear();
-        (config.proxy.tls, config.standalone) = (None, true);
-        let files = config.file.iter().chain([&self.path]).chain(&self.filter_path);
-        let files = files.cloned().collect();
-        Ok(Policies {
-            config: Arc::new(config),
-            default: Arc::new(self.policy()?),
-            named: Default::default(),
-            files,
-        })
+        config.fixed.listen = listen::addresses(conf).into_iter().map(Listen::Tcp).collect();
+        config.live.clients = clients.collect::<Result<_, _>>().map_err(fault)?;
+        config.live.users = users.collect();
+        config.live.parents = parents.collect::<Result<_, _>>().map_err(fault)?;
+        config.live.internal.clear();
+        config.live.tls = None;
+        config.live.policies.clear();
+        config.live.read_from.push(self.path.clone());
+        config.live.read_from.extend(self.filter_path.clone());
+        config.live.default_policy = DefaultPolicy::Converted(Arc::new(LoadedPolicy {
+            policy: Arc::new(self.policy()?),
+            file: Some(self.filter_path.as_ref().unwrap_or(&self.path).display().to_string()),
+            sha256: Some(self.sha256.clone()),
+        }));
+        config.fixed.mode = Mode::Standalone;
+        Ok(config)
     }
 
     pub(crate) fn policy(&self) -> Result<Policy, Invalid> {

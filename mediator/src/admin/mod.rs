@@ -64,8 +64,7 @@ impl Admin {
     async fn route(&self, request: Request<Incoming>) -> Result<Response, Failure> {
         const OK: StatusCode = StatusCode::OK;
         let (head, body) = request.into_parts();
-        let (sessions, limit) =
-            (&self.mediator.sessions, self.context.config.limits.admin_request_size);
+        let (sessions, limit) = (&self.mediator.sessions, self.context.limits().admin_request_size);
         let path: Vec<_> = head.uri.path().strip_prefix("/v1/").unwrap_or("").split('/').collect();
         Ok(match (&head.method, path.as_slice()) {
             (&Method::GET, ["sessions"]) => {
@@ -125,7 +124,7 @@ impl Admin {
         }
         let login = format!("://{}:{password}@", session.id);
         let proxy_url = sessions.followers.proxy_url().map(|url| url.replacen("://", &login, 1));
-        Ok(Session { proxy_url, ..session })
+        Ok(Session { proxy_url, ca_certificate: sessions.followers.ca_certificate(), ..session })
     }
 
     /// A second try waits as the first did, so that its 404 too means that nothing is left.
@@ -151,8 +150,7 @@ impl Admin {
         action: &str,
         body: Incoming,
     ) -> Result<(), Failure> {
-        let (sessions, limit) =
-            (&self.mediator.sessions, self.context.config.limits.admin_request_size);
+        let (sessions, limit) = (&self.mediator.sessions, self.context.limits().admin_request_size);
         if action == "release" {
             let Nothing {} = read(body, limit).await?;
             sessions.release(principal).await?;

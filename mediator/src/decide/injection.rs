@@ -57,7 +57,7 @@ mod tests {
 
     fn caller() -> Caller {
         let policy = Policy::parse(&Source::new("policy", POLICY)).unwrap();
-        Caller::under(policy, Source::new("config", CONFIG).parse().unwrap())
+        Caller::under(policy, portcullis_config::Config::from_text(CONFIG).unwrap().live)
     }
 
     #[test]

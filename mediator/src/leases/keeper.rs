@@ -60,7 +60,7 @@ pub(crate) enum Handle {
 
 impl Keeper {
     pub(super) fn open(context: &Context, vault: Option<Arc<Vault>>) -> anyhow::Result<Self> {
-        let store = Arc::new(Store::open(context.config.state_dir.join("mediator/leases"))?);
+        let store = Arc::new(Store::open(context.fixed.state_dir.join("mediator/leases"))?);
         let revocations = Semaphore::new(REVOCATIONS);
         Ok(Self { store, vault, audit: context.audit.clone(), revocations })
     }

@@ -18,7 +18,7 @@ const REUSE_LASTING: u64 = 25;
 impl Mediator {
     pub(super) async fn inject(&self, asked: &Inject) -> Response {
         let Some(via) = self.callers.connect(asked.peer, asked.principal.clone()) else {
-            let limit = self.config.limits.connections_per_caller;
+            let limit = self.callers.limits().connections_per_caller;
             return Refusal::TooManyConnections { limit }.response();
         };
         let caller = self.identify(&via);

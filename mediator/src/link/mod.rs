@@ -86,8 +86,11 @@ impl Link {
         }
     }
 
-    async fn follow(&self, Follow { proxy_url }: Follow) -> Response {
+    async fn follow(&self, Follow { proxy_url, ca_certificate }: Follow) -> Response {
         let sessions = &self.mediator.sessions;
+        if let Some(certificate) = ca_certificate {
+            sessions.followers.set_ca_certificate(certificate);
+        }
         let follower = self.follower.get_or_init(|| sessions.followers.join(proxy_url));
         self.context.shutdown.until(timeout(POLL, follower.ask_again())).await;
         json(StatusCode::OK, &sessions.update_for(follower))
@@ -143,7 +146,7 @@ impl Link {
         Ok(match self.mediator.callers.connect(peer, principal) {
             Some(via) => self.mediator.answer(&via, request).await,
             None => {
-                let limit = self.context.config.limits.connections_per_caller;
+                let limit = self.context.limits().connections_per_caller;
                 Refusal::TooManyConnections { limit }.response()
             }
         })

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use portcullis_config::Config;
+use portcullis_config::LiveConfig;
 use portcullis_events::Severity;
 
 use super::Pods;
@@ -33,11 +33,10 @@ pub(super) enum Refusal {
 pub(super) fn claim<'p>(
     pod: &'p Pod,
     all: &Pods,
-    config: &Config,
+    config: &LiveConfig,
 ) -> Result<Option<Claim<'p>>, Refusal> {
     let Some(policy) = pod.policy().filter(|_| pod.lives()) else { return Ok(None) };
-    let permitted =
-        config.kubernetes.as_ref().and_then(|it| it.namespaces.get(&pod.metadata.namespace));
+    let permitted = config.namespaces.get(&pod.metadata.namespace);
     if !permitted.is_some_and(|names| names.contains(policy)) {
         return Err(Refusal::NotItsPolicy(policy.to_owned()));
     }
@@ -48,7 +47,7 @@ pub(super) fn claim<'p>(
         return Ok(None);
     }
     // One session even with two addresses, so that a pod has one set of limits and one quarantine.
-    let is_client = |ip: &IpAddr| config.proxy.clients.iter().any(|it| it.contains(*ip));
+    let is_client = |ip: &IpAddr| config.clients.iter().any(|it| it.contains(*ip));
     let address = pod.addresses().find(is_client).ok_or(Refusal::NoClient)?;
     match holds_alone(pod, address, all) {
         true => Ok(Some(Claim { policy, address })),

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use parking_lot::Mutex;
+use portcullis_config::PodsConfig;
 use portcullis_service::Context;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -38,9 +39,13 @@ struct Follower {
     trouble: Arc<Mutex<Option<String>>>,
 }
 
+pub(crate) fn check(config: &PodsConfig) -> anyhow::Result<()> {
+    Api::new(config).map(drop)
+}
+
 /// Does nothing without `[kubernetes]`. The API need not be up yet.
 pub(crate) fn follow(context: &Context, mediator: &Arc<Mediator>) -> anyhow::Result<()> {
-    let Some(config) = &context.config.kubernetes else { return Ok(()) };
+    let Some(config) = &context.fixed.kubernetes else { return Ok(()) };
     let api = Api::new(config)?;
     tracing::info!("mediator follows the pods of the node {}", api.node);
     let trouble = Arc::new(Mutex::new(Some("the pods have not been listed yet".to_owned())));
@@ -50,10 +55,10 @@ pub(crate) fn follow(context: &Context, mediator: &Arc<Mediator>) -> anyhow::Res
         context: context.clone(),
         mediator: Arc::clone(mediator),
         node: api.node.clone(),
-        ttl: config.ttl().as_secs(),
+        ttl: config.ttl.as_secs(),
         refused: HashMap::new(),
     };
-    let follower = Follower { api, roster, period: config.ttl() / 3, trouble };
+    let follower = Follower { api, roster, period: config.ttl / 3, trouble };
     let shutdown = context.shutdown.clone();
     context.shutdown.spawn(async move {
         shutdown.until(follower.run()).await;
@@ -88,7 +93,7 @@ impl Follower {
         let mut version = list.metadata.resource_version;
         let mut pods: Pods =
             list.items.into_iter().map(|it| (it.metadata.uid.clone(), it)).collect();
-        let mut reloads = self.roster.context.policies.clone();
+        let mut reloads = self.roster.context.live.clone();
         reloads.mark_unchanged();
         self.roster.settle(&pods).await;
         self.roster.renew().await;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use portcullis_api::SessionId;
 use portcullis_api::session::{NewSession, Session, State};
-use portcullis_config::Config;
+use portcullis_config::LiveConfig;
 use portcullis_events::{Event, Kind};
 use portcullis_service::Context;
 
@@ -31,7 +31,7 @@ pub(super) struct Roster {
 impl Roster {
     /// Ends sessions before it makes any, so that an address is free before it serves another pod.
     pub(super) async fn settle(&mut self, pods: &Pods) {
-        let config = Arc::clone(&self.context.policies.borrow().config);
+        let config = Arc::clone(&self.context.live.borrow().config);
         let mut served = HashSet::new();
         for (uid, session) in self.sessions() {
             match reason_to_end(&session, pods.get(&uid), pods, &config) {
@@ -126,7 +126,7 @@ fn reason_to_end(
     session: &Session,
     pod: Option<&Pod>,
     all: &Pods,
-    config: &Config,
+    config: &LiveConfig,
 ) -> Option<String> {
     let Some(pod) = pod.filter(|pod| pod.lives()) else {
         return Some("its pod has finished or was deleted".into());

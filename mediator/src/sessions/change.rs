@@ -37,7 +37,7 @@ impl Sessions {
         let record = self.draft(&new, &password)?;
         let keys = SessionKeys::expect(&record.terms.keys);
         keys.supply(new.keys)?;
-        let policies = self.context.policies.borrow().clone();
+        let policies = self.context.snapshot();
         let rules = terms::rules(&record.terms, &policies.config)?;
         let disk = self.disk.lock().await;
         self.check_free(&disk, &id, &record.terms)?;
@@ -127,7 +127,7 @@ impl Sessions {
 
     fn draft(&self, new: &NewSession, password: &str) -> Result<Record, Error> {
         let created_at = Timestamp::now();
-        let base = terms::base(new, &self.context.policies.borrow())?;
+        let base = terms::base(new, &self.context.live.borrow())?;
         let terms = Terms {
             base,
             allow: terms::allowances(new.allow.as_deref().unwrap_or_default())?,
@@ -167,7 +167,15 @@ impl Sessions {
         rules: &SessionRules,
         allowances: &[Allowance],
     ) -> Vec<String> {
-        let policy = self.context.policies.borrow().for_credentials(terms, rules);
+        let snapshot = self.context.snapshot();
+        if let Base::Named(name) = &terms.base
+            && let Some(None) = snapshot.named.get(name)
+        {
+            return vec![format!(
+                "the policy {name} has an error, so the session may do nothing until that is fixed; run portcullis check"
+            )];
+        }
+        let policy = snapshot.for_credentials(terms, rules);
         allowances.iter().filter_map(|allowance| terms::warning(allowance, &policy)).collect()
     }
 }

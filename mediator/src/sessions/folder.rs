@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, ensure};
 use portcullis_api::SessionId;
 use portcullis_api::link::Terms;
-use portcullis_config::Config;
+use portcullis_config::FixedConfig;
 use portcullis_files::Store;
 use portcullis_service::Listener;
 use tokio::sync::oneshot;
@@ -40,9 +40,9 @@ pub(crate) struct Door {
 }
 
 impl Folders {
-    pub(super) fn open(config: &Config, state: &Path) -> anyhow::Result<Self> {
+    pub(super) fn open(config: &FixedConfig, state: &Path) -> anyhow::Result<Self> {
         let chosen = config.mediator.sessions_dir.clone();
-        let parent = chosen.clone().unwrap_or_else(|| config.state_dir.join("sessions"));
+        let parent = config.sessions_dir();
         let parent = std::path::absolute(parent)?;
         if parent.as_os_str().len() <= MAX_PARENT {
             return Ok(Self { parent, is_fallback: false });

@@ -26,6 +26,7 @@ struct State {
     each: HashMap<u64, Progress>,
     is_expected: bool,
     proxy_url: Option<String>,
+    ca_certificate: Option<String>,
 }
 
 #[derive(Default)]
@@ -43,8 +44,8 @@ pub(crate) struct Follower {
 }
 
 impl Followers {
-    pub(super) fn open(marker: PathBuf) -> Self {
-        let is_expected = marker.exists() || portcullis_service::is_supervised();
+    pub(super) fn open(marker: PathBuf, is_supervised: bool) -> Self {
+        let is_expected = marker.exists() || is_supervised;
         let state = watch::Sender::new(State { is_expected, ..State::default() });
         Self { state, started: Instant::now(), marker }
     }
@@ -89,6 +90,18 @@ impl Followers {
 
     pub(crate) fn is_expected(&self) -> bool {
         self.state.borrow().is_expected
+    }
+
+    /// A proxy sends its CA with the call that confirms a session.
+    pub(crate) fn set_ca_certificate(&self, certificate: String) {
+        self.state.send_if_modified(|state| {
+            state.ca_certificate = Some(certificate);
+            false
+        });
+    }
+
+    pub(crate) fn ca_certificate(&self) -> Option<String> {
+        self.state.borrow().ca_certificate.clone()
     }
 
     pub(crate) fn proxy_url(&self) -> Option<String> {
@@ -136,7 +149,7 @@ mod tests {
     #[tokio::test]
     async fn change_is_confirmed_only_by_asking_again_after_hearing_it() {
         let folder = tempfile::tempdir().unwrap();
-        let followers = Followers::open(folder.path().join("linked"));
+        let followers = Followers::open(folder.path().join("linked"), false);
         let (live, dead) = (followers.join(None), followers.join(None));
         assert_eq!(live.take_news(), None);
         let principal: Principal = "one".parse().unwrap();
@@ -150,6 +163,8 @@ mod tests {
 
         drop(live);
         assert!(!followers.confirm(Duration::ZERO).await);
-        assert!(!Followers::open(folder.path().join("linked")).confirm(Duration::ZERO).await);
+        assert!(
+            !Followers::open(folder.path().join("linked"), false).confirm(Duration::ZERO).await
+        );
     }
 }

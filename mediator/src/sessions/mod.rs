@@ -23,7 +23,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use portcullis_api::link::Update;
 use portcullis_api::{Principal, SessionId};
-use portcullis_config::{Policies, SessionRules};
+use portcullis_config::{SessionRules, Snapshot};
 use portcullis_events::{Event, Kind, Severity};
 use portcullis_policies::Policy;
 use portcullis_service::Context;
@@ -74,7 +74,7 @@ impl Sessions {
         context: &Context,
         revoke: Revoke,
     ) -> anyhow::Result<(Arc<Self>, Vec<Door>)> {
-        let state = context.config.state_dir.join("mediator");
+        let state = context.fixed.state_dir.join("mediator");
         let disk = Disk::open(&state)?;
         let (records, marks) = disk.load()?;
         let live = IntGauge::new("portcullis_sessions_live", "Sessions that have not ended.")?;
@@ -84,8 +84,8 @@ impl Sessions {
             table: Mutex::new(Table { marks, ..Table::default() }),
             disk: Arc::new(disk).into(),
             unsaved: Notify::new(),
-            folders: Folders::open(&context.config, &state)?,
-            followers: Followers::open(state.join("linked")),
+            folders: Folders::open(&context.fixed, &state)?,
+            followers: Followers::open(state.join("linked"), context.is_supervised),
             summaries: Summaries::new(),
             revoke,
             live,
@@ -97,7 +97,7 @@ impl Sessions {
                 Ok(door) => doors.push(door),
                 Err(error) => tracing::error!("session {id} has no mediator socket: {error:#}"),
             }
-            let rules = SessionRules::or_nothing(&record.terms, context.config.limits.policy());
+            let rules = SessionRules::or_nothing(&record.terms, context.limits().policy());
             let keys = SessionKeys::expect(&record.terms.keys);
             sessions.table.lock().insert(id, Live::new(record, rules, keys, open));
             sessions.live.inc();
@@ -108,13 +108,13 @@ impl Sessions {
         Ok((sessions, doors))
     }
 
-    pub(crate) fn standing(&self, principal: &Principal, policies: &Policies) -> Standing {
+    pub(crate) fn standing(&self, principal: &Principal, policies: &Snapshot) -> Standing {
         let table = self.table.lock();
         let at = Timestamp::now();
         let live = principal.session().and_then(|id| table.sessions.get(id));
         let policy = table.standing(principal, at).map(|()| match live {
             Some(live) => policies.for_credentials(&live.record.terms, &live.rules),
-            None => Arc::clone(&policies.default),
+            None => Arc::clone(&policies.default.policy),
         });
         let keys = live.map(|live| Arc::clone(&live.keys));
         Standing { at, labels: table.labels(principal), policy, keys }

@@ -76,7 +76,7 @@ impl Sessions {
         reason: Reason,
         caller: Option<Peer>,
     ) {
-        let policies = self.context.policies.borrow().clone();
+        let policies = self.context.snapshot();
         let policy = self.standing(principal, &policies).policy;
         let Some(limit) = policy.ok().and_then(|it| it.quarantine().after_denials) else { return };
         let mut table = self.table.lock();

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use jiff::{SignedDuration, Timestamp};
 use portcullis_api::link::{Allowance, Base, Terms};
 use portcullis_api::session::{NewSession, OwnPolicy};
-use portcullis_config::{Config, Policies, SessionRules};
+use portcullis_config::{LiveConfig, SessionRules, Snapshot};
 use portcullis_events::Event;
 use portcullis_files::{Source, nearest};
 use portcullis_policies::{Host, HostPattern, Policy, Presets, Reason, Target};
@@ -17,7 +17,7 @@ const MAX_TTL: i64 = 366 * 24 * 3600;
 const MAX_ALLOWANCES: usize = 10_000;
 const MAX_LABELS: usize = 32;
 
-pub(super) fn base(new: &NewSession, policies: &Policies) -> Result<Base, Error> {
+pub(super) fn base(new: &NewSession, policies: &Snapshot) -> Result<Base, Error> {
     if let Some(own) = &new.own_policy {
         if new.policy.is_some() {
             return Err(Error::Invalid("give policy or own_policy, not both".into()));
@@ -48,9 +48,9 @@ pub(super) fn presets(names: &[String]) -> Vec<String> {
 }
 
 /// Rules whose every grant and injection the config or the session's keys can honour.
-pub(super) fn rules(terms: &Terms, config: &Config) -> Result<SessionRules, Error> {
+pub(super) fn rules(terms: &Terms, config: &LiveConfig) -> Result<SessionRules, Error> {
     if let Base::Own(own) = &terms.base {
-        Policies::parse_with_keys(&Source::new(&own.name, &own.text), config, &terms.keys)
+        portcullis_config::parse_policy(&Source::new(&own.name, &own.text), config, &terms.keys)
             .map_err(|invalid| Error::Invalid(invalid.to_string()))?;
     }
     let presets = Presets::named(&terms.presets).map_err(Error::Invalid)?;

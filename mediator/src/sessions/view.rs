@@ -82,6 +82,7 @@ impl Record {
             proxy_socket: terms.proxy_socket.clone(),
             mediator_socket: folder::mediator_socket(terms),
             proxy_url: None,
+            ca_certificate: None,
             quarantine: self.last_quarantine.clone().filter(|_| terms.quarantined),
             refused_hosts: Vec::new(),
             refused_credentials: Vec::new(),

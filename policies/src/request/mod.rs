@@ -50,7 +50,7 @@ impl Terms {
 
 impl Permit {
     /// Whether the proxy has to see each request, and so open a tunnel's TLS.
-    pub fn opens_tls(&self) -> bool {
+    pub fn intercepts_tls(&self) -> bool {
         let injects = self.rules.iter().any(|rule| rule.injection().is_some());
         injects || self.all_terms().any(|terms| terms.is_narrow() || terms.scan)
     }

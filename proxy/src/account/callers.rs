@@ -5,36 +5,22 @@
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Instant;
 
-use http::HeaderMap;
-use http::header::PROXY_AUTHORIZATION;
 use parking_lot::Mutex;
-use portcullis_api::{Peer, Principal, SessionId};
-use portcullis_config::Policies;
-use portcullis_policies::Network;
+use portcullis_api::{Peer, SessionId};
+use portcullis_config::Snapshot;
+use tokio::time::Instant;
 
-use crate::account::password::Login;
-use crate::account::record::Recorder;
+use super::registry::Registry;
+use super::{Access, Account, Accounting, Caller, Login, Owner, Users};
 use crate::refusal::Refusal;
-use crate::upstream::resolver::Guard;
 
-pub(crate) use crate::account::registry::Known;
-pub(crate) use crate::account::state::{Account, Holder, Place, Standing};
-
-/// Those who knock at the TLS listener share this many accounts until they have given a password.
-const VISITOR_ACCOUNTS: usize = 64;
-
-/// A peer, and the account that it acts on.
-#[derive(Clone)]
-pub(crate) struct Caller {
-    pub(crate) peer: Peer,
-    pub(crate) account: Arc<Account>,
-}
+/// Clients of the TLS listener share this many accounts until they have given a password.
+const UNAUTHENTICATED_ACCOUNTS: usize = 64;
 
 /// The kind of listener that a connection came through.
 #[derive(Clone)]
-pub(crate) enum Door {
+pub(crate) enum ListenerKind {
     Shared,
     /// Open to the world, so only a session gets through it.
     Tls,
@@ -43,83 +29,89 @@ pub(crate) enum Door {
 
 pub(crate) struct Callers {
     /// One account for all who are not in `clients`, so that their number costs nothing.
-    strangers: Arc<Account>,
-    visitors: Vec<Arc<Account>>,
-    spread: RandomState,
-    pub(crate) known: Mutex<Known>,
+    unlisted: Arc<Account>,
+    unauthenticated: Vec<Arc<Account>>,
+    hasher: RandomState,
+    pub(crate) registry: Mutex<Registry>,
 }
 
 impl Callers {
+    /// `has_sessions` is false for a proxy that follows no mediator.
     pub(crate) fn new(
-        policies: Arc<Policies>,
-        recorder: Arc<Recorder>,
-        guard: Arc<Guard>,
-    ) -> std::io::Result<Self> {
-        let nobody = |standing| Account::new(recorder.clone(), Holder::Nobody, standing);
-        Ok(Self {
-            strangers: nobody(Standing::Stranger),
-            visitors: (0..VISITOR_ACCOUNTS).map(|_| nobody(Standing::Anonymous)).collect(),
-            spread: RandomState::new(),
-            known: Mutex::new(Known::new(policies, recorder, guard)?),
-        })
+        accounting: Arc<Accounting>,
+        snapshot: Arc<Snapshot>,
+        users: Users,
+        has_sessions: bool,
+    ) -> Self {
+        let nobody = |access| Arc::new(Account::new(accounting.clone(), Owner::Nobody, access));
+        Self {
+            unlisted: nobody(Access::UnlistedClient),
+            unauthenticated: (0..UNAUTHENTICATED_ACCOUNTS)
+                .map(|_| nobody(Access::Unauthenticated))
+                .collect(),
+            hasher: RandomState::new(),
+            registry: Mutex::new(Registry::new(accounting, snapshot, users, has_sessions)),
+        }
     }
 
     /// Who a new connection is from. It stays theirs, even if its address passes to another session.
-    pub(crate) fn identify(&self, door: &Door, peer: Peer) -> Caller {
-        let mut known = self.known.lock();
-        let account = match (door, peer) {
-            (Door::Session(id), _) => known.session(id),
-            (Door::Shared, _) if !known.admits(peer) => None,
-            (Door::Shared, _) => known.session_at(peer).or_else(|| Some(known.peer(peer, None))),
-            (Door::Tls, Peer::Address(ip)) if known.admits_over_tls(ip) => {
-                known.session_at(peer).or_else(|| Some(self.visitor(ip)))
+    pub(crate) fn identify(&self, listener: &ListenerKind, peer: Peer) -> Caller {
+        let mut registry = self.registry.lock();
+        let account = match (listener, peer) {
+            (ListenerKind::Session(id), _) => registry.session(id),
+            (ListenerKind::Shared, _) if !registry.is_listed(peer) => None,
+            (ListenerKind::Shared, _) => {
+                registry.session_at(peer).or_else(|| Some(registry.peer(peer, None)))
             }
-            (Door::Tls, _) => None,
+            (ListenerKind::Tls, Peer::Address(ip)) if registry.is_listed_for_tls(ip) => {
+                registry.session_at(peer).or_else(|| Some(self.unauthenticated_account(ip)))
+            }
+            (ListenerKind::Tls, _) => None,
         };
-        Caller { peer, account: account.unwrap_or_else(|| self.strangers.clone()) }
+        Caller { peer, account: account.unwrap_or_else(|| self.unlisted.clone()) }
     }
 
-    /// Who a request on that connection is from, if it has a password that makes it another's.
+    /// Whose a request with a password is, if that makes it another's than the connection's.
+    /// `login` is `None` if the password cannot be read.
     pub(crate) fn authenticate(
         &self,
         connected: &Caller,
-        headers: &HeaderMap,
+        login: Option<Login>,
     ) -> Result<Option<Caller>, Refusal> {
-        let Some(header) = headers.get(PROXY_AUTHORIZATION) else { return Ok(None) };
-        let holder = &connected.account.holder;
-        if matches!(holder, Holder::Session { .. })
-            || Arc::ptr_eq(&connected.account, &self.strangers)
+        let owner = &connected.account.owner;
+        if matches!(owner, Owner::Session { .. }) || Arc::ptr_eq(&connected.account, &self.unlisted)
         {
             return Ok(None);
         }
-        let mut known = self.known.lock();
-        if !known.has_passwords() {
+        let mut registry = self.registry.lock();
+        if !registry.has_passwords() {
             return Ok(None);
         }
-        let (peer, login) = (connected.peer, Login::parse(header).ok_or(Refusal::WrongPassword)?);
-        let account = match known.session_of(&login) {
+        let login = login.ok_or(Refusal::WrongPassword)?;
+        let account = match registry.session_of(&login) {
             Some(session) => session,
-            None if matches!(holder, Holder::Peer { .. }) && known.users.accept(&login) => {
-                known.peer(peer, Some(login))
+            None if matches!(owner, Owner::Peer { .. }) && registry.users.accept(&login) => {
+                registry.peer(connected.peer, Some(login))
             }
             None => return Err(Refusal::WrongPassword),
         };
-        Ok(Some(Caller { peer, account }))
+        Ok(Some(Caller { peer: connected.peer, account }))
     }
 
-    fn visitor(&self, ip: IpAddr) -> Arc<Account> {
+    fn unauthenticated_account(&self, ip: IpAddr) -> Arc<Account> {
         // One IPv6 host has a whole /64 to choose from.
         let network = match ip {
             IpAddr::V4(ip) => ip.to_bits().into(),
             IpAddr::V6(ip) => ip.to_bits() >> 64,
         };
-        self.visitors[self.spread.hash_one(network) as usize % VISITOR_ACCOUNTS].clone()
+        self.unauthenticated[self.hasher.hash_one(network) as usize % UNAUTHENTICATED_ACCOUNTS]
+            .clone()
     }
 
     /// Does what is due in every account, and forgets those that have nothing to remember.
     pub(crate) fn sweep(&self, now: Instant) {
         self.accounts().iter().for_each(|account| account.sweep(now));
-        self.known.lock().forget_idle(now);
+        self.registry.lock().forget_idle(now);
     }
 
     /// Records all that is still open, as the process ends.
@@ -128,22 +120,7 @@ impl Callers {
     }
 
     fn accounts(&self) -> Vec<Arc<Account>> {
-        self.known
-            .lock()
-            .accounts()
-            .chain(&self.visitors)
-            .chain([&self.strangers])
-            .cloned()
-            .collect()
+        let registry = self.registry.lock();
+        registry.accounts().chain(&self.unauthenticated).chain([&self.unlisted]).cloned().collect()
     }
-}
-
-impl Caller {
-    pub(crate) fn principal(&self) -> Option<Principal> {
-        self.account.holder.principal()
-    }
-}
-
-pub(crate) fn lists(networks: &[Network], ip: IpAddr) -> bool {
-    networks.iter().any(|network| network.contains(ip))
 }

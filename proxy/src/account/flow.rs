@@ -1,65 +1,71 @@
-//! An allowed exchange, from its decision to its record.
+//! An allowed tunnel or request, from its decision to its record.
 
+use std::net::IpAddr;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use portcullis_api::Peer;
 use portcullis_events::{Event, Kind, Severity};
-use portcullis_policies::{Permit, Policy, Target};
+use portcullis_policies::{Permit, Policy};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::account::callers::{Account, Caller};
-use crate::account::meter::Meter;
-use crate::account::record::Subject;
-use crate::account::tally::Exchange;
-use crate::listener::intent::{NOT_WEB, Question};
-use crate::refusal::{Answer, Refusal};
-use crate::upstream::resolver::{CheckedAddr, Guard};
+use super::meter::Meter;
+use super::tally::Exchange;
+use super::{Account, Action, Attempt, Caller};
+use crate::refusal::{NOT_WEB, Refusal, Rejection};
 
-/// An exchange that lasts longer is recorded while it is open, so that a crash cannot hide it.
+/// A flow that lasts longer is recorded while it is open, so that a crash cannot hide it.
 const ANNOUNCE_AFTER: Duration = Duration::from_millis(500);
 
-/// Holds an exchange's place in its account. The event is written on drop, so no path skips it.
-pub(crate) struct Passage {
+/// Holds a flow's entry in its account. The event is written on drop, so no path skips it.
+pub(crate) struct Flow {
     caller: Caller,
     key: usize,
-    flow: Arc<Flow>,
+    state: Arc<FlowState>,
 }
 
-/// An open tunnel or request.
-pub(crate) struct Flow {
+/// The part of a flow that its account and its request's body hold too.
+pub(crate) struct FlowState {
     pub(crate) permit: Permit,
+    pub(crate) action: Action,
     pub(crate) sent: AtomicU64,
     pub(crate) received: AtomicU64,
-    pub(crate) meter: ArcSwapOption<Meter>,
-    /// The answer to a refusal that was recorded midway.
-    pub(crate) stopped: Mutex<Option<Box<Answer>>>,
+    meter: ArcSwapOption<Meter>,
+    /// A refusal that was recorded midway.
+    stopped: Mutex<Option<Box<Rejection>>>,
     peer: Peer,
-    question: Question,
     started: Instant,
     /// Ends the client's connection.
-    line: CancellationToken,
+    cancel: CancellationToken,
     progress: Mutex<Progress>,
 }
 
+/// Where a flow's connection leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Route {
+    Direct(IpAddr),
+    /// To a parent proxy, behind which the origin's address is unknown.
+    Parent,
+}
+
 struct Progress {
-    route: Option<CheckedAddr>,
-    status: Option<StatusCode>,
+    route: Option<Route>,
+    status: Option<u16>,
     recorded: Recorded,
     /// False while something else times the silence.
-    watched: bool,
-    /// A tunnel whose requests are each decided, and have flows of their own.
-    inspected: bool,
-    /// The bytes sent and received that the metrics hold, and when they last grew.
-    counted: (u64, u64),
-    moved: Instant,
-    tallied: bool,
+    is_relaying: bool,
+    /// A tunnel whose requests are each authorized, and have flows of their own.
+    is_inspected: bool,
+    is_tallied: bool,
+    /// As of the last sweep.
+    sent: u64,
+    received: u64,
+    last_moved: Instant,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -69,160 +75,202 @@ enum Recorded {
     All,
 }
 
-impl Caller {
-    /// Asks the caller's policy. `line` is cancelled if the exchange has to end early.
-    pub(crate) fn decide(
-        &self,
-        question: Question,
-        target: &Target,
-        line: &CancellationToken,
-    ) -> Result<Passage, Refusal> {
-        let mut state = self.account.state.lock();
-        let permit = question.put_to(state.standing.policy()?, target)?;
-        let started = Instant::now();
-        let progress = Progress {
-            route: None,
-            status: None,
-            recorded: Recorded::Nothing,
-            watched: false,
-            inspected: false,
-            counted: (0, 0),
-            moved: started,
-            tallied: false,
-        };
-        let flow = Arc::new(Flow {
-            meter: self.account.recorder.meters.of(&self.account.holder, &permit).into(),
-            stopped: Mutex::default(),
-            permit,
-            sent: AtomicU64::new(0),
-            received: AtomicU64::new(0),
-            peer: self.peer,
-            question,
-            started,
-            line: line.clone(),
-            progress: Mutex::new(progress),
-        });
-        Ok(Passage { key: state.flows.insert(flow.clone()), caller: self.clone(), flow })
+impl Flow {
+    pub(super) fn new(caller: Caller, key: usize, state: Arc<FlowState>) -> Self {
+        Self { caller, key, state }
     }
-}
 
-impl Passage {
     pub(crate) fn caller(&self) -> &Caller {
         &self.caller
     }
 
-    pub(crate) fn flow(&self) -> Arc<Flow> {
-        self.flow.clone()
+    pub(crate) fn state(&self) -> Arc<FlowState> {
+        self.state.clone()
     }
 
-    pub(crate) fn connected(&self, address: CheckedAddr) {
-        self.progress.lock().route = Some(address);
+    /// A reload may have come since the address was checked, and could not review a route that the
+    /// flow did not have yet. So it is checked again once it is noted.
+    pub(crate) fn set_route(&self, route: Route) -> Result<(), Refusal> {
+        self.progress.lock().route = Some(route);
+        (self.caller.account.accounting.rules.load().check_route)(&self.permit, route)
     }
 
-    pub(crate) fn inspected(&self) {
-        self.progress.lock().inspected = true;
+    pub(crate) fn set_inspected(&self) {
+        self.progress.lock().is_inspected = true;
     }
 
     /// From now on, silence past the limit ends the connection.
-    pub(crate) fn relaying(&self, status: Option<StatusCode>) {
+    pub(crate) fn start_relaying(&self, status: Option<u16>) {
         let mut progress = self.progress.lock();
-        (progress.status, progress.watched, progress.moved) = (status, true, Instant::now());
+        progress.status = status;
+        progress.is_relaying = true;
+        progress.last_moved = Instant::now();
     }
 
-    /// Ends the exchange with a refusal, which is recorded in place of its success.
-    pub(crate) fn refuse(self, refusal: Refusal) -> Answer {
+    /// How many of a tunnel's next bytes may go to the origin. If not all, the tunnel must then end.
+    pub(crate) fn charge_up_to(&self, bytes: usize) -> usize {
+        let (fitting, refusal) = match self.meter.load().as_ref() {
+            Some(meter) => meter.take_up_to(bytes as u64),
+            None => (bytes as u64, None),
+        };
+        self.sent.fetch_add(fitting, Relaxed);
+        if let Some(refusal) = refusal {
+            self.stop(&self.caller, refusal);
+        }
+        fitting as usize
+    }
+
+    /// Goes on with the flow if a step has passed, and else ends it with that refusal.
+    pub(crate) fn require<T>(self, step: Result<T, Refusal>) -> Result<(Self, T), Rejection> {
+        match step {
+            Ok(value) => Ok((self, value)),
+            Err(refusal) => Err(self.refuse(refusal)),
+        }
+    }
+
+    /// Ends the flow with a refusal, which is recorded in place of its success.
+    pub(crate) fn refuse(self, refusal: Refusal) -> Rejection {
         // An unlisted host is reported even if it cannot be reached: its name has gone to DNS.
         if self.permit.unlisted().is_none() || refusal.class().reason.is_some() {
             self.progress.lock().recorded = Recorded::All;
         }
-        let (caller, subject) = (self.caller.clone(), self.subject());
+        let caller = self.caller.clone();
+        let attempt = self.attempt();
         let stopped = self.stopped.lock().take();
-        // First, so that a quarantine which follows does not cut off the answer.
+        // First, so that a quarantine which follows does not cut off the response.
         drop(self);
-        stopped.map_or_else(|| caller.refuse(&subject, refusal), |answer| *answer)
+        stopped.map_or_else(|| caller.refuse(&attempt, refusal), |rejection| *rejection)
     }
 }
 
-impl Deref for Passage {
-    type Target = Flow;
+impl Deref for Flow {
+    type Target = FlowState;
 
-    fn deref(&self) -> &Flow {
-        &self.flow
+    fn deref(&self) -> &FlowState {
+        &self.state
     }
 }
 
-impl Drop for Passage {
+impl Drop for Flow {
     fn drop(&mut self) {
         self.caller.account.state.lock().flows.remove(self.key);
-        self.flow.finish(&self.caller.account, None);
+        self.state.finish(&self.caller.account, None);
     }
 }
 
-impl Flow {
-    pub(crate) fn sweep(&self, account: &Account, now: Instant) {
+impl FlowState {
+    pub(super) fn new(
+        caller: &Caller,
+        permit: Permit,
+        action: Action,
+        cancel: CancellationToken,
+    ) -> Self {
+        let account = &caller.account;
+        let started = Instant::now();
+        Self {
+            meter: account.accounting.meters.of(&account.owner, &permit).into(),
+            permit,
+            action,
+            sent: AtomicU64::new(0),
+            received: AtomicU64::new(0),
+            stopped: Mutex::default(),
+            peer: caller.peer,
+            started,
+            cancel,
+            progress: Mutex::new(Progress {
+                route: None,
+                status: None,
+                recorded: Recorded::Nothing,
+                is_relaying: false,
+                is_inspected: false,
+                is_tallied: false,
+                sent: 0,
+                received: 0,
+                last_moved: started,
+            }),
+        }
+    }
+
+    pub(crate) fn is_metered(&self) -> bool {
+        self.meter.load().is_some()
+    }
+
+    /// Charges `bytes` to the upload limits, if they fit with room for `more` behind them.
+    pub(crate) fn charge(&self, bytes: u64, more: u64) -> Result<(), Refusal> {
+        self.meter.load().as_ref().map_or(Ok(()), |meter| meter.take(bytes, more))
+    }
+
+    /// Records a refusal that came once bytes were moving. It is the response, if one can still be sent.
+    pub(crate) fn stop(&self, caller: &Caller, refusal: Refusal) {
+        let rejection = caller.refuse(&self.attempt(), refusal);
+        *self.stopped.lock() = Some(Box::new(rejection));
+    }
+
+    /// Ends the client's connection, and records why.
+    pub(crate) fn cut(&self, account: &Account, why: &str) {
+        tracing::debug!(peer = %self.peer, target = %self.permit.target(), why, "flow is cut");
+        self.finish(account, Some(why));
+        self.cancel.cancel();
+    }
+
+    pub(super) fn sweep(&self, account: &Account, now: Instant) {
         let mut progress = self.progress.lock();
         if self.count(account, &mut progress) {
-            progress.moved = now;
+            progress.last_moved = now;
         }
-        if progress.recorded == Recorded::Nothing
-            && progress.route.is_some()
-            && now - self.started > ANNOUNCE_AFTER
-        {
+        let is_lasting = progress.route.is_some() && now - self.started > ANNOUNCE_AFTER;
+        if progress.recorded == Recorded::Nothing && is_lasting {
             progress.recorded = Recorded::Opening;
-            account.record(&self.event(account, Kind::EgressAllowed, &progress));
+            account.accounting.record(&self.event(account, Kind::EgressAllowed, &progress));
         }
-        if progress.watched && now - progress.moved >= account.recorder.limits.idle_timeout.0 {
+        let idle_timeout = account.accounting.rules.load().limits.idle_timeout.0;
+        if progress.is_relaying && now - progress.last_moved >= idle_timeout {
             drop(progress);
             self.cut(account, "silent for longer than the limit idle_timeout");
         }
     }
 
-    /// Ends the exchange unless it would also be allowed under `policy`.
-    pub(crate) fn review(&self, account: &Account, policy: &Policy, guard: &Guard) {
-        let Progress { route, inspected, .. } = *self.progress.lock();
-        let verdict = || {
-            let permit = self.question.put_to(policy, self.permit.target())?;
-            if inspected {
-                return Ok(());
-            }
-            self.meter.store(account.recorder.meters.of(&account.holder, &permit));
-            if let Some(check) = self.check_it_lacks(&permit) {
-                return Err(Refusal::Protocol(check));
-            }
-            match route {
-                Some(route) => guard.recheck(&permit, route),
-                // Its address is being checked against the old permit at this moment.
-                None => Ok(permit.admits_addresses_of(&self.permit)?),
-            }
-        };
-        if let Err(refusal) = verdict()
-            && !self.line.is_cancelled()
+    /// Ends the flow unless it would also be allowed under `policy` and the config in force.
+    pub(super) fn review(&self, account: &Account, policy: &Policy) {
+        if let Err(refusal) = self.evaluate_again(account, policy)
+            && !self.cancel.is_cancelled()
         {
             self.cut(account, "it is no longer allowed");
-            account.refuse(
-                self.peer,
-                account.refusal_event(self.peer, &self.subject(), &refusal),
-                &refusal,
-            );
+            let event = account.owner.refusal_event(self.peer, &self.attempt(), &refusal);
+            account.record_refusal(self.peer, &event, refusal);
+        }
+    }
+
+    fn evaluate_again(&self, account: &Account, policy: &Policy) -> Result<(), Refusal> {
+        let Progress { route, is_inspected, .. } = *self.progress.lock();
+        let permit = self.action.evaluate(policy, self.permit.target())?;
+        if is_inspected {
+            return Ok(());
+        }
+        self.meter.store(account.accounting.meters.of(&account.owner, &permit));
+        if let Some(check) = self.missing_check(&permit) {
+            return Err(Refusal::Protocol(check));
+        }
+        match route {
+            Some(route) => (account.accounting.rules.load().check_route)(&permit, route),
+            // Its address is being checked against the old permit at this moment.
+            None => Ok(permit.admits_addresses_of(&self.permit)?),
         }
     }
 
     /// A check that `new` demands, and that cannot begin midway.
-    fn check_it_lacks(&self, new: &Permit) -> Option<&'static str> {
-        let (old, is_tunnel) = (&self.permit, self.question.method == Method::CONNECT);
-        if is_tunnel && new.opens_tls() && !old.opens_tls() {
-            Some("the policy now needs this tunnel's TLS opened")
+    fn missing_check(&self, new: &Permit) -> Option<&'static str> {
+        let old = &self.permit;
+        let is_tunnel = matches!(self.action, Action::Tunnel);
+        if is_tunnel && new.intercepts_tls() && !old.intercepts_tls() {
+            Some("the policy now needs this tunnel's TLS intercepted")
         } else if is_tunnel && old.any_protocol() && !new.any_protocol() {
             Some(NOT_WEB)
+        } else if new.scans() && !old.scans() {
+            Some("the policy now needs this request scanned")
         } else {
-            (new.scans() && !old.scans()).then_some("the policy now needs this request scanned")
+            None
         }
-    }
-
-    /// Ends the client's connection, and records why.
-    pub(crate) fn cut(&self, account: &Account, why: &str) {
-        self.finish(account, Some(why));
-        self.line.cancel();
     }
 
     fn finish(&self, account: &Account, detail: Option<&str>) {
@@ -234,21 +282,23 @@ impl Flow {
             Recorded::Opening => Kind::EgressClosed,
             Recorded::All => return,
         };
-        account.record(&Event {
-            bytes_sent: Some(progress.counted.0),
-            bytes_received: Some(progress.counted.1),
+        tracing::debug!(sent = progress.sent, received = progress.received, "flow ended");
+        account.accounting.record(&Event {
+            bytes_sent: Some(progress.sent),
+            bytes_received: Some(progress.received),
             duration_ms: self.started.elapsed().as_millis().try_into().ok(),
             detail: detail.map(str::to_owned),
             ..self.event(account, kind, &progress)
         });
     }
 
-    /// An inspected tunnel's requests count in its place, and a refused exchange only if bytes moved.
+    /// An inspected tunnel's requests count in its place, and a refused flow only if bytes moved.
     fn tally(&self, account: &Account, progress: &mut Progress) {
-        let Some(tally) = account.tally() else { return };
-        let (sent, received) = progress.counted;
+        let Some(tally) = &account.tally else { return };
+        let Progress { sent, received, .. } = *progress;
+        let was_tallied = std::mem::replace(&mut progress.is_tallied, true);
         let was_refused = progress.recorded == Recorded::All && sent == 0 && received == 0;
-        if !std::mem::replace(&mut progress.tallied, true) && !progress.inspected && !was_refused {
+        if !was_tallied && !progress.is_inspected && !was_refused {
             let target = self.permit.target();
             tally.lock().allowed(Exchange {
                 target,
@@ -259,15 +309,18 @@ impl Flow {
         }
     }
 
-    /// Brings the metrics up to date, and says whether any bytes have moved.
+    /// Brings the counts and the metrics up to date, and says whether any bytes have moved.
     fn count(&self, account: &Account, progress: &mut Progress) -> bool {
-        let now = (self.sent.load(Relaxed), self.received.load(Relaxed));
-        let before = std::mem::replace(&mut progress.counted, now);
-        if now != before {
-            account.recorder.metrics.bytes_sent.inc_by(now.0 - before.0);
-            account.recorder.metrics.bytes_received.inc_by(now.1 - before.1);
+        let newly_sent = self.sent.load(Relaxed) - progress.sent;
+        let newly_received = self.received.load(Relaxed) - progress.received;
+        if newly_sent == 0 && newly_received == 0 {
+            return false;
         }
-        now != before
+        progress.sent += newly_sent;
+        progress.received += newly_received;
+        account.accounting.metrics.bytes_sent.inc_by(newly_sent);
+        account.accounting.metrics.bytes_received.inc_by(newly_received);
+        true
     }
 
     fn event(&self, account: &Account, kind: Kind, progress: &Progress) -> Event {
@@ -279,18 +332,26 @@ impl Flow {
         Event {
             reason,
             rule: self.permit.rule().map(|rule| rule.location().to_string()),
-            address: progress.route.and_then(CheckedAddr::origin),
-            status: progress.status.map(|status| status.as_u16()),
-            ..account.event(kind, severity, self.peer, &self.subject())
+            address: progress.route.and_then(Route::address),
+            status: progress.status,
+            ..account.owner.event(kind, severity, self.peer, &self.attempt())
         }
     }
 
-    pub(crate) fn subject(&self) -> Subject {
-        Subject {
-            method: Some(self.question.method.clone()),
-            path: None,
+    fn attempt(&self) -> Attempt {
+        Attempt {
+            method: Some(self.action.method()),
             target: Some(self.permit.target().clone()),
-            invalid_host: None,
+            ..Attempt::default()
+        }
+    }
+}
+
+impl Route {
+    pub(crate) fn address(self) -> Option<IpAddr> {
+        match self {
+            Self::Direct(ip) => Some(ip),
+            Self::Parent => None,
         }
     }
 }

@@ -1,17 +1,17 @@
 //! Upload limits: what each principal has sent under each rule, over all of its connections.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use portcullis_api::{Principal, SessionId};
-use portcullis_config::Config;
 use portcullis_files::{Size, Store};
 use portcullis_policies::{Permit, Rule};
+use tokio::time::Instant;
 
-use crate::Proxy;
-use crate::account::callers::Holder;
+use super::Owner;
 use crate::refusal::Refusal;
 
 /// A caller with no session starts again this long after its first byte.
@@ -20,6 +20,7 @@ const WINDOW: Duration = Duration::from_secs(3600);
 /// Bytes sent, by [`Rule::reach`], which stays the same when a rule moves or its limit changes.
 type Counts = BTreeMap<String, u64>;
 
+#[derive(Default)]
 pub(crate) struct Meters {
     ledgers: Mutex<HashMap<Principal, Arc<Mutex<Ledger>>>>,
     /// `None` where there can be no sessions. Locked while writing, so the newest count lands last.
@@ -34,26 +35,29 @@ struct Ledger {
     is_unsaved: bool,
 }
 
-/// The limits on one exchange.
-pub(crate) struct Meter {
+/// The limits on one flow.
+pub(super) struct Meter {
     ledger: Arc<Mutex<Ledger>>,
     limits: BTreeMap<String, (Arc<Rule>, Size)>,
 }
 
 impl Meters {
-    pub(crate) fn open(config: &Config) -> anyhow::Result<Self> {
-        let folder = config.state_dir.join("proxy/uploads");
-        let store = (!config.standalone).then(|| Store::open(folder)).transpose()?;
+    pub(crate) fn open(folder: PathBuf) -> anyhow::Result<Self> {
+        let store = Store::open(folder)?;
         let mut ledgers = HashMap::new();
-        for (id, counts) in store.as_ref().map(Store::load).transpose()?.unwrap_or_default() {
+        for (id, counts) in store.load()? {
             let id: SessionId = id.parse().map_err(anyhow::Error::msg)?;
             let ledger = Ledger { counts, ..Ledger::default() };
             ledgers.insert(Principal::Session(id), Arc::new(Mutex::new(ledger)));
         }
-        Ok(Self { ledgers: Mutex::new(ledgers), store: store.map(Mutex::new) })
+        Ok(Self { ledgers: Mutex::new(ledgers), store: Some(Mutex::new(store)) })
     }
 
-    pub(crate) fn of(&self, holder: &Holder, permit: &Permit) -> Option<Arc<Meter>> {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.ledgers.lock().is_empty()
+    }
+
+    pub(super) fn of(&self, owner: &Owner, permit: &Permit) -> Option<Arc<Meter>> {
         let mut limits = BTreeMap::new();
         for (rule, size) in permit.upload_limits() {
             let lowest = limits.entry(rule.reach()).or_insert((rule.clone(), size));
@@ -68,7 +72,7 @@ impl Meters {
             let is_hourly = principal.session().is_none();
             Arc::new(Mutex::new(Ledger { is_hourly, ..Ledger::default() }))
         };
-        let ledger = self.ledgers.lock().entry(holder.principal()?).or_insert_with_key(new).clone();
+        let ledger = self.ledgers.lock().entry(owner.principal()?).or_insert_with_key(new).clone();
         Some(Arc::new(Meter { ledger, limits }))
     }
 
@@ -87,8 +91,8 @@ impl Meters {
             let saved = if has_ended(id) {
                 store.remove(id.as_str()).map(|()| drop(self.ledgers.lock().remove(&principal)))
             } else {
-                let news = ledger.lock().news();
-                news.map_or(Ok(()), |counts| store.put(id.as_str(), &counts))
+                let unsaved = ledger.lock().unsaved();
+                unsaved.map_or(Ok(()), |counts| store.put(id.as_str(), &counts))
             };
             if let Err(error) = saved {
                 ledger.lock().is_unsaved = true;
@@ -98,46 +102,29 @@ impl Meters {
     }
 }
 
-pub(crate) async fn keep_saving(proxy: Arc<Proxy>) {
-    loop {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        if proxy.recorder.meters.ledgers.lock().is_empty() {
-            continue;
-        }
-        let proxy = proxy.clone();
-        let save = move || {
-            // Only the mediator can say that a session which the proxy does not know is over.
-            proxy.recorder.meters.save(|id| {
-                proxy.metrics.linked.get() == 1
-                    && !proxy.callers.known.lock().principals().any(|it| it.session() == Some(id))
-            });
-        };
-        let _ = tokio::task::spawn_blocking(save).await;
-    }
-}
-
 impl Ledger {
-    fn news(&mut self) -> Option<Counts> {
+    fn unsaved(&mut self) -> Option<Counts> {
         std::mem::take(&mut self.is_unsaved).then(|| self.counts.clone())
     }
 
-    fn turn(&mut self, now: Instant) {
+    fn reset_if_due(&mut self, now: Instant) {
         if self.is_hourly && self.resets_at.is_none_or(|reset| reset <= now) {
-            (self.counts, self.resets_at) = (Counts::new(), Some(now + WINDOW));
+            self.counts.clear();
+            self.resets_at = Some(now + WINDOW);
         }
     }
 }
 
 impl Meter {
     /// Counts `bytes`, if they fit with room for `more` behind them.
-    pub(crate) fn take(&self, bytes: u64, more: u64) -> Result<(), Refusal> {
+    pub(super) fn take(&self, bytes: u64, more: u64) -> Result<(), Refusal> {
         let mut ledger = self.ledger.lock();
         let (_, refusal) = self.room(&mut ledger, bytes.saturating_add(more));
         refusal.map_or(Ok(()), Err).map(|()| self.add(&mut ledger, bytes))
     }
 
     /// Counts as many of `bytes` as fit, and gives a refusal for the rest.
-    pub(crate) fn take_up_to(&self, bytes: u64) -> (u64, Option<Refusal>) {
+    pub(super) fn take_up_to(&self, bytes: u64) -> (u64, Option<Refusal>) {
         let mut ledger = self.ledger.lock();
         let (fitting, refusal) = self.room(&mut ledger, bytes);
         self.add(&mut ledger, fitting);
@@ -145,12 +132,13 @@ impl Meter {
     }
 
     fn room(&self, ledger: &mut Ledger, mut bytes: u64) -> (u64, Option<Refusal>) {
-        ledger.turn(Instant::now());
+        ledger.reset_if_due(Instant::now());
         let mut refusal = None;
         for (reach, (rule, size)) in &self.limits {
             let left = size.0.saturating_sub(ledger.counts.get(reach).copied().unwrap_or(0));
             if left < bytes {
-                (bytes, refusal) = (left, Some(Refusal::UploadLimit(rule.clone(), size.0)));
+                bytes = left;
+                refusal = Some(Refusal::UploadLimit(rule.clone(), size.0));
             }
         }
         (bytes, refusal)
@@ -171,12 +159,13 @@ mod tests {
     #[test]
     fn only_a_caller_with_no_session_starts_again_after_an_hour() {
         for is_hourly in [true, false] {
-            let (mut ledger, start) = (Ledger { is_hourly, ..Ledger::default() }, Instant::now());
-            ledger.turn(start);
+            let mut ledger = Ledger { is_hourly, ..Ledger::default() };
+            let start = Instant::now();
+            ledger.reset_if_due(start);
             ledger.counts.insert("rule".into(), 5);
-            ledger.turn(start + WINDOW / 2);
+            ledger.reset_if_due(start + WINDOW / 2);
             assert!(!ledger.counts.is_empty());
-            ledger.turn(start + WINDOW);
+            ledger.reset_if_due(start + WINDOW);
             assert_eq!(ledger.counts.is_empty(), is_hourly);
         }
     }

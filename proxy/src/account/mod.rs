@@ -1,10 +1,34 @@
-pub(crate) mod callers;
-pub(crate) mod charge;
-pub(crate) mod flow;
-pub(crate) mod meter;
-pub(crate) mod password;
-pub(crate) mod record;
-pub(crate) mod registry;
-pub(crate) mod state;
-pub(crate) mod strike;
-pub(crate) mod tally;
+//! Who is calling, what they may do, and what they have open. It knows no wire format and no socket.
+//!
+//! [`Callers`] finds a [`Caller`], whose [`Caller::authorize`] turns an [`Intent`] into a [`Flow`].
+
+mod access;
+mod accounting;
+mod caller;
+mod callers;
+mod denials;
+mod flow;
+mod intent;
+mod meter;
+mod owner;
+mod password;
+mod registry;
+mod reports;
+mod resources;
+mod state;
+mod tally;
+#[cfg(test)]
+pub(crate) mod tests;
+
+pub(crate) use access::Access;
+pub(crate) use accounting::{Accounting, Rules};
+pub(crate) use caller::Caller;
+pub(crate) use callers::{Callers, ListenerKind};
+pub(crate) use flow::{Flow, FlowState, Route};
+pub(crate) use intent::{Action, Channel, Intent, RequestInfo};
+pub(crate) use meter::Meters;
+pub(crate) use owner::{Attempt, Owner};
+pub(crate) use password::{Login, Users};
+pub(crate) use reports::Reports;
+pub(crate) use resources::Resource;
+pub(crate) use state::{Account, ConnectionSlot};

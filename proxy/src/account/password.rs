@@ -1,4 +1,4 @@
-//! Basic authentication at the proxy.
+//! Passwords at the proxy.
 
 use std::collections::HashMap;
 
@@ -6,14 +6,13 @@ use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use http::HeaderValue;
 use portcullis_config::User;
 use secrecy::ExposeSecret;
 
-/// What a `Proxy-Authorization` header claims.
+/// The name and the password that a client gives.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Login {
-    pub(crate) name: String,
+    pub(super) name: String,
     password: PasswordHash,
 }
 
@@ -24,22 +23,16 @@ struct PasswordHash(Vec<u8>);
 /// The config's `[[proxy.users]]`. A name may have several passwords, as during a rotation.
 #[derive(Default)]
 pub(crate) struct Users {
-    pub(crate) required: bool,
+    pub(super) required: bool,
     passwords: HashMap<String, Vec<PasswordHash>>,
 }
 
 impl Login {
-    pub(crate) fn parse(header: &HeaderValue) -> Option<Self> {
-        let (scheme, encoded) = header.to_str().ok()?.split_once(' ')?;
-        let decoded = STANDARD
-            .decode(encoded.trim())
-            .ok()
-            .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-        let (name, password) = str::from_utf8(&decoded).ok()?.split_once(':')?;
-        Some(Self { name: name.to_owned(), password: PasswordHash::of(password) })
+    pub(crate) fn new(name: &str, password: &str) -> Self {
+        Self { name: name.to_owned(), password: PasswordHash::of(password) }
     }
 
-    pub(crate) fn has_password_hashed_as(&self, base64: &str) -> bool {
+    pub(super) fn has_password_hashed_as(&self, base64: &str) -> bool {
         STANDARD.decode(base64).is_ok_and(|hash| self.has_password(&hash))
     }
 
@@ -57,20 +50,21 @@ impl PasswordHash {
 impl Users {
     /// A user whose password cannot be read is left out, and its error is returned beside the rest.
     pub(crate) fn read(users: &[User]) -> (Self, Option<std::io::Error>) {
-        let (mut passwords, mut failure) = (HashMap::<_, Vec<_>>::new(), None);
+        let mut passwords = HashMap::<_, Vec<_>>::new();
+        let mut failure = None;
         for user in users {
             match user.password.read() {
-                Ok(password) => passwords
-                    .entry(user.name.clone())
-                    .or_default()
-                    .push(PasswordHash::of(password.expose_secret())),
+                Ok(password) => {
+                    let hash = PasswordHash::of(password.expose_secret());
+                    passwords.entry(user.name.clone()).or_default().push(hash);
+                }
                 Err(error) => failure = Some(error),
             }
         }
         (Self { required: !users.is_empty(), passwords }, failure)
     }
 
-    pub(crate) fn accept(&self, login: &Login) -> bool {
+    pub(super) fn accept(&self, login: &Login) -> bool {
         self.passwords
             .get(&login.name)
             .is_some_and(|hashes| hashes.iter().any(|hash| login.has_password(&hash.0)))

@@ -1,69 +1,73 @@
-//! What the proxy knows about callers, and the standing that follows from it for each account.
+//! What the proxy knows about callers, and the access that follows from it for each account.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Instant;
 
 use jiff::Timestamp;
 use portcullis_api::link::{Entry, Terms};
 use portcullis_api::{Peer, Principal, SessionId};
-use portcullis_config::{Policies, SessionRules};
+use portcullis_config::{SessionRules, Snapshot};
+use portcullis_policies::Network;
+use tokio::time::Instant;
 
-use crate::account::callers::{Account, Holder, Standing, lists};
-use crate::account::password::{Login, Users};
-use crate::account::record::Recorder;
-use crate::upstream::resolver::Guard;
+use super::{Access, Account, Accounting, Login, Owner, Rules, Users};
 
-pub(crate) struct Known {
-    policies: Arc<Policies>,
-    pub(crate) users: Users,
-    /// The mediator's last word.
+pub(crate) struct Registry {
+    accounting: Arc<Accounting>,
+    snapshot: Arc<Snapshot>,
+    pub(super) users: Users,
+    has_sessions: bool,
+    /// What the mediator last said of each principal.
     entries: HashMap<Principal, Entry>,
     addresses: HashMap<IpAddr, SessionId>,
     sessions: HashMap<SessionId, Session>,
     peers: HashMap<(Peer, Option<Login>), Arc<Account>>,
     /// Accounts of ended sessions, kept while they have connections or counts to record.
     ended: Vec<Arc<Account>>,
-    recorder: Arc<Recorder>,
-    guard: Arc<Guard>,
 }
 
 struct Session {
     account: Arc<Account>,
     rules: SessionRules,
-    /// When its standing has to be worked out again.
+    /// When its access has to be worked out again.
     deadline: Option<Timestamp>,
 }
 
-impl Known {
-    pub(crate) fn new(
-        policies: Arc<Policies>,
-        recorder: Arc<Recorder>,
-        guard: Arc<Guard>,
-    ) -> std::io::Result<Self> {
-        let (users, failure) = Users::read(&policies.config.proxy.users);
-        failure.map_or(Ok(()), Err)?;
-        let (entries, addresses, sessions, peers, ended) = Default::default();
-        Ok(Self { policies, users, entries, addresses, sessions, peers, ended, recorder, guard })
+impl Registry {
+    pub(super) fn new(
+        accounting: Arc<Accounting>,
+        snapshot: Arc<Snapshot>,
+        users: Users,
+        has_sessions: bool,
+    ) -> Self {
+        Self {
+            accounting,
+            snapshot,
+            users,
+            has_sessions,
+            entries: HashMap::new(),
+            addresses: HashMap::new(),
+            sessions: HashMap::new(),
+            peers: HashMap::new(),
+            ended: Vec::new(),
+        }
     }
 
-    /// Puts new policies in force for every caller, and closes what they forbid.
-    pub(crate) fn reload(&mut self, policies: Arc<Policies>) {
-        let (users, failure) = Users::read(&policies.config.proxy.users);
-        failure.iter().for_each(|error| tracing::error!("a user is locked out: {error}"));
-        (self.policies, self.users) = (policies, users);
+    /// Puts a snapshot in force for every caller, and cuts the flows that it forbids.
+    pub(crate) fn reload(&mut self, snapshot: Arc<Snapshot>, users: Users, rules: Rules) {
+        self.accounting.rules.store(Arc::new(rules));
+        self.snapshot = snapshot;
+        self.users = users;
         self.review_peers(|_| true);
-        self.sessions
-            .keys()
-            .cloned()
-            .collect::<Vec<_>>()
-            .iter()
-            .for_each(|id| self.review_session(id));
+        let ids: Vec<_> = self.sessions.keys().cloned().collect();
+        for id in &ids {
+            self.review_session(id, Timestamp::now());
+        }
     }
 
-    /// Takes the mediator's word about a principal, and says whether it is news.
-    pub(crate) fn learn(&mut self, principal: &Principal, entry: &Entry) -> bool {
+    /// Takes what the mediator says of a principal, and says whether that is a change.
+    pub(crate) fn update(&mut self, principal: &Principal, entry: &Entry) -> bool {
         if self.entries.get(principal).unwrap_or(&Entry::Clear) == entry {
             return false;
         }
@@ -73,10 +77,8 @@ impl Known {
         };
         self.review(principal);
         if let Principal::Session(id) = principal {
-            let address = |entry: &Entry| {
-                if let Entry::Session(terms) = entry { terms.address } else { None }
-            };
-            let (left, taken) = (old.as_ref().and_then(address), address(entry));
+            let left = old.as_ref().and_then(address_of);
+            let taken = address_of(entry);
             self.addresses.retain(|_, holder| holder != id);
             self.addresses.extend(taken.map(|ip| (ip, id.clone())));
             self.review_peers(|peer| {
@@ -90,108 +92,111 @@ impl Known {
         self.entries.keys()
     }
 
-    /// Works out a principal's standing again.
+    /// Works out a principal's access again.
     pub(crate) fn review(&mut self, principal: &Principal) {
         match principal {
-            Principal::Session(id) => self.review_session(id),
+            Principal::Session(id) => self.review_session(id, Timestamp::now()),
             Principal::Peer(reviewed) => self.review_peers(|peer| peer == *reviewed),
         }
     }
 
     /// Ends what has run out, and says when the next thing will.
     pub(crate) fn expire(&mut self, now: Timestamp) -> Option<Timestamp> {
-        let due = self
-            .sessions
-            .iter()
-            .filter(|(_, session)| session.deadline.is_some_and(|it| it <= now));
-        due.map(|(id, _)| id.clone())
-            .collect::<Vec<_>>()
-            .iter()
-            .for_each(|id| self.review_session(id));
+        let is_due = |session: &Session| session.deadline.is_some_and(|deadline| deadline <= now);
+        let due = self.sessions.iter().filter(|(_, session)| is_due(session));
+        let due: Vec<_> = due.map(|(id, _)| id.clone()).collect();
+        for id in &due {
+            self.review_session(id, now);
+        }
         self.sessions.values().filter_map(|session| session.deadline).min()
     }
 
-    fn review_session(&mut self, id: &SessionId) {
-        let (principal, now) = (Principal::Session(id.clone()), Timestamp::now());
+    fn review_session(&mut self, id: &SessionId, now: Timestamp) {
+        let principal = Principal::Session(id.clone());
         let Some(Entry::Session(terms)) = self.entries.get(&principal) else {
-            if let Some(Session { account, .. }) = self.sessions.remove(id) {
-                account.change_standing(Standing::Ended, &self.guard);
-                if let Some(tally) = account.tally() {
-                    let traffic = std::mem::take(&mut *tally.lock()).into_traffic();
-                    self.recorder.reports.tally(id.clone(), traffic);
-                }
-                self.ended.push(account);
-            }
-            return self.recorder.metrics.sessions.set(self.sessions.len() as i64);
+            return self.end_session(id);
         };
         let session = self.sessions.entry(id.clone()).or_insert_with(|| {
-            let tally = terms.summary.then(Box::default);
-            let holder = Holder::Session { id: id.clone(), labels: terms.labels.clone(), tally };
-            Session {
-                account: Account::new(self.recorder.clone(), holder, Standing::Ended),
-                rules: SessionRules::or_nothing(terms, self.policies.config.limits.policy()),
-                deadline: None,
-            }
+            let owner = Owner::Session { id: id.clone(), labels: terms.labels.clone() };
+            let account = Account::new(self.accounting.clone(), owner, Access::Ended);
+            let account = Arc::new(account.with_tally(terms.summary));
+            Session { account, rules: SessionRules::default(), deadline: None }
         });
-        let standing = if terms.expires_at <= now {
-            Standing::Ended
-        } else if terms.quarantined || self.recorder.reports.holds(&principal) {
-            Standing::Quarantined
+        // They never change, but a reload may raise the limits that kept them from being read.
+        if !session.rules.is_readable() {
+            session.rules = SessionRules::or_nothing(terms, self.snapshot.config.limits.policy());
+        }
+        let access = if terms.expires_at <= now {
+            Access::Ended
+        } else if terms.quarantined || self.accounting.reports.holds(&principal) {
+            Access::Quarantined
         } else {
-            Standing::Good(self.policies.for_session(terms, &session.rules, now))
+            Access::Granted(self.snapshot.for_session(terms, &session.rules, now))
         };
         session.deadline = terms.next_deadline(now);
-        session.account.change_standing(standing, &self.guard);
-        self.recorder.metrics.sessions.set(self.sessions.len() as i64);
+        session.account.set_access(access);
+        self.accounting.set_sessions(self.sessions.len());
     }
 
-    fn review_peers(&self, chosen: impl Fn(Peer) -> bool) {
-        for ((peer, login), account) in self.peers.iter().filter(|((peer, _), _)| chosen(*peer)) {
-            account.change_standing(self.peer_standing(*peer, login.as_ref()), &self.guard);
+    fn end_session(&mut self, id: &SessionId) {
+        let Some(Session { account, .. }) = self.sessions.remove(id) else { return };
+        account.set_access(Access::Ended);
+        if let Some(tally) = &account.tally {
+            let traffic = std::mem::take(&mut *tally.lock()).into_traffic();
+            self.accounting.reports.tally(id.clone(), traffic);
+        }
+        self.ended.push(account);
+        self.accounting.set_sessions(self.sessions.len());
+    }
+
+    fn review_peers(&self, is_chosen: impl Fn(Peer) -> bool) {
+        for ((peer, login), account) in self.peers.iter().filter(|((peer, _), _)| is_chosen(*peer))
+        {
+            account.set_access(self.peer_access(*peer, login.as_ref()));
         }
     }
 
-    fn peer_standing(&self, peer: Peer, login: Option<&Login>) -> Standing {
+    fn peer_access(&self, peer: Peer, login: Option<&Login>) -> Access {
         let principal = Principal::Peer(peer);
+        let is_logged_in = login.is_some_and(|login| self.users.accept(login));
         match self.entries.get(&principal) {
-            _ if !self.admits(peer) => Standing::Stranger,
-            Some(Entry::Quarantined) => Standing::Quarantined,
-            _ if self.recorder.reports.holds(&principal) => Standing::Quarantined,
-            Some(_) => Standing::Ended,
+            _ if !self.is_listed(peer) => Access::UnlistedClient,
+            Some(Entry::Quarantined) => Access::Quarantined,
+            _ if self.accounting.reports.holds(&principal) => Access::Quarantined,
+            Some(_) => Access::Ended,
             // A connection from before its address was bound.
-            None if self.session_at(peer).is_some() => Standing::Ended,
-            None if self.users.required && !login.is_some_and(|login| self.users.accept(login)) => {
-                Standing::Anonymous
-            }
-            None => Standing::Good(self.policies.default.clone()),
+            None if self.session_at(peer).is_some() => Access::Ended,
+            None if self.users.required && !is_logged_in => Access::Unauthenticated,
+            None => Access::Granted(self.snapshot.default.policy.clone()),
         }
     }
 
-    pub(crate) fn admits(&self, peer: Peer) -> bool {
+    pub(super) fn is_listed(&self, peer: Peer) -> bool {
         match peer {
-            Peer::Address(ip) => lists(&self.policies.config.proxy.clients, ip),
+            Peer::Address(ip) => contains(&self.snapshot.config.clients, ip),
             Peer::Uid(_) => true,
         }
     }
 
-    pub(crate) fn admits_over_tls(&self, ip: IpAddr) -> bool {
-        let tls = self.policies.config.proxy.tls.as_ref();
-        tls.is_some_and(|tls| tls.clients.as_ref().is_none_or(|clients| lists(clients, ip)))
+    pub(super) fn is_listed_for_tls(&self, ip: IpAddr) -> bool {
+        let tls = self.snapshot.config.tls.as_ref();
+        tls.is_some_and(|tls| tls.clients.as_ref().is_none_or(|clients| contains(clients, ip)))
     }
 
     /// Where there can be neither users nor sessions, a password means nothing.
-    pub(crate) fn has_passwords(&self) -> bool {
-        self.users.required || !self.policies.config.standalone
+    pub(super) fn has_passwords(&self) -> bool {
+        self.users.required || self.has_sessions
     }
 
-    pub(crate) fn peer(&mut self, peer: Peer, login: Option<Login>) -> Arc<Account> {
+    pub(super) fn peer(&mut self, peer: Peer, login: Option<Login>) -> Arc<Account> {
         let key = (peer, login);
         if let Some(account) = self.peers.get(&key) {
             return account.clone();
         }
-        let holder = Holder::Peer { peer, user: key.1.as_ref().map(|login| login.name.clone()) };
+        let login = key.1.as_ref();
+        let owner = Owner::Peer { peer, user: login.map(|login| login.name.clone()) };
         let account =
-            Account::new(self.recorder.clone(), holder, self.peer_standing(peer, key.1.as_ref()));
+            Arc::new(Account::new(self.accounting.clone(), owner, self.peer_access(peer, login)));
         self.peers.insert(key, account.clone());
         account
     }
@@ -200,12 +205,12 @@ impl Known {
         self.sessions.get(id).map(|session| session.account.clone())
     }
 
-    pub(crate) fn session_at(&self, peer: Peer) -> Option<Arc<Account>> {
+    pub(super) fn session_at(&self, peer: Peer) -> Option<Arc<Account>> {
         let Peer::Address(ip) = peer else { return None };
         self.session(self.addresses.get(&ip)?)
     }
 
-    pub(crate) fn session_of(&self, login: &Login) -> Option<Arc<Account>> {
+    pub(super) fn session_of(&self, login: &Login) -> Option<Arc<Account>> {
         let id: SessionId = login.name.parse().ok()?;
         let terms = self.terms(&id)?;
         self.session(&id).filter(|_| login.has_password_hashed_as(&terms.password_sha256))
@@ -218,17 +223,28 @@ impl Known {
         }
     }
 
-    pub(crate) fn accounts(&self) -> impl Iterator<Item = &Arc<Account>> {
+    pub(super) fn accounts(&self) -> impl Iterator<Item = &Arc<Account>> {
         self.peers
             .values()
             .chain(self.sessions.values().map(|session| &session.account))
             .chain(&self.ended)
     }
 
-    pub(crate) fn forget_idle(&mut self, now: Instant) {
+    pub(super) fn forget_idle(&mut self, now: Instant) {
         let matters =
             |account: &Arc<Account>| Arc::strong_count(account) > 1 || !account.is_idle(now);
         self.peers.retain(|_, account| matters(account));
         self.ended.retain(matters);
     }
+}
+
+fn address_of(entry: &Entry) -> Option<IpAddr> {
+    match entry {
+        Entry::Session(terms) => terms.address,
+        _ => None,
+    }
+}
+
+fn contains(networks: &[Network], ip: IpAddr) -> bool {
+    networks.iter().any(|network| network.contains(ip))
 }

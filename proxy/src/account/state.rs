@@ -1,181 +1,155 @@
 //! All that the proxy keeps about one caller. Callers share nothing of this.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
 
 use parking_lot::Mutex;
-use portcullis_api::{Peer, Principal, SessionId};
+use portcullis_api::Peer;
+use portcullis_events::{Event, Severity};
 use portcullis_policies::{Policy, Strikes};
 use slab::Slab;
+use tokio::time::Instant;
 
-use crate::account::record::{Denials, Flow, Recorder, Tally};
-use crate::exchange::forward::Pool;
-use crate::exchange::inject::Keyring;
-use crate::refusal::Refusal;
-use crate::upstream::resolver::Guard;
+use super::denials::{Denials, LEAKS_PER_MINUTE};
+use super::resources::Resources;
+use super::tally::Tally;
+use super::{Access, Accounting, Attempt, FlowState, Owner, Resource};
+use crate::refusal::{Refusal, Rejection};
 
 pub(crate) struct Account {
-    pub(crate) recorder: Arc<Recorder>,
-    pub(crate) holder: Holder,
-    pub(crate) state: Mutex<State>,
-    pub(crate) denials: Mutex<Denials>,
-    pub(crate) origins: Pool,
-    pub(crate) keyring: Keyring,
+    pub(crate) owner: Owner,
+    pub(super) accounting: Arc<Accounting>,
+    pub(super) state: Mutex<State>,
+    pub(super) denials: Mutex<Denials>,
+    /// Only for a session that wants a summary.
+    pub(super) tally: Option<Box<Mutex<Tally>>>,
+    resources: Resources,
 }
 
-/// Whose account it is.
-pub(crate) enum Holder {
-    Session {
-        id: SessionId,
-        labels: BTreeMap<String, String>,
-        /// Only for a session that wants a summary.
-        tally: Option<Box<Mutex<Tally>>>,
-    },
-    Peer {
-        peer: Peer,
-        user: Option<String>,
-    },
-    /// Shared by callers who may do nothing.
-    Nobody,
-}
-
-/// A decision and its entry in `flows` are made under one lock, so no change of standing can miss one.
-pub(crate) struct State {
-    pub(crate) standing: Standing,
-    pub(crate) connections: usize,
-    pub(crate) flows: Slab<Arc<Flow>>,
+/// A decision and its entry in `flows` are made under one lock, so no change of access can miss one.
+pub(super) struct State {
+    pub(super) access: Access,
+    pub(super) flows: Slab<Arc<FlowState>>,
+    connections: usize,
 }
 
 /// One of a caller's connections, counted until it is dropped.
-pub(crate) struct Place(Arc<Account>);
-
-/// What a caller may do at this moment.
-#[derive(Clone)]
-pub(crate) enum Standing {
-    Good(Arc<Policy>),
-    /// Not in `clients`.
-    Stranger,
-    /// Has yet to give a password.
-    Anonymous,
-    /// Its session is over.
-    Ended,
-    Quarantined,
-}
-
-impl Holder {
-    pub(crate) fn principal(&self) -> Option<Principal> {
-        match self {
-            Self::Session { id, .. } => Some(Principal::Session(id.clone())),
-            Self::Peer { peer, .. } => Some(Principal::Peer(*peer)),
-            Self::Nobody => None,
-        }
-    }
-}
-
-impl Standing {
-    pub(crate) fn policy(&self) -> Result<&Arc<Policy>, Refusal> {
-        match self {
-            Self::Good(policy) => Ok(policy),
-            Self::Stranger => Err(Refusal::Client),
-            Self::Anonymous => Err(Refusal::NoPassword),
-            Self::Ended => Err(Refusal::Ended),
-            Self::Quarantined => Err(Refusal::Quarantined),
-        }
-    }
-}
+pub(crate) struct ConnectionSlot(Arc<Account>);
 
 impl Account {
-    pub(crate) fn new(recorder: Arc<Recorder>, holder: Holder, standing: Standing) -> Arc<Self> {
-        let state = Mutex::new(State { standing, connections: 0, flows: Slab::new() });
-        Arc::new(Self {
-            recorder,
-            holder,
-            state,
+    pub(crate) fn new(accounting: Arc<Accounting>, owner: Owner, access: Access) -> Self {
+        Self {
+            owner,
+            accounting,
+            state: Mutex::new(State { access, flows: Slab::new(), connections: 0 }),
             denials: Mutex::default(),
-            origins: Pool::default(),
-            keyring: Keyring::default(),
-        })
-    }
-
-    pub(crate) fn tally(&self) -> Option<&Mutex<Tally>> {
-        match &self.holder {
-            Holder::Session { tally, .. } => tally.as_deref(),
-            _ => None,
+            tally: None,
+            resources: Resources::default(),
         }
     }
 
-    /// Counts a new connection. Of the last eighth of the places, a caller gets only as many as it
-    /// leaves free, so that a greedy one cannot lock out another.
-    pub(crate) fn admit(self: &Arc<Self>) -> Result<Place, Refusal> {
-        let Recorder { metrics, limits, capacity, .. } = &*self.recorder;
-        // A session's listener takes half the descriptors of a connection.
-        let taken = metrics.connections.get() + metrics.sessions.get() / 2;
-        let free = capacity.saturating_sub(taken.try_into().unwrap_or(0));
+    pub(super) fn with_tally(self, is_wanted: bool) -> Self {
+        Self { tally: is_wanted.then(Box::default), ..self }
+    }
+
+    pub(crate) fn policy(&self) -> Result<Arc<Policy>, Refusal> {
+        self.state.lock().access.policy().cloned()
+    }
+
+    /// This caller's own `R`.
+    pub(crate) fn resource<R: Resource + Default>(&self) -> Arc<R> {
+        self.resources.get()
+    }
+
+    pub(crate) fn open_connection(self: &Arc<Self>) -> Result<ConnectionSlot, Refusal> {
         let mut state = self.state.lock();
-        if state.connections >= limits.connections_per_caller.get() as usize {
-            return Err(Refusal::Limit("connections_per_caller"));
-        }
-        if free <= state.connections.min(capacity.div_ceil(8)) {
-            return Err(Refusal::Overloaded);
-        }
+        self.accounting.open_connection(state.connections)?;
         state.connections += 1;
-        metrics.connections.inc();
-        Ok(Place(self.clone()))
+        Ok(ConnectionSlot(self.clone()))
     }
 
-    /// Closes every open exchange that the new standing would not allow.
-    pub(crate) fn change_standing(&self, standing: Standing, guard: &Guard) {
-        let Standing::Good(policy) = &standing else { return self.shut(standing) };
+    /// Cuts every open flow that the new access would not allow.
+    pub(super) fn set_access(&self, access: Access) {
         let mut state = self.state.lock();
-        state.flows.iter().for_each(|(_, flow)| flow.review(self, policy, guard));
-        self.keyring.clear();
-        state.standing = standing;
+        match access.policy() {
+            Ok(policy) => {
+                state.flows.iter().for_each(|(_, flow)| flow.review(self, policy));
+                self.resources.policy_changed();
+            }
+            Err(refusal) => {
+                let why = refusal.to_string();
+                state.flows.iter().for_each(|(_, flow)| flow.cut(self, &why));
+                self.resources.clear();
+                // After a release, the count starts again.
+                self.denials.lock().strikes = Strikes::default();
+            }
+        }
+        state.access = access;
     }
 
-    /// Takes a standing that allows nothing, and closes all that is open.
-    pub(crate) fn shut(&self, standing: Standing) {
-        let why = standing.policy().err().map(|refusal| refusal.to_string()).unwrap_or_default();
-        let mut state = self.state.lock();
-        state.flows.iter().for_each(|(_, flow)| flow.cut(self, &why));
-        state.standing = standing;
-        drop(state);
-        self.origins.clear();
-        self.keyring.clear();
-        // After a release, the count starts again.
-        self.denials.lock().strikes = Strikes::default();
+    /// Records a refusal, by itself or as part of a flood.
+    pub(super) fn record_refusal(&self, peer: Peer, event: &Event, refusal: Refusal) -> Rejection {
+        const FLOOD: Refusal = Refusal::Limit("denials_per_minute");
+        if let Some(tally) = &self.tally {
+            tally.lock().refused(event);
+        }
+        let folded_into = match event.severity {
+            Severity::Info | Severity::Low => None,
+            Severity::Medium | Severity::High => {
+                let limit = self.accounting.rules.load().limits.denials_per_minute;
+                let stand_in = || self.owner.refusal_event(peer, &Attempt::default(), &FLOOD);
+                self.denials.lock().ordinary.fold(limit, stand_in)
+            }
+            Severity::Critical => {
+                self.denials.lock().leaks.fold(LEAKS_PER_MINUTE, || event.clone())
+            }
+        };
+        let Some(id) = folded_into else {
+            self.accounting.record(event);
+            return Rejection::new(refusal, event);
+        };
+        let is_told_anyway =
+            event.severity == Severity::Critical || matches!(refusal, Refusal::Limit(_));
+        let mut rejection = Rejection::new(if is_told_anyway { refusal } else { FLOOD }, event);
+        rejection.event_id = id;
+        rejection
     }
 
-    pub(crate) fn sweep(&self, now: Instant) {
+    /// Does what is due: records, timeouts and expiries.
+    pub(super) fn sweep(&self, now: Instant) {
         self.state.lock().flows.iter().for_each(|(_, flow)| flow.sweep(self, now));
-        self.record_flood();
-        self.origins.expire(now);
-        self.keyring.expire(now);
+        self.record_floods();
+        self.resources.expire(now);
     }
 
-    pub(crate) fn is_idle(&self, now: Instant) -> bool {
-        self.denials.lock().is_idle(now) && self.origins.is_empty() && self.keyring.is_empty()
+    /// Whether forgetting it would lose nothing.
+    pub(super) fn is_idle(&self, now: Instant) -> bool {
+        self.denials.lock().is_idle(now) && self.resources.is_empty()
     }
 
-    pub(crate) fn close(&self) {
+    pub(super) fn close(&self) {
         self.state.lock().flows.iter().for_each(|(_, flow)| flow.cut(self, "the proxy stopped"));
-        self.record_flood();
+        self.record_floods();
+    }
+
+    fn record_floods(&self) {
+        let floods = self.denials.lock().take_folded();
+        floods.for_each(|event| self.accounting.record(&event));
     }
 }
 
-impl Place {
+impl ConnectionSlot {
     /// Makes the connection count against the account that it turns out to belong to.
     pub(crate) fn move_to(&mut self, account: &Arc<Account>) -> Result<(), Refusal> {
         if !Arc::ptr_eq(&self.0, account) {
-            *self = account.admit()?;
+            *self = account.open_connection()?;
         }
         Ok(())
     }
 }
 
-impl Drop for Place {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
         self.0.state.lock().connections -= 1;
-        self.0.recorder.metrics.connections.dec();
+        self.0.accounting.close_connection();
     }
 }

@@ -9,7 +9,7 @@ use portcullis_events::Event;
 use portcullis_policies::{Reason, Target};
 
 #[derive(Default)]
-pub(crate) struct Tally {
+pub(super) struct Tally {
     allowed: HashMap<Target, AllowedHost>,
     refused: HashMap<(String, Option<u16>, Reason), RefusedHost>,
     /// The counts. Its lists are filled at the end.
@@ -17,16 +17,16 @@ pub(crate) struct Tally {
 }
 
 /// One exchange that has ended.
-pub(crate) struct Exchange<'a> {
-    pub(crate) target: &'a Target,
-    pub(crate) unlisted: Option<Reason>,
-    pub(crate) sent: u64,
-    pub(crate) received: u64,
+pub(super) struct Exchange<'a> {
+    pub(super) target: &'a Target,
+    pub(super) unlisted: Option<Reason>,
+    pub(super) sent: u64,
+    pub(super) received: u64,
 }
 
 impl Tally {
     /// It allocates only for a host's first exchange.
-    pub(crate) fn allowed(&mut self, Exchange { target, unlisted, sent, received }: Exchange<'_>) {
+    pub(super) fn allowed(&mut self, Exchange { target, unlisted, sent, received }: Exchange<'_>) {
         self.totals.bytes_sent += sent;
         self.totals.bytes_received += received;
         if let Some(known) = self.allowed.get_mut(target) {
@@ -50,7 +50,7 @@ impl Tally {
         }
     }
 
-    pub(crate) fn refused(&mut self, denial: &Event) {
+    pub(super) fn refused(&mut self, denial: &Event) {
         let Some(reason) = denial.reason else { return };
         let key = denial.host.as_deref().map(|host| (Event::untrusted(host), denial.port, reason));
         let fits = |key: &_| self.refused.len() < MAX_LISTED || self.refused.contains_key(key);
@@ -71,7 +71,7 @@ impl Tally {
     }
 
     /// The allowed hosts in the order of their first use, and the refused ones with the latest first.
-    pub(crate) fn into_traffic(self) -> Traffic {
+    pub(super) fn into_traffic(self) -> Traffic {
         let mut allowed_hosts = Vec::from_iter(self.allowed.into_values());
         allowed_hosts.sort_by_key(|it| it.first_at);
         let mut refused_hosts = Vec::from_iter(self.refused.into_values());

@@ -1,169 +1,121 @@
 //! An allowed HTTP request, to its origin and back.
 
-use std::error::Error as _;
-use std::pin::pin;
-use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use bytes::Bytes;
-use http::{Request, Response, StatusCode, Version, request};
-use hyper::body::{Body as _, Frame, Incoming};
-use tokio::time::timeout;
+use http::{Request, Response, StatusCode, Version, response};
+use hyper::body::{Body as _, Incoming};
+use hyper::upgrade::Upgraded;
 
-use crate::Proxy;
-use crate::account::record::Passage;
-use crate::exchange::inject::{self, Scrubbed};
-use crate::exchange::upload::{Content, Upload};
-use crate::exchange::{heads, scan};
-use crate::listener::connection::{Granted, Switch};
-use crate::refusal::{Answer, Refusal};
-use crate::upstream::connection::{Transport, Upstream};
-use crate::upstream::dial::Origin;
+use super::inject::{self, ResponseFilters, Scrubbed};
+use super::send::send;
+use super::upload::Upload;
+use super::{Body, Screen, heads};
+use crate::account::{Flow, Route};
+use crate::refusal::{Refusal, Rejection};
+use crate::upstream::{Connection, Dialer, Origin, Pool, Transport};
 
-pub(crate) use crate::exchange::download::Body;
-pub(crate) use crate::upstream::pool::Pool;
+/// All that forwarding needs, under one config.
+pub(crate) struct Forwarder {
+    pub(crate) dialer: Dialer,
+    pub(crate) screen: Screen,
+    pub(crate) mediator: portcullis_api::Client,
+    pub(crate) idle_timeout: Duration,
+}
 
-/// `over_tls` is for a request from inside opened TLS, which leaves over TLS too.
-pub(crate) async fn request(
-    proxy: &Proxy,
-    passage: Passage,
-    request: Request<Incoming>,
-    over_tls: bool,
-) -> Result<Granted, Answer> {
-    let (mut head, body) = request.into_parts();
-    if heads::is_last_hop(&mut head) {
-        return Ok((Response::new(Body::whole("")), None));
+pub(crate) struct Forwarded {
+    pub(crate) response: Response<Body>,
+    /// What the client's connection carries once the response has been sent.
+    pub(crate) websocket: Option<WebSocket>,
+}
+
+pub(crate) struct WebSocket {
+    pub(crate) flow: Flow,
+    pub(crate) origin: Scrubbed,
+}
+
+/// An origin's response, with its head made ready for the client.
+struct Received {
+    head: response::Parts,
+    body: Incoming,
+    connection: Option<Connection>,
+    upgraded: Option<Upgraded>,
+    filters: ResponseFilters,
+}
+
+impl Forwarder {
+    pub(crate) async fn forward(
+        &self,
+        flow: Flow,
+        request: Request<Incoming>,
+    ) -> Result<Forwarded, Rejection> {
+        let client_version = request.version();
+        let received = self.round_trip(&flow, request).await;
+        let (flow, received) = flow.require(received)?;
+        let Some(Received { head, body, connection, upgraded, filters }) = received else {
+            return Ok(Forwarded { response: Response::new(Body::whole("")), websocket: None });
+        };
+        flow.start_relaying(Some(head.status.as_u16()));
+        let (body, websocket) = match upgraded {
+            Some(origin) => {
+                let origin = Scrubbed::new(origin, filters.scrubber);
+                (Body::whole(""), Some(WebSocket { flow, origin }))
+            }
+            None => {
+                (Body::download(body, filters.into_chain(), flow, connection, client_version), None)
+            }
+        };
+        Ok(Forwarded { response: Response::from_parts(head, body), websocket })
     }
-    let version = head.version;
-    let transport = if over_tls {
-        Transport::Tls { offer_h2: version == Version::HTTP_2 }
-    } else {
-        Transport::Plain
-    };
-    let parent = proxy.parents.of(&passage.permit.target().host).filter(|_| !over_tls);
-    let exchange = async {
-        let scan = scan::request(&proxy.context.config, &passage.permit, &head, over_tls)?;
-        let websocket = heads::for_origin(&mut head, transport)?;
-        let body = Content::admit(&passage, &head, body, scan)?;
+
+    /// `None` for a request that `Max-Forwards` ends here.
+    async fn round_trip(
+        &self,
+        flow: &Flow,
+        request: Request<Incoming>,
+    ) -> Result<Option<Received>, Refusal> {
+        let (mut head, body) = request.into_parts();
+        if heads::is_last_hop(&mut head) {
+            return Ok(None);
+        }
+        let transport = match flow.action.is_over_tls() {
+            true => Transport::Tls { offer_h2: head.version == Version::HTTP_2 },
+            false => Transport::Plain,
+        };
+        let scan = self.screen.check(flow, &head)?;
+        let asks_for_websocket = heads::for_origin(&mut head, transport)?;
+        let upload = Upload::start(flow, &head, body, scan)?;
         // Last, so that the scan and the limits see the request as the sandbox sent it.
-        let injected = inject::apply(proxy, &passage, &mut head).await?;
-        parent.map_or(Ok(()), |parent| parent.readdress(&mut head, passage.permit.target()))?;
-        let (mut response, upstream) = send(proxy, &passage, transport, head, body).await?;
+        let injected = inject::apply(&self.mediator, flow, &mut head).await?;
+        if let Some(parent) = self.dialer.parent(flow).filter(|_| transport == Transport::Plain) {
+            parent.readdress(&mut head, flow.permit.target())?;
+        }
+
+        let (mut response, connection) = send(self, flow, transport, head, upload).await?;
+        tracing::debug!(status = response.status().as_u16(), "the origin responded");
         let upgraded = match response.status() {
             StatusCode::SWITCHING_PROTOCOLS => Some(hyper::upgrade::on(&mut response).await?),
             // Passed on, this would ask the sandbox for a password that is not its to give.
-            StatusCode::PROXY_AUTHENTICATION_REQUIRED if !over_tls => {
+            StatusCode::PROXY_AUTHENTICATION_REQUIRED if transport == Transport::Plain => {
                 return Err(Refusal::Parent("it answered 407".into()));
             }
             _ => None,
         };
         let (mut head, body) = response.into_parts();
-        heads::for_client(&mut head, websocket, transport)?;
-        let screened = injected.map(|it| it.screen(&passage, &mut head, !body.is_end_stream()));
-        Ok((head, body, upstream, upgraded, screened.transpose()?))
-    };
-    let (head, body, upstream, upgraded, screened) = match exchange.await {
-        Ok(answered) => answered,
-        Err(refusal) => return Err(passage.refuse(refusal)),
-    };
-    let (scrubber, inflater) = screened.unzip();
-    passage.relaying(Some(head.status));
-    Ok(match upgraded {
-        Some(origin) => {
-            let origin = Scrubbed::new(origin, scrubber);
-            (Response::from_parts(head, Body::whole("")), Some(Switch::WebSocket(passage, origin)))
-        }
-        None => {
-            let body =
-                Body::download(body, passage, upstream, version, scrubber, inflater.flatten());
-            (Response::from_parts(head, body), None)
-        }
-    })
-}
-
-/// Keeps a tunnel's connection for the first request inside it. A parent is asked anew for each.
-pub(crate) async fn keep(passage: &Passage, Origin { stream, address, .. }: Origin) {
-    if address.origin().is_some()
-        && let Ok(mut upstream) =
-            Upstream::http1(stream, address, passage.permit.target(), Transport::Plain).await
-        && upstream.ready().await
-    {
-        passage.caller().account.origins.put(upstream);
-    }
-}
-
-/// Sends on a pooled connection if there is one whose address this permit also allows, else on a new one.
-/// Gives the connection back if it has to return to the pool when the response ends.
-async fn send(
-    proxy: &Proxy,
-    passage: &Passage,
-    transport: Transport,
-    head: request::Parts,
-    body: Option<Content>,
-) -> Result<(Response<Incoming>, Option<Upstream>), Refusal> {
-    let (permit, pool) = (&passage.permit, &passage.caller().account.origins);
-    let may_serve = |upstream: &Upstream| {
-        upstream.can_serve(permit.target(), transport)
-            && proxy.resolver.guard.recheck(permit, upstream.address).is_ok()
-    };
-    let pooled = pool.take(may_serve);
-    // An origin may close an idle connection just as it is used. Such a request is safe to send again.
-    let spare =
-        (pooled.is_some() && body.is_none() && head.method.is_idempotent()).then(|| head.clone());
-    let mut request = Upload::request(head, body);
-    let exclusive = |upstream: Upstream| upstream.share().is_none().then_some(upstream);
-    if let Some(mut upstream) = pooled {
-        passage.connected(upstream.address);
-        request = match patiently(proxy, passage, upstream.send(request))
-            .await?
-            .map_err(|failure| *failure)
-        {
-            Ok(response) => return Ok((response, exclusive(upstream))),
-            Err((_, Some(unsent))) => unsent,
-            Err((error, None)) => match spare {
-                Some(head) if !error.is_parse() => Upload::request(head, None),
-                _ => return Err(error.into()),
-            },
+        heads::for_client(&mut head, asks_for_websocket, transport)?;
+        let filters = match injected {
+            Some(injected) => injected.scrub(flow, &mut head, !body.is_end_stream())?,
+            None => ResponseFilters::default(),
         };
+        Ok(Some(Received { head, body, connection, upgraded, filters }))
     }
-    let mut upstream = Box::pin(Upstream::open(proxy, passage, transport)).await?;
-    upstream.share().into_iter().for_each(|shared| pool.put(shared));
-    let response =
-        patiently(proxy, passage, upstream.send(request)).await?.map_err(|failure| failure.0)?;
-    Ok((response, exclusive(upstream)))
-}
 
-/// Waits for a response as long as the upload moves, and then for the limit.
-async fn patiently<T>(
-    proxy: &Proxy,
-    passage: &Passage,
-    response: impl Future<Output = T>,
-) -> Result<T, Refusal> {
-    let mut response = pin!(response);
-    loop {
-        let sent = passage.sent.load(Relaxed);
-        match timeout(proxy.context.config.limits.idle_timeout.0, response.as_mut()).await {
-            Ok(response) => return Ok(response),
-            Err(_) if passage.sent.load(Relaxed) == sent => return Err(Refusal::OriginTimeout),
-            Err(_) => {}
-        }
-    }
-}
-
-pub(crate) fn length(frame: &Option<Result<Frame<Bytes>, hyper::Error>>) -> u64 {
-    let data = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref());
-    data.map_or(0, |data| data.len() as u64)
-}
-
-impl From<hyper::Error> for Refusal {
-    fn from(error: hyper::Error) -> Self {
-        match error.source() {
-            Some(cause) if error.is_user() && cause.is::<hyper::Error>() => {
-                Self::Malformed("the request's body is malformed, or was cut short")
-            }
-            // Not the cause, which may quote what an HTTP/2 origin said, and so an injected secret.
-            Some(cause) if !cause.is::<std::io::Error>() => Self::Origin(error.to_string()),
-            Some(cause) => Self::Origin(format!("{error}: {cause}")),
-            None => Self::Origin(error.to_string()),
+    /// Keeps a tunnel's connection for the first request inside it. A parent is asked anew for each.
+    pub(crate) async fn keep_connection(&self, flow: &Flow, origin: Origin) {
+        if origin.route != Route::Parent
+            && let Ok(mut connection) = self.dialer.adopt(flow, origin).await
+            && connection.ready().await
+        {
+            flow.caller().account.resource::<Pool>().put(connection);
         }
     }
 }

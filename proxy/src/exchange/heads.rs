@@ -8,20 +8,23 @@ use http::{
     HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, Version, request, response,
 };
 
-use crate::listener::tap::WholeServer;
 use crate::refusal::Refusal;
-use crate::upstream::connection::Transport;
+use crate::upstream::Transport;
+
+/// Marks an OPTIONS whose URL has no path, which `http::Uri` cannot tell from `/`.
+#[derive(Clone)]
+pub(crate) struct WholeServer;
 
 /// Makes a client's head the one for the origin. Says whether it asks for a WebSocket.
-pub(crate) fn for_origin(head: &mut request::Parts, transport: Transport) -> Result<bool, Refusal> {
+pub(super) fn for_origin(head: &mut request::Parts, transport: Transport) -> Result<bool, Refusal> {
     const BAD_URL: Refusal = Refusal::Malformed("the request's URL is malformed");
     let headers = &mut head.headers;
     // Any other upgrade, such as h2c, could carry requests for another host unseen.
     let websocket = head.method == Method::GET
         && head.version == Version::HTTP_11
         && lists(headers, UPGRADE, "websocket");
-    let (chunked, trailers) =
-        (headers.contains_key(TRANSFER_ENCODING), lists(headers, TE, "trailers"));
+    let chunked = headers.contains_key(TRANSFER_ENCODING);
+    let trailers = lists(headers, TE, "trailers");
     strip_hop_by_hop(headers);
     if let Some(authority) = head.uri.authority().filter(|_| !headers.contains_key(HOST)) {
         headers.insert(HOST, HeaderValue::from_str(authority.as_str()).map_err(|_| BAD_URL)?);
@@ -52,7 +55,7 @@ pub(crate) fn for_origin(head: &mut request::Parts, transport: Transport) -> Res
 }
 
 /// Counts this hop against `Max-Forwards`, and says whether the request must end here.
-pub(crate) fn is_last_hop(head: &mut request::Parts) -> bool {
+pub(super) fn is_last_hop(head: &mut request::Parts) -> bool {
     if head.method != Method::OPTIONS && head.method != Method::TRACE {
         return false;
     }
@@ -65,7 +68,7 @@ pub(crate) fn is_last_hop(head: &mut request::Parts) -> bool {
 }
 
 /// Makes an origin's head the one for the client.
-pub(crate) fn for_client(
+pub(super) fn for_client(
     head: &mut response::Parts,
     asked_for_websocket: bool,
     transport: Transport,
@@ -91,18 +94,17 @@ pub(crate) fn for_client(
 }
 
 /// The size of a request's head, since a sandbox can send data in it as well as in a body.
-pub(crate) fn size(head: &request::Parts) -> u64 {
-    let line = head.method.as_str().len()
-        + head.uri.path_and_query().map_or(0, |rest| rest.as_str().len());
-    (line
-        + head
-            .headers
-            .iter()
-            .map(|(name, value)| name.as_str().len() + value.len() + 4)
-            .sum::<usize>()) as u64
+pub(super) fn size(head: &request::Parts) -> u64 {
+    let rest = head.uri.path_and_query().map_or(0, |rest| rest.as_str().len());
+    (head.method.as_str().len() + rest) as u64 + fields_size(&head.headers)
 }
 
-pub(crate) fn lists(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
+/// As HTTP/1.1 writes them.
+pub(super) fn fields_size(fields: &HeaderMap) -> u64 {
+    fields.iter().map(|(name, value)| (name.as_str().len() + value.len() + 4) as u64).sum()
+}
+
+pub(super) fn lists(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
     tokens(headers, name).any(|listed| listed.eq_ignore_ascii_case(token))
 }
 
@@ -126,15 +128,16 @@ fn strip_hop_by_hop(headers: &mut HeaderMap) {
                 | header::PROXY_AUTHORIZATION
         ) || matches!(name.as_str(), "keep-alive" | "proxy-connection")
     };
-    let mut doomed: Vec<HeaderName> = headers.keys().filter(|name| always(name)).cloned().collect();
+    let mut removed: Vec<HeaderName> =
+        headers.keys().filter(|name| always(name)).cloned().collect();
     // `Connection: Host` must not remove the header that was checked.
     let listed = tokens(headers, CONNECTION).filter(|name| headers.contains_key(*name));
-    doomed.extend(
+    removed.extend(
         listed
             .filter_map(|name| name.parse().ok())
             .filter(|name| name != HOST && name != CONTENT_LENGTH),
     );
-    for name in doomed {
+    for name in removed {
         headers.remove(name);
     }
 }
@@ -144,7 +147,7 @@ fn offer_websocket(headers: &mut HeaderMap) {
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
 }
 
-/// Inside opened TLS, each end sees what the other sent.
+/// Inside intercepted TLS, each end sees what the other sent.
 fn add_via(headers: &mut HeaderMap, received: Version, transport: Transport) {
     let via = if received == Version::HTTP_10 { "1.0 portcullis" } else { "1.1 portcullis" };
     if transport == Transport::Plain {

@@ -1,7 +1,18 @@
-pub(crate) mod download;
-pub(crate) mod forward;
-pub(crate) mod heads;
-pub(crate) mod inject;
+//! Carries an allowed flow: a tunnel's bytes, or a request and its response through their filters.
+//!
+//! Start at [`Forwarder::forward`] for a request, and at [`relay`] for a tunnel.
+
+mod body;
+mod filter;
+mod forward;
+mod heads;
+mod inject;
 pub(crate) mod relay;
-pub(crate) mod scan;
-pub(crate) mod upload;
+mod screen;
+mod send;
+mod upload;
+
+pub(crate) use body::Body;
+pub(crate) use forward::{Forwarded, Forwarder, WebSocket};
+pub(crate) use heads::WholeServer;
+pub(crate) use screen::Screen;

@@ -8,47 +8,52 @@ use std::time::Duration;
 use http::Method;
 use portcullis_api::link::{Entry, FOLLOW, Follow, Update};
 use portcullis_api::{ClientError, Connection, Principal, SessionId};
+use portcullis_config::Mode;
 use portcullis_files::Store;
-use portcullis_service::{Listener, Private};
+use portcullis_service::Listener;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::account::callers::Door;
-use crate::listener::accept;
-use crate::{Proxy, SOCKET_MODE, ca_certificate};
+use super::Link;
+use crate::account::ListenerKind;
+use crate::listener::{self, SOCKET_MODE};
 
 const RETRY: Duration = Duration::from_millis(50);
 /// How long a start waits for a mediator that is there but does not answer.
-const FIRST_PATIENCE: Duration = Duration::from_secs(2);
+const FIRST_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(crate) struct Follower {
-    proxy: Arc<Proxy>,
+pub(super) struct Follower {
+    link: Arc<Link>,
     follow: Follow,
     copy: Arc<Store<Entry>>,
     /// Dropping one closes that session's socket.
-    doors: HashMap<SessionId, DropGuard>,
-    has_ca: bool,
+    listeners: HashMap<SessionId, DropGuard>,
 }
 
 impl Follower {
-    pub(crate) fn open(
-        proxy: Arc<Proxy>,
+    pub(super) fn open(
+        link: Arc<Link>,
         folder: &Path,
         proxy_url: Option<String>,
     ) -> anyhow::Result<Self> {
         let copy = Arc::new(Store::open(folder.join("sessions"))?);
-        Ok(Self { proxy, follow: Follow { proxy_url }, copy, doors: HashMap::new(), has_ca: false })
+        Ok(Self {
+            link,
+            follow: Follow { proxy_url, ca_certificate: None },
+            copy,
+            listeners: HashMap::new(),
+        })
     }
 
-    /// The stored copy may be stale, so no socket opens until the mediator has had its chance to speak.
-    pub(crate) async fn first(&mut self) -> anyhow::Result<Option<Connection>> {
+    /// The stored copy may be stale, so no socket opens until the mediator has had its chance to answer.
+    pub(super) async fn first(&mut self) -> anyhow::Result<Option<Connection>> {
         let mut stored = Vec::new();
         for (key, entry) in self.copy.load()? {
             let principal: Principal = key.parse().map_err(anyhow::Error::msg)?;
-            self.proxy.callers.known.lock().learn(&principal, &entry);
+            self.link.proxy.callers.registry.lock().update(&principal, &entry);
             stored.push((principal, entry));
         }
         if let Ok(Ok((connection, update))) =
-            tokio::time::timeout(FIRST_PATIENCE, self.link()).await
+            tokio::time::timeout(FIRST_TIMEOUT, self.connect()).await
         {
             self.apply(update).await;
             return Ok(Some(connection));
@@ -60,13 +65,13 @@ impl Follower {
         Ok(None)
     }
 
-    pub(crate) async fn run(mut self, mut linked: Option<Connection>) {
+    pub(super) async fn run(mut self, mut linked: Option<Connection>) {
         loop {
-            self.proxy.metrics.linked.set(linked.is_some().into());
+            self.link.set_linked(linked.is_some());
             let was_linked = linked.is_some();
             let next = match linked.take() {
                 Some(connection) => self.ask(connection).await,
-                None => self.link().await,
+                None => self.connect().await,
             };
             match next {
                 Ok((connection, update)) => {
@@ -84,8 +89,8 @@ impl Follower {
         }
     }
 
-    async fn link(&self) -> Result<(Connection, Update), ClientError> {
-        self.ask(self.proxy.mediator.connect().await?).await
+    async fn connect(&self) -> Result<(Connection, Update), ClientError> {
+        self.ask(self.link.mediator.connect().await?).await
     }
 
     /// Asking again is what confirms the last update.
@@ -95,61 +100,71 @@ impl Follower {
     }
 
     async fn apply(&mut self, Update { whole, mut entries }: Update) {
-        let news: Vec<_> = {
+        let changes: Vec<_> = {
             // Under one lock, so that no caller meets an address between its session's end and its block.
-            let mut known = self.proxy.callers.known.lock();
+            let mut registry = self.link.proxy.callers.registry.lock();
             if whole {
                 let listed: HashSet<_> =
                     entries.iter().map(|(principal, _)| principal.clone()).collect();
-                let gone = known.principals().filter(|principal| !listed.contains(principal));
+                let gone = registry.principals().filter(|principal| !listed.contains(principal));
                 entries.extend(gone.map(|principal| (principal.clone(), Entry::Clear)));
             }
             entries
                 .iter()
-                .filter(|(principal, entry)| known.learn(principal, entry))
+                .filter(|(principal, entry)| registry.update(principal, entry))
                 .cloned()
                 .collect()
         };
         for (principal, entry) in &entries {
             match (principal, entry) {
                 (Principal::Session(id), Entry::Session(terms)) => {
-                    if terms.summary {
-                        self.make_ca().await;
-                    }
-                    self.open_door(id, &terms.proxy_socket).await
+                    self.offer_ca(id).await;
+                    self.listen(id, &terms.proxy_socket).await
                 }
-                (Principal::Session(id), _) => drop(self.doors.remove(id)),
+                (Principal::Session(id), _) => drop(self.listeners.remove(id)),
                 (Principal::Peer(_), _) => {}
             }
         }
-        if !news.is_empty() {
+        if !changes.is_empty() {
             let copy = self.copy.clone();
-            let _ = tokio::task::spawn_blocking(move || keep(&copy, news)).await;
+            let _ = tokio::task::spawn_blocking(move || store(&copy, changes)).await;
         }
     }
 
-    /// `run` is about to read it, perhaps as root, and we could not read one that root had made.
-    async fn make_ca(&mut self) {
-        if self.has_ca || Private::is_this_process() {
+    /// The mediator puts the CA's certificate into a session's answer. Private services, whose start
+    /// a user waits for, make a CA only if their session can need one.
+    async fn offer_ca(&mut self, id: &SessionId) {
+        if self.follow.ca_certificate.is_some() {
             return;
         }
-        let state_dir = self.proxy.context.config.state_dir.clone();
-        let made = tokio::task::spawn_blocking(move || ca_certificate(&state_dir)).await;
-        self.has_ca = matches!(made, Ok(Ok(_)));
+        let proxy = &self.link.proxy;
+        let account = proxy.callers.registry.lock().session(id);
+        let may_intercept =
+            || account.is_some_and(|it| it.policy().is_ok_and(|it| it.may_intercept_tls()));
+        if self.link.context.fixed.mode == Mode::Private && !may_intercept() {
+            return;
+        }
+        match proxy.authority.get().await {
+            Ok(authority) => self.follow.ca_certificate = Some(authority.certificate.clone()),
+            Err(error) => tracing::error!("the proxy has no CA for TLS interception: {error:#}"),
+        }
     }
 
-    async fn open_door(&mut self, id: &SessionId, socket: &Path) {
+    async fn listen(&mut self, id: &SessionId, socket: &Path) {
         // With no folder, the session has ended since the copy was made.
-        if self.doors.contains_key(id) || !socket.parent().is_some_and(Path::is_dir) {
+        if self.listeners.contains_key(id) || !socket.parent().is_some_and(Path::is_dir) {
             return;
         }
         match Listener::unix(socket, SOCKET_MODE).await {
             Ok(listener) => {
                 let closed = CancellationToken::new();
-                self.doors.insert(id.clone(), closed.clone().drop_guard());
-                let serving =
-                    accept::serve(self.proxy.clone(), listener, Door::Session(id.clone()));
-                self.proxy
+                self.listeners.insert(id.clone(), closed.clone().drop_guard());
+                let serving = listener::serve(
+                    self.link.proxy.clone(),
+                    listener,
+                    ListenerKind::Session(id.clone()),
+                );
+                self.link
                     .context
                     .shutdown
                     .spawn(async move { _ = closed.run_until_cancelled(serving).await });
@@ -160,9 +175,9 @@ impl Follower {
 }
 
 /// Removals come last, so that a crash half-way leaves more refused and not less.
-fn keep(copy: &Store<Entry>, mut news: Vec<(Principal, Entry)>) {
-    news.sort_by_key(|(_, entry)| *entry == Entry::Clear);
-    for (principal, entry) in news {
+fn store(copy: &Store<Entry>, mut changes: Vec<(Principal, Entry)>) {
+    changes.sort_by_key(|(_, entry)| *entry == Entry::Clear);
+    for (principal, entry) in changes {
         let key = principal.to_string();
         let kept = if entry == Entry::Clear { copy.remove(&key) } else { copy.put(&key, &entry) };
         if let Err(error) = kept {

@@ -4,38 +4,76 @@ mod follow;
 mod report;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use portcullis_api::{Client, SessionId};
+use portcullis_service::Context;
 
-use crate::Proxy;
+use crate::account::Accounting;
+use crate::listener::Proxy;
+use crate::metrics::Metrics;
 use follow::Follower;
 use report::Reporter;
 
-pub(crate) use crate::listener::internal::{ask_mediator, is_internal};
-pub(crate) use report::Reports;
+pub(crate) struct Link {
+    context: Context,
+    proxy: Arc<Proxy>,
+    accounting: Arc<Accounting>,
+    mediator: Client,
+    metrics: Metrics,
+    is_linked: AtomicBool,
+}
 
-/// Puts the stored sessions in force, and then the mediator's if it answers, before any caller is served.
-pub(crate) async fn start(proxy: &Arc<Proxy>, proxy_url: Option<String>) -> anyhow::Result<()> {
-    let folder = proxy.context.config.state_dir.join("proxy");
-    let reporter = Reporter::open(proxy.clone(), &folder)?;
-    let mut follower = Follower::open(proxy.clone(), &folder, proxy_url)?;
-    let linked = follower.first().await?;
-    tokio::spawn(follower.run(linked));
-    tokio::spawn(reporter.run());
-    tokio::spawn(keep_time(proxy.clone()));
-    Ok(())
+impl Link {
+    /// Puts the stored sessions in force, and then the mediator's if it answers, before any caller is served.
+    pub(crate) async fn start(
+        context: &Context,
+        proxy: Arc<Proxy>,
+        accounting: Arc<Accounting>,
+        metrics: Metrics,
+        proxy_url: Option<String>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let link = Arc::new(Self {
+            context: context.clone(),
+            proxy,
+            accounting,
+            mediator: Client::new(context.fixed.link_socket()),
+            metrics,
+            is_linked: AtomicBool::new(false),
+        });
+        let folder = context.fixed.state_dir.join("proxy");
+        let reporter = Reporter::open(link.clone(), &folder)?;
+        let mut follower = Follower::open(link.clone(), &folder, proxy_url)?;
+        let connection = follower.first().await?;
+        tokio::spawn(follower.run(connection));
+        tokio::spawn(reporter.run());
+        tokio::spawn(expire_sessions(link.proxy.clone()));
+        Ok(link)
+    }
+
+    /// Only the mediator can say that a session which the proxy does not know is over.
+    pub(crate) fn has_ended(&self, id: &SessionId) -> bool {
+        self.is_linked.load(Relaxed)
+            && !self.proxy.callers.registry.lock().principals().any(|it| it.session() == Some(id))
+    }
+
+    fn set_linked(&self, is_linked: bool) {
+        self.is_linked.store(is_linked, Relaxed);
+        self.metrics.linked.set(is_linked.into());
+    }
 }
 
 /// Sessions and allowances run out by the proxy's own clock, whether or not the mediator is there.
-async fn keep_time(proxy: Arc<Proxy>) {
+async fn expire_sessions(proxy: Arc<Proxy>) {
     /// Under a session's shortest life, so that no new deadline is slept through.
-    const LOOK: Duration = Duration::from_millis(500);
+    const INTERVAL: Duration = Duration::from_millis(500);
     loop {
         let now = Timestamp::now();
-        let next = proxy.callers.known.lock().expire(now);
+        let next = proxy.callers.registry.lock().expire(now);
         let wait =
-            next.map_or(LOOK, |next| now.duration_until(next).try_into().unwrap_or_default());
-        tokio::time::sleep(wait.min(LOOK)).await;
+            next.map_or(INTERVAL, |next| now.duration_until(next).try_into().unwrap_or_default());
+        tokio::time::sleep(wait.min(INTERVAL)).await;
     }
 }

@@ -6,20 +6,20 @@ pub(crate) mod fuzz;
 use portcullis_policies::{Host, HostName};
 use rustls::server::Acceptor;
 
-use crate::listener::intent::shown;
+use super::shown;
 use crate::refusal::Refusal;
 
 /// The first byte of a TLS handshake record.
-pub(crate) const HANDSHAKE: u8 = 0x16;
+pub(super) const HANDSHAKE: u8 = 0x16;
 
 #[derive(Default)]
-pub(crate) struct Hello {
+pub(super) struct Hello {
     acceptor: Acceptor,
 }
 
 impl Hello {
     /// Takes the next bytes of the stream. True once the whole ClientHello has come and names `host`.
-    pub(crate) fn feed(&mut self, mut bytes: &[u8], host: &Host) -> Result<bool, Refusal> {
+    pub(super) fn feed(&mut self, mut bytes: &[u8], host: &Host) -> Result<bool, Refusal> {
         const MALFORMED: Refusal =
             Refusal::Protocol("the TLS ClientHello is malformed, or from before TLS 1.2");
         // rustls holds no more than this, whatever the limit.
@@ -37,7 +37,7 @@ impl Hello {
 }
 
 /// An address cannot be a server name, so a tunnel to one takes a ClientHello with none.
-pub(crate) fn names(server_name: Option<&str>, host: &Host) -> Result<(), Refusal> {
+pub(super) fn names(server_name: Option<&str>, host: &Host) -> Result<(), Refusal> {
     match (server_name, host) {
         (None, Host::Ip(_)) => Ok(()),
         (Some(named), Host::Name(name)) if HostName::parse(named).as_ref() == Ok(name) => Ok(()),

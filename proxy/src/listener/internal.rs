@@ -8,18 +8,18 @@ use portcullis_api::link::{PEER_HEADER, SANDBOX, SESSION_HEADER};
 use portcullis_api::{ErrorBody, ErrorCode};
 use portcullis_policies::{Host, Target};
 
-use crate::Proxy;
-use crate::account::callers::{Caller, Holder};
-use crate::exchange::forward::Body;
+use super::Live;
+use crate::account::{Caller, Owner};
+use crate::exchange::Body;
 
 /// This name is never resolved, and no rule applies to it.
-pub(crate) fn is_internal(target: &Target) -> bool {
+pub(super) fn is_internal(target: &Target) -> bool {
     matches!(&target.host, Host::Name(name) if name.as_str() == "portcullis.internal")
 }
 
 /// Only the method, a known path and the body pass. The proxy says who is asking, and the mediator decides.
-pub(crate) async fn ask_mediator(
-    proxy: &Proxy,
+pub(super) async fn ask_mediator(
+    live: &Live,
     caller: &Caller,
     request: Request<Incoming>,
 ) -> Response<Body> {
@@ -31,7 +31,7 @@ pub(crate) async fn ask_mediator(
             "the routes here are POST /v1/token and GET /v1/grants",
         );
     };
-    let limits = &proxy.context.config.limits;
+    let limits = &live.limits;
     let body =
         Limited::new(body, usize::try_from(limits.token_request_size.0).unwrap_or(usize::MAX));
     let invalid = |status, why| error(status, ErrorCode::InvalidRequest, why);
@@ -55,10 +55,10 @@ pub(crate) async fn ask_mediator(
         .method(head.method)
         .uri(format!("{SANDBOX}{path}"))
         .header(PEER_HEADER, caller.peer.to_string());
-    if let Holder::Session { id, .. } = &caller.account.holder {
+    if let Owner::Session { id, .. } = &caller.account.owner {
         asking = asking.header(SESSION_HEADER, id.as_str());
     }
-    match async { proxy.mediator.connect().await?.send(asking, body).await }.await {
+    match async { live.forwarder.mediator.connect().await?.send(asking, body).await }.await {
         Ok(mut answer) => {
             answer.headers_mut().remove(CONNECTION);
             answer.map(Body::whole)

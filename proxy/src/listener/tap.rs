@@ -17,15 +17,17 @@ use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-pub(crate) struct Tap<'h, I> {
-    pub(crate) io: I,
+use crate::exchange::WholeServer;
+
+pub(super) struct Tap<'h, I> {
+    pub(super) io: I,
     /// Read before the connection came to this tap.
-    pub(crate) unread: Bytes,
-    pub(crate) heads: &'h Mutex<Heads>,
+    pub(super) unread: Bytes,
+    pub(super) heads: &'h Mutex<Heads>,
 }
 
 #[derive(Default)]
-pub(crate) struct Heads {
+pub(super) struct Heads {
     /// What has been read from the start of the next head on.
     seen: Vec<u8>,
     /// Bytes of a body, or of one chunk, that are still to come before that head.
@@ -33,10 +35,6 @@ pub(crate) struct Heads {
     chunks: Option<Chunks>,
     any_request: bool,
 }
-
-/// Marks an OPTIONS whose URL has no path, which `http::Uri` cannot tell from `/`.
-#[derive(Clone)]
-pub(crate) struct WholeServer;
 
 /// The place in a chunked body. This only finds its end: hyper judges it.
 #[derive(Clone, Copy)]
@@ -51,7 +49,7 @@ const MAX_SEEN: usize = 1 << 20;
 
 impl Heads {
     /// Moves past a request that hyper has parsed, and says whether it may have given its length in two ways.
-    pub(crate) fn pass(&mut self, request: &mut Request<Incoming>) -> bool {
+    pub(super) fn pass(&mut self, request: &mut Request<Incoming>) -> bool {
         self.any_request = true;
         let length = request.body().size_hint().exact();
         let seen = std::mem::take(&mut self.seen);
@@ -69,8 +67,8 @@ impl Heads {
         {
             request.extensions_mut().insert(WholeServer);
         }
-        (self.skip, self.chunks) =
-            length.map_or((0, Some(Chunks::Size(0))), |length| (length, None));
+        self.skip = length.unwrap_or(0);
+        self.chunks = length.is_none().then_some(Chunks::Size(0));
         self.read(rest);
         length.is_none()
             && lines.any(|line| {
@@ -79,11 +77,11 @@ impl Heads {
     }
 
     /// As much of the next head as has come.
-    pub(crate) fn pending(&self) -> &[u8] {
+    pub(super) fn pending(&self) -> &[u8] {
         self.seen.trim_ascii_start()
     }
 
-    pub(crate) fn any_request(&self) -> bool {
+    pub(super) fn any_request(&self) -> bool {
         self.any_request
     }
 
@@ -178,7 +176,7 @@ impl<I: AsyncWrite + Unpin> AsyncWrite for Tap<'_, I> {
         Pin::new(&mut self.io).poll_flush(cx)
     }
 
-    /// The connection's owner closes it, after its own last word.
+    /// The connection's owner closes it, after its own response to a parse error.
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }

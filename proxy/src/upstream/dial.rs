@@ -1,79 +1,169 @@
-//! Connects to the very addresses that were checked, racing them as RFC 8305 says.
+//! Connects a flow to its next hop.
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use futures_util::FutureExt;
+use portcullis_config::LiveConfig;
 use portcullis_service::Stream;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::Proxy;
-use crate::account::record::Passage;
+use super::connection::PoolKey;
+use super::dns::Dns;
+use super::guard::CheckedAddr;
+use super::parent::{Parent, Parents};
+use super::race::race;
+use super::tls::TlsClient;
+use super::{Connection, Resolver, Transport};
+use crate::account::{Flow, Route};
+use crate::metrics::Metrics;
 use crate::refusal::Refusal;
-use crate::upstream::resolver::CheckedAddr;
 
-/// How long an attempt runs alone before the next address joins the race.
-const HEAD_START: Duration = Duration::from_millis(250);
+/// One for each config that has been in force.
+pub(crate) struct Dialer {
+    /// Tells this config's pooled connections from those that were made under another's parents or CAs.
+    generation: u64,
+    resolver: Arc<Resolver>,
+    prepared: PreparedDialer,
+    connect_timeout: Duration,
+    metrics: Metrics,
+}
 
+/// What a dialer reads from files.
+pub(crate) struct PreparedDialer {
+    dns: Dns,
+    parents: Parents,
+    tls: TlsClient,
+}
+
+/// A stream toward an origin.
 pub(crate) struct Origin {
     pub(crate) stream: Stream,
-    pub(crate) address: CheckedAddr,
-    /// What the origin said that was read along with a parent's answer.
+    pub(crate) route: Route,
+    /// What the origin sent that was read along with a parent's response.
     pub(crate) early: Bytes,
 }
 
-impl Proxy {
+impl PreparedDialer {
+    pub(crate) fn new(config: &LiveConfig) -> anyhow::Result<Self> {
+        Ok(Self {
+            parents: Parents::new(&config.parents)?,
+            tls: TlsClient::new(config.upstream_ca.as_deref())?,
+            dns: Dns::new(config)?,
+        })
+    }
+}
+
+impl Dialer {
+    pub(crate) fn new(
+        prepared: PreparedDialer,
+        resolver: Resolver,
+        config: &LiveConfig,
+        metrics: Metrics,
+    ) -> Self {
+        static GENERATIONS: AtomicU64 = AtomicU64::new(0);
+        Self {
+            generation: GENERATIONS.fetch_add(1, Relaxed),
+            resolver: Arc::new(resolver),
+            prepared,
+            connect_timeout: config.limits.connect_timeout.0,
+            metrics,
+        }
+    }
+
+    pub(crate) fn resolver(&self) -> &Arc<Resolver> {
+        &self.resolver
+    }
+
+    /// `None` for a flow whose host is reached directly.
+    pub(crate) fn parent(&self, flow: &Flow) -> Option<&Parent> {
+        self.prepared.parents.of(&flow.permit.target().host)
+    }
+
     /// A stream that leads to the target itself.
-    pub(crate) async fn connect_through(&self, passage: &Passage) -> Result<Origin, Refusal> {
-        let (origin, target) = (self.connect(passage).await?, passage.permit.target());
-        let Some(parent) = self.parents.of(&target.host) else { return Ok(origin) };
-        let limit = self.context.config.limits.connect_timeout.0;
-        let asked = timeout(limit, Box::pin(parent.tunnel(origin.stream, target))).await;
-        let (stream, early) =
-            asked.map_err(|_| Refusal::Connect(io::ErrorKind::TimedOut.into()))??;
+    pub(crate) async fn connect(&self, flow: &Flow) -> Result<Origin, Refusal> {
+        let origin = self.connect_next_hop(flow).await?;
+        let Some(parent) = self.parent(flow) else { return Ok(origin) };
+        tracing::debug!("asking the parent for a tunnel");
+        let tunnel = Box::pin(parent.tunnel(origin.stream, flow.permit.target()));
+        let (stream, early) = self.within_timeout(tunnel).await?;
         Ok(Origin { stream, early, ..origin })
     }
 
-    /// A stream to the next hop: the target, or its parent.
-    pub(crate) async fn connect(&self, passage: &Passage) -> Result<Origin, Refusal> {
-        let parent = self.parents.of(&passage.permit.target().host);
-        let addresses = self.resolver.resolve(&passage.permit, parent).await?;
-        let raced = timeout(self.context.config.limits.connect_timeout.0, race(&addresses)).await;
-        let origin = raced
-            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
-            .map_err(Refusal::Connect)?;
-        self.metrics.dials.inc();
-        passage.connected(origin.address);
-        Ok(origin)
-    }
-}
-
-async fn race(addresses: &[CheckedAddr]) -> io::Result<Origin> {
-    if let [only] = addresses {
-        return dial(*only).await;
-    }
-    let mut waiting = addresses.iter();
-    let mut attempts = FuturesUnordered::new();
-    let mut failure = io::Error::from(io::ErrorKind::AddrNotAvailable);
-    loop {
-        attempts.extend(waiting.next().map(|&address| dial(address)));
-        match timeout(HEAD_START, attempts.next()).await {
-            Ok(Some(Ok(origin))) => return Ok(origin),
-            // That a host has no IPv6 route says less than whatever IPv4 met.
-            Ok(Some(Err(error))) if failure.kind() != io::ErrorKind::ConnectionRefused => {
-                failure = error
-            }
-            Ok(None) => return Err(failure),
-            Ok(Some(Err(_))) | Err(_) => {}
+    /// A new HTTP connection. A plain one ends at the parent, if there is one.
+    pub(crate) async fn open(
+        &self,
+        flow: &Flow,
+        transport: Transport,
+    ) -> Result<Connection, Refusal> {
+        let Transport::Tls { offer_h2 } = transport else {
+            return self.adopt(flow, self.connect_next_hop(flow).await?).await;
+        };
+        let Origin { stream, route, .. } = self.connect(flow).await?;
+        let key = self.key(flow, transport);
+        let tls = self
+            .within_timeout(self.prepared.tls.handshake(stream, &key.target.host, offer_h2))
+            .await?;
+        let is_h2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
+        tracing::debug!(is_h2, "TLS handshake with the origin is done");
+        match is_h2 {
+            true => Connection::http2(tls, key, route).await,
+            false => Connection::http1(tls, key, route).await,
         }
     }
+
+    /// Speaks plain HTTP on a stream that is already open.
+    pub(crate) async fn adopt(&self, flow: &Flow, origin: Origin) -> Result<Connection, Refusal> {
+        Connection::http1(origin.stream, self.key(flow, Transport::Plain), origin.route).await
+    }
+
+    /// Whether a pooled connection was made as a new one for this flow would be.
+    pub(crate) fn may_reuse(
+        &self,
+        connection: &Connection,
+        flow: &Flow,
+        transport: Transport,
+    ) -> bool {
+        let PoolKey { target, generation, transport: made_with } = &connection.key;
+        *generation == self.generation
+            && *made_with == transport
+            && target == flow.permit.target()
+            && self.resolver.check_route(&flow.permit, connection.route).is_ok()
+    }
+
+    fn key(&self, flow: &Flow, transport: Transport) -> PoolKey {
+        PoolKey { target: flow.permit.target().clone(), transport, generation: self.generation }
+    }
+
+    /// A stream to the target, or to its parent.
+    async fn connect_next_hop(&self, flow: &Flow) -> Result<Origin, Refusal> {
+        let lookup = |name| self.prepared.dns.lookup(name, &self.metrics.dns_lookups);
+        let addresses = self.resolver.resolve(&flow.permit, lookup).await?;
+        tracing::debug!(?addresses, "connecting");
+        let connecting = async { race(&addresses, connect_to).await.map_err(Refusal::Connect) };
+        let origin = self.within_timeout(connecting).await?;
+        tracing::debug!(route = ?origin.route, "connected");
+        self.metrics.dials.inc();
+        flow.set_route(origin.route)?;
+        Ok(origin)
+    }
+
+    fn within_timeout<T>(
+        &self,
+        step: impl Future<Output = Result<T, Refusal>>,
+    ) -> impl Future<Output = Result<T, Refusal>> {
+        let timed_out = |_| Err(Refusal::Connect(io::ErrorKind::TimedOut.into()));
+        timeout(self.connect_timeout, step).map(move |outcome| outcome.unwrap_or_else(timed_out))
+    }
 }
 
-async fn dial(address: CheckedAddr) -> io::Result<Origin> {
+async fn connect_to(address: CheckedAddr) -> io::Result<Origin> {
     let stream = TcpStream::connect(address.socket()).await?;
     stream.set_nodelay(true)?;
-    Ok(Origin { stream: Stream::Tcp(stream), address, early: Bytes::new() })
+    Ok(Origin { stream: Stream::Tcp(stream), route: address.route(), early: Bytes::new() })
 }

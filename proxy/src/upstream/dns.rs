@@ -1,22 +1,26 @@
 //! Asynchronous DNS, cached, with one query for a name however many ask at once.
 
+use std::io::Read;
 use std::net::IpAddr;
+use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Context as _;
-use futures_util::future::{Either, select};
+use futures_util::future::select;
 use hickory_resolver::TokioResolver;
-use hickory_resolver::config::{NameServerConfig, ResolverConfig};
+use hickory_resolver::config::{NameServerConfig, ResolverConfig, ResolverOpts};
 use hickory_resolver::net::NetError;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::proto::rr::{Name, RecordType};
+use hickory_resolver::system_conf::parse_resolv_conf;
 use moka::future::Cache;
-use portcullis_config::Config;
+use portcullis_config::{DnsServer, LiveConfig};
+use portcullis_files::open_file;
 use portcullis_policies::HostName;
 use prometheus::IntCounter;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::refusal::Refusal;
 
@@ -28,11 +32,10 @@ const WAIT_FOR_V6: Duration = Duration::from_millis(50);
 const WAIT_FOR_V4: Duration = Duration::from_secs(1);
 const MAX_PER_FAMILY: usize = 16;
 
-pub(crate) struct Dns {
+pub(super) struct Dns {
     resolver: TokioResolver,
     cache: Cache<HostName, Found>,
     timeout: Duration,
-    lookups: IntCounter,
 }
 
 #[derive(Clone)]
@@ -42,88 +45,161 @@ struct Found {
 }
 
 impl Dns {
-    pub(crate) fn new(config: &Config, lookups: IntCounter) -> anyhow::Result<Self> {
-        let servers = config.dns.servers.iter().map(|server| {
-            let mut config = NameServerConfig::udp_and_tcp(server.0.ip());
-            config.connections.iter_mut().for_each(|connection| connection.port = server.0.port());
-            config
-        });
-        let mut builder = if config.dns.servers.is_empty() {
-            TokioResolver::builder_tokio()
-                .context("cannot use /etc/resolv.conf; name the `servers` under [dns]")?
-        } else {
-            let servers = ResolverConfig::from_name_servers(servers.collect());
-            TokioResolver::builder_with_config(servers, TokioRuntimeProvider::default())
+    pub(super) fn new(config: &LiveConfig) -> anyhow::Result<Self> {
+        let (servers, mut options) = match &config.dns.servers[..] {
+            [] => system_config()
+                .context("cannot use /etc/resolv.conf; name the `servers` under [dns]")?,
+            servers => {
+                let servers = servers.iter().map(name_server).collect();
+                (ResolverConfig::from_name_servers(servers), ResolverOpts::default())
+            }
         };
-        let options = builder.options_mut();
-        (options.positive_max_ttl, options.negative_max_ttl) = (Some(MAX_TTL), Some(SHORT_TTL));
+        options.positive_max_ttl = Some(MAX_TTL);
+        options.negative_max_ttl = Some(SHORT_TTL);
         options.timeout = options.timeout.min(Duration::from_secs(3));
-        let cache = Cache::builder().max_capacity(CACHED_NAMES).expire_after(Expiry).build();
+        let builder = TokioResolver::builder_with_config(servers, TokioRuntimeProvider::default());
         Ok(Self {
-            resolver: builder.build()?,
-            cache,
+            resolver: builder.with_options(options).build()?,
+            cache: Cache::builder().max_capacity(CACHED_NAMES).expire_after(Expiry).build(),
             timeout: config.limits.connect_timeout.0,
-            lookups,
         })
     }
 
-    pub(crate) async fn lookup(&self, name: &HostName) -> Result<Arc<[IpAddr]>, Refusal> {
+    /// `misses` counts the names that were not in the cache.
+    pub(super) async fn lookup(
+        &self,
+        name: &HostName,
+        misses: &IntCounter,
+    ) -> Result<Arc<[IpAddr]>, Refusal> {
         if let Some(found) = self.cache.get(name).await {
             return Ok(found.addresses);
         }
-        let found =
-            timeout(self.timeout, Box::pin(self.cache.try_get_with_by_ref(name, self.ask(name))))
-                .await;
-        found.map_err(|_| Refusal::DnsTimeout)?.map(|found| found.addresses).map_err(|error| {
-            match &*error {
-                NetError::Timeout => Refusal::DnsTimeout,
-                error if error.is_nx_domain() => Refusal::Dns("there is no such name"),
-                error if error.is_no_records_found() => Refusal::Dns("it has no address"),
-                _ => Refusal::Dns("the DNS server failed, or cannot be reached"),
-            }
-        })
+        tracing::debug!(name = name.as_str(), "asking DNS");
+        let loading = Box::pin(self.cache.try_get_with_by_ref(name, self.query(name, misses)));
+        match timeout(self.timeout, loading).await {
+            Ok(Ok(found)) => Ok(found.addresses),
+            Ok(Err(error)) => Err(refusal_for(&error)),
+            Err(_) => Err(Refusal::DnsTimeout),
+        }
     }
 
-    /// Both families' addresses, in turns, IPv6 first.
-    async fn ask(&self, name: &HostName) -> Result<Found, NetError> {
-        self.lookups.inc();
+    async fn query(&self, name: &HostName, misses: &IntCounter) -> Result<Found, NetError> {
+        misses.inc();
         // From labels, a name is fully qualified, so no search domain turns it into another.
         let name = Name::from_labels(name.as_str().split('.').map(str::as_bytes))?;
-        let (v6, v4) =
-            (pin!(self.family(&name, RecordType::AAAA)), pin!(self.family(&name, RecordType::A)));
-        let (Either::Left((first, other)) | Either::Right((first, other))) = select(v6, v4).await;
-        let Ok(first) = first else { return other.await };
-        // IPv4 is waited for longer, since many hosts have no route for IPv6.
-        let patience =
-            if first.addresses.iter().any(IpAddr::is_ipv4) { WAIT_FOR_V6 } else { WAIT_FOR_V4 };
-        let other = match timeout(patience, other).await {
-            Ok(Ok(other)) => other,
-            Ok(Err(_)) => return Ok(first),
-            Err(_) => {
-                return Ok(Found { until: first.until.min(Instant::now() + SHORT_TTL), ..first });
-            }
-        };
-        let mut turns: Vec<_> =
-            [&first, &other].iter().flat_map(|found| found.addresses.iter().enumerate()).collect();
-        turns.sort_by_key(|(turn, ip)| (*turn, ip.is_ipv4()));
-        Ok(Found {
-            addresses: turns.into_iter().map(|(_, ip)| *ip).collect(),
-            until: first.until.min(other.until),
-        })
+        both_families(self.family(&name, RecordType::AAAA), self.family(&name, RecordType::A)).await
     }
 
     async fn family(&self, name: &Name, family: RecordType) -> Result<Found, NetError> {
         let lookup = self.resolver.lookup(name.clone(), family).await?;
         let addresses = lookup.answers().iter().filter_map(|record| record.data.ip_addr());
         let addresses: Arc<[IpAddr]> = addresses.take(MAX_PER_FAMILY).collect();
-        Ok(Found { addresses, until: lookup.valid_until() })
+        Ok(Found { addresses, until: lookup.valid_until().into() })
+    }
+}
+
+/// Both families' addresses, in turns, IPv6 first.
+async fn both_families<F>(v6: F, v4: F) -> Result<Found, NetError>
+where
+    F: Future<Output = Result<Found, NetError>>,
+{
+    let v6 = pin!(v6);
+    let v4 = pin!(v4);
+    let (first, other) = select(v6, v4).await.factor_first();
+    let Ok(first) = first else { return other.await };
+    // IPv4 is waited for longer, since many hosts have no route for IPv6.
+    let wait = if first.addresses.iter().any(IpAddr::is_ipv4) { WAIT_FOR_V6 } else { WAIT_FOR_V4 };
+    let other = match timeout(wait, other).await {
+        Ok(Ok(other)) => other,
+        Ok(Err(_)) => return Ok(first),
+        Err(_) => return Ok(Found { until: first.until.min(Instant::now() + SHORT_TTL), ..first }),
+    };
+    let mut turns: Vec<_> =
+        [&first, &other].iter().flat_map(|found| found.addresses.iter().enumerate()).collect();
+    turns.sort_by_key(|(turn, ip)| (*turn, ip.is_ipv4()));
+    Ok(Found {
+        addresses: turns.into_iter().map(|(_, ip)| *ip).collect(),
+        until: first.until.min(other.until),
+    })
+}
+
+/// Through [`open_file`], since a confined proxy cannot open a file that has been replaced.
+fn system_config() -> anyhow::Result<(ResolverConfig, ResolverOpts)> {
+    let mut bytes = Vec::new();
+    open_file(Path::new("/etc/resolv.conf"))?.read_to_end(&mut bytes)?;
+    Ok(parse_resolv_conf(bytes)?)
+}
+
+fn name_server(&DnsServer(address): &DnsServer) -> NameServerConfig {
+    let mut config = NameServerConfig::udp_and_tcp(address.ip());
+    config.connections.iter_mut().for_each(|connection| connection.port = address.port());
+    config
+}
+
+fn refusal_for(error: &NetError) -> Refusal {
+    match error {
+        NetError::Timeout => Refusal::DnsTimeout,
+        error if error.is_nx_domain() => Refusal::Dns("there is no such name"),
+        error if error.is_no_records_found() => Refusal::Dns("it has no address"),
+        _ => Refusal::Dns("the DNS server failed, or cannot be reached"),
     }
 }
 
 struct Expiry;
 
 impl moka::Expiry<HostName, Found> for Expiry {
-    fn expire_after_create(&self, _: &HostName, found: &Found, now: Instant) -> Option<Duration> {
-        Some(found.until.saturating_duration_since(now).min(MAX_TTL))
+    fn expire_after_create(
+        &self,
+        _: &HostName,
+        found: &Found,
+        now: std::time::Instant,
+    ) -> Option<Duration> {
+        Some(found.until.saturating_duration_since(now.into()).min(MAX_TTL))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// No addresses stand for a failure.
+    async fn answer(milliseconds: u64, addresses: &[&str]) -> Result<Found, NetError> {
+        tokio::time::sleep(Duration::from_millis(milliseconds)).await;
+        if addresses.is_empty() {
+            return Err(NetError::Timeout);
+        }
+        let addresses = addresses.iter().map(|ip| ip.parse::<IpAddr>().unwrap()).collect();
+        Ok(Found { addresses, until: Instant::now() + MAX_TTL })
+    }
+
+    fn shown(found: &Found) -> Vec<String> {
+        found.addresses.iter().map(ToString::to_string).collect()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_families_take_turns_with_ipv6_first() {
+        let found = both_families(answer(40, &["::1", "::2"]), answer(0, &["1.0.0.1", "1.0.0.2"]));
+        assert_eq!(shown(&found.await.unwrap()), ["::1", "1.0.0.1", "::2", "1.0.0.2"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_family_is_left_behind_and_soon_asked_for_again() {
+        for (v6, v4, kept, waited) in
+            [(9000, 0, "1.0.0.1", WAIT_FOR_V6), (0, 9000, "::1", WAIT_FOR_V4)]
+        {
+            let start = Instant::now();
+            let found =
+                both_families(answer(v6, &["::1"]), answer(v4, &["1.0.0.1"])).await.unwrap();
+            assert_eq!(shown(&found), [kept]);
+            assert_eq!(start.elapsed(), waited);
+            assert_eq!(found.until - Instant::now(), SHORT_TTL);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_family_that_fails_leaves_the_other_all_its_time() {
+        let found = both_families(answer(0, &[]), answer(5000, &["1.0.0.1"])).await;
+        assert_eq!(shown(&found.unwrap()), ["1.0.0.1"]);
+        assert!(both_families(answer(0, &[]), answer(1, &[])).await.is_err());
     }
 }

@@ -7,128 +7,134 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 use arc_swap::ArcSwap;
-use portcullis_config::Config;
+use portcullis_config::LiveConfig;
 use portcullis_policies::{Host, Permit};
 
+use crate::account::Route;
 use crate::refusal::Refusal;
 
 /// No name gets more attempts than this.
 const MAX_ADDRESSES: usize = 8;
 
-/// Only [`Guard`] makes one, and `dial` takes nothing else.
+/// Only [`Guard`] makes one, and the dialer takes nothing else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct CheckedAddr {
     socket: SocketAddr,
-    is_parent: bool,
+    route: Route,
 }
 
 impl CheckedAddr {
-    pub(crate) fn socket(self) -> SocketAddr {
+    pub(super) fn socket(self) -> SocketAddr {
         self.socket
     }
 
-    /// The origin's address, which is unknown behind a parent.
-    pub(crate) fn origin(self) -> Option<IpAddr> {
-        (!self.is_parent).then(|| self.socket.ip())
+    pub(super) fn route(self) -> Route {
+        self.route
     }
 }
 
-pub(crate) struct Guard {
-    config: Arc<Config>,
+/// The addresses that lead back to this host, and the proxy's listeners on them.
+pub(crate) struct ThisHost {
     listeners: Vec<SocketAddr>,
-    own: ArcSwap<HashSet<IpAddr>>,
+    addresses: ArcSwap<HashSet<IpAddr>>,
+}
+
+pub(super) struct Guard {
+    pub(super) config: Arc<LiveConfig>,
+    pub(super) this_host: Arc<ThisHost>,
 }
 
 impl Guard {
-    pub(crate) fn new(config: Arc<Config>, listeners: Vec<SocketAddr>) -> anyhow::Result<Self> {
-        let own = own_addresses().context("cannot list this host's addresses")?;
-        Ok(Self { config, listeners, own: ArcSwap::from_pointee(own) })
-    }
-
-    /// Interfaces come and go. If they cannot be listed just now, the last list stands.
-    pub(crate) fn refresh(&self) {
-        if let Ok(own) = own_addresses() {
-            self.own.store(Arc::new(own));
-        }
-    }
-
     /// The addresses that pass, or if none does, why the first did not.
-    pub(crate) fn check_all(
+    pub(super) fn check_all(
         &self,
         permit: &Permit,
         addresses: &[IpAddr],
     ) -> Result<Vec<CheckedAddr>, Refusal> {
-        let mut refusal = None;
-        let checked = addresses.iter().filter_map(|&ip| {
-            self.check(permit, ip).map_err(|refused| _ = refusal.get_or_insert(refused)).ok()
-        });
-        let checked: Vec<_> = checked.take(MAX_ADDRESSES).collect();
-        if checked.is_empty() {
-            Err(refusal.unwrap_or(Refusal::Dns("it has no address")))
-        } else {
-            Ok(checked)
+        let mut passed = Vec::new();
+        let mut first_refusal = None;
+        for &ip in addresses {
+            match self.check(permit, ip) {
+                Ok(address) if passed.len() < MAX_ADDRESSES => passed.push(address),
+                Ok(_) => break,
+                Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
+            }
         }
+        if passed.is_empty() {
+            return Err(first_refusal.unwrap_or(Refusal::Dns("it has no address")));
+        }
+        Ok(passed)
     }
 
     /// The addresses of a parent proxy. The config chose it, so it may be anywhere but here.
-    pub(crate) fn check_parent(
+    pub(super) fn check_parent(
         &self,
         permit: &Permit,
         addresses: &[IpAddr],
         port: u16,
     ) -> Result<Vec<CheckedAddr>, Refusal> {
-        self.check_literal(permit)?;
-        addresses
-            .iter()
-            .take(MAX_ADDRESSES)
-            .map(|&ip| self.unless_own_listener(ip, port, true))
-            .collect()
+        self.check_route(permit, Route::Parent)?;
+        let check = |&ip| self.unless_own_listener(SocketAddr::new(ip, port), Route::Parent);
+        addresses.iter().take(MAX_ADDRESSES).map(check).collect()
     }
 
-    /// Whether a connection that is already open may serve this permit.
-    pub(crate) fn recheck(&self, permit: &Permit, address: CheckedAddr) -> Result<(), Refusal> {
-        address
-            .origin()
-            .map_or_else(|| self.check_literal(permit), |ip| self.check(permit, ip).map(drop))
-    }
-
-    /// A parent resolves names itself, so only a host that is an address can be checked.
-    fn check_literal(&self, permit: &Permit) -> Result<(), Refusal> {
-        match permit.target().host {
-            Host::Ip(ip) => self.check(permit, ip).map(drop),
-            Host::Name(_) => Ok(()),
+    pub(super) fn check_route(&self, permit: &Permit, route: Route) -> Result<(), Refusal> {
+        match (route, &permit.target().host) {
+            (Route::Direct(ip), _) | (Route::Parent, &Host::Ip(ip)) => {
+                self.check(permit, ip).map(drop)
+            }
+            // A parent resolves names itself, so only a host that is an address can be checked.
+            (Route::Parent, Host::Name(_)) => Ok(()),
         }
     }
 
     fn check(&self, permit: &Permit, ip: IpAddr) -> Result<CheckedAddr, Refusal> {
-        let (ip, target) = (ip.to_canonical(), permit.target());
-        let internal = self.config.proxy.internal_for(&target.host);
-        permit
-            .check_address(ip, &internal, |ip| self.is_own(ip))
-            .map_err(|denial| Refusal::Address(denial, ip))?;
-        self.unless_own_listener(ip, target.port, false)
+        let ip = ip.to_canonical();
+        let target = permit.target();
+        let internal = self.config.internal_for(&target.host);
+        let verdict = permit.check_address(ip, &internal, |ip| self.this_host.has(ip));
+        verdict.map_err(|denial| Refusal::Address(denial, ip))?;
+        self.unless_own_listener(SocketAddr::new(ip, target.port), Route::Direct(ip))
     }
 
-    /// Whatever a rule says: through the proxy's own door, a sandbox would come back as another caller.
+    /// Whatever a rule says: through the proxy's own listener, a sandbox would come back as another caller.
     fn unless_own_listener(
         &self,
-        ip: IpAddr,
-        port: u16,
-        is_parent: bool,
+        socket: SocketAddr,
+        route: Route,
     ) -> Result<CheckedAddr, Refusal> {
-        let is_here = || ip.is_loopback() || self.is_own(ip);
-        let leads_to = |listener: IpAddr| {
-            listener == ip || ip.is_unspecified() || listener.is_unspecified() && is_here()
-        };
-        if self.listeners.iter().any(|listener| listener.port() == port && leads_to(listener.ip()))
-        {
-            return Err(Refusal::Loop(ip));
+        match self.this_host.listens_on(socket) {
+            true => Err(Refusal::Loop(socket.ip())),
+            false => Ok(CheckedAddr { socket, route }),
         }
-        Ok(CheckedAddr { socket: SocketAddr::new(ip, port), is_parent })
+    }
+}
+
+impl ThisHost {
+    pub(crate) fn new(listeners: Vec<SocketAddr>) -> anyhow::Result<Arc<Self>> {
+        let addresses = own_addresses().context("cannot list this host's addresses")?;
+        Ok(Arc::new(Self { listeners, addresses: ArcSwap::from_pointee(addresses) }))
     }
 
-    fn is_own(&self, ip: IpAddr) -> bool {
-        self.own.load().contains(&ip)
+    /// Interfaces come and go. If they cannot be listed just now, the last list stands.
+    pub(crate) fn refresh(&self) {
+        if let Ok(addresses) = own_addresses() {
+            self.addresses.store(Arc::new(addresses));
+        }
+    }
+
+    fn has(&self, ip: IpAddr) -> bool {
+        self.addresses.load().contains(&ip)
+    }
+
+    fn listens_on(&self, socket: SocketAddr) -> bool {
+        let ip = socket.ip();
+        let leads_to = |listener: IpAddr| {
+            listener == ip
+                || ip.is_unspecified()
+                || listener.is_unspecified() && (ip.is_loopback() || self.has(ip))
+        };
+        self.listeners.iter().any(|it| it.port() == socket.port() && leads_to(it.ip()))
     }
 }
 

@@ -1,8 +1,21 @@
-pub(crate) mod connection;
-pub(crate) mod dial;
-pub(crate) mod dns;
-pub(crate) mod guard;
-pub(crate) mod parent;
-pub(crate) mod pool;
-pub(crate) mod resolver;
-pub(crate) mod tls;
+//! From a flow to a connection toward its origin: resolve, address guard, dial, parent, TLS and pool.
+//!
+//! Start at [`Dialer`].
+
+mod connection;
+mod dial;
+mod dns;
+mod guard;
+mod parent;
+mod pool;
+mod race;
+mod resolver;
+mod tls;
+
+pub(crate) use connection::{
+    BoxError, Connection, RequestBody, STREAM_WINDOW, SendFailure, Transport,
+};
+pub(crate) use dial::{Dialer, Origin, PreparedDialer};
+pub(crate) use guard::ThisHost;
+pub(crate) use pool::Pool;
+pub(crate) use resolver::Resolver;

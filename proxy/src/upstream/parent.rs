@@ -1,8 +1,8 @@
 //! Parent proxies: which one a host's traffic takes, and how it is asked.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
+use headers::Authorization;
+use headers::authorization::Credentials;
 use http::header::{HOST, PROXY_AUTHORIZATION, VIA};
 use http::{HeaderValue, Request, Uri, request};
 use http_body_util::Empty;
@@ -15,36 +15,37 @@ use secrecy::ExposeSecret;
 
 use crate::refusal::Refusal;
 
-pub(crate) struct Parents(Vec<(portcullis_config::Parent, Option<Parent>)>);
+pub(super) struct Parents(Vec<(portcullis_config::Parent, Option<Parent>)>);
 
 pub(crate) struct Parent {
-    pub(crate) address: Target,
     authorization: Option<HeaderValue>,
 }
 
 impl Parents {
-    pub(crate) fn new(entries: &[portcullis_config::Parent]) -> anyhow::Result<Self> {
+    pub(super) fn new(entries: &[portcullis_config::Parent]) -> anyhow::Result<Self> {
         let parents = entries.iter().map(|entry| Ok((entry.clone(), Parent::new(entry)?)));
         parents.collect::<anyhow::Result<_>>().map(Self)
     }
 
     /// `None` for a host that is reached directly.
-    pub(crate) fn of(&self, host: &Host) -> Option<&Parent> {
+    pub(super) fn of(&self, host: &Host) -> Option<&Parent> {
         self.0.iter().find(|(entry, _)| entry.serves(host))?.1.as_ref()
     }
 }
 
 impl Parent {
     fn new(entry: &portcullis_config::Parent) -> anyhow::Result<Option<Self>> {
-        let Via::Proxy(address) = &entry.via else { return Ok(None) };
+        if matches!(entry.via, Via::Direct) {
+            return Ok(None);
+        }
         let mut authorization = None;
         if let (Some(user), Some(password)) = (&entry.user, &entry.password) {
-            let pair = STANDARD.encode(format!("{user}:{}", password.read()?.expose_secret()));
-            authorization
-                .insert(HeaderValue::try_from(format!("Basic {pair}"))?)
-                .set_sensitive(true);
+            let basic = Authorization::basic(user, password.read()?.expose_secret());
+            let mut value = basic.0.encode();
+            value.set_sensitive(true);
+            authorization = Some(value);
         }
-        Ok(Some(Self { address: address.clone(), authorization }))
+        Ok(Some(Self { authorization }))
     }
 
     /// Readdresses a plain request to the parent. It names the host as it was decided on.
@@ -63,7 +64,7 @@ impl Parent {
     }
 
     /// Asks for a tunnel. Gives the socket back, with whatever the origin has already said.
-    pub(crate) async fn tunnel(
+    pub(super) async fn tunnel(
         &self,
         mut stream: Stream,
         target: &Target,

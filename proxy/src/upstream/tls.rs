@@ -1,58 +1,57 @@
 //! TLS toward an origin. Its certificate is always verified; there is no setting to say otherwise.
 
+use std::fmt::Display;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context as _, ensure};
+use anyhow::Context as _;
+use portcullis_events::Event;
+use portcullis_files::read_certificates;
 use portcullis_policies::Host;
 use portcullis_service::Stream;
 use rustls::crypto::aws_lc_rs;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use crate::refusal::Refusal;
 
-pub(crate) struct Verifier {
+pub(super) struct TlsClient {
     extra_roots: RootCertStore,
-    /// For HTTP/1.1 alone, and for HTTP/2 too. Made on first use, since most gates open no TLS.
+    /// For HTTP/1.1 alone, and for HTTP/2 too. Made on first use, since most gates intercept no TLS.
     clients: OnceLock<Result<[Arc<ClientConfig>; 2], rustls::Error>>,
 }
 
-impl Verifier {
-    pub(crate) fn new(upstream_ca: Option<&Path>) -> anyhow::Result<Self> {
+impl TlsClient {
+    pub(super) fn new(upstream_ca: Option<&Path>) -> anyhow::Result<Self> {
         let mut extra_roots = RootCertStore::empty();
         if let Some(file) = upstream_ca {
-            let fault = || format!("cannot read certificates from {}", file.display());
-            for certificate in CertificateDer::pem_file_iter(file).with_context(fault)? {
-                extra_roots.add(certificate.with_context(fault)?).with_context(fault)?;
+            for certificate in read_certificates(file)? {
+                let added = extra_roots.add(certificate);
+                added.with_context(|| format!("cannot use a certificate of {}", file.display()))?;
             }
-            ensure!(!extra_roots.is_empty(), "{} holds no PEM certificate", file.display());
         }
         Ok(Self { extra_roots, clients: OnceLock::new() })
     }
 
-    pub(crate) async fn handshake(
+    pub(super) async fn handshake(
         &self,
         stream: Stream,
         host: &Host,
         offer_h2: bool,
     ) -> Result<TlsStream<Stream>, Refusal> {
+        let failed = |error: &dyn Display| Refusal::Tls(error.to_string());
         let clients = self.clients.get_or_init(|| self.make_clients());
-        let client = &clients.as_ref().map_err(|error| Refusal::Tls(error.to_string()))?
-            [usize::from(offer_h2)];
-        let name = ServerName::try_from(host.text().into_owned())
-            .map_err(|error| Refusal::Tls(error.to_string()))?;
-        TlsConnector::from(client.clone()).connect(name, stream).await.map_err(|error| match error
-            .get_ref()
-            .and_then(|cause| cause.downcast_ref())
-        {
+        let client = &clients.as_ref().map_err(|error| failed(error))?[usize::from(offer_h2)];
+        let name =
+            ServerName::try_from(host.text().into_owned()).map_err(|error| failed(&error))?;
+        let connected = TlsConnector::from(client.clone()).connect(name, stream).await;
+        connected.map_err(|error| match error.get_ref().and_then(|cause| cause.downcast_ref()) {
             Some(rustls::Error::InvalidCertificate(fault)) => {
-                Refusal::Certificate(portcullis_events::Event::untrusted(&fault.to_string()))
+                Refusal::Certificate(Event::untrusted(&fault.to_string()))
             }
-            _ => Refusal::Tls(error.to_string()),
+            _ => failed(&error),
         })
     }
 

@@ -101,7 +101,7 @@ pub fn two_nodes_run_the_rendered_config_and_verify_each_others_tokens(cluster: 
         let (setup, pods) = (Setup::new(), Pods { cluster, node });
         setup.write("portcullis.toml", config.join("\n"));
         setup.write("policy-research.toml", policy);
-        assert_contains(&setup.portcullis(&["check"]).run().exits(0), &["1 rule and 1 grant"]);
+        assert_contains(&setup.portcullis(&["check", "--off-host"]).run().exits(0), &["1 rule and 1 grant"]);
         // Only the places differ from a pod's.
         setup.write("token", cluster.token_of("portcullis", "portcullis"));
         let setup = setup.config(&format!(

@@ -2,12 +2,11 @@
 
 use std::path::Path;
 
-use portcullis_files::read_secret;
+use portcullis_files::{read_certificates, read_secret};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 use tokio_rustls::rustls::RootCertStore;
 use tokio_rustls::rustls::pki_types::CertificateDer;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
 use url::Url;
 
 use super::AlertConfig;
@@ -51,9 +50,8 @@ pub(super) fn private_roots(
     config: &AlertConfig,
 ) -> Result<Option<Vec<CertificateDer<'static>>>, String> {
     let Some(path) = &config.ca_file else { return Ok(None) };
-    let roots: Vec<_> = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
-        .map_err(|cause| format!("cannot read ca_file {}: {cause}", path.display()))?;
+    let roots =
+        read_certificates(path).map_err(|cause| format!("cannot use ca_file: {cause:#}"))?;
     match RootCertStore::empty().add_parsable_certificates(roots.iter().cloned()) {
         (1.., 0) => Ok(Some(roots)),
         _ => Err(format!("ca_file {} must hold certificates, as PEM", path.display())),

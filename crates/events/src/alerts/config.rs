@@ -15,7 +15,7 @@ use super::receiver::{Outcome, Receiver};
 use crate::{AuditError, Event, Kind, Severity};
 
 /// A receiver of alerts, such as a SOC's webhook.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AlertConfig {
     /// Where alerts are sent. Logs, errors and metrics show only its origin.
@@ -64,6 +64,10 @@ impl AlertConfig {
         Access::read(self).and(private_roots(self)).map(drop).map_err(|problem| self.error(problem))
     }
 
+    pub fn ca_file(&self) -> Option<&PathBuf> {
+        self.ca_file.as_ref()
+    }
+
     /// Sends one `alert.test` event, once. Either result says what happened, and holds no secret.
     pub async fn send_test(self) -> Result<String, String> {
         let receiver = Receiver::new(&self).map_err(|error| match error {
@@ -100,7 +104,7 @@ impl AlertConfig {
 }
 
 /// Many receivers put their secret in the URL, so this type shows only the origin.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub(super) struct SinkUrl(Url);
 

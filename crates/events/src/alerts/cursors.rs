@@ -32,7 +32,7 @@ struct Stored {
 
 #[derive(Default, Serialize, Deserialize)]
 struct Place {
-    /// The sink had left the config by the last start. It goes on from here if it returns.
+    /// The sink had left the config by the last start or reload. It goes on from here if it returns.
     retired: bool,
     lanes: BTreeMap<String, Cursor>,
 }
@@ -65,6 +65,13 @@ impl Cursors {
         Ok(Self { path, stored: Mutex::new(stored) })
     }
 
+    /// The same for a reload. If they cannot be stored now, the lanes' next write does that.
+    pub(super) fn reconfigure(&self, wanted: &Wanted) -> io::Result<()> {
+        let mut stored = self.stored.lock();
+        stored.sinks = reconcile(std::mem::take(&mut stored.sinks), wanted, |end| end);
+        save(&self.path, &stored)
+    }
+
     pub(super) fn get(&self, sink: Uuid, lane: &str) -> Cursor {
         let stored = self.stored.lock();
         let cursor = stored.sinks.get(&sink).and_then(|place| place.lanes.get(lane));
@@ -73,7 +80,11 @@ impl Cursors {
 
     pub(super) fn store(&self, sink: Uuid, lane: &str, cursor: Cursor) -> io::Result<()> {
         let mut stored = self.stored.lock();
-        stored.sinks.entry(sink).or_default().lanes.insert(lane.to_owned(), cursor);
+        // A lane that a reload has stopped may still have a write on its way.
+        let Some(known) = stored.sinks.get_mut(&sink).and_then(|it| it.lanes.get_mut(lane)) else {
+            return Ok(());
+        };
+        *known = cursor;
         save(&self.path, &stored)
     }
 }

@@ -16,6 +16,7 @@ mod syslog;
 mod webhook;
 mod window;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
@@ -42,65 +43,161 @@ use crate::{AuditError, Severity};
 
 const CLOSING_TIME: Duration = Duration::from_secs(1);
 
+/// The progress of every lane that runs.
+pub(crate) type LaneList = Arc<parking_lot::Mutex<Vec<Arc<Progress>>>>;
+
+/// Sinks whose files have been read, and that have not started yet.
+pub(crate) struct PreparedSinks(Vec<Receiver>);
+
 pub(crate) struct Sinks {
-    tasks: Mutex<JoinSet<()>>,
-    progress: Vec<Arc<Progress>>,
+    running: Vec<RunningSink>,
+    lanes: LaneList,
+    cursors: Arc<Cursors>,
+    metrics: AlertMetrics,
     closing: CancellationToken,
+}
+
+/// Dropping it stops its lanes. What they still owe stays behind their cursors.
+struct RunningSink {
+    sink: Arc<Sink>,
+    tasks: JoinSet<()>,
+    progress: Vec<Arc<Progress>>,
+}
+
+impl PreparedSinks {
+    pub(crate) fn new(configs: &[AlertConfig]) -> Result<Self, AuditError> {
+        let mut keys = BTreeSet::new();
+        if let Some(twin) = configs.iter().find(|config| !keys.insert(config.key())) {
+            return Err(twin.error("two [[alerts]] are alike; give each a `name` of its own"));
+        }
+        configs.iter().map(Receiver::new).collect::<Result<_, _>>().map(Self)
+    }
+
+    fn wanted(&self, logs: &Recorder) -> Wanted {
+        let ends = |config| lanes(config, logs).map(|(name, log, _)| (name, log.end())).collect();
+        self.0.iter().map(|receiver| (receiver.config.key(), ends(&receiver.config))).collect()
+    }
+
+    /// Sinks that share an origin are numbered, so that their metrics stay apart.
+    fn labelled(self) -> Vec<(String, Receiver)> {
+        let mut seen = BTreeMap::<String, usize>::new();
+        let label = |receiver: Receiver| {
+            let label = receiver.config.label();
+            let count = seen.entry(label.clone()).or_default();
+            *count += 1;
+            match *count {
+                1 => (label, receiver),
+                number => (format!("{label} #{number}"), receiver),
+            }
+        };
+        self.0.into_iter().map(label).collect()
+    }
 }
 
 impl Sinks {
     pub(crate) fn start(
-        configs: &[AlertConfig],
+        prepared: PreparedSinks,
         state: &Path,
         logs: &Recorder,
         registry: &Registry,
     ) -> Result<Self, AuditError> {
-        let receivers = configs.iter().map(Receiver::new).collect::<Result<Vec<_>, _>>()?;
-        let cursors = Arc::new(Cursors::open(state, &wanted(configs, logs)?)?);
-        let metrics = AlertMetrics::register(registry).map_err(AuditError::start)?;
-        let closing = CancellationToken::new();
-        let (mut tasks, mut all_progress) = (JoinSet::new(), Vec::new());
-        for (index, (config, receiver)) in configs.iter().zip(receivers).enumerate() {
-            let label = distinct_label(config, &configs[..index]);
-            let turn = Arc::new(Mutex::new(Instant::now()));
-            let sink = Arc::new(Sink::new(label.clone(), receiver, metrics.of(&label)));
-            for (name, log, severities) in lanes(config, logs) {
-                let cursor = cursors.get(config.key(), name);
-                let (log, owed) = (Arc::clone(log), cursor.from.into());
-                let progress = Arc::new(Progress { sink: label.clone(), name, log, owed });
-                all_progress.push(Arc::clone(&progress));
-                let lane = Lane {
-                    sink: Arc::clone(&sink),
-                    key: config.key(),
-                    severities,
-                    heartbeats: config.format.takes_heartbeats(),
-                    progress,
-                    cursors: Arc::clone(&cursors),
-                    closing: closing.clone(),
-                };
-                if config.format.is_chat() {
-                    tasks.spawn(lane.run_chat(cursor, Arc::clone(&turn)));
-                } else {
-                    tasks.spawn(lane.run(cursor));
-                }
+        let mut sinks = Self {
+            running: Vec::new(),
+            lanes: LaneList::default(),
+            cursors: Arc::new(Cursors::open(state, &prepared.wanted(logs))?),
+            metrics: AlertMetrics::register(registry).map_err(AuditError::start)?,
+            closing: CancellationToken::new(),
+        };
+        Backlog::register(registry, sinks.lanes.clone()).map_err(AuditError::start)?;
+        sinks.start_missing(prepared.labelled(), logs);
+        Ok(sinks)
+    }
+
+    /// A sink that has not changed goes on undisturbed.
+    pub(crate) async fn reconfigure(&mut self, prepared: PreparedSinks, logs: &Recorder) {
+        let wanted = prepared.wanted(logs);
+        let labelled = prepared.labelled();
+        let stays = |it: &RunningSink| labelled.iter().any(|(label, new)| it.is(label, new));
+        if self.running.len() == labelled.len() && self.running.iter().all(stays) {
+            return;
+        }
+        for mut stopped in self.running.extract_if(.., |it| !stays(it)).collect::<Vec<_>>() {
+            stopped.tasks.shutdown().await;
+        }
+        let cursors = Arc::clone(&self.cursors);
+        let stored = tokio::task::spawn_blocking(move || cursors.reconfigure(&wanted)).await;
+        if let Ok(Err(cause)) = stored {
+            tracing::error!("cannot store the alert cursors: {cause}");
+        }
+        self.start_missing(labelled, logs);
+    }
+
+    fn start_missing(&mut self, labelled: Vec<(String, Receiver)>, logs: &Recorder) {
+        for (label, receiver) in labelled {
+            if !self.running.iter().any(|it| it.is(&label, &receiver)) {
+                let metrics = self.metrics.of(&label);
+                let started = self.start_sink(Sink::new(label, receiver, metrics), logs);
+                self.running.push(started);
             }
         }
-        Backlog::register(registry, all_progress.clone()).map_err(AuditError::start)?;
-        Ok(Self { tasks: Mutex::new(tasks), progress: all_progress, closing })
+        *self.lanes.lock() = self.running.iter().flat_map(|it| it.progress.clone()).collect();
     }
 
-    pub(crate) fn progress(&self) -> &[Arc<Progress>] {
-        &self.progress
+    fn start_sink(&self, sink: Sink, logs: &Recorder) -> RunningSink {
+        let config = Arc::clone(&sink.receiver.config);
+        let turn = Arc::new(Mutex::new(Instant::now()));
+        let mut running =
+            RunningSink { sink: Arc::new(sink), tasks: JoinSet::new(), progress: Vec::new() };
+        for (name, log, severities) in lanes(&config, logs) {
+            let cursor = self.cursors.get(config.key(), name);
+            let progress = Arc::new(Progress {
+                sink: running.sink.label.clone(),
+                name,
+                log: Arc::clone(log),
+                owed: cursor.from.into(),
+            });
+            running.progress.push(Arc::clone(&progress));
+            let lane = Lane {
+                sink: Arc::clone(&running.sink),
+                key: config.key(),
+                severities,
+                heartbeats: config.format.takes_heartbeats(),
+                progress,
+                cursors: Arc::clone(&self.cursors),
+                closing: self.closing.clone(),
+            };
+            if config.format.is_chat() {
+                running.tasks.spawn(lane.run_chat(cursor, Arc::clone(&turn)));
+            } else {
+                running.tasks.spawn(lane.run(cursor));
+            }
+        }
+        running
     }
 
-    pub(crate) async fn close(&self) {
+    pub(crate) fn lanes(&self) -> &LaneList {
+        &self.lanes
+    }
+
+    pub(crate) async fn close(&mut self) {
         self.closing.cancel();
-        let mut tasks = self.tasks.lock().await;
-        let finished = async { while tasks.join_next().await.is_some() {} };
+        let finished = async {
+            for sink in &mut self.running {
+                while sink.tasks.join_next().await.is_some() {}
+            }
+        };
         if tokio::time::timeout(CLOSING_TIME, finished).await.is_err() {
             tracing::warn!("some alerts are undelivered, and will be sent at the next start");
-            tasks.shutdown().await;
+            for sink in &mut self.running {
+                sink.tasks.shutdown().await;
+            }
         }
+    }
+}
+
+impl RunningSink {
+    fn is(&self, label: &str, receiver: &Receiver) -> bool {
+        self.sink.label == label && self.sink.receiver.is_same_as(receiver)
     }
 }
 
@@ -115,24 +212,4 @@ fn lanes<'l>(
         ("traffic", &logs.traffic, config.min_severity..=Severity::Low),
     ];
     all.into_iter().filter(|(.., severities)| !severities.is_empty())
-}
-
-fn wanted(configs: &[AlertConfig], logs: &Recorder) -> Result<Wanted, AuditError> {
-    let mut wanted = Wanted::new();
-    for config in configs {
-        let ends = lanes(config, logs).map(|(name, log, _)| (name, log.end())).collect();
-        if wanted.insert(config.key(), ends).is_some() {
-            return Err(config.error("two [[alerts]] are alike; give each a `name` of its own"));
-        }
-    }
-    Ok(wanted)
-}
-
-/// Sinks that share an origin are numbered, so that their metrics stay apart.
-fn distinct_label(config: &AlertConfig, earlier: &[AlertConfig]) -> String {
-    let label = config.label();
-    match earlier.iter().filter(|other| other.label() == label).count() {
-        0 => label,
-        twins => format!("{label} #{}", twins + 1),
-    }
 }

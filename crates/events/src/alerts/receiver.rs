@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
+use tokio_rustls::rustls::pki_types::CertificateDer;
 use uuid::Uuid;
 
 use super::AlertConfig;
@@ -29,7 +30,8 @@ pub(super) enum Outcome {
 }
 
 pub(super) struct Receiver {
-    config: Arc<AlertConfig>,
+    pub(super) config: Arc<AlertConfig>,
+    roots: Option<Vec<CertificateDer<'static>>>,
     access: Mutex<Arc<Access>>,
     transport: Transport,
 }
@@ -42,15 +44,21 @@ enum Transport {
 impl Receiver {
     pub(super) fn new(config: &AlertConfig) -> Result<Self, AuditError> {
         let open = || {
-            let (access, roots) = (Access::read(config)?, private_roots(config)?);
+            let access = Access::read(config)?;
+            let roots = private_roots(config)?;
             let transport = match config.format {
-                Format::Syslog => Transport::Syslog(Syslog::new(&access.url, roots)?),
-                format => Transport::Webhook(Webhook::new(format, &access.url, roots)?),
+                Format::Syslog => Transport::Syslog(Syslog::new(&access.url, roots.clone())?),
+                format => Transport::Webhook(Webhook::new(format, &access.url, roots.clone())?),
             };
             let access = Mutex::new(Arc::new(access));
-            Ok(Self { config: Arc::new(config.clone()), access, transport })
+            Ok(Self { config: Arc::new(config.clone()), roots, access, transport })
         };
         open().map_err(|problem: String| config.error(problem))
+    }
+
+    /// Secrets are left out, since they are read anew for each alert.
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        self.config == other.config && self.roots == other.roots
     }
 
     pub(super) fn format(&self) -> Format {

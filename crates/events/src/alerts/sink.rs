@@ -18,8 +18,8 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 const REMIND_EVERY: Duration = Duration::from_secs(300);
 
 pub(super) struct Sink {
-    label: String,
-    receiver: Receiver,
+    pub(super) label: String,
+    pub(super) receiver: Receiver,
     metrics: SinkMetrics,
     /// Shared by the lanes, since `Retry-After` speaks for the whole receiver.
     not_before: Mutex<Instant>,

@@ -16,6 +16,7 @@ use std::io::{self, ErrorKind, Write};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -29,7 +30,7 @@ use crate::worker::Bell;
 
 pub(crate) struct Log {
     segments: Segments,
-    budget: u64,
+    budget: AtomicU64,
     writer: Mutex<Writer>,
     /// Held through a sync, so that a second one cannot return before the first has done its part.
     syncing: Mutex<()>,
@@ -67,7 +68,7 @@ impl Log {
         let writer = Writer { full, active, file: Arc::new(file), head, unsynced: Vec::new() };
         Ok(Self {
             segments,
-            budget,
+            budget: budget.into(),
             end: watch::Sender::new(writer.active.end),
             writer: Mutex::new(writer),
             syncing: Mutex::default(),
@@ -75,6 +76,11 @@ impl Log {
             sync_failure: Mutex::default(),
             written: Arc::default(),
         })
+    }
+
+    /// A smaller budget takes effect at the next sync.
+    pub(crate) fn set_budget(&self, budget: u64) {
+        self.budget.store(budget, Relaxed);
     }
 
     /// Chains and writes whole lines: all of them, or none.
@@ -156,11 +162,11 @@ impl Log {
     fn take_excess(&self) -> Option<Range<u64>> {
         let mut writer = self.writer.lock();
         let size: u64 = writer.full.iter().chain([&writer.active]).map(|s| s.end - s.start).sum();
-        if size > self.budget { writer.full.pop_front() } else { None }
+        if size > self.budget.load(Relaxed) { writer.full.pop_front() } else { None }
     }
 
     fn segment_size(&self) -> u64 {
-        (self.budget / 16).clamp(4 << 10, 64 << 20)
+        (self.budget.load(Relaxed) / 16).clamp(4 << 10, 64 << 20)
     }
 
     /// Keeps an outcome for [`Self::failure`], and reports the start of a run of failures.

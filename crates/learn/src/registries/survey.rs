@@ -20,7 +20,7 @@ pub(super) struct Survey<'c> {
 impl<'c> Survey<'c> {
     pub(super) fn new(config: &'c Config, offline: bool) -> anyhow::Result<Self> {
         let mut roots = Vec::new();
-        if let Some(file) = &config.proxy.upstream_ca {
+        if let Some(file) = &config.live.upstream_ca {
             let cannot = || format!("cannot read {}", file.display());
             let pem = std::fs::read(file).with_context(cannot)?;
             roots = Certificate::from_pem_bundle(&pem).with_context(cannot)?;
@@ -35,7 +35,7 @@ impl<'c> Survey<'c> {
     /// Empty if the name is unknown here, as it may be behind a proxy.
     #[expect(clippy::disallowed_methods, reason = "the host's own tools resolve this way")]
     pub(super) async fn resolve(&self, target: &Target) -> Vec<IpAddr> {
-        let fixed = self.config.dns.hosts.iter().filter(|entry| entry.0.matches(&target.host));
+        let fixed = self.config.live.dns.hosts.iter().filter(|entry| entry.0.matches(&target.host));
         let fixed = fixed.max_by_key(|(pattern, _)| match pattern {
             HostPattern::Exact(_) => usize::MAX,
             HostPattern::Subdomains(domain) => domain.as_str().len(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use portcullis_config::Policies;
+use portcullis_config::Snapshot;
 use portcullis_events::{Event, Kind};
 use portcullis_policies::{Host, HostName, Permit, Reason, Target, is_public, is_shared_suffix};
 
@@ -58,7 +58,7 @@ impl Hosts {
         }
     }
 
-    pub(super) fn propose(&self, to: &mut Proposal, refused_too: bool, current: Option<&Policies>) {
+    pub(super) fn propose(&self, to: &mut Proposal, refused_too: bool, current: Option<&Snapshot>) {
         self.barred.report(to);
         let passed = self.rules(self.passed.rows.iter(), "request", to, current);
         to.hints = hints(&passed);
@@ -83,7 +83,7 @@ impl Hosts {
         rows: impl Iterator<Item = (&'a (String, u16), &'a Tally)>,
         noun: &str,
         proposal: &mut Proposal,
-        current: Option<&Policies>,
+        current: Option<&Snapshot>,
     ) -> Vec<Allow> {
         let mut rules = BTreeMap::<_, Allow>::new();
         for ((host, port), tally) in rows {
@@ -111,7 +111,8 @@ impl Hosts {
             if tally.addresses.len() > MAX_ADDRESSES {
                 rule.comments.push("it has more addresses than these: write their network".into());
             }
-            let is_strict = |it: &&Permit| it.opens_tls() || it.upload_limits().next().is_some();
+            let is_strict =
+                |it: &&Permit| it.intercepts_tls() || it.upload_limits().next().is_some();
             if let Some(strict) = permits.iter().find(is_strict).and_then(Permit::rule) {
                 rule.comments.push(format!(
                     "LOOSER THAN TODAY: copy methods, paths, inject, scan and upload_limit; see {}",
@@ -151,11 +152,11 @@ fn canonical(text: &str) -> Option<String> {
 }
 
 /// What today's policies say of a target, unless one of them denies it.
-fn permits(current: Option<&Policies>, host: &str, port: u16) -> Result<Vec<Permit>, String> {
+fn permits(current: Option<&Snapshot>, host: &str, port: u16) -> Result<Vec<Permit>, String> {
     let target = Target { host: Host::parse(host).map_err(|cause| cause.to_string())?, port };
     let mut permits = Vec::new();
-    for policy in current.iter().flat_map(|it| it.named.values().chain([&it.default])) {
-        match policy.decide(&target).map_err(|denial| (denial.reason, denial.rule)) {
+    for loaded in current.iter().flat_map(|it| it.named.values().flatten().chain([&it.default])) {
+        match loaded.policy.decide(&target).map_err(|denial| (denial.reason, denial.rule)) {
             Ok(permit) => permits.push(permit),
             Err((Reason::HostDenied, Some(rule))) => {
                 return Err(format!("{} denies it", rule.location()));

@@ -7,7 +7,7 @@ mod tokens;
 use std::path::PathBuf;
 
 use anyhow::bail;
-use portcullis_config::Policies;
+use portcullis_config::Snapshot;
 use portcullis_events::Kind;
 use portcullis_events::archive::Archive;
 
@@ -26,7 +26,7 @@ pub struct Selection {
 }
 
 /// `current` adds what no log holds: today's denies, a tunnel's protocol, and which credentials exist.
-pub fn from_log(selection: &Selection, current: Option<&Policies>) -> anyhow::Result<Proposal> {
+pub fn from_log(selection: &Selection, current: Option<&Snapshot>) -> anyhow::Result<Proposal> {
     let archive = Archive::find(&selection.paths)?;
     if archive.files().next().is_none() {
         bail!("there is no audit log in {}", joined(selection.paths.iter().map(|it| it.display())));

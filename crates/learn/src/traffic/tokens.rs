@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use portcullis_config::Policies;
+use portcullis_config::Snapshot;
 use portcullis_events::{Event, Kind};
 use portcullis_policies::{Reason, Scope};
 
@@ -73,7 +73,7 @@ impl Tokens {
         self.dropped += u64::from(!is_whole);
     }
 
-    pub(super) fn propose(self, to: &mut Proposal, refused_too: bool, current: Option<&Policies>) {
+    pub(super) fn propose(self, to: &mut Proposal, refused_too: bool, current: Option<&Snapshot>) {
         let (mut granted, mut refused) = (BTreeMap::<_, Grant>::new(), BTreeMap::new());
         let issued = self.issued.rows.into_iter().map(|row| (row, "token", true));
         let asked = self.refused.rows.into_iter().map(|row| (row, "refused request", refused_too));

@@ -45,8 +45,6 @@ pub(crate) struct Gate {
     admin_socket: PathBuf,
     session: Session,
     extend: Extend,
-    /// Where the proxy keeps its CA.
-    state_dir: PathBuf,
     private: Option<PrivateServices>,
 }
 
@@ -69,7 +67,7 @@ impl Gate {
             Kind::Private(slot) => {
                 let sockets = record.temporary_folder("/tmp")?;
                 fs::set_permissions(&sockets, Permissions::from_mode(0o700))?;
-                let config = wishes.config.file.as_deref();
+                let config = wishes.config.fixed.file.as_deref();
                 let running = Private::start(config, &slot, sockets.path()).await?;
                 let admin_socket = Private::admin_socket(sockets.path());
                 (admin_socket, Some(PrivateServices { running, slot, _sockets: sockets }))
@@ -116,9 +114,8 @@ impl Gate {
                 "the policy has mode = \"report\": the sandbox can reach any public host that it does not deny",
             );
         }
-        let state_dir = private.as_ref().map_or(services.state_dir, |it| it.slot.folder().into());
         let extend = Extend { ttl: ttl.as_secs(), keys: new.keys };
-        Ok(Self { admin, admin_socket, session, extend, state_dir, private })
+        Ok(Self { admin, admin_socket, session, extend, private })
     }
 
     pub(crate) fn whereabouts(&self) -> (&SessionId, &Path) {
@@ -132,9 +129,12 @@ impl Gate {
 
     /// The CA that clients have to trust, if the policy opens any TLS.
     pub(crate) fn roots(&self, wishes: &Wishes) -> anyhow::Result<Option<String>> {
-        let opens_tls = wishes.rules.may_open_tls();
-        let roots = opens_tls.then(|| portcullis_proxy::ca_certificate(&self.state_dir));
-        roots.transpose().context("cannot get the proxy's CA certificate")
+        if !wishes.rules.may_intercept_tls() {
+            return Ok(None);
+        }
+        let missing = "the gate gave no CA certificate, which TLS interception needs\n\
+            see the proxy's log; a gate of an earlier release has to be restarted with this one";
+        self.session.ca_certificate.clone().context(missing).map(Some)
     }
 
     /// Keeps the session until the command is over, then ends it and gives what it did.
@@ -215,7 +215,7 @@ impl PrivateServices {
             say("some alerts are undelivered so far; they are kept, and sent in the background");
         }
         drop(self.slot);
-        if let Err(error) = start_deliverer(config) {
+        if let Err(error) = start_deliverer(&config.fixed, &config.live) {
             say(format_args!("undelivered alerts wait for the next run or gate: {error}"));
         }
     }

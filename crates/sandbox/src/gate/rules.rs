@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Context as _;
 use portcullis_api::session::Session;
-use portcullis_config::{Config, Policies};
+use portcullis_config::Config;
 use portcullis_files::Source;
 use portcullis_policies::{Policy, Presets, Rule};
 use toml::{Table, Value};
@@ -25,7 +25,7 @@ impl Rules {
         allow_only: bool,
         presets: &[String],
     ) -> anyhow::Result<Self> {
-        let base = Policy::parse_within(&source, config.limits.policy())?;
+        let base = Policy::parse_within(&source, config.live.limits.policy())?;
         let parse = |name: &String| {
             let rules = Presets::named(std::slice::from_ref(name)).map_err(anyhow::Error::msg)?;
             anyhow::Ok((name.clone(), rules))
@@ -39,7 +39,7 @@ impl Rules {
             (Some(own), _) => Source::new(&own.name, &own.text),
             (None, Some(name)) => {
                 let missing = || format!("the config has no policy {name}");
-                read(config, Some(config.policies.get(name).with_context(missing)?))?
+                read(config, Some(config.live.policies.get(name).with_context(missing)?))?
             }
             (None, None) => read(config, None)?,
         };
@@ -51,9 +51,9 @@ impl Rules {
     }
 
     /// A guard counts even for a host that is not allowed yet: `session allow` may add it.
-    pub(super) fn may_open_tls(&self) -> bool {
-        self.base.rules().iter().any(|rule| rule.opens_tls())
-            || self.in_force().any(Rule::opens_tls)
+    pub(super) fn may_intercept_tls(&self) -> bool {
+        self.base.rules().iter().any(|rule| rule.intercepts_tls())
+            || self.in_force().any(Rule::intercepts_tls)
     }
 
     pub(super) fn in_force(&self) -> impl Iterator<Item = &Rule> {
@@ -97,7 +97,7 @@ impl Rules {
 /// With no file, the config's default policy.
 pub(super) fn read(config: &Config, file: Option<&Path>) -> anyhow::Result<Source> {
     Ok(match file {
-        Some(file) => Source::read_within(file, config.limits.policy_size)?,
-        None => Policies::default_source(config)?.unwrap_or_else(|| Source::new("no policy", "")),
+        Some(file) => Source::read_within(file, config.live.limits.policy_size)?,
+        None => config.live.default_source()?.unwrap_or_else(|| Source::new("no policy", "")),
     })
 }

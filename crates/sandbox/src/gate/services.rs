@@ -35,17 +35,17 @@ impl Services {
         if options.offline {
             return Ok(None);
         }
-        let state_dir = match &config.file {
-            Some(_) => std::path::absolute(&config.state_dir)?,
+        let state_dir = match &config.fixed.file {
+            Some(_) => std::path::absolute(&config.fixed.state_dir)?,
             None => user_state_dir()?,
         };
-        let admin_socket = match &config.file {
-            Some(_) => std::path::absolute(config.admin_socket())?,
+        let admin_socket = match &config.fixed.file {
+            Some(_) => std::path::absolute(config.fixed.admin_socket())?,
             None => state_dir.join("admin.sock"),
         };
         let deadline = Instant::now() + PATIENCE;
         while !answers(&admin_socket).await? {
-            let Some(file) = &config.file else { return Self::private(state_dir) };
+            let Some(file) = &config.fixed.file else { return Self::private(state_dir) };
             if !has_had_a_gate(&state_dir)? {
                 say(format_args!(
                     "no gate has run from {}, so this sandbox gets private services",

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use portcullis_api::session::{Keys, NewSession, OwnPolicy};
-use portcullis_config::{Config, Policies};
+use portcullis_config::Config;
 use portcullis_policies::{PinnedPreset, Presets, Rule};
 use toml::{Table, Value};
 
@@ -24,7 +24,7 @@ impl Wishes {
     pub(crate) fn of(options: &Options) -> anyhow::Result<Self> {
         let config = Config::load(options.config.as_deref())?;
         let wanted = options.policy.as_deref();
-        let known = config.policies.iter().find(|(name, file)| {
+        let known = config.live.policies.iter().find(|(name, file)| {
             wanted.is_some_and(|it| it == Path::new(name) || crate::is_same_file(it, file))
         });
         let named = known.map(|(name, _)| name.clone());
@@ -32,13 +32,14 @@ impl Wishes {
         let presets: Vec<_> =
             options.presets.iter().map(|name| pinned_if_keyed(name, &config)).collect();
         // With no config there is no default policy, not even the starter.
-        let has_default = options.allow.is_empty() && presets.is_empty() && config.file.is_some();
+        let has_default =
+            options.allow.is_empty() && presets.is_empty() && config.fixed.file.is_some();
         let allow_only = file.is_none() && !has_default;
         let rules = Rules::new(&config, rules::read(&config, file)?, allow_only, &presets)?;
         let keys = keys(&rules, &config)?;
         if !allow_only {
             let names = Vec::from_iter(keys.0.keys().cloned());
-            Policies::parse_with_keys(&rules.source, &config, &names)?;
+            portcullis_config::parse_policy(&rules.source, &config.live, &names)?;
         }
         // The services get a copy, since the sandbox may be able to write the original.
         let own_policy = (wanted.is_some() && named.is_none()).then(|| OwnPolicy {
@@ -62,7 +63,9 @@ impl Wishes {
 /// by naming its pinned preset, or by injecting it only where that preset would.
 fn keys(rules: &Rules, config: &Config) -> anyhow::Result<Keys> {
     let mut keys = Keys::default();
-    for preset in PinnedPreset::all().filter(|it| !config.credentials.contains_key(it.credential)) {
+    for preset in
+        PinnedPreset::all().filter(|it| !config.live.credentials.contains_key(it.credential))
+    {
         let injects = |rule: &&Rule| injected(rule) == Some(preset.credential);
         let injecting: Vec<_> = rules.in_force().filter(injects).collect();
         let Some(key) = key(preset).filter(|_| !injecting.is_empty()) else { continue };
@@ -94,7 +97,7 @@ fn injected(rule: &Rule) -> Option<&str> {
 
 fn placeholder(rule: &Rule, config: &Config) -> Option<String> {
     let name = injected(rule)?;
-    let variable = match config.credentials.get(name) {
+    let variable = match config.live.credentials.get(name) {
         Some(credential) => credential.placement()?.env?,
         None => PinnedPreset::of(name)?.env,
     };
@@ -104,7 +107,7 @@ fn placeholder(rule: &Rule, config: &Config) -> Option<String> {
 fn pinned_if_keyed(name: &str, config: &Config) -> String {
     match PinnedPreset::of(name) {
         Some(pinned)
-            if config.credentials.contains_key(pinned.credential) || key(pinned).is_some() =>
+            if config.live.credentials.contains_key(pinned.credential) || key(pinned).is_some() =>
         {
             pinned.name.to_owned()
         }

@@ -25,7 +25,7 @@ pub fn prompt(
 ) -> anyhow::Result<String> {
     let Wishes { config, mut rules, .. } = Wishes::of(&options)?;
     if let Some(id) = session {
-        let admin = Client::new(config.admin_socket());
+        let admin = Client::new(config.fixed.admin_socket());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let session: Session = runtime.block_on(admin.call(
             Method::GET,
@@ -37,7 +37,7 @@ pub fn prompt(
         options.allow = session.allow.into_iter().map(|it| it.host).collect();
     }
     let source = Source::new("the sandbox's policy", &rules.as_file()?);
-    let policy = Policy::parse_within(&source, config.limits.policy())?;
+    let policy = Policy::parse_within(&source, config.live.limits.policy())?;
     let limits = Limits::of(&options)?;
     let words = language.words();
     let only_reports = rules.only_reports() && !options.offline;

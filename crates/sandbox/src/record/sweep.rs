@@ -83,7 +83,7 @@ async fn clear_away(Line { run, leftovers, .. }: &Line) {
         && let Ok(config) = Config::load(run.config.as_deref())
     {
         // If it fails, the alerts wait for that config's next run or gate.
-        let _ = start_deliverer(&config);
+        let _ = start_deliverer(&config.fixed, &config.live);
     }
 }
 

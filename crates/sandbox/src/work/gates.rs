@@ -40,11 +40,11 @@ impl GateFiles {
         if table.is_empty() || is_policy(&source, &table) {
             return;
         }
-        let Ok(mut config) = Config::parse(&source, &file) else { return };
+        let Ok(config) = Config::parse(&source, &file) else { return };
         self.configs.insert(file);
-        self.states.insert(config.state_dir.clone());
-        self.read_only.extend(config.policy.iter().chain(config.policies.values()).cloned());
-        let others = config.paths().into_iter();
+        self.states.insert(config.fixed.state_dir.clone());
+        self.read_only.extend(config.live.rule_files());
+        let others = config.paths.into_iter();
         self.secrets.extend(others.filter(|it| !self.read_only.contains(it)));
     }
 

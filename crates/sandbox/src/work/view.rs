@@ -73,8 +73,13 @@ impl View {
         };
         view.gates.states.insert(history.state_dir().to_owned());
         let policy = options.policy.iter().filter(|it| it.is_file()).cloned();
-        for file in
-            config.file.iter().cloned().chain(policy).chain(portcullis_config::known_gate_files())
+        for file in config
+            .fixed
+            .file
+            .iter()
+            .cloned()
+            .chain(policy)
+            .chain(portcullis_config::known_gate_files())
         {
             view.gates.add(&file);
         }

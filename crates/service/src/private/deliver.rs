@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use portcullis_config::Config;
+use portcullis_config::{FixedConfig, LiveConfig};
 use portcullis_events::archive::PRIVATE;
 use portcullis_events::{Audit, AuditError, AuditOptions};
 use prometheus::Registry;
@@ -21,8 +21,8 @@ const LOOK: Duration = Duration::from_millis(200);
 const SLOTS_AT_ONCE: usize = 8;
 
 /// Starts [`deliver_alerts`] in a process that outlives this one, if there is any to deliver.
-pub fn start_deliverer(config: &Config) -> std::io::Result<()> {
-    let Some(file) = config.file.as_ref().filter(|_| has_work(config)) else { return Ok(()) };
+pub fn start_deliverer(fixed: &FixedConfig, live: &LiveConfig) -> std::io::Result<()> {
+    let Some(file) = fixed.file.as_ref().filter(|_| has_work(fixed, live)) else { return Ok(()) };
     let mut command = Command::new(std::env::current_exe()?);
     command.arg("deliver-alerts").arg("--config").arg(std::path::absolute(file)?);
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
@@ -32,11 +32,11 @@ pub fn start_deliverer(config: &Config) -> std::io::Result<()> {
 
 /// Returns when all are delivered, or patience has run out. For each state folder, one call works
 /// and one waits its turn; any other has nothing to add.
-pub async fn deliver_alerts(config: &Config) -> anyhow::Result<()> {
-    if !has_work(config) {
+pub async fn deliver_alerts(fixed: &FixedConfig, live: &LiveConfig) -> anyhow::Result<()> {
+    if !has_work(fixed, live) {
         return Ok(());
     }
-    let folder = config.state_dir.join(PRIVATE);
+    let folder = fixed.state_dir.join(PRIVATE);
     let Some(next_in_line) = try_lock(&folder.join("next.lock"))? else { return Ok(()) };
     let _turn = loop {
         match try_lock(&folder.join("deliver.lock"))? {
@@ -47,24 +47,24 @@ pub async fn deliver_alerts(config: &Config) -> anyhow::Result<()> {
     drop(next_in_line);
     let deadline = Instant::now() + PATIENCE;
     while Instant::now() < deadline {
-        let slots: Vec<_> = Slot::with_alerts(&config.state_dir).take(SLOTS_AT_ONCE).collect();
+        let slots: Vec<_> = Slot::with_alerts(&fixed.state_dir).take(SLOTS_AT_ONCE).collect();
         if slots.is_empty() {
             break;
         }
-        deliver(config, &slots, deadline).await?;
+        deliver(live, &slots, deadline).await?;
     }
     Ok(())
 }
 
-fn has_work(config: &Config) -> bool {
-    !config.alerts.is_empty() && Slot::with_alerts(&config.state_dir).next().is_some()
+fn has_work(fixed: &FixedConfig, live: &LiveConfig) -> bool {
+    !live.alerts.is_empty() && Slot::with_alerts(&fixed.state_dir).next().is_some()
 }
 
-async fn deliver(config: &Config, slots: &[Slot], deadline: Instant) -> Result<(), AuditError> {
+async fn deliver(live: &LiveConfig, slots: &[Slot], deadline: Instant) -> Result<(), AuditError> {
     let mut logs = Vec::new();
     for slot in slots {
         for service in SERVICES {
-            logs.push(open(config, slot, service, deadline).await?);
+            logs.push(open(live, slot, service, deadline).await?);
         }
     }
     while slots.iter().any(Slot::owes_alerts) && Instant::now() < deadline {
@@ -78,7 +78,7 @@ async fn deliver(config: &Config, slots: &[Slot], deadline: Instant) -> Result<(
 
 /// An open log sends what it owes. The service of a keeper that was killed may still have it.
 async fn open(
-    config: &Config,
+    live: &LiveConfig,
     slot: &Slot,
     service: &'static str,
     deadline: Instant,
@@ -86,8 +86,8 @@ async fn open(
     let options = AuditOptions {
         service,
         state_dir: slot.folder().to_owned(),
-        budget: slot::share(slot.folder(), config.limits.audit_log_size).0,
-        alerts: config.alerts.clone(),
+        budget: slot::share(slot.folder(), live.limits.audit_log_size).0,
+        alerts: live.alerts.clone(),
         terminal: false,
         stdout: false,
         // No service is alive, so none may say that it is.

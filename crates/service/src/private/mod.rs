@@ -7,24 +7,28 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
-use portcullis_config::Config;
+use portcullis_config::{Config, MediatorConfig, Mode};
 use portcullis_files::{Period, Size};
 use portcullis_policies::PinnedPreset;
 use tokio::process::Command;
 
-use crate::supervise::Service;
+use crate::supervise::Supervised;
 
 pub use deliver::{deliver_alerts, start_deliverer};
 pub use slot::Slot;
 
-/// Set for both services: the folder for their sockets, whose paths have to be short.
-const SOCKETS: &str = "PORTCULLIS_PRIVATE";
-/// Set for both services: the folder of their [`Slot`].
-const SLOT: &str = "PORTCULLIS_PRIVATE_SLOT";
+/// Where a private service keeps its files, in place of where the config says.
+#[derive(Clone)]
+pub struct PrivateFolders {
+    /// That of its [`Slot`].
+    pub state: PathBuf,
+    /// For its sockets, whose paths have to be short.
+    pub sockets: PathBuf,
+}
 
 pub struct Private {
-    proxy: Service,
-    mediator: Service,
+    proxy: Supervised,
+    mediator: Supervised,
 }
 
 impl Private {
@@ -34,13 +38,10 @@ impl Private {
         let start = async |name| {
             let stdout = log.try_clone()?;
             let stderr = log.try_clone()?;
-            let started = Service::start(name, config, |command: &mut Command| {
+            let started = Supervised::start(name, config, |command: &mut Command| {
                 remove_keys(command.as_std_mut());
-                command
-                    .env(SOCKETS, sockets)
-                    .env(SLOT, slot.folder())
-                    .stdout(stdout)
-                    .stderr(stderr);
+                command.arg("--private").args([slot.folder(), sockets]);
+                command.stdout(stdout).stderr(stderr);
             });
             started
                 .await
@@ -58,36 +59,34 @@ impl Private {
         let proxy = self.proxy.stop().await;
         self.mediator.stop().await.and(proxy)
     }
+}
 
-    /// Whether [`Self::start`] started this process.
-    pub fn is_this_process() -> bool {
-        std::env::var_os(SOCKETS).is_some()
-    }
-
-    /// Changes nothing, unless [`Self::start`] started this process.
-    pub fn adjust(mut config: Config) -> Config {
-        let folder = |variable| std::env::var_os(variable).map(PathBuf::from);
-        let Some((sockets, slot)) = folder(SOCKETS).zip(folder(SLOT)) else { return config };
-        config.limits.audit_log_size = slot::share(&slot, config.limits.audit_log_size);
-        config.limits.drain = Period::seconds(1);
+impl PrivateFolders {
+    /// The user's config, as private services run it.
+    pub fn apply(&self, mut config: Config) -> Config {
+        let Config { fixed, live, .. } = &mut config;
+        live.limits.audit_log_size = slot::share(&self.state, live.limits.audit_log_size);
+        live.limits.drain = Period::seconds(1);
         // The one session may bring the largest policy, and JSON may double its length.
-        let room = config.limits.policy_size.0.saturating_mul(2);
-        config.limits.admin_request_size =
-            Size(room.saturating_add(config.limits.admin_request_size.0));
-        config.state_dir = slot;
-        config.session_keys = PinnedPreset::all().map(|it| it.credential.to_owned()).collect();
-        config.kubernetes = None;
-        config.proxy.listen = Vec::new();
-        config.proxy.metrics = None;
-        config.proxy.tls = None;
-        config.proxy.url = None;
-        config.mediator.socket = Some(sockets.join("mediator.sock"));
-        config.mediator.link_socket = Some(sockets.join("link.sock"));
-        config.mediator.admin_socket = Some(Self::admin_socket(&sockets));
-        config.mediator.sessions_dir = Some(sockets.join("sessions"));
-        config.mediator.http = None;
-        config.mediator.proxy_uid = None;
-        config.mediator.proxy_user = None;
+        let room = live.limits.policy_size.0.saturating_mul(2);
+        live.limits.admin_request_size =
+            Size(room.saturating_add(live.limits.admin_request_size.0));
+        live.session_keys = PinnedPreset::all().map(|it| it.credential.to_owned()).collect();
+        live.tls = None;
+        fixed.mode = Mode::Private;
+        fixed.state_dir = self.state.clone();
+        fixed.kubernetes = None;
+        fixed.listen = Vec::new();
+        fixed.metrics = None;
+        fixed.proxy_url = None;
+        fixed.mediator = MediatorConfig {
+            socket: Some(self.sockets.join("mediator.sock")),
+            link_socket: Some(self.sockets.join("link.sock")),
+            admin_socket: Some(Private::admin_socket(&self.sockets)),
+            sessions_dir: Some(self.sockets.join("sessions")),
+            issuer: fixed.mediator.issuer.take(),
+            ..MediatorConfig::default()
+        };
         config
     }
 }

@@ -1,133 +1,182 @@
-//! Changes the policies in force, all at once or not at all, at a signal or when their files change.
+//! Reloads at a signal, or when a file changes.
+//!
+//! The config changes whole or not at all, and so does each policy by itself. A file that is rejected
+//! never holds up another.
 
+mod report;
 mod watch;
 
+use std::marker::PhantomData;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use portcullis_config::Policies;
-use portcullis_events::{Audit, Event, Kind, Severity};
+use portcullis_config::{FixedConfig, LiveConfig, Snapshot, note_gate};
+use portcullis_events::PreparedAudit;
 use portcullis_files::{Invalid, Problem};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use crate::life::Load;
+use crate::{Context, Service, audit_options};
+use report::Report;
 use watch::Watch;
 
-pub(crate) type Load = Arc<dyn Fn() -> Result<Policies, Invalid> + Send + Sync>;
-
-pub(crate) struct Reloader {
-    service: &'static str,
+pub(crate) struct Reloader<S> {
+    context: Context,
     load: Load,
-    audit: Audit,
-    in_force: tokio::sync::watch::Sender<Arc<Policies>>,
+    publisher: tokio::sync::watch::Sender<Arc<Snapshot>>,
     watch: Watch,
+    /// The fixed keys that differed from the running ones when the config last loaded.
+    restart_required: Vec<&'static str>,
     hangup: Signal,
-    /// tinyproxy's signal for it.
+    /// tinyproxy's signal for a reload.
     user: Signal,
+    service: PhantomData<S>,
 }
 
-impl Reloader {
-    /// Puts the first policies in force, and follows their files from then on.
-    pub(crate) fn start(
-        service: &'static str,
+/// One reading of all files.
+struct Attempt<S: Service> {
+    snapshot: Snapshot,
+    config: Result<NewConfig<S>, Invalid>,
+    /// Files beside the snapshot's whose mending has to be noticed.
+    suspects: Vec<PathBuf>,
+}
+
+struct NewConfig<S: Service> {
+    prepared: S::Prepared,
+    audit: PreparedAudit,
+    restart_required: Vec<&'static str>,
+}
+
+impl<S: Service> Reloader<S> {
+    /// Records the first snapshot, and notes changes to its files from now on.
+    pub(crate) fn new(
+        context: Context,
         load: Load,
-        first: Policies,
-        audit: Audit,
-    ) -> anyhow::Result<tokio::sync::watch::Receiver<Arc<Policies>>> {
-        audit.record(&loaded(service, &first))?;
-        warn_of_report_mode(service, &first);
-        let watch = Watch::new(&first.files);
-        let (in_force, policies) = tokio::sync::watch::channel(Arc::new(first));
-        let (hangup, user) = (signal(SignalKind::hangup())?, signal(SignalKind::user_defined1())?);
-        tokio::spawn(Self { service, load, audit, in_force, watch, hangup, user }.run());
-        Ok(policies)
+        publisher: tokio::sync::watch::Sender<Arc<Snapshot>>,
+    ) -> anyhow::Result<Self> {
+        let first = context.snapshot();
+        let report = Report { service: S::NAME, audit: &context.audit };
+        report.loaded(&first, &[])?;
+        report.rejected_policies(&first);
+        Ok(Self {
+            watch: Watch::new(&first.config.watched_files()),
+            context,
+            load,
+            publisher,
+            restart_required: Vec::new(),
+            hangup: signal(SignalKind::hangup())?,
+            user: signal(SignalKind::user_defined1())?,
+            service: PhantomData,
+        })
     }
 
-    async fn run(mut self) {
-        let mut stalled = false;
+    pub(crate) async fn run(mut self, service: Arc<S>) {
+        let mut has_stalled = false;
         loop {
-            let asked = tokio::select! {
+            let is_asked = tokio::select! {
                 _ = self.hangup.recv() => true,
                 _ = self.user.recv() => true,
                 () = self.watch.changed() => false,
             };
             // The operator has been told of the open file, and wants it all the same.
-            if asked && stalled {
+            if is_asked && has_stalled {
                 self.watch.forget_writers();
             }
-            let open = self.watch.settled().await.err();
-            stalled = open.is_some();
-            if let Some(file) = open {
-                let file = file.display().to_string();
-                let message = format!(
-                    "{file} was changed and not closed\nclose it, or send SIGHUP to load it as it is"
-                );
-                self.apply(Err(Problem::about_file(&file, message).into()));
-                continue;
+            let unclosed = self.watch.settled().await.err();
+            has_stalled = unclosed.is_some();
+            match unclosed {
+                Some(file) => self.report().unclosed(&file),
+                None => self.reload(&service).await,
             }
-            let load = self.load.clone();
-            let Ok(outcome) = tokio::task::spawn_blocking(move || load()).await else { continue };
-            // A writer came back while we read, so this may be half a file.
-            if self.watch.is_disturbed() {
-                continue;
-            }
-            // A file at fault may be a new one, whose mending must be noticed too.
-            let at_fault = outcome
-                .as_ref()
-                .err()
-                .iter()
-                .flat_map(|it| &it.0)
-                .map(|it| it.file.clone().into())
-                .collect();
-            let files = outcome
-                .as_ref()
-                .map_or_else(|_| self.in_force.borrow().files.clone(), |new| new.files.clone());
-            self.watch.follow([files, at_fault].concat());
-            self.apply(outcome);
         }
     }
 
-    fn apply(&self, outcome: Result<Policies, Invalid>) {
-        let service = self.service;
-        let event = match outcome {
-            Ok(policies) => {
-                let event = loaded(service, &policies);
-                warn_of_report_mode(service, &policies);
-                self.in_force.send_replace(Arc::new(policies));
-                tracing::info!(
-                    "{service} reloaded its policies; listeners, DNS, parents, Vault, alerts and limits change at a restart"
-                );
-                event
+    async fn reload(&mut self, service: &Arc<S>) {
+        let load = self.load.clone();
+        let fixed = self.context.fixed.clone();
+        let old = self.context.snapshot();
+        let reading = tokio::task::spawn_blocking(move || Attempt::<S>::read(&load, &fixed, &old));
+        let Ok(attempt) = reading.await else { return };
+        // A writer came back while we read, so this may be half a file.
+        if self.watch.is_disturbed() {
+            return;
+        }
+        self.watch.follow([attempt.snapshot.config.watched_files(), attempt.suspects].concat());
+
+        let old = self.context.snapshot();
+        let snapshot = Arc::new(attempt.snapshot);
+        let prepared = match attempt.config {
+            Ok(new) => {
+                // The sinks come first, so that a new one hears all that the new rules refuse.
+                self.context.audit.reconfigure(new.audit).await;
+                self.restart_required = new.restart_required;
+                Some(new.prepared)
             }
             Err(invalid) => {
-                tracing::error!("{service} keeps its old policies:\n{invalid}");
-                let first = invalid.0.first();
-                Event {
-                    rule: first.and_then(|it| Some(format!("{}:{}", it.file, it.line?))),
-                    detail: first
-                        .map(|it| format!("the {service} keeps its old policies: {}", it.message)),
-                    ..Event::new(Kind::PolicyRejected, Severity::High)
-                }
+                self.report().rejected_config(&invalid);
+                None
             }
         };
-        // A log that cannot be written fails readiness. It must not keep a stricter policy out.
-        let _ = self.audit.record(&event);
+        let is_news = prepared.is_some()
+            || report::policy_versions(&old) != report::policy_versions(&snapshot);
+        let service = service.clone();
+        let new = snapshot.clone();
+        let _ = tokio::task::spawn_blocking(move || service.reload(&new, prepared)).await;
+        self.publisher.send_replace(snapshot.clone());
+        self.report().rejected_policies(&snapshot);
+        if is_news {
+            // A log that cannot be written fails readiness. It must not keep a stricter policy out.
+            let _ = self.report().loaded(&snapshot, &self.restart_required);
+            tracing::info!("{} reloaded", S::NAME);
+        }
+    }
+
+    fn report(&self) -> Report<'_> {
+        Report { service: S::NAME, audit: &self.context.audit }
     }
 }
 
-/// Said by the proxy alone, which is what lets the hosts through.
-fn warn_of_report_mode(service: &str, policies: &Policies) {
-    let default = ("the default policy".to_owned(), &policies.default);
-    let named = policies.named.iter().map(|(name, policy)| (format!("the policy {name}"), policy));
-    for (name, policy) in named.chain([default]) {
-        if policy.only_reports() && service == "proxy" {
-            tracing::warn!(
-                "{name} has mode = \"report\": it lets through every public host that it does not deny"
-            );
+impl<S: Service> Attempt<S> {
+    fn read(load: &Load, fixed: &FixedConfig, old: &Snapshot) -> Self {
+        let keep_config = |invalid: Invalid, mut suspects: Vec<PathBuf>| {
+            suspects.extend(invalid.0.iter().map(|problem| PathBuf::from(&problem.file)));
+            Self { snapshot: old.reload(old.config.clone()), config: Err(invalid), suspects }
+        };
+        let config = match load() {
+            Ok(config) => config,
+            Err(invalid) => return keep_config(invalid, Vec::new()),
+        };
+        note_gate(&config);
+        match NewConfig::prepare(fixed, &config.fixed, &config.live) {
+            Ok(new) => Self {
+                snapshot: old.reload(config.live.into()),
+                config: Ok(new),
+                suspects: Vec::new(),
+            },
+            Err(error) => {
+                let file = config.fixed.file.clone().unwrap_or_default();
+                let problem = Problem::about_file(&file.to_string_lossy(), format!("{error:#}"));
+                keep_config(
+                    problem.into(),
+                    [config.live.watched_files(), config.live.sink_files()].concat(),
+                )
+            }
         }
     }
 }
 
-fn loaded(service: &str, policies: &Policies) -> Event {
-    let mode = if policies.default.only_reports() { ", in report mode" } else { "" };
-    let detail = format!("{service}: {} rules{mode}", policies.default.rules().len());
-    Event { detail: Some(detail), ..Event::new(Kind::PolicyLoaded, Severity::Info) }
+impl<S: Service> NewConfig<S> {
+    fn prepare(
+        running: &FixedConfig,
+        fixed: &FixedConfig,
+        live: &LiveConfig,
+    ) -> anyhow::Result<Self> {
+        let mut restart_required = running.changed_keys(fixed);
+        restart_required.retain(|key| S::FIXED_KEYS.iter().any(|start| key.starts_with(start)));
+        Ok(Self {
+            prepared: S::prepare(running, live)?,
+            audit: audit_options(S::NAME, running, live).prepare()?,
+            restart_required,
+        })
+    }
 }

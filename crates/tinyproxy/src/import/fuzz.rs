@@ -25,7 +25,14 @@ pub(crate) fn check(input: &[u8]) -> bool {
         return false;
     };
     let path = "tinyproxy.conf".into();
-    let mut files = Tinyproxy { path, conf, filter_path: None, patterns, warnings: problems };
+    let mut files = Tinyproxy {
+        sha256: String::new(),
+        path,
+        conf,
+        filter_path: None,
+        patterns,
+        warnings: problems,
+    };
     let Ok(run) = files.policy() else { return false };
     if files.conf.options.urls || files.refuse_the_inexpressible().is_err() {
         return false;

@@ -40,7 +40,7 @@ pub(crate) fn check(head: &request::Parts) -> Result<(), Refusal> {
     }
 }
 
-pub(crate) fn remove(headers: &mut HeaderMap, also: &[String]) {
+pub(super) fn remove(headers: &mut HeaderMap, also: &[String]) {
     let is_carrier = |name: &&HeaderName| {
         let name = plain(name.as_str());
         HEADERS.iter().any(|end| name.ends_with(end)) || also.iter().any(|it| plain(it) == name)

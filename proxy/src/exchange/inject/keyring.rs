@@ -1,21 +1,21 @@
 //! One caller's credentials, each kept for the few seconds that the mediator allows.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Method, StatusCode, request};
 use parking_lot::Mutex;
-use portcullis_api::ClientError;
 use portcullis_api::link::{INJECT, Inject, Injected};
+use portcullis_api::{Client, ClientError};
 use portcullis_policies::{Injection, Target};
 use portcullis_scan::Spellings;
 use secrecy::ExposeSecret;
 use secrecy::zeroize::Zeroizing;
 use tokio::sync::OnceCell;
+use tokio::time::Instant;
 
-use crate::Proxy;
-use crate::account::record::Passage;
+use crate::account::{Flow, Resource};
 use crate::refusal::Refusal;
 
 /// A wildcard rule has any number of hosts.
@@ -26,7 +26,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 const ABANDONED: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
-pub(crate) struct Keyring(Mutex<Vec<Arc<Slot>>>);
+pub(super) struct Keyring(Mutex<Vec<Arc<Slot>>>);
 
 /// One question to the mediator. Requests that come while it is open wait for its answer.
 struct Slot {
@@ -37,11 +37,11 @@ struct Slot {
 }
 
 /// Its copies of the secret are overwritten when it is dropped.
-pub(crate) struct Key {
-    pub(crate) header: HeaderName,
-    pub(crate) value: HeaderValue,
-    pub(crate) remove: Vec<String>,
-    pub(crate) forms: Arc<Spellings>,
+pub(super) struct Key {
+    pub(super) header: HeaderName,
+    pub(super) value: HeaderValue,
+    pub(super) remove: Vec<String>,
+    pub(super) spellings: Arc<Spellings>,
     reuse: Duration,
 }
 
@@ -55,21 +55,23 @@ enum Failure {
 }
 
 impl Keyring {
-    pub(crate) async fn get(
+    pub(super) async fn get(
         &self,
-        proxy: &Proxy,
-        passage: &Passage,
+        mediator: &Client,
+        flow: &Flow,
         injection: &Injection,
         head: &request::Parts,
     ) -> Result<Arc<Key>, Refusal> {
-        let (slot, mut is_own) = (self.slot(passage.permit.target(), injection), false);
-        let ask = || ask(proxy, passage, injection, head);
+        let slot = self.slot(flow.permit.target(), injection);
+        let mut has_asked = false;
+        let ask = || ask(mediator, flow, injection, head);
         let asking = slot.answer.get_or_init(|| {
-            is_own = true;
+            has_asked = true;
             ask()
         });
         let answer = asking.await.clone();
-        Ok(if is_own || !slot.life().is_zero() { answer } else { ask().await }?)
+        let is_usable = has_asked || !slot.life().is_zero();
+        Ok(if is_usable { answer } else { ask().await }?)
     }
 
     fn slot(&self, target: &Target, injection: &Injection) -> Arc<Slot> {
@@ -84,29 +86,39 @@ impl Keyring {
         if slots.len() >= MAX_SLOTS {
             slots.remove(0);
         }
-        let (target, injection) = (target.clone(), injection.clone());
-        let slot = Arc::new(Slot { target, injection, asked, answer: OnceCell::new() });
+        let slot = Arc::new(Slot {
+            target: target.clone(),
+            injection: injection.clone(),
+            asked,
+            answer: OnceCell::new(),
+        });
         slots.push(slot.clone());
         slot
     }
 
     /// The origin has refused this key, which may have been rotated.
-    pub(crate) fn doubt(&self, key: &Arc<Key>) {
+    pub(super) fn doubt(&self, key: &Arc<Key>) {
         self.0.lock().retain(|slot| {
             slot.asked.elapsed() < RETRY_AFTER
                 || !matches!(slot.answer.get(), Some(Ok(held)) if Arc::ptr_eq(held, key))
         });
     }
+}
 
-    pub(crate) fn expire(&self, now: Instant) {
+impl Resource for Keyring {
+    fn expire(&self, now: Instant) {
         self.0.lock().retain(|slot| now < slot.asked + slot.life());
     }
 
-    pub(crate) fn clear(&self) {
+    fn policy_changed(&self) {
+        self.clear();
+    }
+
+    fn clear(&self) {
         self.0.lock().clear();
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    fn is_empty(&self) -> bool {
         self.0.lock().is_empty()
     }
 }
@@ -124,20 +136,21 @@ impl Slot {
 }
 
 async fn ask(
-    proxy: &Proxy,
-    passage: &Passage,
+    mediator: &Client,
+    flow: &Flow,
     injection: &Injection,
     head: &request::Parts,
 ) -> Result<Arc<Key>, Failure> {
     let question = Inject {
-        principal: passage.caller().principal().ok_or(Failure::Refused)?,
-        peer: passage.caller().peer,
+        principal: flow.caller().principal().ok_or(Failure::Refused)?,
+        peer: flow.caller().peer,
         credential: injection.credential.clone(),
-        target: passage.permit.target().to_string(),
+        target: flow.permit.target().to_string(),
         method: head.method.to_string(),
         path: head.uri.path().to_owned(),
     };
-    match proxy.mediator.call(Method::POST, INJECT, Some(&question)).await {
+    tracing::debug!(credential = injection.credential, "asking the mediator for a credential");
+    match mediator.call(Method::POST, INJECT, Some(&question)).await {
         Ok(injected) => Key::new(injected).map(Arc::new).ok_or(Failure::Unavailable),
         Err(ClientError::NoAnswer { .. }) => Err(Failure::Away),
         Err(ClientError::Refused { status, .. }) => Err(match status {
@@ -155,12 +168,12 @@ impl Key {
         let mut value = HeaderValue::from_maybe_shared(Bytes::from_owner(value)).ok()?;
         // Keeps it out of HTTP/2's compression table, where a sandbox could guess at it.
         value.set_sensitive(true);
-        let forms = Arc::new(Spellings::of(secret.expose_secret(), sent.expose_secret()));
+        let spellings = Arc::new(Spellings::of(secret.expose_secret(), sent.expose_secret()));
         Some(Self {
             header: header.parse().ok()?,
             value,
             remove: [remove, vec![header]].concat(),
-            forms,
+            spellings,
             reuse: Duration::from_secs(reuse),
         })
     }

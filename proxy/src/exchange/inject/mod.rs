@@ -1,8 +1,8 @@
-//! Sets a credential on a request in place of the sandbox's own, and keeps it out of the answer.
+//! Sets a credential on a request in place of the sandbox's own, and keeps it out of the response.
 
 mod carriers;
 mod keyring;
-mod socket;
+mod websocket;
 
 use std::sync::Arc;
 
@@ -12,16 +12,15 @@ use http::header::{
 };
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, request, response};
 use hyper::ext::ReasonPhrase;
-use portcullis_scan::Framing;
+use portcullis_api::Client;
+use portcullis_scan::{Framing, Inflater, Scrubber};
 
-use crate::Proxy;
-use crate::account::record::Passage;
+use super::filter::{Filter, Inflate, Scrub};
+use crate::account::Flow;
 use crate::refusal::Refusal;
-use keyring::Key;
-
-pub(crate) use keyring::Keyring;
-pub(crate) use portcullis_scan::{Inflater, Scrubber};
-pub(crate) use socket::Scrubbed;
+pub(super) use carriers::check;
+use keyring::{Key, Keyring};
+pub(crate) use websocket::Scrubbed;
 
 /// With these, a sandbox could have an echo compressed, or fetch it in pieces.
 static DISGUISES: [HeaderName; 7] = [
@@ -46,19 +45,25 @@ const OF_COMPRESSED: [&str; 6] = [
     "digest",
 ];
 
-/// A credential that has been set on a request, whose answer must now pass [`Self::screen`].
-pub(crate) struct Injected(Arc<Key>);
+/// A credential that has been set on a request, whose response must now pass [`Self::scrub`].
+pub(super) struct Injected(Arc<Key>);
+
+/// What has to see all that follows a response's head. Nothing, where no credential was injected.
+#[derive(Default)]
+pub(super) struct ResponseFilters {
+    inflater: Option<Inflater>,
+    pub(super) scrubber: Option<Scrubber>,
+}
 
 /// Does nothing unless the request's rule has `inject`.
-pub(crate) async fn apply(
-    proxy: &Proxy,
-    passage: &Passage,
+pub(super) async fn apply(
+    mediator: &Client,
+    flow: &Flow,
     head: &mut request::Parts,
 ) -> Result<Option<Injected>, Refusal> {
-    let Some(injection) = passage.permit.injection() else { return Ok(None) };
-    carriers::check(head)?;
-    let keyring = &passage.caller().account.keyring;
-    let key = Box::pin(keyring.get(proxy, passage, injection, head)).await?;
+    let Some(injection) = flow.permit.injection() else { return Ok(None) };
+    let keyring = flow.caller().account.resource::<Keyring>();
+    let key = Box::pin(keyring.get(mediator, flow, injection, head)).await?;
     let headers = &mut head.headers;
     carriers::remove(headers, &key.remove);
     for name in &DISGUISES {
@@ -71,15 +76,15 @@ pub(crate) async fn apply(
 
 impl Injected {
     /// Blanks the secret from a response's head, and gives what does so for all that follows.
-    pub(crate) fn screen(
+    pub(super) fn scrub(
         self,
-        passage: &Passage,
+        flow: &Flow,
         head: &mut response::Parts,
         has_body: bool,
-    ) -> Result<(Scrubber, Option<Inflater>), Refusal> {
+    ) -> Result<ResponseFilters, Refusal> {
         let Self(key) = self;
         if head.status == StatusCode::UNAUTHORIZED {
-            passage.caller().account.keyring.doubt(&key);
+            flow.caller().account.resource::<Keyring>().doubt(&key);
         }
         let mut unread = codings(&head.headers, &CONTENT_ENCODING);
         let inflater = match &unread[..] {
@@ -105,9 +110,9 @@ impl Injected {
         head.headers.remove(ACCEPT_RANGES);
         // A cookie could stand in for the secret, and outlast the session.
         head.headers.remove(SET_COOKIE);
-        key.forms.blank_headers(&mut head.headers);
+        key.spellings.blank_headers(&mut head.headers);
         if let Some(reason) = head.extensions.remove::<ReasonPhrase>() {
-            let blanked = key.forms.blanked(reason.as_bytes());
+            let blanked = key.spellings.blanked(reason.as_bytes());
             if let Ok(reason) = blanked.map_or(Ok(reason), ReasonPhrase::try_from) {
                 head.extensions.insert(reason);
             }
@@ -117,7 +122,23 @@ impl Injected {
             Some(kind) if is_grpc(kind) => Some(Framing::grpc()),
             _ => None,
         };
-        Ok((Scrubber::new(key.forms.clone(), framing), inflater.filter(|_| has_body)))
+        Ok(ResponseFilters {
+            inflater: inflater.filter(|_| has_body),
+            scrubber: Some(Scrubber::new(key.spellings.clone(), framing)),
+        })
+    }
+}
+
+impl ResponseFilters {
+    pub(super) fn into_chain(self) -> Vec<Box<dyn Filter>> {
+        let mut chain: Vec<Box<dyn Filter>> = Vec::new();
+        if let Some(inflater) = self.inflater {
+            chain.push(Box::new(Inflate::new(inflater)));
+        }
+        if let Some(scrubber) = self.scrubber {
+            chain.push(Box::new(Scrub(scrubber)));
+        }
+        chain
     }
 }
 

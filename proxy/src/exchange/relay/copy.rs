@@ -8,19 +8,19 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio_util::io::InspectReader;
 
-use crate::account::record::Passage;
+use crate::account::Flow;
 
 /// Relays until both directions have ended, or either fails. `early` goes to the origin first.
 pub(crate) async fn copy(
     client: impl AsyncRead + AsyncWrite + Unpin,
     early: &[u8],
     origin: impl AsyncRead + AsyncWrite + Unpin,
-    passage: &Passage,
+    flow: &Flow,
 ) {
     let (from_client, to_client) = tokio::io::split(client);
-    let from_client = Metered { reader: early.chain(from_client), passage, is_over: false };
+    let from_client = Metered { reader: early.chain(from_client), flow, is_over: false };
     let mut origin = InspectReader::new(origin, |bytes| {
-        passage.received.fetch_add(bytes.len() as u64, Relaxed);
+        flow.received.fetch_add(bytes.len() as u64, Relaxed);
     });
     let _ =
         tokio::io::copy_bidirectional(&mut tokio::io::join(from_client, to_client), &mut origin)
@@ -30,7 +30,7 @@ pub(crate) async fn copy(
 /// Gives what fits the upload limit, and then fails.
 struct Metered<'p, R> {
     reader: R,
-    passage: &'p Passage,
+    flow: &'p Flow,
     is_over: bool,
 }
 
@@ -44,7 +44,7 @@ impl<R: AsyncRead + Unpin> AsyncRead for Metered<'_, R> {
             let before = buffer.filled().len();
             ready!(Pin::new(&mut self.reader).poll_read(cx, buffer))?;
             let read = buffer.filled().len() - before;
-            let fitting = self.passage.admit(read);
+            let fitting = self.flow.charge_up_to(read);
             buffer.set_filled(before + fitting);
             self.is_over = fitting < read;
             if fitting > 0 || read == 0 {

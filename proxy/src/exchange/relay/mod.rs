@@ -17,8 +17,8 @@ use portcullis_service::Stream;
 use rustix::pipe::SpliceFlags;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 
-use crate::account::record::Passage;
-use crate::upstream::dial::Origin;
+use crate::account::Flow;
+use crate::upstream::Origin;
 use pipes::{PIPE_SIZE, Pipe};
 
 pub(crate) use copy::copy;
@@ -32,16 +32,18 @@ pub(crate) async fn splice(
     client: &mut Stream,
     mut early: Vec<u8>,
     origin: Origin,
-    passage: &Passage,
+    flow: &Flow,
     pipes: &Pipes,
 ) {
     let Origin { stream: mut origin, early: greeting, .. } = origin;
-    let (offered, fitting) = (early.len(), passage.admit(early.len()));
+    let offered = early.len();
+    let fitting = flow.charge_up_to(offered);
     early.truncate(fitting);
-    passage.received.fetch_add(greeting.len() as u64, Relaxed);
-    let mut up = Direction::new(early.into(), &passage.sent, pipes);
-    (up.upload, up.is_over) = (Some(passage), fitting < offered);
-    let mut down = Direction::new(greeting, &passage.received, pipes);
+    flow.received.fetch_add(greeting.len() as u64, Relaxed);
+    let mut up = Direction::new(early.into(), &flow.sent, pipes);
+    up.upload = Some(flow);
+    up.is_over = fitting < offered;
+    let mut down = Direction::new(greeting, &flow.received, pipes);
     poll_fn(|cx| {
         let up_ended = up.poll(cx, client, &mut origin, down.ended);
         let down_ended = down.poll(cx, &mut origin, client, up.ended);
@@ -63,7 +65,7 @@ struct Direction<'a> {
     is_bulk: bool,
     ended: bool,
     /// Set toward the origin, where an upload limit may apply.
-    upload: Option<&'a Passage>,
+    upload: Option<&'a Flow>,
     /// The limit is reached, and `unsent` is the last that fits.
     is_over: bool,
     count: &'a AtomicU64,
@@ -72,8 +74,16 @@ struct Direction<'a> {
 
 impl<'a> Direction<'a> {
     fn new(unsent: Bytes, count: &'a AtomicU64, pipes: &'a Pipes) -> Self {
-        let (is_bulk, ended, is_over) = (false, false, false);
-        Self { unsent, pipe: None, is_bulk, ended, upload: None, is_over, count, pipes }
+        Self {
+            unsent,
+            pipe: None,
+            is_bulk: false,
+            ended: false,
+            upload: None,
+            is_over: false,
+            count,
+            pipes,
+        }
     }
 
     /// Whether this direction has ended. An error ends it like a close does: the other direction may
@@ -86,7 +96,9 @@ impl<'a> Direction<'a> {
         last: bool,
     ) -> bool {
         if !self.ended && self.pump(cx, from, to).is_ready() {
-            (self.ended, self.pipe) = (true, None);
+            tracing::debug!(is_upload = self.upload.is_some(), "one direction of the tunnel ended");
+            self.ended = true;
+            self.pipe = None;
             if !last {
                 let _ = Pin::new(to).poll_shutdown(cx);
             }
@@ -106,7 +118,7 @@ impl<'a> Direction<'a> {
                 return Poll::Ready(Ok(()));
             }
             // Bytes in a pipe cannot be cut off at a limit.
-            let metered = self.upload.filter(|passage| passage.is_metered());
+            let metered = self.upload.filter(|flow| flow.is_metered());
             if metered.is_some() {
                 self.pipe = None;
             } else if self.is_bulk && self.pipe.is_none() {
@@ -138,13 +150,13 @@ impl<'a> Direction<'a> {
         cx: &mut Context<'_>,
         from: &mut Stream,
         to: &mut Stream,
-        metered: Option<&Passage>,
+        metered: Option<&Flow>,
     ) -> Poll<io::Result<usize>> {
         let mut space = [MaybeUninit::uninit(); SMALL];
         let mut buffer = ReadBuf::uninit(&mut space);
         ready!(Pin::new(from).poll_read(cx, &mut buffer))?;
         let read = buffer.filled().len();
-        let bytes = &buffer.filled()[..metered.map_or(read, |passage| passage.admit(read))];
+        let bytes = &buffer.filled()[..metered.map_or(read, |flow| flow.charge_up_to(read))];
         self.is_over = bytes.len() < read;
         if !bytes.is_empty() {
             let written = if let Poll::Ready(written) = Pin::new(to).poll_write(cx, bytes) {
@@ -184,7 +196,7 @@ impl<'a> Direction<'a> {
     }
 }
 
-/// Fills an empty pipe, so that "would block" can only be the socket's word.
+/// Fills an empty pipe, so that "would block" can only be about the socket.
 fn splice_in(cx: &mut Context<'_>, from: &Stream, pipe: &mut Pipe<'_>) -> Poll<io::Result<usize>> {
     loop {
         ready!(from.poll_read_ready(cx))?;

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use parking_lot::Mutex;
 use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 
-pub(crate) const PIPE_SIZE: usize = 1 << 20;
+pub(super) const PIPE_SIZE: usize = 1 << 20;
 /// Only so many get that size. The kernel gives a user 64 MiB of pipes, and stalled tunnels fill theirs.
 const MAX_LARGE: usize = 16;
 const SPARE_SIZE: usize = 128 << 10;
@@ -21,10 +21,10 @@ struct Stock {
     large: usize,
 }
 
-pub(crate) struct Pipe<'p> {
+pub(super) struct Pipe<'p> {
     ends: Option<(OwnedFd, OwnedFd)>,
     /// The bytes in it.
-    pub(crate) held: usize,
+    pub(super) held: usize,
     is_large: bool,
     home: &'p Pipes,
 }
@@ -34,7 +34,7 @@ impl Pipes {
         Self(Mutex::new(Stock { idle: Vec::new(), allowance, large: 0 }))
     }
 
-    pub(crate) fn borrow(&self) -> Option<Pipe<'_>> {
+    pub(super) fn borrow(&self) -> Option<Pipe<'_>> {
         let mut stock = self.0.lock();
         let left = stock.allowance.checked_sub(1)?;
         let (ends, is_large) = stock.idle.pop().map(|ends| (ends, true)).or_else(|| {
@@ -52,7 +52,7 @@ impl Pipes {
 
 impl Pipe<'_> {
     /// The reading end and the writing end.
-    pub(crate) fn ends(&self) -> std::io::Result<&(OwnedFd, OwnedFd)> {
+    pub(super) fn ends(&self) -> std::io::Result<&(OwnedFd, OwnedFd)> {
         self.ends.as_ref().ok_or_else(|| std::io::ErrorKind::BrokenPipe.into())
     }
 }

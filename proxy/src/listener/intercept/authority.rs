@@ -1,8 +1,8 @@
-//! The CA that sandboxes trust, and the certificates that it gives the hosts whose TLS is opened.
+//! The CA that sandboxes trust, and the certificates that it gives the hosts whose TLS is intercepted.
 
 use std::fs::{DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -17,11 +17,20 @@ use rcgen::{
 use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const CACHED_HOSTS: u64 = 2000;
 
+/// The CA, which is read or made when it is first needed.
+pub(crate) struct LazyAuthority {
+    state_dir: PathBuf,
+    authority: OnceCell<Authority>,
+}
+
 pub(crate) struct Authority {
+    /// As PEM.
+    pub(crate) certificate: String,
     issuer: Issuer<'static, KeyPair>,
     /// Every leaf has this key, which is never stored.
     leaf_key: KeyPair,
@@ -39,17 +48,32 @@ pub fn ca_certificate(state_dir: &Path) -> anyhow::Result<String> {
     Ok(load_or_make(state_dir)?.certificate)
 }
 
+impl LazyAuthority {
+    pub(crate) fn new(state_dir: PathBuf) -> Self {
+        Self { state_dir, authority: OnceCell::new() }
+    }
+
+    pub(crate) async fn get(&self) -> anyhow::Result<&Authority> {
+        let open = || {
+            let state_dir = self.state_dir.clone();
+            async { tokio::task::spawn_blocking(move || Authority::open(&state_dir)).await? }
+        };
+        self.authority.get_or_try_init(open).await
+    }
+}
+
 impl Authority {
-    pub(crate) fn open(state_dir: &Path) -> anyhow::Result<Self> {
+    fn open(state_dir: &Path) -> anyhow::Result<Self> {
         let stored = load_or_make(state_dir)?;
         Ok(Self {
             issuer: Issuer::from_ca_cert_pem(&stored.certificate, KeyPair::from_pem(&stored.key)?)?,
             leaf_key: KeyPair::generate()?,
             servers: Cache::builder().max_capacity(CACHED_HOSTS).time_to_live(DAY).build(),
+            certificate: stored.certificate,
         })
     }
 
-    pub(crate) fn server_for(&self, host: &Host) -> anyhow::Result<Arc<ServerConfig>> {
+    pub(super) fn server_for(&self, host: &Host) -> anyhow::Result<Arc<ServerConfig>> {
         self.servers
             .try_get_with_by_ref(host, || self.issue(host))
             .map_err(|error| anyhow::anyhow!("{error:#}"))
@@ -86,8 +110,8 @@ fn load_or_make(state_dir: &Path) -> anyhow::Result<Stored> {
     if let Some((_, stored)) = store.load()?.into_iter().find(|(name, _)| name == "ca") {
         return Ok(stored);
     }
-    let (key, mut ca) =
-        (KeyPair::generate()?, valid_for(3650 * DAY, CertificateParams::default())?);
+    let key = KeyPair::generate()?;
+    let mut ca = valid_for(3650 * DAY, CertificateParams::default())?;
     // Two gates' CAs in one trust store must not share a name.
     ca.distinguished_name
         .push(DnType::CommonName, format!("Portcullis CA {:08x}", u32::from_be_bytes(random()?)));
@@ -104,7 +128,8 @@ fn valid_for(
     mut certificate: CertificateParams,
 ) -> anyhow::Result<CertificateParams> {
     let now = SystemTime::now();
-    (certificate.not_before, certificate.not_after) = ((now - DAY).into(), (now + life).into());
+    certificate.not_before = (now - DAY).into();
+    certificate.not_after = (now + life).into();
     certificate.serial_number = Some(random::<16>()?.to_vec().into());
     certificate.distinguished_name = DistinguishedName::new();
     Ok(certificate)

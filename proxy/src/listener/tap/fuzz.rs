@@ -20,17 +20,20 @@ use crate::listener::tap::{Heads, Tap};
 /// The input is three sizes of pieces, and then what a client sends.
 pub(crate) fn check(input: &[u8]) -> bool {
     let Some((sizes, stream)) = input.split_at_checked(3) else { return false };
-    let (whole, cut) = (serve(vec![stream]), serve(pieces(stream, sizes)));
+    let whole = serve(vec![stream]);
+    let cut = serve(pieces(stream, sizes));
     assert!(whole.iter().zip(&cut).all(|(a, b)| a == b), "{whole:?} whole, {cut:?} in pieces");
     whole.len() > 1
 }
 
 /// The tap's verdict on each request.
 fn serve(pieces: Vec<&[u8]>) -> Vec<bool> {
-    let (heads, verdicts) = (Mutex::new(Heads::default()), Mutex::new(Vec::new()));
+    let heads = Mutex::new(Heads::default());
+    let verdicts = Mutex::new(Vec::new());
     let service = service_fn(|mut request: Request<Incoming>| {
         let mut heads = heads.lock();
-        let (pending, method) = (heads.pending(), format!("{} ", request.method()));
+        let pending = heads.pending();
+        let method = format!("{} ", request.method());
         assert!(pending.starts_with(method.as_bytes()), "{method}at {}", pending.escape_ascii());
         verdicts.lock().push(heads.pass(&mut request));
         async { request.into_body().collect().await.map(|_| Response::new(Empty::<Bytes>::new())) }

@@ -9,7 +9,7 @@ use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::exchange::inject::Scrubber;
+use portcullis_scan::Scrubber;
 
 pub(crate) struct Scrubbed {
     origin: TokioIo<Upgraded>,

@@ -1,0 +1,80 @@
+//! Checks that the config can honour every grant and injection of a policy.
+
+use portcullis_files::{Invalid, Period, Problem, Source, nearest};
+use portcullis_policies::{Grant, Injection, Policy};
+
+use crate::{Credential, LiveConfig};
+
+/// `keys` names the credentials whose secrets a session brings itself.
+pub fn parse_policy(
+    source: &Source,
+    config: &LiveConfig,
+    keys: &[String],
+) -> Result<Policy, Invalid> {
+    let policy = Policy::parse_within(source, config.limits.policy())?;
+    let mut problems = Vec::new();
+    for grant in policy.grants() {
+        problems.extend(check_grant(grant, source, config).err());
+    }
+    let mut injections: Vec<_> =
+        policy.rules().iter().filter_map(|rule| rule.injection()).collect();
+    // All rules of a preset have the same span.
+    injections.dedup();
+    injections.retain(|(injection, _)| !keys.contains(&injection.credential));
+    for (injection, span) in injections {
+        if let Err(message) = check_injection(injection, config) {
+            problems.push(source.error(span, &message));
+        }
+    }
+    Invalid::unless(problems, policy)
+}
+
+fn check_grant(grant: &Grant, source: &Source, config: &LiveConfig) -> Result<(), Problem> {
+    let name = &grant.credential;
+    let span = grant.credential_span.clone();
+    let credential =
+        find(name, "this grant", config).map_err(|why| source.error(span.clone(), &why))?;
+    if credential.is_lasting() {
+        let mend = format!("write inject = {name:?} in the [[allow]] for its host");
+        let kind = credential.kind();
+        return Err(
+            source.error(span, &format!("a {kind} secret lasts, so it cannot be granted\n{mend}"))
+        );
+    }
+    match (grant.ttl, &grant.ttl_span) {
+        (Some(ttl), Some(span)) if ttl > credential.max_ttl() => {
+            let max = Period(credential.max_ttl());
+            let mend =
+                format!("lower it, or raise max_ttl under [credentials.{name}] in the config");
+            Err(source.error(
+                span.clone(),
+                &format!("this is longer than the credential's max_ttl of {max}\n{mend}"),
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_injection(injection: &Injection, config: &LiveConfig) -> Result<(), String> {
+    let credential = find(&injection.credential, "what injects it", config)?;
+    let kind = credential.kind();
+    if credential.placement().is_none() {
+        return Err(format!(
+            "the kind {kind} cannot be injected\nname a jwt, kv or file credential"
+        ));
+    }
+    if credential.is_lasting() && !injection.scopes.is_empty() {
+        return Err(format!("a {kind} secret has no scopes\nremove this rule's `scopes`"));
+    }
+    Ok(())
+}
+
+fn find<'c>(name: &str, user: &str, config: &'c LiveConfig) -> Result<&'c Credential, String> {
+    config.credentials.get(name).ok_or_else(|| {
+        let mend = match nearest(name, config.credentials.keys().map(String::as_str)) {
+            Some(near) => format!("did you mean {near:?}?"),
+            None => format!("add [credentials.{name}] to the config, or remove {user}"),
+        };
+        format!("the config has no credential {name:?}\n{mend}")
+    })
+}

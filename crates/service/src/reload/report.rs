@@ -1,0 +1,116 @@
+//! Tells the operator and the audit log what a load put in force, and what it rejected.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use portcullis_config::{LoadedPolicy, Snapshot};
+use portcullis_events::{Audit, AuditError, Event, Kind, PolicyState, PolicyVersion, Severity};
+use portcullis_files::{Invalid, Problem};
+
+pub(super) struct Report<'a> {
+    pub(super) service: &'static str,
+    pub(super) audit: &'a Audit,
+}
+
+impl Report<'_> {
+    pub(super) fn loaded(
+        &self,
+        snapshot: &Snapshot,
+        restart_required: &[&str],
+    ) -> Result<(), AuditError> {
+        let service = self.service;
+        let default = &snapshot.default.policy;
+        let mut detail = format!("{service}: {} rules", default.rules().len());
+        if default.only_reports() {
+            detail += ", in report mode";
+        }
+        let mut severity = Severity::Info;
+        if !restart_required.is_empty() {
+            let keys = restart_required.join(", ");
+            let warning = format!("the {service} has to be restarted for the change to {keys}");
+            tracing::warn!("{warning}");
+            detail = format!("{detail}; {warning}");
+            severity = Severity::Medium;
+        }
+        self.warn_of_report_mode(snapshot);
+        self.audit.record(&Event {
+            detail: Some(detail),
+            policies: policy_versions(snapshot),
+            restart_required: restart_required.iter().map(ToString::to_string).collect(),
+            ..Event::new(Kind::PolicyLoaded, severity)
+        })
+    }
+
+    pub(super) fn rejected_policies(&self, snapshot: &Snapshot) {
+        for (name, invalid) in &snapshot.rejected {
+            let outcome = match name {
+                None => "keeps its old default policy".to_owned(),
+                Some(name) if matches!(snapshot.named.get(name), Some(Some(_))) => {
+                    format!("keeps its old policy {name}")
+                }
+                Some(name) => format!("denies all under the policy {name}"),
+            };
+            self.rejected(&outcome, invalid);
+        }
+    }
+
+    pub(super) fn rejected_config(&self, invalid: &Invalid) {
+        self.rejected("keeps its old config", invalid);
+    }
+
+    pub(super) fn unclosed(&self, file: &Path) {
+        let file = file.display().to_string();
+        let message = format!(
+            "{file} was changed and not closed\nclose it, or send SIGHUP to load it as it is"
+        );
+        self.rejected("keeps its old policies", &Problem::about_file(&file, message).into());
+    }
+
+    fn rejected(&self, outcome: &str, invalid: &Invalid) {
+        let service = self.service;
+        tracing::error!("{service} {outcome}:\n{invalid}");
+        let first = invalid.0.first();
+        // A log that cannot be written fails readiness by itself.
+        let _ = self.audit.record(&Event {
+            rule: first.and_then(|it| Some(format!("{}:{}", it.file, it.line?))),
+            detail: first.map(|it| format!("the {service} {outcome}: {}", it.message)),
+            ..Event::new(Kind::PolicyRejected, Severity::High)
+        });
+    }
+
+    /// Said by the proxy alone, which is what lets the hosts through.
+    fn warn_of_report_mode(&self, snapshot: &Snapshot) {
+        for (name, loaded) in policies(snapshot) {
+            if self.service == "proxy" && loaded.is_some_and(|it| it.policy.only_reports()) {
+                let name =
+                    name.map_or("the default policy".into(), |name| format!("the policy {name}"));
+                tracing::warn!(
+                    "{name} has mode = \"report\": it lets through every public host that it does not deny"
+                );
+            }
+        }
+    }
+}
+
+pub(super) fn policy_versions(snapshot: &Snapshot) -> Vec<PolicyVersion> {
+    let version = |(name, loaded): (Option<&String>, Option<&Arc<LoadedPolicy>>)| PolicyVersion {
+        name: name.map_or("default", String::as_str).to_owned(),
+        state: match loaded {
+            None => PolicyState::DenyAll,
+            Some(_) if snapshot.rejected.contains_key(&name.cloned()) => PolicyState::Stale,
+            Some(_) => PolicyState::Loaded,
+        },
+        file: loaded.and_then(|it| it.file.clone()),
+        sha256: loaded.and_then(|it| it.sha256.clone()),
+        rules: loaded.map_or(0, |it| it.policy.rules().len()),
+    };
+    policies(snapshot).map(version).collect()
+}
+
+/// The default policy comes first, with no name.
+fn policies(
+    snapshot: &Snapshot,
+) -> impl Iterator<Item = (Option<&String>, Option<&Arc<LoadedPolicy>>)> {
+    let named = snapshot.named.iter().map(|(name, loaded)| (Some(name), loaded.as_ref()));
+    std::iter::once((None, Some(&snapshot.default))).chain(named)
+}

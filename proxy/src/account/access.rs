@@ -1,0 +1,32 @@
+//! A caller's access state.
+
+use std::sync::Arc;
+
+use portcullis_policies::Policy;
+
+use crate::refusal::Refusal;
+
+/// What a caller may do at this moment.
+#[derive(Clone)]
+pub(crate) enum Access {
+    Granted(Arc<Policy>),
+    /// Not in `clients`.
+    UnlistedClient,
+    /// Has yet to give a password.
+    Unauthenticated,
+    /// Its session is over.
+    Ended,
+    Quarantined,
+}
+
+impl Access {
+    pub(crate) fn policy(&self) -> Result<&Arc<Policy>, Refusal> {
+        match self {
+            Self::Granted(policy) => Ok(policy),
+            Self::UnlistedClient => Err(Refusal::UnlistedClient),
+            Self::Unauthenticated => Err(Refusal::NoPassword),
+            Self::Ended => Err(Refusal::Ended),
+            Self::Quarantined => Err(Refusal::Quarantined),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! A caller, and the two things that become of what it asks: a flow, or a recorded refusal.
+
+use std::sync::Arc;
+
+use portcullis_api::link::{Quarantine, Refused};
+use portcullis_api::{Peer, Principal};
+use portcullis_events::{Event, Severity};
+use portcullis_policies::Reason;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::{Access, Account, Attempt, Flow, FlowState, Intent};
+use crate::refusal::{Refusal, Rejection};
+
+/// A peer, and the account that it acts on.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub(crate) peer: Peer,
+    pub(crate) account: Arc<Account>,
+}
+
+impl Caller {
+    /// The one decision, for every listener and for `explain`. `cancel` is cancelled if the flow has
+    /// to end early.
+    pub(crate) fn authorize(
+        &self,
+        intent: Intent,
+        cancel: &CancellationToken,
+    ) -> Result<Flow, Refusal> {
+        let mut state = self.account.state.lock();
+        let permit = intent.action.evaluate(state.access.policy()?, &intent.target)?;
+        tracing::debug!(target = %intent.target, rule = permit.rule().map(|it| it.location().to_string()), "authorized");
+        let flow = Arc::new(FlowState::new(self, permit, intent.action, cancel.clone()));
+        let key = state.flows.insert(flow.clone());
+        Ok(Flow::new(self.clone(), key, flow))
+    }
+
+    /// Records a refusal, and only then gives what the client may be told.
+    pub(crate) fn refuse(&self, attempt: &Attempt, refusal: Refusal) -> Rejection {
+        let event = self.account.owner.refusal_event(self.peer, attempt, &refusal);
+        tracing::debug!(event = %event.id, detail = event.detail, "refused");
+        let rejection = self.account.record_refusal(self.peer, &event, refusal);
+        self.escalate(&event);
+        rejection
+    }
+
+    pub(crate) fn principal(&self) -> Option<Principal> {
+        self.account.owner.principal()
+    }
+
+    /// What a denial leads to beyond its record: a report to the mediator, and maybe a quarantine.
+    fn escalate(&self, denial: &Event) {
+        let (Some(principal), Some(reason)) = (self.principal(), denial.reason) else { return };
+        let Ok(rules) = self.account.policy().map(|policy| policy.quarantine()) else { return };
+        let reports = &self.account.accounting.reports;
+
+        // Expected noise is no offence, and neither is meeting a limit.
+        let is_offence = denial.severity > Severity::Low && reason != Reason::RateLimited;
+        let limit = rules.after_denials.filter(|_| is_offence);
+        let reached = limit.filter(|limit| {
+            self.account.denials.lock().strikes.add(1, Instant::now().into_std()) >= limit.get()
+        });
+        let host = denial.host.as_deref().unwrap_or("a bad request");
+        let why = if reason == Reason::SecretLeak && rules.on_leak {
+            Some(format!("it tried to send a secret to {host}"))
+        } else {
+            reached.map(|limit| format!("{limit} denials within a minute, the last for {host}"))
+        };
+        if let Some(why) = why {
+            let principal = principal.clone();
+            let quarantine =
+                Quarantine { principal, caller: self.peer, reason, why, alerted: false };
+            reports.quarantine(quarantine, denial);
+            self.account.set_access(Access::Quarantined);
+        }
+
+        let host = denial.host.clone().filter(|_| principal.session().is_some());
+        let refused = host.map(|host| Refused { host, port: denial.port, reason, count: 1 });
+        if limit.is_some() || refused.is_some() {
+            reports.denial(principal, limit.is_some() && reached.is_none(), refused);
+        }
+    }
+}

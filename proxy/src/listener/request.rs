@@ -1,0 +1,145 @@
+//! The main path of every HTTP request:
+//!
+//! ```text
+//! identify → parse the intent → authorize → validate the framing → tunnel, or forward → record
+//! ```
+//!
+//! The record is written when the flow is dropped, or before a rejection exists.
+
+use http::header::PROXY_AUTHORIZATION;
+use http::{Method, Request, Response, request};
+use hyper::body::Incoming;
+use portcullis_events::Event;
+use portcullis_policies::{Reason, Target};
+use portcullis_scan::is_clean;
+use tokio_util::sync::CancellationToken;
+
+use super::connection::Switch;
+use super::framing::{Framing, validate_framing};
+use super::intent::{attempt, parse_intent, parse_login};
+use super::tunnel::Tunnel;
+use super::{Client, Scope, internal};
+use crate::account::{Action, Caller, Flow};
+use crate::exchange::{Body, Forwarded, Screen};
+use crate::refusal::{Refusal, Rejection};
+
+/// A successful response, and what the connection becomes once it has been sent.
+pub(super) struct Handled {
+    pub(super) response: Response<Body>,
+    pub(super) switch: Option<Switch>,
+}
+
+pub(crate) enum Admitted {
+    Flow(Flow),
+    /// `portcullis.internal`, which needs no rule.
+    Internal(Target),
+}
+
+/// `caller` is whose the connection is, or inside a tunnel whose the tunnel is.
+pub(super) async fn handle(
+    client: &Client,
+    caller: &Caller,
+    request: Request<Incoming>,
+    framing: Framing,
+    scope: Scope<'_>,
+) -> Result<Handled, Rejection> {
+    let live = client.proxy.live.load_full();
+    let forwarder = &live.forwarder;
+    let (head, body) = request.into_parts();
+
+    let logged_in = identify(client, &head, scope)?;
+    let caller = logged_in.as_ref().unwrap_or(caller);
+    let admitted = admit(caller, &head, framing, scope, &forwarder.screen, &client.cancel)?;
+
+    let request = Request::from_parts(head, body);
+    Ok(match admitted {
+        Admitted::Flow(flow) => match flow.action {
+            Action::Tunnel => Tunnel::open(&forwarder.dialer, flow).await?.into(),
+            Action::Request(_) => forwarder.forward(flow, request).await?.into(),
+        },
+        Admitted::Internal(target) if request.method() == Method::CONNECT => {
+            Tunnel::Internal(caller.clone(), target).into()
+        }
+        Admitted::Internal(_) => {
+            Box::pin(internal::ask_mediator(&live, caller, request)).await.into()
+        }
+    })
+}
+
+/// From a request's head to its flow, with no I/O. `explain` asks this too.
+pub(crate) fn admit(
+    caller: &Caller,
+    head: &request::Parts,
+    framing: Framing,
+    scope: Scope<'_>,
+    screen: &Screen,
+    cancel: &CancellationToken,
+) -> Result<Admitted, Rejection> {
+    let deny = |refusal| deny(caller, head, scope, screen, refusal);
+    let intent = parse_intent(head, scope).map_err(deny)?;
+    let is_sound = validate_framing(head, framing, scope, &intent.target);
+    if internal::is_internal(&intent.target) {
+        caller.account.policy().and(is_sound).map_err(deny)?;
+        return Ok(Admitted::Internal(intent.target));
+    }
+    let flow = caller.authorize(intent, cancel).map_err(deny)?;
+    let (flow, ()) = flow.require(is_sound)?;
+    Ok(Admitted::Flow(flow))
+}
+
+/// The caller that a request's password makes it, if that is not the connection's own.
+fn identify(
+    client: &Client,
+    head: &request::Parts,
+    scope: Scope<'_>,
+) -> Result<Option<Caller>, Rejection> {
+    let Scope::Proxy = scope else { return Ok(None) };
+    let refuse = |refusal| client.caller.refuse(&attempt(head, scope), refusal);
+    let mut logged_in = None;
+    if head.headers.contains_key(PROXY_AUTHORIZATION) {
+        let login = parse_login(&head.headers);
+        logged_in = client.proxy.callers.authenticate(&client.caller, login).map_err(refuse)?;
+    }
+    let account = &logged_in.as_ref().unwrap_or(&client.caller).account;
+    client.slot.lock().move_to(account).map_err(refuse)?;
+    Ok(logged_in)
+}
+
+/// Records a request that got no flow. Its path is shown only if that was the cause, and holds no secret.
+fn deny(
+    caller: &Caller,
+    head: &request::Parts,
+    scope: Scope<'_>,
+    screen: &Screen,
+    mut refusal: Refusal,
+) -> Rejection {
+    let mut attempt = attempt(head, scope);
+    if refusal.class().reason == Some(Reason::RequestNotAllowed) && is_clean(head.uri.path()) {
+        attempt.path = Some(Event::untrusted(head.uri.path()));
+    }
+    // A token on its way to a refused host matters more than the refusal.
+    if let (Refusal::Policy(_), Some(target)) = (&refusal, &attempt.target)
+        && let Err(leak) = screen.check_own_tokens(&target.host, head)
+    {
+        refusal = leak.into();
+    }
+    caller.refuse(&attempt, refusal)
+}
+
+impl From<Response<Body>> for Handled {
+    fn from(response: Response<Body>) -> Self {
+        Self { response, switch: None }
+    }
+}
+
+impl From<Tunnel> for Handled {
+    fn from(tunnel: Tunnel) -> Self {
+        Self { response: Response::new(Body::whole("")), switch: Some(Switch::Tunnel(tunnel)) }
+    }
+}
+
+impl From<Forwarded> for Handled {
+    fn from(Forwarded { response, websocket }: Forwarded) -> Self {
+        Self { response, switch: websocket.map(Switch::WebSocket) }
+    }
+}

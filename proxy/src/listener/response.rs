@@ -1,0 +1,64 @@
+//! A rejection as an HTTP response.
+
+use http::header::{
+    CONNECTION, CONTENT_TYPE, HeaderValue, PROXY_AUTHENTICATE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS,
+};
+use http::{Response, StatusCode};
+
+use crate::exchange::Body;
+use crate::refusal::Rejection;
+
+const TEXT: &str = "text/plain; charset=utf-8";
+
+/// With `close`, whatever the client has sent behind its request is never read as another.
+pub(super) fn to_response(rejection: &Rejection, close: bool) -> Response<Body> {
+    let status = status(rejection);
+    let mut response = Response::new(Body::whole(rejection.to_string()));
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(TEXT));
+    headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    if let Ok(value) = proxy_status(rejection).try_into() {
+        headers.insert("proxy-status", value);
+    }
+    if status == StatusCode::TOO_MANY_REQUESTS {
+        headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+    }
+    if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+        // The connection stays open: git asks again on the same one.
+        headers.insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"Portcullis\""));
+    } else if close {
+        headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
+
+/// For a connection on which hyper has no request to respond to.
+pub(super) fn to_bytes(rejection: &Rejection) -> Vec<u8> {
+    let text = rejection.to_string();
+    let lines = [
+        format!("HTTP/1.1 {}", status(rejection)),
+        format!("Content-Type: {TEXT}"),
+        "X-Content-Type-Options: nosniff".into(),
+        format!("Proxy-Status: {}", proxy_status(rejection)),
+        "Connection: close".into(),
+        format!("Content-Length: {}", text.len()),
+        String::new(),
+        text,
+    ];
+    lines.join("\r\n").into_bytes()
+}
+
+fn status(rejection: &Rejection) -> StatusCode {
+    StatusCode::from_u16(rejection.refusal.class().status).unwrap_or(StatusCode::FORBIDDEN)
+}
+
+/// As RFC 9209 has it.
+fn proxy_status(rejection: &Rejection) -> String {
+    let class = rejection.refusal.class();
+    let reason = class.reason.map(|reason| format!("{reason}, ")).unwrap_or_default();
+    format!(
+        "portcullis; error={}; details=\"{reason}event {}\"",
+        class.proxy_error, rejection.event_id
+    )
+}
