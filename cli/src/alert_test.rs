@@ -18,7 +18,8 @@ pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     // Side by side, so that sinks that hang cost one timeout in all.
     let trials = sinks.into_iter().map(|sink| (sink.label(), runtime.spawn(sink.send_test())));
-    let (mut answers, mut all_ok) = (Vec::new(), true);
+    let mut answers = Vec::new();
+    let mut all_ok = true;
     for (sink, trial) in Vec::from_iter(trials) {
         let result = runtime.block_on(trial)?;
         let ok = result.is_ok();

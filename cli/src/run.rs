@@ -98,10 +98,15 @@ impl Bounds {
     pub(crate) fn options(self, config: &ConfigFlag) -> Options {
         let mut options = Options::default();
         options.config.clone_from(&config.path);
-        (options.policy, options.allow, options.presets) = (self.policy, self.allow, self.preset);
-        (options.offline, options.work, options.profile) =
-            (self.network == "none", self.work, self.profile);
-        (options.cpus, options.memory, options.pids) = (self.cpus, self.memory, self.pids);
+        options.policy = self.policy;
+        options.allow = self.allow;
+        options.presets = self.preset;
+        options.offline = self.network == "none";
+        options.work = self.work;
+        options.profile = self.profile;
+        options.cpus = self.cpus;
+        options.memory = self.memory;
+        options.pids = self.pids;
         options.timeout = self.timeout.map(Period::seconds);
         options
     }
@@ -114,10 +119,17 @@ fn runtimes() -> impl TypedValueParser<Value = RuntimeName> {
 
 pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
     let mut options = args.bounds.options(config);
-    (options.command, options.runtime, options.image) = (args.command, args.runtime, args.image);
-    (options.scratch, options.mounts, options.env) = (args.scratch, args.mount, args.env);
-    (options.forwards, options.id, options.strict) = (args.forward, args.id, args.strict);
-    (options.learn, options.report) = (args.learn, args.report);
+    options.command = args.command;
+    options.runtime = args.runtime;
+    options.image = args.image;
+    options.scratch = args.scratch;
+    options.mounts = args.mount;
+    options.env = args.env;
+    options.forwards = args.forward;
+    options.id = args.id;
+    options.strict = args.strict;
+    options.learn = args.learn;
+    options.report = args.report;
     options.shown = args.show;
     options.hidden = args.hide;
     options.labels = args.label.into_iter().collect();

@@ -106,7 +106,8 @@ impl Callers {
 
     /// Takes each caller's count of unrecorded refusals, and forgets those who have gone quiet.
     pub(crate) fn sweep(&self) -> Vec<(Principal, u64)> {
-        let (now, mut floods) = (Instant::now(), Vec::new());
+        let now = Instant::now();
+        let mut floods = Vec::new();
         self.usage.lock().retain(|principal, usage| {
             let mut used = usage.lock();
             if used.unrecorded > 0 {
@@ -179,7 +180,8 @@ impl Caller {
 
     #[cfg(test)]
     pub(crate) fn under(policy: Policy, config: LiveConfig) -> Self {
-        let (policy, limits) = (Arc::new(policy), Limits::default());
+        let policy = Arc::new(policy);
+        let limits = Limits::default();
         let peer = Peer::Uid(7);
         Self {
             peer,

@@ -47,7 +47,9 @@ pub(crate) fn decide<'a>(caller: &'a Caller, asked: &TokenRequest) -> Result<Per
     let ttl = longest_ttl(grant, credential).min(asked.ttl.unwrap_or(u64::MAX));
     let binding = Binding::of(asked, credential)?;
     let key = key(credential, asked)?;
-    let (name, rule, target) = (&grant.credential, grant.location.clone(), None);
+    let name = &grant.credential;
+    let rule = grant.location.clone();
+    let target = None;
     Ok(Permit { caller, name, rule, credential, scope, ttl, binding, key, target, _decided: () })
 }
 
@@ -71,7 +73,8 @@ pub(crate) fn grants(caller: &Caller) -> Grants {
 
 /// Another kind's field is refused, since whoever sent it expects it to do something.
 fn key(credential: &Credential, asked: &TokenRequest) -> Result<String, Refusal> {
-    let (kind, mut key) = (credential.kind(), String::new());
+    let kind = credential.kind();
+    let mut key = String::new();
     for (field, value, owner) in
         [("csr", &asked.csr, "pki"), ("public_key", &asked.public_key, "ssh")]
     {
@@ -94,7 +97,8 @@ fn scope(grant: &Grant, asked: &str) -> Result<String, Refusal> {
     let mut chosen = Vec::new();
     for word in asked.split(' ').filter(|word| !word.is_empty()) {
         let Some(&scope) = granted.iter().find(|&&scope| scope == word) else {
-            let (scope, choices) = (Event::untrusted(word), granted.join(" "));
+            let scope = Event::untrusted(word);
+            let choices = granted.join(" ");
             return Err(Refusal::ScopeNotGranted { scope, choices });
         };
         if !chosen.contains(&scope) {

@@ -64,7 +64,8 @@ impl Introspector {
             Method::POST => self.introspect(request).await,
             _ => invalid(StatusCode::METHOD_NOT_ALLOWED, "this route takes POST"),
         };
-        let (status, headers) = (response.status(), response.headers_mut());
+        let status = response.status();
+        let headers = response.headers_mut();
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         if status == StatusCode::METHOD_NOT_ALLOWED {
             headers.insert(ALLOW, HeaderValue::from_static("POST"));

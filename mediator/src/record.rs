@@ -69,8 +69,8 @@ impl Recorder {
     }
 
     pub(crate) fn not_injected(&self, caller: &Caller, asked: &Inject, refusal: &Refusal) {
-        let ((reason, severity), target) =
-            (refusal.alert(), Target::parse(&asked.target, None).ok());
+        let (reason, severity) = refusal.alert();
+        let target = Target::parse(&asked.target, None).ok();
         self.denial(&Event {
             reason,
             host: target.as_ref().map(|target| target.host.to_string()),

@@ -35,7 +35,8 @@ async fn accept(
     while let Some((stream, peer)) = context.shutdown.until(listener.accept()).await {
         let principal = session.clone().map_or(Principal::Peer(peer), Principal::Session);
         let Some(connection) = mediator.callers.connect(peer, principal) else { continue };
-        let (shared, mediator) = (context.clone(), Arc::clone(&mediator));
+        let shared = context.clone();
+        let mediator = Arc::clone(&mediator);
         context.shutdown.spawn(async move {
             serve_connection(&shared, stream, |request| mediator.answer(&connection, request)).await
         });

@@ -51,7 +51,8 @@ impl TestCase {
         if verdict.allowed == allow && self.reason.is_none_or(|it| Some(it) == verdict.reason) {
             return Ok(());
         }
-        let (expected, got) = (words(allow, self.reason), words(verdict.allowed, verdict.reason));
+        let expected = words(allow, self.reason);
+        let got = words(verdict.allowed, verdict.reason);
         let rule = match verdict.rule {
             Some(rule) => format!("the deciding rule is {rule}"),
             None if verdict.allowed => "no rule lists it, but the mode is \"report\"".into(),

@@ -30,7 +30,8 @@ impl Policy {
             return Err(past(limits.size.to_string(), "policy_size"));
         }
         let file: PolicyFile = source.parse()?;
-        let (mut rules, mut problems) = (Vec::new(), Vec::new());
+        let mut rules = Vec::new();
+        let mut problems = Vec::new();
         for name in &file.presets {
             match preset_rules(source, name) {
                 Ok(more) => rules.extend(more),
@@ -82,7 +83,8 @@ impl Policy {
 pub(crate) fn preset_rules(source: &Source, name: &Spanned<String>) -> Result<Vec<Rule>, Invalid> {
     let preset =
         preset::source(name.get_ref()).map_err(|message| source.error(name.span(), &message))?;
-    let (file, limit) = (preset.parse::<PolicyFile>()?, PolicyLimits::default().pattern);
+    let file = preset.parse::<PolicyFile>()?;
+    let limit = PolicyLimits::default().pattern;
     let allows = file.allow.into_iter().map(|entry| allow(&preset, entry, limit));
     let denies = file.deny.into_iter().map(|entry| deny(&preset, entry, limit));
     let rules = allows.chain(denies);
@@ -90,7 +92,8 @@ pub(crate) fn preset_rules(source: &Source, name: &Spanned<String>) -> Result<Ve
 }
 
 fn allow(source: &Source, entry: Spanned<AllowEntry>, limit: Size) -> Result<Rule, Problem> {
-    let (table, entry) = (entry.span(), entry.into_inner());
+    let table = entry.span();
+    let entry = entry.into_inner();
     let hosts = hosts(source, table, entry.host, entry.host_regex, limit)?;
     if let (None, Some(scopes)) = (&entry.inject, &entry.scopes) {
         return Err(source.error(
@@ -122,7 +125,8 @@ fn unless_empty<T>(source: &Source, list: Option<Spanned<Vec<T>>>) -> Result<Vec
 }
 
 fn deny(source: &Source, entry: Spanned<DenyEntry>, limit: Size) -> Result<Rule, Problem> {
-    let (table, entry) = (entry.span(), entry.into_inner());
+    let table = entry.span();
+    let entry = entry.into_inner();
     let hosts = hosts(source, table, entry.host, entry.host_regex, limit)?;
     let effect = Effect::Deny { alert: entry.alert.unwrap_or(true) };
     Ok(rule(source, hosts, entry.ports.unwrap_or(Ports::Any), effect))
@@ -130,7 +134,8 @@ fn deny(source: &Source, entry: Spanned<DenyEntry>, limit: Size) -> Result<Rule,
 
 /// The line that names a rule's hosts is its location.
 fn rule(source: &Source, hosts: Spanned<Hosts>, ports: Ports, effect: Effect) -> Rule {
-    let (span, hosts) = (hosts.span(), hosts.into_inner());
+    let span = hosts.span();
+    let hosts = hosts.into_inner();
     Rule { location: source.locate(span.start), span, from_preset: false, hosts, ports, effect }
 }
 
@@ -164,8 +169,8 @@ fn hosts(
 }
 
 fn grant(source: &Source, entry: GrantEntry, earlier: &[Grant]) -> Result<Grant, Problem> {
-    let (span, credential) =
-        (entry.credential.span(), entry.credential.get_ref().trim().to_owned());
+    let span = entry.credential.span();
+    let credential = entry.credential.get_ref().trim().to_owned();
     if let Some(first) = earlier.iter().find(|grant| grant.credential == credential) {
         let line = first.location.line;
         return Err(source.error(

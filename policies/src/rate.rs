@@ -39,8 +39,9 @@ mod tests {
 
     #[test]
     fn the_limit_holds_for_a_minute_and_then_renews() {
-        let (mut rate, limit, start) =
-            (PerMinute::default(), NonZeroU32::new(2).unwrap(), Instant::now());
+        let mut rate = PerMinute::default();
+        let limit = NonZeroU32::new(2).unwrap();
+        let start = Instant::now();
         let later = start + Duration::from_secs(45);
         assert_eq!(rate.take(limit, start), Ok(()));
         assert_eq!(rate.take(limit, later), Ok(()));

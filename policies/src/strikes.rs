@@ -33,7 +33,8 @@ mod tests {
 
     #[test]
     fn the_minute_slides() {
-        let (mut strikes, start) = (Strikes::default(), Instant::now());
+        let mut strikes = Strikes::default();
+        let start = Instant::now();
         let mut add = |count, second| strikes.add(count, start + Duration::from_secs(second));
         assert_eq!([add(1, 0), add(2, 50), add(1, 50), add(1, 70), add(1, 120)], [1, 3, 4, 4, 2]);
     }

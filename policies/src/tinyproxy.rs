@@ -48,7 +48,8 @@ impl Policy {
     pub fn from_tinyproxy(filter: Filter<'_>) -> Result<Self, Invalid> {
         let Filter { location, patterns, allowlist, urls, connect_ports } = filter;
         let whole = |error: String| fault(&location, &format!("cannot use the filter: {error}"));
-        let (mut rules, mut url_rules) = (Vec::new(), Vec::new());
+        let mut rules = Vec::new();
+        let mut url_rules = Vec::new();
         for FilterPattern { location, regex, plain } in patterns {
             match (urls, plain) {
                 (true, _) => url_rules.push(Arc::new(by_regex(location, ".*", allowlist)?)),

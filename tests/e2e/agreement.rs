@@ -39,7 +39,8 @@ fn explain_the_proxy_and_a_naive_matcher_agree() {
         let setup = Setup::new().config("dns.hosts = { '*.test' = ['127.0.0.1'] }");
         let gate = setup.policy(&policy).proxy();
         for _ in 0..NAMES {
-            let (host, port) = (name(rng), ports[rng.usize(..2)]);
+            let host = name(rng);
+            let port = ports[rng.usize(..2)];
             let authority = format!("{}:{port}", respell(rng, &host));
             let case = format!("seed {seed}, {authority}, under\n{policy}");
             let (reason, line) = naive(&rules, &host, port);
@@ -82,8 +83,10 @@ fn naive(rules: &[Rule], host: &str, port: u16) -> (Option<&'static str>, Option
 
 impl Rule {
     fn generate(rng: &mut Rng, ports: [u16; 2]) -> Self {
-        let (a, b) = (name(rng), name(rng));
-        let (x, y) = (a.replace('.', r"\."), b.replace('.', r"\."));
+        let a = name(rng);
+        let b = name(rng);
+        let x = a.replace('.', r"\.");
+        let y = b.replace('.', r"\.");
         let regex = |text: String| format!("host_regex = '{text}'");
         let (key, matches): (_, Matcher) = match rng.u8(..8) {
             0 => (format!("host = '{}'", respell(rng, &a)), Box::new(move |it| it == a)),

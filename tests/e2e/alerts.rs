@@ -24,7 +24,8 @@ fn the_first_denial_of_its_kind_is_not_held_back() {
     let gate = Setup::new().alerts_to(&soc).proxy();
     // A busy machine can delay some of them, but only a design that batches delays most.
     let prompt = (0..9).filter(|n| {
-        let (host, start) = (format!("{n}.attacker.example"), Instant::now());
+        let host = format!("{n}.attacker.example");
+        let start = Instant::now();
         connect(&mut gate.dial(), &format!("{host}:443"));
         soc.alert(json!({"host": host}));
         start.elapsed() < Duration::from_secs(1)
@@ -34,7 +35,8 @@ fn the_first_denial_of_its_kind_is_not_held_back() {
 
 #[test]
 fn allowed_traffic_and_expected_noise_are_logged_but_raise_no_alert() {
-    let (soc, origin) = (Soc::start(), Origin::http("allowed.test"));
+    let soc = Soc::start();
+    let origin = Origin::http("allowed.test");
     let noise = "[[deny]]\nhost = 'telemetry.test'\nalert = false\n";
     let gate = Setup::new().policy(&(origin.rule() + noise)).alerts_to(&soc).proxy();
 
@@ -50,7 +52,9 @@ fn allowed_traffic_and_expected_noise_are_logged_but_raise_no_alert() {
 
 #[test]
 fn a_hanging_soc_holds_up_no_request_and_no_other_sink() {
-    let (hanging, healthy, origin) = (Soc::start(), Soc::start(), Origin::http("allowed.test"));
+    let hanging = Soc::start();
+    let healthy = Soc::start();
+    let origin = Origin::http("allowed.test");
     hanging.hang();
     let gate = Setup::new().policy(&origin.rule()).alerts_to(&hanging).alerts_to(&healthy).proxy();
     gate.get("https://first.attacker.example/").is(403);

@@ -34,7 +34,8 @@ fn anchors(page: &Path) -> Vec<String> {
 
 #[test]
 fn every_relative_link_and_anchor_resolves() {
-    let (mut followed, mut broken) = (0, Vec::new());
+    let mut followed = 0;
+    let mut broken = Vec::new();
     for page in pages() {
         let (prose, _) = read(&page);
         let links = prose.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
@@ -64,7 +65,8 @@ fn the_readme_lists_every_page() {
 #[test]
 fn every_config_and_policy_shown_loads() {
     let schema = command(PORTCULLIS).args(["schema", "policy"]).run().json();
-    let (mut loaded, mut wrong) = (0, Vec::new());
+    let mut loaded = 0;
+    let mut wrong = Vec::new();
     for page in pages() {
         for block in read(&page).1 {
             let table: Table = block.parse().unwrap_or_else(|error| panic!("{page:?}: {error}"));

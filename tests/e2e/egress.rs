@@ -87,7 +87,8 @@ fn a_deny_beats_an_allow_whatever_their_order() {
 
 #[test]
 fn an_allowed_host_is_closed_on_other_ports() {
-    let (web, admin) = (Origin::http("allowed.test"), Origin::http("allowed.test"));
+    let web = Origin::http("allowed.test");
+    let admin = Origin::http("allowed.test");
     let gate = Setup::new().policy(&web.rule()).proxy();
     gate.get(&web.url("/")).is(200);
     gate.get(&admin.url("/")).is(403);
@@ -143,7 +144,8 @@ fn a_unix_listener_serves_both_kinds_of_request_and_knows_the_caller_by_uid() {
 
 #[test]
 fn an_origin_that_is_down_is_a_502_and_no_alert() {
-    let (port, soc) = (Port::reserve(), Soc::start());
+    let port = Port::reserve();
+    let soc = Soc::start();
     let gate = Setup::new().policy(&allow("down.test", port.number())).alerts_to(&soc).proxy();
 
     let response = gate.get(&format!("http://down.test:{}/", port.number())).is(502);

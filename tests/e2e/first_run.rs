@@ -38,7 +38,8 @@ fn the_readmes_commands_work_as_written() {
 #[ignore = "builds our crates again; tests/run runs it last"]
 fn the_binary_from_cargo_install_works_outside_the_checkout() {
     // From a URL that it has not seen, cargo checks out new files, so it trusts no earlier build.
-    let (clone, root) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let clone = TempDir::new().unwrap();
+    let root = TempDir::new().unwrap();
     command("git").args(["clone", "--bare"]).args([checkout(), clone.path()]).run().exits(0);
     let mut install = cargo("install portcullis --debug --locked --git");
     install.arg(format!("file://{}", clone.path().display())).arg("--root").arg(root.path());
@@ -66,7 +67,8 @@ fn the_packaged_crates_hold_their_licence_and_all_that_they_include() {
     package.args(private.iter().flat_map(|c| ["--exclude", c["name"].as_str().unwrap()]));
     succeeds(package);
 
-    let (mut members, mut patches) = (Vec::new(), String::new());
+    let mut members = Vec::new();
+    let mut patches = String::new();
     for package in public {
         let [name, version] = ["name", "version"].map(|key| package[key].as_str().unwrap());
         let member = format!("{name}-{version}");

@@ -74,7 +74,8 @@ fn with_no_secret_nobody_may_ask() {
 #[test]
 fn a_bad_token_is_inactive_and_no_more_is_said() {
     let mut gate = with_secret(Setup::new()).mediator();
-    let (token, other) = (gate.token(), gate.token());
+    let token = gate.token();
+    let other = gate.token();
     let (signed, _) = token.rsplit_once('.').unwrap();
     let (_, other_signature) = other.rsplit_once('.').unwrap();
     let alg_none = format!("eyJhbGciOiJub25lIn0.{}.", signed.split_once('.').unwrap().1);
@@ -117,7 +118,8 @@ fn a_token_does_not_outlast_its_sessions_quarantine_or_end() {
     let token = |session: &Session| {
         session.ask_for_billing().is(200).json()["access_token"].as_str().unwrap().to_owned()
     };
-    let (before, others) = (token(&session), token(&other));
+    let before = token(&session);
+    let others = token(&other);
     assert_fields(&introspect(&gate, &before), json!({"active": true, "sub": session.field("id")}));
 
     gate.admin("POST", &session.route("/quarantine"), Value::Null).is(200);

@@ -55,7 +55,8 @@ fn a_client_may_retry_with_its_password_on_the_same_socket_until_that_is_changed
     read_answer(&mut client, &head);
     let login = "Proxy-Authorization: basic YWdlbnQ6b3BlbjpzZXNhbWU=";
     write!(client, "CONNECT {} HTTP/1.1\r\n{login}\r\n\r\nping", origin.authority()).unwrap();
-    let (mut far, mut ping) = (origin.accept(), [0; 4]);
+    let mut far = origin.accept();
+    let mut ping = [0; 4];
     far.read_exact(&mut ping).unwrap();
     assert_eq!(&ping, b"ping");
 
@@ -66,8 +67,9 @@ fn a_client_may_retry_with_its_password_on_the_same_socket_until_that_is_changed
 #[test]
 fn every_kind_of_traffic_takes_the_parent_and_no_name_is_resolved_here() {
     let ca = Ca::new();
-    let (plain, tls, raw) =
-        (Origin::http("plain.test"), Origin::https("tls.test", &ca), TcpOrigin::new());
+    let plain = Origin::http("plain.test");
+    let tls = Origin::https("tls.test", &ca);
+    let raw = TcpOrigin::new();
     let direct = Origin::http("direct.test");
     let policy = [plain.rule(), tls.rule(), raw.rule(), direct.rule()].concat();
     let parent = with_user(Setup::new().policy(&policy)).proxy();

@@ -35,7 +35,8 @@ fn large_transfers_side_by_side_arrive_intact() {
     let gate = Setup::new().policy(&origin.rule()).proxy();
     thread::scope(|threads| {
         for seed in 0..4 {
-            let (client, server) = (gate.tunnel(&origin.authority()), origin.accept());
+            let client = gate.tunnel(&origin.authority());
+            let server = origin.accept();
             threads.spawn(move || io::copy(&mut &server, &mut &server).unwrap());
             threads.spawn(move || {
                 let sent = noise(seed, 16 << 20);
@@ -58,13 +59,15 @@ fn bytes_of_a_broken_tunnel_never_show_in_the_next() {
     let gate = Setup::new().policy(&origin.rule()).proxy();
     for _ in 0..5 {
         // The client reads nothing, so every buffer on the way fills.
-        let (client, mut server) = (gate.tunnel(&origin.authority()), origin.accept());
+        let client = gate.tunnel(&origin.authority());
+        let mut server = origin.accept();
         server.set_nonblocking(true).unwrap();
         while server.write(&[b'x'; 1 << 16]).is_ok() {}
         client.peek(&mut [0]).unwrap();
         drop((client, server));
 
-        let (client, mut server) = (gate.tunnel(&origin.authority()), origin.accept());
+        let client = gate.tunnel(&origin.authority());
+        let mut server = origin.accept();
         server.write_all(b"only this").unwrap();
         drop(server);
         assert_eq!(read_to_end(client), b"only this");
@@ -94,7 +97,8 @@ fn a_large_body_arrives_intact_over_http_and_https() {
     let ca = Ca::new();
     let origins = [Origin::http("plain.test"), Origin::https("secure.test", &ca)];
     let gate = Setup::new().policy(&(origins[0].rule() + &origins[1].rule())).proxy();
-    let (body, echo) = (noise(7, 8 << 20), gate.path("echo"));
+    let body = noise(7, 8 << 20);
+    let echo = gate.path("echo");
     gate.write("body", &body);
     for origin in origins {
         let curl = gate.curl(&origin.url("/upload")).trust(&ca);

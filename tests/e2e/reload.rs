@@ -73,7 +73,8 @@ fn every_swap_of_a_config_map_is_followed() {
 
 #[test]
 fn half_a_file_is_never_loaded() {
-    let (other, origin) = (Origin::http("other.test"), Origin::http("allowed.test"));
+    let other = Origin::http("other.test");
+    let origin = Origin::http("allowed.test");
     let gate = Setup::new().proxy();
     let mut file = fs::File::create(gate.path("policy.toml")).unwrap();
     file.write_all(origin.rule().as_bytes()).unwrap();
@@ -92,7 +93,8 @@ fn half_a_file_is_never_loaded() {
 
 #[test]
 fn an_invalid_file_leaves_the_old_policy_and_raises_an_alert() {
-    let (origin, soc) = (Origin::http("allowed.test"), Soc::start());
+    let origin = Origin::http("allowed.test");
+    let soc = Soc::start();
     let gate = Setup::new().policy(&(origin.rule() + BILLING)).alerts_to(&soc).serve();
     gate.write("policy.toml", "[[allow]]\nhots = 'x.test'");
     let alert = soc.alert(json!({"type": "policy.rejected", "severity": "high"}));

@@ -80,7 +80,8 @@ fn only_checked_addresses_are_dialled() {
 
 #[test]
 fn internal_networks_open_addresses_but_allow_no_host() {
-    let (listed, unlisted) = (Origin::http("a.corp.test"), Origin::http("b.corp.test"));
+    let listed = Origin::http("a.corp.test");
+    let unlisted = Origin::http("b.corp.test");
     let gate = Setup::new()
         .policy("[[allow]]\nhost = 'a.corp.test'\nports = 'any'")
         .config("proxy.internal = { '*.corp.test' = ['127.0.0.0/8'] }")

@@ -29,11 +29,13 @@ fn both_services_report_health_and_count_their_decisions() {
 
 #[test]
 fn sigterm_lets_open_work_finish_and_takes_no_more() {
-    let (web, raw) = (Origin::http("allowed.test"), TcpOrigin::new());
+    let web = Origin::http("allowed.test");
+    let raw = TcpOrigin::new();
     // Longer than a test waits, so the drain must end because the work did.
     let setup = Setup::new().config("limits.drain = '10min'");
     let mut gate = setup.policy(&(web.rule() + &raw.rule())).serve();
-    let (client, mut server) = (gate.tunnel(&raw.authority()), raw.accept());
+    let client = gate.tunnel(&raw.authority());
+    let mut server = raw.accept();
     let _idle = gate.dial();
     web.hang();
     let request = gate.curl(&web.url("/"));
@@ -56,7 +58,8 @@ fn sigterm_lets_open_work_finish_and_takes_no_more() {
 fn a_drain_has_an_end_and_what_it_cuts_off_is_recorded() {
     let origin = TcpOrigin::new();
     let mut gate = Setup::new().policy(&origin.rule()).config("limits.drain = '1s'").proxy();
-    let (client, _server) = (gate.tunnel(&origin.authority()), origin.accept());
+    let client = gate.tunnel(&origin.authority());
+    let _server = origin.accept();
     gate.stop();
     // A reset, so that the client can't take a cut stream for a whole one.
     assert_eq!(client.peek(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);

@@ -42,7 +42,8 @@ impl Host {
     }
 
     fn as_the_unit_of(&self, service: &str, line: &str) -> Command {
-        let (user, group) = (setting(service, "User"), setting(service, "Group"));
+        let user = setting(service, "User");
+        let group = setting(service, "Group");
         let become_it = format!("--reuid {user} --regid {group} --init-groups --pdeathsig KILL");
         self.command(&format!("setpriv {become_it} {line}"))
     }

@@ -31,7 +31,8 @@ fn curl(proxy: &str, url: &str) -> Curl {
 
 #[test]
 fn an_allowlist_saved_on_windows_is_enforced_and_reloaded() {
-    let (api, other) = (Origin::http("api.test"), Origin::http("other.test"));
+    let api = Origin::http("api.test");
+    let other = Origin::http("other.test");
     let setup = files(&ALLOWLIST.replace('\n', "\r\n"), "\u{feff}^api\\.test$\r\n");
     let (process, proxy) = start(&setup);
     assert_contains(&process.stderr(), &["Where this differs from tinyproxy"]);
@@ -46,7 +47,8 @@ fn an_allowlist_saved_on_windows_is_enforced_and_reloaded() {
 
 #[test]
 fn ssh_may_speak_first_but_tls_must_name_its_host() {
-    let (ca, raw) = (Ca::new(), TcpOrigin::new());
+    let ca = Ca::new();
+    let raw = TcpOrigin::new();
     let site = Origin::https("api.test", &ca);
     let setup = files(ALLOWLIST, "^api\\.test$\n^raw\\.test$\n");
     let (_process, proxy) = start(&setup);
@@ -68,7 +70,8 @@ fn ssh_may_speak_first_but_tls_must_name_its_host() {
 
 #[test]
 fn passwords_and_parents_come_from_the_conf() {
-    let (parent, near) = (Origin::http("parent.test"), Origin::http("near.test"));
+    let parent = Origin::http("parent.test");
+    let near = Origin::http("near.test");
     let conf = format!(
         "BasicAuth agent hunter2\nUpstream none \"near.test\"\nUpstream http me:secret@127.0.0.1:{}\n",
         parent.port()
@@ -140,7 +143,8 @@ fn import_writes_plain_rules_and_private_passwords_and_overwrites_nothing() {
 
 #[test]
 fn debians_stock_conf_runs_and_imports() {
-    let (setup, network) = (Setup::new(), Namespace::new());
+    let setup = Setup::new();
+    let network = Namespace::new();
     let fetch = "apt-get download tinyproxy && dpkg -x tinyproxy_*.deb .";
     command("sh").args(["-c", fetch]).current_dir(setup.path("")).run().exits(0);
     let stock = setup.path("etc/tinyproxy/tinyproxy.conf");

@@ -101,7 +101,8 @@ fn glob(rng: &mut Rng, text: &str) -> String {
 /// A pattern that nearly matches `text`. Now and then it has the operators of the other syntax.
 fn regex(rng: &mut Rng, text: &str, syntax: &str) -> String {
     let e = if (syntax == "bre") == (rng.u8(..8) > 0) { "\\" } else { "" };
-    let (from, rarity) = (if rng.bool() { 0 } else { rng.usize(..3) }, rng.choice([20, 60, 200]));
+    let from = if rng.bool() { 0 } else { rng.usize(..3) };
+    let rarity = rng.choice([20, 60, 200]);
     let pieces = text[from..].chars().map(|c| {
         let own = if c == '.' { "\\.".to_owned() } else { c.to_string() };
         match rng.u8(..rarity.unwrap()) {
@@ -116,7 +117,8 @@ fn regex(rng: &mut Rng, text: &str, syntax: &str) -> String {
         }
     });
     let body: String = pieces.collect();
-    let (start, end) = (["", "^"][rng.usize(..2)], ["", "$", "$"][rng.usize(..3)]);
+    let start = ["", "^"][rng.usize(..2)];
+    let end = ["", "$", "$"][rng.usize(..3)];
     let other = if rng.u8(..6) == 0 { format!("{e}|^www") } else { String::new() };
     format!("{start}{body}{end}{other}")
 }

@@ -19,9 +19,12 @@ fn generated_files_get_the_verdicts_of_the_real_tinyproxy() {
     let seeds = std::env::var("TINYPROXY_SEEDS").map_or(30, |count| count.parse().unwrap());
     let (tell, asked) = channel();
     let parents = [parent(tell.clone()), parent(tell)];
-    let (mut statuses, mut imports) = (HashSet::new(), 0);
+    let mut statuses = HashSet::new();
+    let mut imports = 0;
     for seed in 0..seeds {
-        let (case, port, setup) = (case(seed, parents), Port::reserve(), Setup::new());
+        let case = case(seed, parents);
+        let port = Port::reserve();
+        let setup = Setup::new();
         setup.write("tinyproxy.conf", format!("{}Port {}\n", case.conf, port.number()));
         setup.write("filter", &case.filter);
         let verdicts = |_running: Process| -> Vec<Verdict> {

@@ -108,7 +108,8 @@ fn with_no_socket_it_asks_through_the_proxy() {
 
 #[test]
 fn a_proxy_that_is_away_is_named_without_its_password() {
-    let (gate, away) = (Setup::new().mediator(), Port::reserve());
+    let gate = Setup::new().mediator();
+    let away = Port::reserve();
     let mut token = sandbox(&gate, &format!("unset PORTCULLIS_SOCKET; $P token {READ}"));
     let printed =
         token.env("HTTP_PROXY", format!("http://a:hush@{}", away.address())).run().exits(2);

@@ -12,7 +12,8 @@ fn connect_to(cluster: &Cluster, vault: &Vault) {
 
 #[test]
 fn only_the_bound_account_logs_in_and_each_login_reads_its_token_again() {
-    let (cluster, vault) = (Cluster::start(), Vault::start());
+    let cluster = Cluster::start();
+    let vault = Vault::start();
     let setup = vault.gate(LOGIN);
     assert_contains(&vault.setup_command(&setup).run().exits(2), &["not connected to a cluster"]);
     connect_to(&cluster, &vault);
@@ -46,7 +47,8 @@ fn only_the_bound_account_logs_in_and_each_login_reads_its_token_again() {
 
 #[test]
 fn the_printed_commands_make_a_role_that_works() {
-    let (cluster, vault) = (Cluster::start(), Vault::start());
+    let cluster = Cluster::start();
+    let vault = Vault::start();
     connect_to(&cluster, &vault);
     let setup = vault.gate("kubernetes = { role = 'gate', token_file = 'projected' }");
     let printed = setup.portcullis(&["vault-setup"]).run();

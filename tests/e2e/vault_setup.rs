@@ -24,7 +24,8 @@ fn applying_twice_keeps_the_key_and_the_login() {
     for (login, secret) in [(TOKEN_FILE, "vault-token"), (APPROLE, "secret-id")] {
         let vault = Vault::start();
         let mut gate = vault.ready_gate(login).mediator();
-        let (keys, first) = (vault.read("transit/keys/portcullis"), gate.read(secret));
+        let keys = vault.read("transit/keys/portcullis");
+        let first = gate.read(secret);
         assert_eq!(fs::metadata(gate.path(secret)).unwrap().permissions().mode() & 0o077, 0);
 
         let printed = vault.setup_command(&gate).run().exits(0);

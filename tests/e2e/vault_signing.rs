@@ -88,7 +88,8 @@ fn a_frozen_vault_means_503_until_it_thaws() {
 
 #[test]
 fn a_gate_that_starts_before_vault_proxies_at_once_and_signs_later() {
-    let (vault, origin) = (Vault::start(), Origin::http("allowed.test"));
+    let vault = Vault::start();
+    let origin = Origin::http("allowed.test");
     let setup = vault.ready_gate(APPROLE).policy(&(origin.rule() + BILLING));
     vault.seal();
     let gate = setup.serve();

@@ -6,7 +6,9 @@ use crate::harness::*;
 
 #[test]
 fn a_sandbox_reaches_only_its_host_and_its_token_dies_in_30_seconds() {
-    let (vault, soc, ca) = (Vault::start(), Soc::start(), Ca::new());
+    let vault = Vault::start();
+    let soc = Soc::start();
+    let ca = Ca::new();
     let origin = Origin::https("allowed.test", &ca);
     let policy = origin.rule() + BILLING;
     let gate = vault.ready_gate(TOKEN_FILE).policy(&policy).alerts_to(&soc).serve();

@@ -54,7 +54,8 @@ impl Job {
         println!("ready");
         stdin().read_line(&mut String::new())?;
 
-        let (begun, start) = (Cell::new(0), Instant::now());
+        let begun = Cell::new(0);
+        let start = Instant::now();
         let callers = connections.into_iter().map(|it| self.call(it, &messages, &begun, start));
         let patience = Duration::from_secs_f64(self.seconds) + PATIENCE;
         let done = timeout(patience, try_join_all(callers)).await.context("no answer")??;
@@ -99,7 +100,8 @@ impl Job {
         begun: &Cell<usize>,
         start: Instant,
     ) -> Result<(Vec<Duration>, Vec<TcpStream>)> {
-        let (mut waits, mut idle) = (Vec::new(), Vec::new());
+        let mut waits = Vec::new();
+        let mut idle = Vec::new();
         while begun.get() < self.count && start.elapsed().as_secs_f64() < self.seconds {
             let turn = begun.replace(begun.get() + 1) % self.hosts.len();
             let route = self.route(turn);

@@ -51,7 +51,8 @@ impl Origins {
             )?;
         let acceptor = TlsAcceptor::from(Arc::new(config));
         let https = |stream| {
-            let (handshake, api_key) = (acceptor.accept(stream), self.api_key.clone());
+            let handshake = acceptor.accept(stream);
+            let api_key = self.api_key.clone();
             async move { http(handshake.await?, Some(api_key)).await }
         };
         tokio::try_join!(

@@ -31,7 +31,8 @@ impl Route<'_> {
     }
 
     pub(crate) async fn open(&self) -> Result<TcpStream> {
-        let (mut stream, to) = (self.dial().await?, self.authority());
+        let mut stream = self.dial().await?;
+        let to = self.authority();
         stream.write_all(format!("CONNECT {to} HTTP/1.1\r\nHost: {to}\r\n\r\n").as_bytes()).await?;
         // No origin speaks first, so nothing follows the head of a 200.
         let mut head = Vec::with_capacity(512);
@@ -54,7 +55,8 @@ pub(crate) async fn exchange(tunnel: &mut TcpStream, message: &[u8]) -> Result<(
 
 pub(crate) async fn download(mut tunnel: TcpStream) -> Result<()> {
     tunnel.write_u8(0).await?;
-    let (mut buffer, mut total) = (vec![0; BULK_PIECE.len()], 0);
+    let mut buffer = vec![0; BULK_PIECE.len()];
+    let mut total = 0;
     while let length @ 1.. = tunnel.read(&mut buffer).await? {
         ensure!(buffer[..length] == BULK_PIECE[..length], "the download differs");
         total += length;

@@ -8,7 +8,8 @@ use portcullis_events::{Event, Severity};
 
 pub(super) fn text(event: &Event, colour: bool) -> String {
     let style = |style| if colour { style } else { Style::new() };
-    let (dim, bold) = (style(Style::new().dimmed()), style(Style::new().bold()));
+    let dim = style(Style::new().dimmed());
+    let bold = style(Style::new().bold());
     let tone = style(match event.severity {
         Severity::Info => AnsiColor::Green.on_default(),
         Severity::Low => AnsiColor::Cyan.on_default(),
@@ -16,8 +17,9 @@ pub(super) fn text(event: &Event, colour: bool) -> String {
         Severity::High => AnsiColor::Red.on_default(),
         Severity::Critical => AnsiColor::Red.on_default().bold().invert(),
     });
-    let (time, severity, kind) =
-        (event.timestamp, event.severity.to_string(), event.kind.to_string());
+    let time = event.timestamp;
+    let severity = event.severity.to_string();
+    let kind = event.kind.to_string();
     let mut line = format!("{dim}{time:.3}{dim:#} {tone}{severity:<8} {kind:<15}{tone:#}");
     let target = event.host.as_ref().map(|host| match event.port {
         Some(port) if host.contains(':') && !host.starts_with('[') => format!("[{host}]:{port}"),

@@ -59,7 +59,8 @@ pub(super) fn session(session: &Session, flag: Option<(&str, PathBuf)>) -> Strin
     let flag = flag.map(|(name, path)| format!(" {name} {}", quoted(&path.to_string_lossy())));
     let mut commands = Vec::new();
     for host in session.refused_hosts.iter().filter_map(approvable) {
-        let (flag, id) = (flag.as_deref().unwrap_or_default(), session.id.as_str());
+        let flag = flag.as_deref().unwrap_or_default();
+        let id = session.id.as_str();
         let dashes = if host.starts_with('-') || id.starts_with('-') { " --" } else { "" };
         let command = format!("  portcullis session allow{flag}{dashes} {id} {}", quoted(&host));
         if !commands.contains(&command) {

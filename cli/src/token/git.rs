@@ -40,7 +40,8 @@ pub(super) async fn get(route: &Route, request: &TokenRequest) -> anyhow::Result
 }
 
 fn wanted_origin(input: impl BufRead) -> io::Result<String> {
-    let (mut protocol, mut host) = (String::new(), String::new());
+    let mut protocol = String::new();
+    let mut host = String::new();
     // Not `lines`, which would drop a carriage return that git takes as part of the value.
     for line in input.split(b'\n') {
         let line = line?;
@@ -56,7 +57,8 @@ fn wanted_origin(input: impl BufRead) -> io::Result<String> {
 
 /// Compares text, since a parser might read another host in it than git does.
 fn is_origin_of(audience: &Url, wanted: &str) -> bool {
-    let (host, port) = (audience.host_str().unwrap_or_default(), audience.port_or_known_default());
+    let host = audience.host_str().unwrap_or_default();
+    let port = audience.port_or_known_default();
     let with_port = format!("{}://{host}:{}", audience.scheme(), port.unwrap_or_default());
     let spellings = [audience.origin().ascii_serialization(), with_port];
     spellings.iter().any(|origin| origin.eq_ignore_ascii_case(wanted))

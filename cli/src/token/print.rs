@@ -46,7 +46,8 @@ mod tests {
     use serde_json::{Value, json};
 
     fn exports(mut answer: Value) -> String {
-        (answer["token_type"], answer["scope"]) = ("".into(), "".into());
+        answer["token_type"] = "".into();
+        answer["scope"] = "".into();
         answer["expires_in"] = 30.into();
         super::exports(&serde_json::from_value(answer).unwrap())
     }

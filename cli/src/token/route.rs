@@ -82,7 +82,8 @@ impl Route {
 async fn send<T: DeserializeOwned>(request: RequestBuilder, variable: &str) -> anyhow::Result<T> {
     let away = || format!("no answer from a mediator through the proxy in {variable}");
     let answer = request.send().await.with_context(away)?;
-    let (status, body) = (answer.status(), answer.bytes().await.with_context(away)?);
+    let status = answer.status();
+    let body = answer.bytes().await.with_context(away)?;
     if status.is_success() {
         // The parser's own message could quote the body, and so a token.
         return serde_json::from_slice(&body).ok().with_context(away);

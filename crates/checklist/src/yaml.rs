@@ -112,7 +112,8 @@ impl<'t> Builder<'t> {
     }
 
     fn map(&mut self, depth: usize) -> anyhow::Result<Value> {
-        let (mut own, mut merged) = (BTreeMap::new(), Vec::new());
+        let mut own = BTreeMap::new();
+        let mut merged = Vec::new();
         loop {
             let key = match self.next()? {
                 Event::MappingEnd => break,

@@ -65,7 +65,8 @@ fn a_link_that_changes_after_the_open_hides_no_secret() {
 
 #[test]
 fn a_system_folder_is_allowed_without_the_secret_in_it() {
-    let (folder, mut allowed) = (folder(), Vec::new());
+    let folder = folder();
+    let mut allowed = Vec::new();
     let state = folder.path().join("state");
     landlock::all_but(&[state.join("mediator/signing-key.json")], state.clone(), &mut allowed);
     assert_eq!(allowed, [state.join("audit")]);
@@ -90,7 +91,9 @@ fn the_broker_takes_the_word_of_the_config_and_not_of_the_proxy() {
     let at = |name: &str| folder.path().join(name);
     let (ours, theirs) =
         socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None).unwrap();
-    let (root, config, broker) = (folder.path().to_owned(), at("config.toml"), Channel(ours));
+    let root = folder.path().to_owned();
+    let config = at("config.toml");
+    let broker = Channel(ours);
     thread::spawn(move || broker::answer(&Channel(theirs), Some(&config), || Ok(load(&root))));
     broker.tell(SEAL, Path::new("")).unwrap();
 

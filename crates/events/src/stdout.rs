@@ -40,7 +40,9 @@ async fn follow(mut logs: [(Arc<Log>, u64); 2], closing: CancellationToken) -> i
         let is_last = closing.is_cancelled();
         while logs.iter().any(|(log, at)| *at < log.end()) {
             for (log, at) in logs.iter_mut().filter(|(log, at)| *at < log.end()) {
-                let (log, out, from) = (Arc::clone(log), Arc::clone(&out), *at);
+                let log = Arc::clone(log);
+                let out = Arc::clone(&out);
+                let from = *at;
                 *at = tokio::task::spawn_blocking(move || copy_batch(&log, from, &out)).await??;
             }
         }
@@ -57,7 +59,8 @@ async fn follow(mut logs: [(Arc<Log>, u64); 2], closing: CancellationToken) -> i
 }
 
 fn copy_batch(log: &Log, from: u64, out: &File) -> io::Result<u64> {
-    let (mut lines, mut first) = (Vec::new(), None);
+    let mut lines = Vec::new();
+    let mut first = None;
     let next = log.read_lines(from..log.end(), |at, line| {
         first.get_or_insert(at);
         lines.extend_from_slice(line);

@@ -86,7 +86,8 @@ mod tests {
     /// The log's sync is such work, and must come within 100 ms however busy the log is.
     #[test]
     fn ringing_without_pause_does_not_put_work_off() {
-        let (bell, (sender, rounds)) = (Arc::<Bell>::default(), mpsc::channel());
+        let bell = Arc::<Bell>::default();
+        let (sender, rounds) = mpsc::channel();
         let _worker =
             Worker::spawn("test", &bell, crate::recorder::GATHER, move || sender.send(()).is_ok())
                 .unwrap();

@@ -30,7 +30,8 @@ pub(crate) fn secrets(line: &str, message: &str) -> (String, String) {
         .iter()
         .flat_map(|pattern| pattern.captures_iter(line))
         .filter_map(|groups| groups.get(1));
-    let (mut shown, mut message) = (line.as_bytes().to_vec(), message.to_owned());
+    let mut shown = line.as_bytes().to_vec();
+    let mut message = message.to_owned();
     for secret in found {
         shown[secret.range()].fill(b'*');
         if secret.len() > 3 {

@@ -105,10 +105,12 @@ impl Source {
     /// An error at the value of a key, given with its tables, or at the nearest table that is there.
     pub fn error_at_key(&self, path: &[&str], message: &str) -> Problem {
         let root = DeTable::parse(&self.text).ok();
-        let (mut table, mut span) = (root.as_ref().map(|root| root.get_ref()), 0..0);
+        let mut table = root.as_ref().map(|root| root.get_ref());
+        let mut span = 0..0;
         for key in path {
             let Some(value) = table.and_then(|table| table.get(*key)) else { break };
-            (table, span) = (value.get_ref().as_table(), value.span());
+            table = value.get_ref().as_table();
+            span = value.span();
         }
         self.error(span, message)
     }

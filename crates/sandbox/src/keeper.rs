@@ -52,7 +52,8 @@ pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Re
         !options.offline || options.forwards.is_empty(),
         "--forward leads through the gate, and with --network none there is no gate"
     );
-    let (limits, wishes) = (Limits::of(options)?, Wishes::of(options)?);
+    let limits = Limits::of(options)?;
+    let wishes = Wishes::of(options)?;
     record::sweep().await;
     let mut record = Recorder::begin(options)?;
     // Making and deleting it on a disk takes a tenth of a short run. But for an image it holds
@@ -71,7 +72,8 @@ pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Re
         None => None,
     };
     let (over, is_over) = oneshot::channel();
-    let (hit, over) = (BTreeSet::new(), Some(over));
+    let hit = BTreeSet::new();
+    let over = Some(over);
     let mut keeper = Keeper {
         options,
         limits,
@@ -111,7 +113,8 @@ impl Keeper<'_> {
         gate: Option<&Gate>,
         folder: &Path,
     ) -> anyhow::Result<u8> {
-        let (options, limits) = (self.options, self.limits);
+        let options = self.options;
+        let limits = self.limits;
         let plan = Plan::new(options, self.work, gate.and_then(Gate::folder), folder)?;
         let environment = environment::of(options, self.wishes, gate, self.work, &plan.ours)?;
         let socket = plan.ours.join(control::SOCKET);
@@ -201,7 +204,8 @@ impl Keeper<'_> {
         let mut deadline = Instant::now() + self.limits.timeout.0;
         // Set once the command has been asked to end: the status if it has to be killed.
         let mut status_if_killed = None;
-        let (mut is_listening, mut has_ended) = (true, false);
+        let mut is_listening = true;
+        let mut has_ended = false;
         let status = loop {
             let signal = tokio::select! {
                 biased;

@@ -137,7 +137,8 @@ impl Plan {
         own: &Path,
     ) -> anyhow::Result<Self> {
         let name = name_of(own)?;
-        let (ours, folder) = (own.join("private/ours"), own.join("runtime"));
+        let ours = own.join("private/ours");
+        let folder = own.join("runtime");
         make_folder(&own.join("private"), 0o700)?;
         for folder in [&ours, &ours.join("session"), &ours.join("bin"), &folder] {
             make_folder(folder, 0o755)?;

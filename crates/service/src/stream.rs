@@ -79,7 +79,8 @@ impl AsyncWrite for Stream {
         if length > GATHERED {
             return either!(self.get_mut(), socket => Pin::new(socket).poll_write_vectored(cx, bufs));
         }
-        let (mut gathered, mut end) = ([0; GATHERED], 0);
+        let mut gathered = [0; GATHERED];
+        let mut end = 0;
         for buf in bufs {
             gathered[end..end + buf.len()].copy_from_slice(buf);
             end += buf.len();

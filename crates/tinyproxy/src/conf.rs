@@ -35,7 +35,8 @@ pub(crate) struct Conf {
 
 impl Conf {
     pub(crate) fn parse(source: &Source, warnings: &mut Vec<Problem>) -> Result<Self, Invalid> {
-        let (mut conf, mut problems) = (Self::default(), Vec::new());
+        let mut conf = Self::default();
+        let mut problems = Vec::new();
         let directives = line::directives(source);
         for directive in &directives {
             if let Err(message) = conf.apply(directive) {
@@ -75,7 +76,8 @@ impl Conf {
 
     /// As in tinyproxy, a later `No` does not undo a filter option.
     fn apply(&mut self, directive: &Directive<'_>) -> Result<(), String> {
-        let (keyword, line) = (directive.keyword, || directive.line.clone());
+        let keyword = directive.keyword;
+        let line = || directive.line.clone();
         let words = directive.arguments()?;
         let one = || match words[..] {
             [word] => Ok(word),

@@ -40,7 +40,8 @@ impl Tinyproxy {
         // First, since its errors name the filter's lines.
         self.policy()?;
         let mut files = Vec::new();
-        let (config, policy) = (self.config_text(&mut files), self.policy_text());
+        let config = self.config_text(&mut files);
+        let policy = self.policy_text();
         Config::parse(&Source::new("portcullis.toml", &config), Path::new("portcullis.toml"))?;
         Policy::parse(&Source::new("policy.toml", &policy))?;
         for (name, text) in [("policy.toml", policy), ("portcullis.toml", config)] {

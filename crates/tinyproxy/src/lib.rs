@@ -43,7 +43,8 @@ impl Tinyproxy {
         let source = Source::read(path)?;
         let conf = Conf::parse(&source, &mut warnings)?;
         let mut sha256 = source.sha256();
-        let (mut filter_path, mut patterns) = (None, Vec::new());
+        let mut filter_path = None;
+        let mut patterns = Vec::new();
         if let Some((name, line)) = &conf.filter {
             let found = find(name, path);
             let source = Source::read(&found).map_err(|invalid| about(line, &invalid))?;

@@ -30,7 +30,8 @@ pub(crate) struct Directive<'s> {
 }
 
 pub(crate) fn directives(source: &Source) -> Vec<Directive<'_>> {
-    let (mut shown, mut found) = (String::new(), Vec::new());
+    let mut shown = String::new();
+    let mut found = Vec::new();
     for line in source.text().lines() {
         let line = line.trim();
         let (keyword, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
@@ -84,7 +85,8 @@ impl Line {
 impl<'s> Directive<'s> {
     /// The words after the keyword, without their quotes, up to a comment.
     pub(crate) fn arguments(&self) -> Result<Vec<&'s str>, &'static str> {
-        let (mut rest, mut words) = (self.rest.trim_start(), Vec::new());
+        let mut rest = self.rest.trim_start();
+        let mut words = Vec::new();
         while !rest.is_empty() && !rest.starts_with('#') {
             if rest.starts_with(['“', '”', '‘', '’', '\'']) {
                 return Err("these are the wrong quotes\nuse straight double quotes");

@@ -40,8 +40,8 @@ struct Admin {
 struct Nothing {}
 
 pub(crate) fn serve(context: &Context, listener: Listener, mediator: Arc<Mediator>) {
-    let (admin, shutdown) =
-        (Admin { context: context.clone(), mediator }, context.shutdown.clone());
+    let admin = Admin { context: context.clone(), mediator };
+    let shutdown = context.shutdown.clone();
     context.shutdown.spawn(async move {
         while let Some((stream, _)) = shutdown.until(listener.accept()).await {
             let admin = admin.clone();
@@ -64,7 +64,8 @@ impl Admin {
     async fn route(&self, request: Request<Incoming>) -> Result<Response, Failure> {
         const OK: StatusCode = StatusCode::OK;
         let (head, body) = request.into_parts();
-        let (sessions, limit) = (&self.mediator.sessions, self.context.limits().admin_request_size);
+        let sessions = &self.mediator.sessions;
+        let limit = self.context.limits().admin_request_size;
         let path: Vec<_> = head.uri.path().strip_prefix("/v1/").unwrap_or("").split('/').collect();
         Ok(match (&head.method, path.as_slice()) {
             (&Method::GET, ["sessions"]) => {
@@ -117,7 +118,8 @@ impl Admin {
         let sessions = &self.mediator.sessions;
         let created = sessions.create(new).await?;
         socket::serve_door(&self.context, created.door, &self.mediator);
-        let (session, password) = (created.session, created.password.expose_secret());
+        let session = created.session;
+        let password = created.password.expose_secret();
         self.confirm(&session.id).await?;
         if sessions.followers.is_expected() && !session.proxy_socket.exists() {
             return Err(Error::NoProxySocket(session.id));
@@ -150,7 +152,8 @@ impl Admin {
         action: &str,
         body: Incoming,
     ) -> Result<(), Failure> {
-        let (sessions, limit) = (&self.mediator.sessions, self.context.limits().admin_request_size);
+        let sessions = &self.mediator.sessions;
+        let limit = self.context.limits().admin_request_size;
         if action == "release" {
             let Nothing {} = read(body, limit).await?;
             sessions.release(principal).await?;

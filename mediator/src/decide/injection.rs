@@ -29,13 +29,15 @@ pub(crate) fn decide_injection<'a>(
     let (target, rule, name, credential, scope) = decided().ok_or(Refusal::NotInjected)?;
     let binding = match credential {
         Credential::Jwt(jwt) if jwt.bound => {
-            let (method, url) = (asked.method.clone(), format!("https://{target}{}", asked.path));
+            let method = asked.method.clone();
+            let url = format!("https://{target}{}", asked.path);
             let bound = TokenRequest { method: Some(method), url: Some(url), ..Default::default() };
             Binding::of(&bound, credential)?
         }
         _ => None,
     };
-    let (ttl, target) = (DEFAULT_TTL.0.min(credential.max_ttl()).as_secs(), Some(target));
+    let ttl = DEFAULT_TTL.0.min(credential.max_ttl()).as_secs();
+    let target = Some(target);
     let key = String::new();
     Ok(Permit { caller, name, rule, credential, scope, ttl, binding, key, target, _decided: () })
 }

@@ -70,7 +70,8 @@ impl Keeper {
     }
 
     pub(super) async fn put(&self, lease: &Lease) -> anyhow::Result<()> {
-        let (store, lease) = (Arc::clone(&self.store), lease.clone());
+        let store = Arc::clone(&self.store);
+        let lease = lease.clone();
         let stored = spawn_blocking(move || store.put(&lease.id.to_string(), &lease)).await?;
         stored.context("cannot store a lease")
     }

@@ -123,7 +123,8 @@ impl Loan {
             revoking: false,
         };
         let stored = self.keeper.put(&lease).await;
-        let (account, revoked) = (Arc::clone(&self.account), self.revoked.clone());
+        let account = Arc::clone(&self.account);
+        let revoked = self.revoked.clone();
         tokio::spawn(Arc::clone(&self.keeper).keep(lease, account, revoked));
         stored
     }

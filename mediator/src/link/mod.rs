@@ -47,7 +47,8 @@ pub(crate) fn serve(
     let (context, shutdown) = (context.clone(), context.shutdown.clone());
     shutdown.spawn(async move {
         while let Some((stream, peer)) = context.shutdown.until(listener.accept()).await {
-            let (mediator, follower) = (Arc::clone(&mediator), OnceLock::new());
+            let mediator = Arc::clone(&mediator);
+            let follower = OnceLock::new();
             let link = Link { context: context.clone(), mediator, follower };
             context.shutdown.spawn(link.serve(stream, peer, proxy_uid));
         }
@@ -98,7 +99,8 @@ impl Link {
 
     async fn report(&self, report: Report) -> Result<Response, Failure> {
         let Report { denials, quarantines, tallies } = report;
-        let (sessions, has_quarantines) = (&self.mediator.sessions, !quarantines.is_empty());
+        let sessions = &self.mediator.sessions;
+        let has_quarantines = !quarantines.is_empty();
         let mut taken_over = Ok(());
         for it in quarantines {
             let cause = Cause {

@@ -18,7 +18,8 @@ impl Minter {
         jwt: &JwtCredential,
     ) -> Result<Minted, Refusal> {
         // Version 7 holds the time to the millisecond, which introspection needs.
-        let (id, subject) = (Uuid::now_v7(), permit.caller.principal.to_string());
+        let id = Uuid::now_v7();
+        let subject = permit.caller.principal.to_string();
         // Rounded down, so that the token never outlives its ttl.
         let now = Timestamp::now().as_second();
         let mut claims = json!({

@@ -19,7 +19,8 @@ const LONGEST: usize = 8192;
 
 pub(super) async fn kv(vault: Option<&Vault>, kv: &KvCredential) -> anyhow::Result<SecretString> {
     let vault = vault.context("the mediator was started with no [vault]")?;
-    let (path, field) = (kv.api_path(), &kv.field);
+    let path = kv.api_path();
+    let field = &kv.field;
     let mut answer = vault.call(&path, None).await?;
     let fields = answer.pointer_mut(if kv.is_versioned() { "/data/data" } else { "/data" });
     match fields.and_then(|fields| fields.get_mut(field)).map(Value::take) {

@@ -50,7 +50,8 @@ impl Pki {
         let serial = subject.iter_by_oid(&OID_X509_SERIALNUMBER).next();
         ensure!(serial.is_none(), "has a serial number in its subject");
 
-        let (mut dns_names, mut uris) = (BTreeSet::new(), BTreeSet::new());
+        let mut dns_names = BTreeSet::new();
+        let mut uris = BTreeSet::new();
         let alternatives = certificate.subject_alternative_name()?;
         for name in alternatives.iter().flat_map(|names| &names.value.general_names) {
             match name {

@@ -9,7 +9,8 @@ use crate::leases::Handle;
 
 impl Kind for VaultTokenCredential {
     async fn make(&self, order: &Order) -> anyhow::Result<Checked> {
-        let (policies, ttl) = (Name::all(&self.policies), format!("{}s", order.ttl));
+        let policies = Name::all(&self.policies);
+        let ttl = format!("{}s", order.ttl);
         // Vault takes the stricter of these and the role's. A batch token could not be revoked.
         let request = json!({
             "policies": policies,

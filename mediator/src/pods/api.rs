@@ -140,7 +140,8 @@ async fn read(mut response: Response, most: usize) -> anyhow::Result<Vec<u8>> {
 
 fn in_cluster() -> Option<String> {
     let part = |name| std::env::var(format!("KUBERNETES_SERVICE_{name}")).ok();
-    let (host, port) = (part("HOST")?, part("PORT")?);
+    let host = part("HOST")?;
+    let port = part("PORT")?;
     let host = if host.contains(':') { format!("[{host}]") } else { host };
     Some(format!("https://{host}:{port}"))
 }
@@ -151,7 +152,8 @@ mod tests {
 
     #[test]
     fn lines_are_whole_and_bounded_however_they_arrive() {
-        let (mut lines, mut seen) = (Lines::default(), Vec::new());
+        let mut lines = Lines::default();
+        let mut seen = Vec::new();
         for chunk in ["o", "ne\ntwo\nth", "ree", "\n"] {
             lines.buffer.extend(chunk.bytes());
             seen.extend(std::iter::from_fn(|| lines.next().unwrap()));

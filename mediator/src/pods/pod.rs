@@ -117,8 +117,8 @@ impl Pod {
 
     /// The kubelet may report this while the phase is still `Running`, which it changes only after the teardown.
     fn has_exited(&self) -> bool {
-        let (Spec { containers, restart_policy, .. }, statuses) =
-            (&self.spec, &self.status.containers);
+        let Spec { containers, restart_policy, .. } = &self.spec;
+        let statuses = &self.status.containers;
         let is_final = |exit: &Exit| {
             restart_policy == "Never" || (restart_policy == "OnFailure" && exit.exit_code == 0)
         };

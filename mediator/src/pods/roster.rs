@@ -74,7 +74,8 @@ impl Roster {
     }
 
     async fn admit(&self, pod: &Pod, claim: Claim<'_>) -> Result<(), Refusal> {
-        let (sessions, prefix) = (&self.mediator.sessions, id_prefix(&pod.metadata.uid));
+        let sessions = &self.mediator.sessions;
+        let prefix = id_prefix(&pod.metadata.uid);
         if let Some(address) = sessions.left_in_quarantine(&prefix) {
             return Err(Refusal::Quarantined(address.to_string()));
         }
@@ -107,7 +108,8 @@ impl Roster {
 
     fn record(&self, pod: &Pod, refusal: &Refusal) {
         let name = format!("{}/{}", pod.metadata.namespace, pod.metadata.name);
-        let (name, why) = (Event::untrusted(&name), Event::untrusted(&refusal.to_string()));
+        let name = Event::untrusted(&name);
+        let why = Event::untrusted(&refusal.to_string());
         // The refusal stands either way, and a log that cannot be written shows in /readyz.
         let _ = self.context.audit.record(&Event {
             caller: pod.addresses().next().map(|ip| ip.to_string()),

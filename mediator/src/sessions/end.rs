@@ -32,7 +32,8 @@ impl Sessions {
     }
 
     pub(super) fn expire(&self) {
-        let (now, mut table) = (Timestamp::now(), self.table.lock());
+        let now = Timestamp::now();
+        let mut table = self.table.lock();
         let due = table.sessions.iter().filter(|(_, live)| live.record.terms.expires_at <= now);
         let due: Vec<_> = due.map(|(id, _)| id.clone()).collect();
         let ended: Vec<_> = due.iter().map(|id| self.take_out(&mut table, id)).collect();

@@ -61,7 +61,8 @@ impl Followers {
             state.joined += 1;
             key = state.joined;
             state.each.insert(key, Progress::default());
-            (state.is_expected, state.proxy_url) = (true, proxy_url);
+            state.is_expected = true;
+            state.proxy_url = proxy_url;
         });
         Follower { state: self.state.clone(), key }
     }
@@ -77,7 +78,8 @@ impl Followers {
 
     /// Whether every change so far is in force at every proxy, within `patience`.
     pub(crate) async fn confirm(&self, patience: Duration) -> bool {
-        let (mut state, deadline) = (self.state.subscribe(), Instant::now() + patience);
+        let mut state = self.state.subscribe();
+        let deadline = Instant::now() + patience;
         let changes = Some(state.borrow().changes);
         if timeout_at(self.started + GRACE, state.wait_for(|it| it.is_expected)).await.is_err() {
             return true;
@@ -150,7 +152,8 @@ mod tests {
     async fn change_is_confirmed_only_by_asking_again_after_hearing_it() {
         let folder = tempfile::tempdir().unwrap();
         let followers = Followers::open(folder.path().join("linked"), false);
-        let (live, dead) = (followers.join(None), followers.join(None));
+        let live = followers.join(None);
+        let dead = followers.join(None);
         assert_eq!(live.take_news(), None);
         let principal: Principal = "one".parse().unwrap();
         followers.tell(&principal);

@@ -52,7 +52,8 @@ impl Sessions {
             let old = take(credentials, |it| {
                 (&it.credential, &it.scope, it.reason) == (&credential, &scope, reason)
             });
-            let (count, last_at) = (old.map_or(0, |old| old.count) + 1, Timestamp::now());
+            let count = old.map_or(0, |old| old.count) + 1;
+            let last_at = Timestamp::now();
             credentials.insert(0, RefusedCredential { credential, scope, reason, count, last_at });
             if credentials.len() > if live.record.terms.summary { MAX_LISTED } else { KEPT } {
                 live.lately.dropped_credentials += credentials.pop().map_or(0, |it| it.count);

@@ -36,7 +36,8 @@ impl Sessions {
         let caller = match principal {
             Principal::Session(id) => {
                 let live = table.sessions.get_mut(id).ok_or_else(|| Error::no_session(id))?;
-                (live.record.terms.quarantined, live.record.last_quarantine) = (true, began);
+                live.record.terms.quarantined = true;
+                live.record.last_quarantine = began;
                 cause.caller.or(live.record.terms.address.map(Peer::Address))
             }
             Principal::Peer(peer) => {
@@ -45,7 +46,8 @@ impl Sessions {
                     return Err(Error::NotMade(full));
                 }
                 let mark = table.marks.entry(*peer).or_default();
-                (mark.quarantined, mark.last_quarantine) = (true, began);
+                mark.quarantined = true;
+                mark.last_quarantine = began;
                 Some(*peer)
             }
         };

@@ -36,7 +36,8 @@ impl Sessions {
 
 impl Table {
     fn caller(&self, peer: Peer) -> Caller {
-        let (now, holder) = (Timestamp::now(), self.holder(peer));
+        let now = Timestamp::now();
+        let holder = self.holder(peer);
         let mut principal = Principal::Peer(peer);
         if let (Some(id), Err(Barred::Held)) = (holder, self.standing(&principal, now)) {
             principal = Principal::Session(id.clone());
@@ -63,7 +64,8 @@ impl Live {
 
 impl Record {
     pub(super) fn view(&self, id: &SessionId) -> Session {
-        let (terms, now) = (&self.terms, Timestamp::now());
+        let terms = &self.terms;
+        let now = Timestamp::now();
         let current = terms.allow.iter().filter(|it| it.until.is_none_or(|until| until > now));
         Session {
             id: id.clone(),

@@ -33,7 +33,8 @@ pub(super) fn commands(login: &Kubernetes, policy: &str) -> Vec<String> {
 
 /// A role that exists is never changed, since other workloads may log in by it.
 pub(super) async fn role(vault: &Client, policy: &str, login: &Kubernetes) -> anyhow::Result<Step> {
-    let (mount, path) = (login.mount.as_str(), role_path(login));
+    let mount = login.mount.as_str();
+    let path = role_path(login);
     let what = format!("Kubernetes role {}", login.role.as_str());
     if let Some(found) = read(vault, &path).await? {
         return Ok(kept(what, policy, holds(&found["token_policies"], policy)));

@@ -60,7 +60,8 @@ pub(super) async fn approle(
     }
     let role_step = Step::new(format!("AppRole {name}"), changed);
 
-    let (role_file, secret_file) = (&files.role_id_file, &files.secret_id_file);
+    let role_file = &files.role_id_file;
+    let secret_file = &files.secret_id_file;
     let what = format!("ids in {} and {}", role_file.display(), secret_file.display());
     let ours = &vault.call(&format!("{role}/role-id"), None).await?["data"]["role_id"];
     if let (Some(role_id), Some(secret_id)) = (existing(role_file)?, existing(secret_file)?) {

@@ -95,7 +95,8 @@ impl Transit {
             .map_err(|error| VaultError::Unusable(format!("{}: {error:#}", self.key)))?;
         if !old.is_some_and(|old| old.signs_with(&ring.signer)) {
             let Version { number, key, .. } = &ring.signer;
-            let (name, algorithm) = (&self.key, key.algorithm);
+            let name = &self.key;
+            let algorithm = key.algorithm;
             tracing::info!("mediator signs with Vault's {name}, version {number} ({algorithm:?})");
         }
         let ring = Arc::new(ring);

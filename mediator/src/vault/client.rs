@@ -116,7 +116,8 @@ impl Client {
         role_id: &SecretString,
         secret_id: &SecretString,
     ) -> Result<AuthInfo, VaultError> {
-        let (role_id, secret_id) = (role_id.expose_secret(), secret_id.expose_secret());
+        let role_id = role_id.expose_secret();
+        let secret_id = secret_id.expose_secret();
         let login = vaultrs::auth::approle::login(&self.0, mount, role_id.trim(), secret_id.trim());
         quietly(&format!("auth/{mount}/login"), login).await
     }

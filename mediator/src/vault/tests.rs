@@ -22,7 +22,8 @@ type Seen = Arc<parking_lot::Mutex<Vec<String>>>;
 
 async fn stand_in(answer: fn(&str) -> (u16, &'static str)) -> (String, Seen) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (address, seen) = (format!("http://{}", listener.local_addr().unwrap()), Seen::default());
+    let address = format!("http://{}", listener.local_addr().unwrap());
+    let seen = Seen::default();
     let log = Arc::clone(&seen);
     let service = hyper::service::service_fn(move |request| {
         let token = request.headers().get("x-vault-token").map_or("", |t| t.to_str().unwrap());
@@ -152,7 +153,8 @@ async fn environment_neither_diverts_nor_weakens_the_client() {
     client.call("a", None).await.unwrap();
     assert_eq!(*seen.lock(), ["/v1/a "]);
 
-    let (ours, other) = (self_signed(), self_signed());
+    let ours = self_signed();
+    let other = self_signed();
     let address = tls_server(&ours).await;
     let ca_file = tempfile::NamedTempFile::new().unwrap();
     for (trusted, accepted) in [(&ours, true), (&other, false)] {

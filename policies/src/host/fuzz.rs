@@ -12,7 +12,8 @@ pub(crate) fn check(input: &[u8]) -> bool {
     let Ok(target) = parse(text) else { return false };
     assert_eq!(parse(&target.to_string()).as_ref(), Ok(&target), "not a fixed point");
 
-    let (host, clean) = (&target.host, target.host.to_string());
+    let host = &target.host;
+    let clean = target.host.to_string();
     let authority = target.to_string().parse::<Authority>().ok();
     let in_a_url = authority.as_ref().map(|it| (it.host(), it.port_u16()));
     assert_eq!(in_a_url, Some((&*clean, Some(target.port))), "a URL reads it otherwise");

@@ -53,12 +53,15 @@ fn ends_under(regex: &str, domain: &HostName) -> bool {
 
 /// Walks both automata in step, looking for a text that only `inner` accepts. `None` is giving up.
 fn includes(outer: &str, inner: &str) -> Option<bool> {
-    let (outer, inner) = (automaton(outer)?, automaton(inner)?);
-    let (outers, inners) = (&mut outer.create_cache(), &mut inner.create_cache());
+    let outer = automaton(outer)?;
+    let inner = automaton(inner)?;
+    let outers = &mut outer.create_cache();
+    let inners = &mut inner.create_cache();
     let anchored = start::Config::new().anchored(Anchored::Yes);
     let first =
         (outer.start_state(outers, &anchored).ok()?, inner.start_state(inners, &anchored).ok()?);
-    let (mut seen, mut open) = (HashSet::from([first]), vec![first]);
+    let mut seen = HashSet::from([first]);
+    let mut open = vec![first];
     while let Some((in_outer, in_inner)) = open.pop() {
         if inner.next_eoi_state(inners, in_inner).ok()?.is_match()
             && !outer.next_eoi_state(outers, in_outer).ok()?.is_match()

@@ -25,7 +25,8 @@ impl<'r> Unescaped<'r> {
         lone_dots(&Parser::new().parse(text).ok()?, &mut dots);
         // Where no host can have a dot, as in `node.\.corp`, any character is what was meant.
         dots.retain(|&dot| {
-            let (before, after) = (&text[..dot], &text[dot + 1..]);
+            let before = &text[..dot];
+            let after = &text[dot + 1..];
             let starts_label = matches!(before, "" | "^") || before.ends_with("\\.");
             let ends_label = matches!(after, "" | "$") || after.starts_with("\\.");
             !starts_label && !ends_label

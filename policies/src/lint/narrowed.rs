@@ -24,7 +24,8 @@ pub(super) fn warn(policy: &Policy, rule: &Rule, source: &Source) -> Option<Prob
             true => "list them under proxy.internal in the config",
             false => "repeat the key in the narrow rule",
         };
-        let (narrow, broad) = (&narrow.location, &broad.location);
+        let narrow = &narrow.location;
+        let broad = &broad.location;
         Some(format!(
             "{narrow} has `methods` or `paths`, so on its hosts the `{key}` of {broad} does not apply\n{mend}"
         ))
@@ -38,7 +39,8 @@ fn lost_key(narrow: &Rule, broad: &Rule) -> Option<&'static str> {
         Ports::Any => true,
         Ports::Listed(ports) => ports.iter().any(|&port| broad.ports.contains(port)),
     };
-    let (narrow, broad) = (narrow.terms()?, broad.terms()?);
+    let narrow = narrow.terms()?;
+    let broad = broad.terms()?;
     if !share_a_port || !narrow.is_narrow() || broad.is_narrow() {
         None
     } else if broad.inject.is_some() && narrow.inject.is_none() {

@@ -104,7 +104,8 @@ fn of_class(class: &ClassBytes) -> Vec<Shape> {
 }
 
 fn of_repetition(repeat: &Repetition) -> Vec<Shape> {
-    let (min, max) = (repeat.min as usize, repeat.max.map_or(usize::MAX, |max| max as usize));
+    let min = repeat.min as usize;
+    let max = repeat.max.map_or(usize::MAX, |max| max as usize);
     let repeated = |shape: Shape| match shape.0.as_slice() {
         [Piece::Hole(hole)] => Shape(vec![Piece::Hole(Hole {
             bytes: hole.bytes.clone(),

@@ -17,8 +17,9 @@ pub(crate) fn check(input: &[u8]) -> bool {
     if path.contains(['?', '#']) || !Readings::of(path).is_some_and(|path| rule.matches(&path)) {
         return false;
     }
-    let (rule, mut seen, mut todo) =
-        (rule.spelling(), BTreeSet::new(), vec![(path.to_owned(), false)]);
+    let rule = rule.spelling();
+    let mut seen = BTreeSet::new();
+    let mut todo = vec![(path.to_owned(), false)];
     while let Some((read, is_decoded)) = todo.pop() {
         if seen.insert((read.clone(), is_decoded)) {
             assert!(!is_decoded || is_within(&rule, &read), "{rule} allows {path}, read as {read}");

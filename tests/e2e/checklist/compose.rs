@@ -91,7 +91,8 @@ fn a_config_is_a_mount_of_its_file() {
 
 #[test]
 fn variables_and_extends_cannot_grow_a_project_without_bound() {
-    let (setup, long) = (Setup::new(), "x ".repeat(1 << 19));
+    let setup = Setup::new();
+    let long = "x ".repeat(1 << 19);
     setup.write(".env", format!("A={long}"));
     setup.write("a.yaml", format!("services: {{a: {{dns: [{}]}}}}", "$A,".repeat(20)));
     assert_contains(&checklist(&setup, &["a.yaml"]).exits(2), &["a.yaml:1: variables add over"]);

@@ -46,7 +46,8 @@ fn a_secret_variable_is_caught_under_any_name_and_never_filled_in() {
 
 #[test]
 fn files_from_windows_are_read() {
-    let (setup, text) = (Setup::new(), format!("\u{feff}{}", COMPOSE.replace('\n', "\r\n")));
+    let setup = Setup::new();
+    let text = format!("\u{feff}{}", COMPOSE.replace('\n', "\r\n"));
     for bytes in
         [text.clone().into_bytes(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()]
     {

@@ -25,7 +25,8 @@ fn pip_installs_a_wheel() {
     let ca = Ca::new();
     let index = FileOrigin::start(ALLOWED, Some(&ca));
     let gate = Setup::new().policy(&index.rule()).proxy();
-    let (wheel, info) = ("greeting-1.0-py3-none-any.whl", "greeting-1.0.dist-info");
+    let wheel = "greeting-1.0-py3-none-any.whl";
+    let info = "greeting-1.0.dist-info";
     write(&gate, "greeting.py", "print('hello')");
     for (name, content) in [
         ("METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n"),
@@ -88,7 +89,8 @@ fn apt_downloads_packages_in_a_pipeline() {
     let names = ["one", "two", "three", "four", "five", "six"];
     let content = |name: &str| name.repeat(50_000);
     let entries = names.map(|name| {
-        let (size, hash) = (content(name).len(), sha256(&gate, content(name).as_bytes()));
+        let size = content(name).len();
+        let hash = sha256(&gate, content(name).as_bytes());
         mirror.put(&format!("/debian/{name}.deb"), content(name));
         format!(
             "Package: {name}\nVersion: 1\nArchitecture: all\nFilename: debian/{name}.deb\n\

@@ -33,8 +33,8 @@ fn one_command_brings_up_a_sealed_agent_behind_a_working_gate() {
 
 #[test]
 fn apparmor_compiles_the_profile() {
-    let (tools, profile) =
-        (installed().join("debian"), checkout().join("deploy/profiles/apparmor"));
+    let tools = installed().join("debian");
+    let profile = checkout().join("deploy/profiles/apparmor");
     let parser = |flags: &[&str]| {
         let mut parser = command(tools.join("sbin/apparmor_parser"));
         parser.arg("--base").arg(tools.join("etc/apparmor.d")).args(flags).arg(&profile).run()
@@ -94,7 +94,8 @@ fn look_inside(stack: &Stack, overrides: &[&str]) -> Value {
 }
 
 fn the_services_are_apart(stack: &Stack) {
-    let (proxy, mediator) = (stack.inspect("proxy"), stack.inspect("mediator"));
+    let proxy = stack.inspect("proxy");
+    let mediator = stack.inspect("mediator");
     assert_ne!(proxy["Config"]["User"], mediator["Config"]["User"]);
     assert!(proxy["NetworkSettings"]["Networks"]["portcullis_vault"].is_null());
     let mounts = proxy["Mounts"].as_array().unwrap().iter();

@@ -28,7 +28,8 @@ impl Stack {
     pub fn new() -> Self {
         assert!(rustix::process::geteuid().is_root(), "the test of Compose needs root");
         let folder = tempfile::tempdir().unwrap();
-        let (config, plugins) = (folder.path().join("config"), folder.path().join("cli-plugins"));
+        let config = folder.path().join("config");
+        let plugins = folder.path().join("cli-plugins");
         fs::create_dir(&plugins).unwrap();
         let plugin = installed().join("bin/docker-compose");
         assert!(plugin.exists(), "this test needs docker-compose: run tests/run");

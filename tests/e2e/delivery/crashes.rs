@@ -45,15 +45,20 @@ impl Sandboxes {
 
 #[test]
 fn every_403_is_accounted_for_at_the_soc() {
-    let (mut soc, mut random) = (Soc::start(), fastrand::Rng::with_seed(SEED));
+    let mut soc = Soc::start();
+    let mut random = fastrand::Rng::with_seed(SEED);
     // Segments of 1 MiB, so that the log rotates and nothing is pruned.
     let setup = Setup::new().config(UNLIMITED).config("limits.audit_log_size = '16 MiB'");
     let mut gate = setup.alerts_to(&soc).proxy();
-    let (sandboxes, mut soc_is_up, mut kills) = (Sandboxes::default(), true, 0);
+    let sandboxes = Sandboxes::default();
+    let mut soc_is_up = true;
+    let mut kills = 0;
     while sandboxes.total() < DENIALS {
         thread::scope(|scope| {
             for _ in 0..3 {
-                let (sandboxes, proxy, random) = (&sandboxes, gate.proxy_address(), random.fork());
+                let sandboxes = &sandboxes;
+                let proxy = gate.proxy_address();
+                let random = random.fork();
                 scope.spawn(move || sandboxes.ask(proxy, random));
             }
             for _ in 0..random.u8(1..4) {
@@ -101,7 +106,8 @@ fn every_403_is_accounted_for_at_the_soc() {
     assert!(differing.is_empty() && logged.len() == at_soc.len(), "miscounted: {differing:?}");
     assert!(segments(&gate).len() > 1, "the log never rotated");
     gate.portcullis(&["log", "verify"]).run().exits(0);
-    let (denials, alerts) = (sandboxes.total(), soc.requests().len());
+    let denials = sandboxes.total();
+    let alerts = soc.requests().len();
     eprintln!("{denials} denials, {kills} kills under load, {alerts} alerts");
 }
 

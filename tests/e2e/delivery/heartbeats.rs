@@ -9,7 +9,8 @@ const EVIDENCE: &str = "state/audit/proxy/evidence-00000000000000000000.jsonl";
 
 #[test]
 fn a_head_that_the_soc_kept_exposes_a_changed_cut_or_rewritten_log() {
-    let (soc, origin) = (Soc::start(), Origin::http("allowed.test"));
+    let soc = Soc::start();
+    let origin = Origin::http("allowed.test");
     let sink = format!("[[alerts]]\nurl = '{}'\nmin_severity = 'critical'", soc.url("/"));
     let setup = Setup::new().policy(&origin.rule()).config("audit.heartbeat = '1s'");
     let mut gate = setup.config(&sink).proxy();

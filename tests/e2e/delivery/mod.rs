@@ -25,7 +25,8 @@ fn deny(gate: &Gate, hosts: impl IntoIterator<Item = String>) {
 
 /// Denials by host, as a SOC counts them: each id once.
 fn count_by_host(alerts: Vec<Value>) -> HashMap<String, u64> {
-    let (mut seen, mut counts) = (HashMap::new(), HashMap::new());
+    let mut seen = HashMap::new();
+    let mut counts = HashMap::new();
     for alert in alerts.into_iter().filter(|alert| alert["type"] == "egress.denied") {
         match seen.insert(alert["id"].to_string(), alert.clone()) {
             Some(before) => assert_eq!(before, alert, "one id stood for two alerts"),

@@ -13,7 +13,8 @@ fn every_kind_works_and_is_refused_after_30_seconds() {
     let gate = mediator(&vault, &[TOKEN, DATABASE, PKI, &ssh_config(&user)], "30s");
     gate.write("ssh-ca", vault.read("ssh/config/ca")["public_key"].as_str().unwrap());
     let sshd = Sshd::start(&format!("TrustedUserCAKeys {}", gate.path("ssh-ca").display()));
-    let (pki_request, ssh_request) = (greedy_pki_request(&gate), ssh_request(&gate, "ed25519"));
+    let pki_request = greedy_pki_request(&gate);
+    let ssh_request = ssh_request(&gate, "ed25519");
 
     let start = Instant::now();
     let answer = gate.ask(json!({"credential": "token"}));

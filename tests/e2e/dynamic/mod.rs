@@ -25,7 +25,8 @@ fn ssh_config(user: &str) -> String {
 
 /// A gate that grants each of these credentials for `ttl`. Vault is not yet set up.
 fn granting(vault: &Vault, credentials: &[&str], ttl: &str) -> Setup {
-    let (mut setup, mut policy) = (vault.gate(APPROLE), String::new());
+    let mut setup = vault.gate(APPROLE);
+    let mut policy = String::new();
     for config in credentials {
         let name = config.split(['.', ' ']).nth(1).unwrap();
         setup = setup.config(config).config(&format!("credentials.{name}.max_ttl = '{ttl}'"));

@@ -49,9 +49,10 @@ fn a_quarantine_ends_the_download_and_the_database_session_and_no_one_elses() {
     let origin = TcpOrigin::new();
     let (vault, orders, setup) = start(&origin);
     let gate = setup.serve();
-    let (caught, other) = (create(&gate, "caught"), create(&gate, "other"));
-    let (login, token) =
-        (data(ask(&caught, "database").send()), data(ask(&caught, "token").send()));
+    let caught = create(&gate, "caught");
+    let other = create(&gate, "other");
+    let login = data(ask(&caught, "database").send());
+    let token = data(ask(&caught, "token").send());
     let others_login = data(ask(&other, "database").send());
     let mut open = orders.stubborn_connection(&login);
 
@@ -149,7 +150,8 @@ fn one_session_cannot_take_all_of_vaults_turns() {
     let (vault, orders, setup) = start(&TcpOrigin::new());
     slow_down(&vault);
     let gate = setup.mediator();
-    let (greedy, other) = (create(&gate, "greedy"), create(&gate, "other"));
+    let greedy = create(&gate, "greedy");
+    let other = create(&gate, "other");
     let request =
         "POST /v1/token HTTP/1.1\r\nHost: a\r\nContent-Length: 19\r\n\r\ncredential=database";
     let send = |_| {

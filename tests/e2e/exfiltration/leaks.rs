@@ -7,12 +7,16 @@ use super::*;
 
 #[test]
 fn a_key_is_stopped_in_every_part_of_a_request() {
-    let (ca, soc, key) = (Ca::new(), Soc::start(), key("ghp_", 36));
-    let (plain, secure) = (Origin::http(HOST), Origin::https(HOST, &ca));
+    let ca = Ca::new();
+    let soc = Soc::start();
+    let key = key("ghp_", 36);
+    let plain = Origin::http(HOST);
+    let secure = Origin::https(HOST, &ca);
     let policy = plain.rule() + SCAN + &secure.rule() + SCAN;
     let gate = setup(&ca, &policy).alerts_to(&soc).proxy();
     for (origin, version) in [(&plain, "--http1.1"), (&secure, "--http1.1"), (&secure, "--http2")] {
-        let (url, before) = (origin.url("/"), origin.requests().len());
+        let url = origin.url("/");
+        let before = origin.requests().len();
         for request in [
             curl(&gate, &format!("{url}files/{key}")),
             curl(&gate, &format!("{url}?note={key}")),
@@ -65,7 +69,8 @@ fn keys_are_found_in_the_encodings_of_real_tools() {
 
 #[test]
 fn no_part_of_a_split_key_reaches_the_origin() {
-    let (origin, key) = (TcpOrigin::new(), key("ghp_", 36));
+    let origin = TcpOrigin::new();
+    let key = key("ghp_", 36);
     let gate = Setup::new().policy(&(allow("raw.test", origin.port()) + SCAN)).proxy();
     let chunk = |text: &str| format!("{:x}\r\n{text}\r\n", text.len());
     let mut client = gate.dial();
@@ -96,7 +101,8 @@ fn on_leak_quarantines_the_session_and_no_other() {
     let origin = Origin::http(HOST);
     let policy = origin.rule() + SCAN + BILLING + "[quarantine]\non_leak = true\n";
     let gate = Setup::new().policy(&policy).serve();
-    let (url, key) = (origin.url("/"), key("ghp_", 36));
+    let url = origin.url("/");
+    let key = key("ghp_", 36);
     let [in_head, in_body, neighbour] = [(); 3].map(|()| gate.session(json!({})));
 
     assert_contains(&in_head.gets(&format!("{url}{key}"), 403), &["secret_leak"]);

@@ -53,7 +53,8 @@ fn tunnels_side_by_side_share_one_limit() {
 #[test]
 fn downloads_are_not_counted() {
     let ca = Ca::new();
-    let (origin, file) = (FileOrigin::start(HOST, Some(&ca)), "a".repeat(5 * LIMIT));
+    let origin = FileOrigin::start(HOST, Some(&ca));
+    let file = "a".repeat(5 * LIMIT);
     origin.put("/file", file.clone());
     let gate = Setup::new().policy(&limited(origin.rule())).proxy();
     for _ in 0..2 {
@@ -64,7 +65,8 @@ fn downloads_are_not_counted() {
 #[test]
 fn a_request_that_would_not_fit_is_refused_whole() {
     let ca = Ca::new();
-    let (plain, secure) = (Origin::http(HOST), Origin::https(HOST, &ca));
+    let plain = Origin::http(HOST);
+    let secure = Origin::https(HOST, &ca);
     let policy = limited(plain.rule()) + &limited(secure.rule()) + "methods = ['POST']\n";
     let gate = setup(&ca, &policy).proxy();
     for origin in [plain, secure] {
@@ -86,7 +88,8 @@ fn a_request_that_would_not_fit_is_refused_whole() {
 fn a_body_of_unknown_length_is_cut() {
     let origin = TcpOrigin::new();
     let gate = Setup::new().policy(&limited(allow("raw.test", origin.port()))).proxy();
-    let (mut client, url) = (gate.dial(), format!("http://{}/", origin.authority()));
+    let mut client = gate.dial();
+    let url = format!("http://{}/", origin.authority());
     client.say(format!("POST {url} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"));
     let chunk = format!("2710\r\n{}!\r\n", "a".repeat(9_999));
     let mut far = origin.accept();
@@ -100,7 +103,8 @@ fn a_body_of_unknown_length_is_cut() {
 fn a_session_has_its_own_count_which_outlives_a_restart() {
     let origin = TcpOrigin::new();
     let mut gate = Setup::new().policy(&limited(origin.rule())).serve();
-    let (session, neighbour) = (gate.session(json!({})), gate.session(json!({})));
+    let session = gate.session(json!({}));
+    let neighbour = gate.session(json!({}));
     assert_eq!(deliver(session.tunnel(&origin.authority()), &origin, 70_000), 70_000);
     gate.stop();
     gate.restart();

@@ -43,7 +43,8 @@ fn pip_installs() {
     let ca = Ca::new();
     let index = FileOrigin::start(HOST, Some(&ca));
     let gate = scanning(&ca, index.rule());
-    let (wheel, info) = ("empty-1.0-py3-none-any.whl", "empty-1.0.dist-info");
+    let wheel = "empty-1.0-py3-none-any.whl";
+    let info = "empty-1.0.dist-info";
     fs::create_dir(gate.home().join(info)).unwrap();
     for (name, content) in [
         ("METADATA", "Metadata-Version: 2.1\nName: empty\nVersion: 1.0\n"),

@@ -6,9 +6,11 @@ const BILLING_HOST: &str = "billing.test";
 
 #[test]
 fn every_plain_head_is_checked_for_our_tokens() {
-    let (billing, other) = (Origin::http(BILLING_HOST), Origin::http(HOST));
+    let billing = Origin::http(BILLING_HOST);
+    let other = Origin::http(HOST);
     let gate = Setup::new().policy(&(billing.rule() + &other.rule() + BILLING)).serve();
-    let (token, url) = (gate.token(), other.url("/"));
+    let token = gate.token();
+    let url = other.url("/");
 
     gate.curl(&billing.url("/")).args(["--oauth2-bearer", &token]).send().is(200);
     for request in [
@@ -29,7 +31,8 @@ fn every_plain_head_is_checked_for_our_tokens() {
 #[test]
 fn scan_finds_our_tokens_inside_tls() {
     let ca = Ca::new();
-    let (billing, other) = (Origin::https(BILLING_HOST, &ca), Origin::https(HOST, &ca));
+    let billing = Origin::https(BILLING_HOST, &ca);
+    let other = Origin::https(HOST, &ca);
     let gate = setup(&ca, &(billing.rule() + SCAN + &other.rule() + SCAN + BILLING)).serve();
     let token = gate.token();
     for (origin, status) in [(&billing, 200), (&other, 403)] {

@@ -22,7 +22,8 @@ const BUILD: &str = r#"
 "#;
 
 fn build_image(gate: &Gate) {
-    let (debian, ours) = (installed().join("debian"), Path::new(PORTCULLIS).parent().unwrap());
+    let debian = installed().join("debian");
+    let ours = Path::new(PORTCULLIS).parent().unwrap();
     let path = format!("{}:{}:{}/bin", ours.display(), env!("PATH"), debian.display());
     let mut build = command("sh");
     build.args(["-ec", BUILD]).current_dir(gate.path("")).env("PATH", path);
@@ -41,7 +42,8 @@ fn exec(gate: &Gate, id: &str, args: &[&str]) -> Finished {
 
 /// Runs job.sh, checks what it saw, and gives its first random bytes.
 fn check_job(gate: &Gate, origin: &Origin, id: &str, mut vm: Qemu) -> String {
-    let (url, awkward) = (origin.url("/"), "it's \"$HOME\" é");
+    let url = origin.url("/");
+    let awkward = "it's \"$HOME\" é";
     let before = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
     let job = exec(gate, id, &["--", "sh", "/job.sh", &url, "http://other.test/", awkward]);
     job.exits(7);
@@ -74,7 +76,8 @@ fn guest_is_sealed_and_reaches_its_own_session_from_a_boot_or_a_snapshot() {
     let origin = Origin::http("api.test");
     let gate = gate_for(&origin);
     build_image(&gate);
-    let (booted, snapshot) = (start(&gate, "booted", None), gate.path("snapshot"));
+    let booted = start(&gate, "booted", None);
+    let snapshot = gate.path("snapshot");
     booted.snapshot(&snapshot);
     check_job(&gate, &origin, "booted", booted);
 

@@ -42,7 +42,8 @@ fn vsock_ports_lead_to_the_session_across_a_restart_and_until_its_end() {
     let session = research(&gate, "vm");
     prepare(&gate, "vm").run().exits(0);
     gate.restart();
-    let (proxy, mediator) = (gate.path("vm/v.sock_8888"), gate.path("vm/v.sock_8889"));
+    let proxy = gate.path("vm/v.sock_8888");
+    let mediator = gate.path("vm/v.sock_8889");
     let get = |url: &str, status| {
         let mut stream = wait_for("the proxy's port", || UnixStream::connect(&proxy).ok());
         stream.say(format!("GET {url} HTTP/1.1\r\n\r\n")).answer(status)

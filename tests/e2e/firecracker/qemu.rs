@@ -91,7 +91,8 @@ fn carry(mut serial: UnixStream, port: usize, vsock: &Path) -> io::Result<()> {
         let name = String::from_utf8_lossy(&name);
         UnixStream::connect(format!("{}_{}", vsock.display(), name.trim()))?
     };
-    let (mut from, mut to) = (serial.try_clone()?, host.try_clone()?);
+    let mut from = serial.try_clone()?;
+    let mut to = host.try_clone()?;
     thread::spawn(move || (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both)));
     io::copy(&mut host, &mut serial)?;
     serial.shutdown(Shutdown::Both)

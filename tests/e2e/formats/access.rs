@@ -5,7 +5,8 @@ use super::*;
 #[test]
 fn alert_test_says_what_each_sink_answered_and_no_secret() {
     let ca = Ca::new();
-    let (private, locked) = (Origin::https("127.0.0.1", &ca), Soc::start());
+    let private = Origin::https("127.0.0.1", &ca);
+    let locked = Soc::start();
     locked.answer(401);
     let setup = Setup::new().config(&format!(
         "[[alerts]]

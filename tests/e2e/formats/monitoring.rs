@@ -34,7 +34,8 @@ fn promtool_passes_the_rules_and_parses_the_dashboards_queries() {
 
 #[test]
 fn every_query_names_a_metric_that_is_exported() {
-    let (soc, vault) = (Soc::start(), Vault::start());
+    let soc = Soc::start();
+    let vault = Vault::start();
     let gate = vault.ready_gate(TOKEN_FILE).alerts_to(&soc).serve();
     gate.token();
     gate.ask(json!({"credential": "payroll"})).is(400);

@@ -8,7 +8,8 @@ use super::*;
 
 #[test]
 fn every_class_of_ocsf_event_fits_the_schema() {
-    let (soc, origin) = (Soc::start(), Origin::http("allowed.test"));
+    let soc = Soc::start();
+    let origin = Origin::http("allowed.test");
     let gate = sink("ocsf", &soc.url("/"), "min_severity = 'info'").policy(&origin.rule()).serve();
     misbehave(&gate);
     gate.get(&origin.url("/")).is(200);
@@ -70,7 +71,9 @@ fn alertmanager_fires_with_the_sessions_labels() {
 #[test]
 fn rsyslog_parses_each_alert_as_one_message_over_tcp_and_tls() {
     for (scheme, driver) in [("tcp", "ptcp"), ("tls", "ossl")] {
-        let (port, ca, is_tls) = (Port::reserve(), Ca::new(), scheme == "tls");
+        let port = Port::reserve();
+        let ca = Ca::new();
+        let is_tls = scheme == "tls";
         let trust = if is_tls { format!("ca_file = {:?}", ca.file()) } else { String::new() };
         let setup = sink("syslog", &format!("{scheme}://{}", port.address()), &trust);
         let (certificate, key) = ca.pem_for("127.0.0.1");
@@ -79,7 +82,9 @@ fn rsyslog_parses_each_alert_as_one_message_over_tcp_and_tls() {
         setup.write("received", "");
         let [certificate, key, received] =
             ["cert.pem", "key.pem", "received"].map(|it| setup.path(it));
-        let (ca_file, mode, number) = (ca.file(), u8::from(is_tls), port.number());
+        let ca_file = ca.file();
+        let mode = u8::from(is_tls);
+        let number = port.number();
         let auth = if is_tls { r#"streamDriver.authMode="anon""# } else { "" };
         let config = format!(
             r#"global(defaultNetstreamDriverCAFile={ca_file:?}

@@ -32,7 +32,8 @@ impl Gate {
 
     /// A port on which socat takes one connection, and tunnels it through the proxy to `host:port`.
     pub fn forwarder(&self, authority: &str) -> (Port, Process) {
-        let (port, proxy) = (Port::reserve(), self.proxy_address().port());
+        let port = Port::reserve();
+        let proxy = self.proxy_address().port();
         let listen = format!("TCP4-LISTEN:{},bind=127.0.0.1,reuseaddr", port.number());
         let tunnel = format!("PROXY:127.0.0.1:{authority},proxyport={proxy}");
         let socat = self.client("socat").args(["-d", "-d", &listen, &tunnel]).start();

@@ -22,7 +22,8 @@ impl Dns {
         let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
         let dns = Self { socket, asked: Arc::default(), stalled: Arc::default() };
         let stalled = dns.stalled.clone();
-        let (socket, asked) = (dns.socket.try_clone().unwrap(), dns.asked.clone());
+        let socket = dns.socket.try_clone().unwrap();
+        let asked = dns.asked.clone();
         thread::spawn(move || {
             let mut packet = [0; 4096];
             while let Ok((length @ 1.., client)) = socket.recv_from(&mut packet) {

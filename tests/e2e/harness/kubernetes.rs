@@ -21,7 +21,8 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start() -> Self {
-        let (ports, folder) = ([(); 3].map(|()| Port::reserve()), TempDir::new().unwrap());
+        let ports = [(); 3].map(|()| Port::reserve());
+        let folder = TempDir::new().unwrap();
         let key = KeyPair::generate().unwrap();
         let tls = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         for (name, content) in [
@@ -51,7 +52,8 @@ impl Cluster {
              --service-account-issuer=https://cluster.test --service-account-key-file=accounts.pub
              --service-account-signing-key-file=accounts.key"
         );
-        let (etcd, _server) = (start("etcd", etcd), start("kube-apiserver", server));
+        let etcd = start("etcd", etcd);
+        let _server = start("kube-apiserver", server);
         let cluster = Self { etcd, _server, ports, folder };
         wait_until("the API server", || {
             cluster.curl("/api/v1/namespaces/default").send().status == 200

@@ -45,7 +45,8 @@ impl LiveOrigin {
         config.alpn_protocols.push(b"http/1.1".to_vec());
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (port, state) = (listener.local_addr().unwrap().port(), Arc::<State>::default());
+        let port = listener.local_addr().unwrap().port();
+        let state = Arc::<State>::default();
         runtime.spawn(accept(listener, Arc::new(config).into(), state.clone()));
         Self { host: host.to_owned(), port, state, _runtime: runtime }
     }
@@ -85,7 +86,8 @@ impl LiveOrigin {
 async fn accept(listener: TcpListener, tls: TlsAcceptor, state: Arc<State>) {
     while let Ok((stream, _)) = listener.accept().await {
         state.connections.fetch_add(1, SeqCst);
-        let (tls, state) = (tls.clone(), state.clone());
+        let tls = tls.clone();
+        let state = state.clone();
         tokio::spawn(async move {
             let Ok(stream) = tls.accept(stream).await else { return };
             let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
@@ -102,7 +104,8 @@ async fn accept(listener: TcpListener, tls: TlsAcceptor, state: Arc<State>) {
 }
 
 fn respond(request: Request<Incoming>, state: &State) -> hyper::http::Result<Response<Pieces>> {
-    let ((head, mut body), (sender, pieces)) = (request.into_parts(), channel(4096));
+    let (head, mut body) = request.into_parts();
+    let (sender, pieces) = channel(4096);
     let is_grpc = head.headers.get("content-type").is_some_and(|kind| kind == "application/grpc");
     let path = head.uri.path().to_owned();
     state.requests.lock().unwrap().push(Request::from_parts(head, ()));

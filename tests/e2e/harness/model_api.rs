@@ -32,7 +32,8 @@ impl ModelApi {
     /// Speaks HTTPS if given a CA. If given a key, answers 401 to requests that lack it.
     pub fn start(host: &str, ca: Option<&Ca>, key: Option<&str>) -> Self {
         let waiting: Arc<Mutex<VecDeque<Reply>>> = Arc::default();
-        let (queue, key) = (waiting.clone(), key.map(str::to_owned));
+        let queue = waiting.clone();
+        let key = key.map(str::to_owned);
         let site = Site::start(host, ca, move |request| {
             let anthropic = match request.uri().path() {
                 "/v1/messages" => true,

@@ -107,7 +107,8 @@ impl Origin {
 async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, state: Arc<State>) {
     while let Ok((stream, _)) = listener.accept().await {
         state.connections.fetch_add(1, Ordering::SeqCst);
-        let (tls, state) = (tls.clone(), state.clone());
+        let tls = tls.clone();
+        let state = state.clone();
         tokio::spawn(async move {
             let Some(tls) = tls else { return serve(stream, &state).await };
             if let Ok(stream) = tls.accept(stream).await {

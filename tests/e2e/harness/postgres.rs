@@ -24,7 +24,8 @@ impl Postgres {
     pub const PASSWORD: &str = "superuser-password";
 
     pub fn start() -> Self {
-        let (folder, port) = (TempDir::new().unwrap(), Port::reserve());
+        let folder = TempDir::new().unwrap();
+        let port = Port::reserve();
         let password = folder.path().join("password");
         fs::write(&password, Self::PASSWORD).unwrap();
         if is_root() {

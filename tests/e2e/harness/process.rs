@@ -41,7 +41,8 @@ impl Run for Command {
     }
 
     fn start(&mut self) -> Process {
-        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        let stdout = NamedTempFile::new().unwrap();
+        let stderr = NamedTempFile::new().unwrap();
         self.stdin(Stdio::null()).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
         let args = self.get_args().map(|arg| arg.to_string_lossy());
         let name = args.skip_while(|arg| !arg.starts_with('/')).collect::<Vec<_>>().join(" ");

@@ -56,7 +56,8 @@ impl Runtime {
 
 /// The system's folders come first, so that `python3` is the one that a sandbox sees.
 pub fn path_with_tools() -> String {
-    let (tools, own) = (installed(), std::env::var("PATH").unwrap());
+    let tools = installed();
+    let own = std::env::var("PATH").unwrap();
     format!(
         "/usr/sbin:/usr/bin:{0}/bin:{0}/debian/usr/bin:{0}/debian/usr/sbin:{own}",
         tools.display()
@@ -65,7 +66,8 @@ pub fn path_with_tools() -> String {
 
 /// The variable that gives podman a store of the tests' own.
 static PODMAN: LazyLock<(&str, PathBuf)> = LazyLock::new(|| {
-    let (store, settings) = (installed().join("podman"), installed().join("podman.conf"));
+    let store = installed().join("podman");
+    let settings = installed().join("podman.conf");
     let text = format!(
         "[storage]\ndriver = 'vfs'\ngraphroot = {store:?}\nrunroot = '/run/portcullis-tests-podman'\n"
     );
@@ -81,7 +83,8 @@ static PODMAN: LazyLock<(&str, PathBuf)> = LazyLock::new(|| {
 
 /// An engine with no network and its data in memory. Its thread, and so it, lasts as long as the tests.
 static DOCKER: LazyLock<String> = LazyLock::new(|| {
-    let (folder, (started, has_started)) = ("/run/portcullis-tests-docker", mpsc::sync_channel(1));
+    let folder = "/run/portcullis-tests-docker";
+    let (started, has_started) = mpsc::sync_channel(1);
     let host = format!("unix://{folder}-{}.sock", std::process::id());
     let script = format!(
         "mkdir -p {folder}; mount -t tmpfs tmpfs {folder}; ip link set lo up; echo '{{}}' > {folder}/daemon.json

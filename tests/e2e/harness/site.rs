@@ -75,7 +75,8 @@ pub fn answer(status: u16, content_type: &str, body: impl Into<Bytes>) -> Answer
 
 async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, state: Arc<State>) {
     while let Ok((stream, _)) = listener.accept().await {
-        let (tls, state) = (tls.clone(), state.clone());
+        let tls = tls.clone();
+        let state = state.clone();
         tokio::spawn(async move {
             let Some(tls) = tls else { return serve(stream, &state).await };
             if let Ok(stream) = tls.accept(stream).await {

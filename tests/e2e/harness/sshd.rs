@@ -17,13 +17,15 @@ pub struct Sshd {
 impl Sshd {
     /// `config` is lines of sshd_config, such as `TrustedUserCAKeys FILE`. They beat the defaults.
     pub fn start(config: &str) -> Self {
-        let (folder, port) = (TempDir::new().unwrap(), Port::reserve());
+        let folder = TempDir::new().unwrap();
+        let port = Port::reserve();
         for key in ["host", "user"] {
             let mut keygen = command("ssh-keygen");
             keygen.args(["-t", "ed25519", "-N", "", "-f"]).arg(folder.path().join(key));
             keygen.run().exits(0);
         }
-        let (root, address) = (folder.path().display(), port.address());
+        let root = folder.path().display();
+        let address = port.address();
         let host_key = fs::read_to_string(folder.path().join("host.pub")).unwrap();
         fs::write(folder.path().join("known_hosts"), format!("* {host_key}")).unwrap();
         let config = format!(

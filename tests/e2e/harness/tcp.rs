@@ -45,7 +45,8 @@ pub fn patient(stream: TcpStream) -> TcpStream {
 pub fn connect(proxy: &mut (impl Read + Write), authority: &str) -> String {
     let request = format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n\r\n");
     proxy.write_all(request.as_bytes()).unwrap();
-    let (mut head, mut byte) = (Vec::new(), [0]);
+    let mut head = Vec::new();
+    let mut byte = [0];
     while !head.ends_with(b"\r\n\r\n") {
         proxy.read_exact(&mut byte).unwrap();
         head.extend(byte);

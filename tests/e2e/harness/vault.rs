@@ -23,7 +23,8 @@ pub struct Vault {
 impl Vault {
     /// Initialised and unsealed, with nothing mounted.
     pub fn start() -> Self {
-        let (port, folder) = (Port::reserve(), TempDir::new().unwrap());
+        let port = Port::reserve();
+        let folder = TempDir::new().unwrap();
         let config = json!({
             "storage": {"file": {"path": folder.path().join("data")}},
             "listener": {"tcp": {"address": port.address(), "tls_disable": true}},

@@ -18,7 +18,8 @@ pub trait Wire: Read + Write + Sized {
     /// Reads up to and including `end`, and no further.
     #[track_caller]
     fn until(&mut self, end: &str) -> String {
-        let (mut text, mut byte) = (Vec::new(), [0]);
+        let mut text = Vec::new();
+        let mut byte = [0];
         while !text.ends_with(end.as_bytes()) {
             if let Err(error) = self.read_exact(&mut byte) {
                 panic!("{error} before {end:?}, after {:?}", String::from_utf8_lossy(&text));

@@ -4,7 +4,8 @@ use super::*;
 
 #[test]
 fn check_names_what_is_wrong() {
-    let (file, rule) = ("kind = 'file'\npath = 'key'\n", allow(HOST, 443) + INJECT);
+    let file = "kind = 'file'\npath = 'key'\n";
+    let rule = allow(HOST, 443) + INJECT;
     for (keys, policy, message) in [
         (file.to_owned(), "[[grant]]\ncredential = 'api'".to_owned(), "cannot be granted"),
         (file.to_owned(), rule.replace("'api'", "'apj'"), "did you mean \"api\""),

@@ -12,7 +12,8 @@ fn blanks() -> String {
 
 /// Sends a GET with these headers. Gives the client's end, the origin's, and the head that it got.
 fn exchange(headers: &str) -> (Gate, impl Wire + use<>, impl Wire + use<>, String) {
-    let (ca, origin) = (Ca::new(), TcpOrigin::new());
+    let ca = Ca::new();
+    let origin = TcpOrigin::new();
     let gate = with_file(&ca, "", &(allow(HOST, origin.port()) + INJECT)).serve();
     let authority = format!("{HOST}:{}", origin.port());
     let mut client = tls(gate.tunnel(&authority), &gate.path("ca.pem"));
@@ -47,7 +48,8 @@ fn it_is_blanked_across_pieces_and_no_event_waits() {
     let gate = with_file(&ca, "", &(origin.rule() + INJECT)).serve();
     for version in VERSIONS {
         let mut client = download(&gate, &gate.proxy_url(), version, &origin.url("/feed"), "got");
-        let (feed, mut expected) = (origin.feed(), String::new());
+        let feed = origin.feed();
+        let mut expected = String::new();
         let mut passes = |sent: String, shown: &str| {
             feed.try_send(Frame::data(sent.into())).unwrap();
             expected += shown;
@@ -72,7 +74,8 @@ fn it_is_blanked_from_trailers() {
     let mut curl = command("curl");
     curl.args(["--disable", "--silent", "--http2", "--dump-header", "-", "--cacert"]);
     curl.arg(gate.path("ca.pem")).args(["--proxy", &gate.proxy_url(), &origin.url("/feed")]);
-    let (mut client, feed) = (curl.start(), origin.feed());
+    let mut client = curl.start();
+    let feed = origin.feed();
     feed.try_send(Frame::data("held".into())).unwrap();
     let trailers = [("x-seen".parse().unwrap(), KEY.parse().unwrap())];
     feed.try_send(Frame::trailers(HeaderMap::from_iter(trailers))).unwrap();
@@ -81,7 +84,8 @@ fn it_is_blanked_from_trailers() {
 
 #[test]
 fn it_is_blanked_from_gzip_and_damaged_gzip_is_no_whole_answer() {
-    let (ca, origin) = (Ca::new(), TcpOrigin::new());
+    let ca = Ca::new();
+    let origin = TcpOrigin::new();
     let gate = with_file(&ca, "", &(allow(HOST, origin.port()) + INJECT)).serve();
     let text = format!("bad {KEY}").repeat(9000);
     gate.write("echo", &text);

@@ -22,7 +22,8 @@ const TOKEN: &str = "header = 'x-key'\nformat = 'Token {}'";
 
 #[test]
 fn a_kv_secret_rotates_with_no_restart() {
-    let (vault, ca) = (Vault::start(), Ca::new());
+    let vault = Vault::start();
+    let ca = Ca::new();
     let origin = origin(&ca);
     let gate = with_kv(&vault, &ca, TOKEN, &(origin.rule() + INJECT)).serve();
     assert_rotates(&gate, &origin, || {
@@ -40,7 +41,8 @@ fn a_file_rotates_with_no_restart() {
 
 #[test]
 fn a_first_version_engine_on_a_nested_mount_is_read() {
-    let (vault, ca) = (Vault::start(), Ca::new());
+    let vault = Vault::start();
+    let ca = Ca::new();
     let origin = origin(&ca);
     vault.write("sys/mounts/team/old", json!({"type": "kv"}));
     vault.write("team/old/api", json!({"key": KEY}));
@@ -84,7 +86,8 @@ fn a_jwt_has_the_rules_scopes_and_needs_no_grant() {
 
 #[test]
 fn a_sealed_vault_is_503_until_it_is_unsealed() {
-    let (vault, ca) = (Vault::start(), Ca::new());
+    let vault = Vault::start();
+    let ca = Ca::new();
     let origin = origin(&ca);
     let gate = with_kv(&vault, &ca, "", &(origin.rule() + INJECT)).serve();
     let get = || curl(&gate, "--http2", &origin.url("/")).send();

@@ -35,7 +35,8 @@ fn a_key_in_the_query_and_trace_are_refused() {
 
 #[test]
 fn plain_http_is_refused() {
-    let (ca, origin) = (Ca::new(), Origin::http(HOST));
+    let ca = Ca::new();
+    let origin = Origin::http(HOST);
     let gate = with_file(&ca, "", &(origin.rule() + INJECT)).serve();
     assert_contains(&gate.get(&origin.url("/")).is(403).body, &["plain HTTP"]);
     gate.curl(&origin.url("/")).args(["--proxytunnel"]).send();
@@ -46,8 +47,10 @@ fn plain_http_is_refused() {
 #[test]
 fn another_host_or_path_gets_nothing() {
     let ca = Ca::new();
-    let (origin, other) = (origin(&ca), Origin::https("other.test", &ca));
-    let (rule, open) = (origin.rule(), "paths = ['/open']\n");
+    let origin = origin(&ca);
+    let other = Origin::https("other.test", &ca);
+    let rule = origin.rule();
+    let open = "paths = ['/open']\n";
     let policy = format!("{rule}{INJECT}paths = ['/v1']\n{rule}{open}{}{open}", other.rule());
     let gate = with_file(&ca, "", &policy).serve();
     for version in VERSIONS {
@@ -79,7 +82,8 @@ fn a_caller_under_another_policy_shares_neither_key_nor_connection() {
         let setup = with_file(&ca, "", &(origin.rule() + INJECT));
         setup.write("plain.toml", origin.rule() + "methods = ['GET']");
         let gate = setup.config("policies.plain = 'plain.toml'").serve();
-        let (keyed, plain) = (gate.session(json!({})), gate.session(json!({"policy": "plain"})));
+        let keyed = gate.session(json!({}));
+        let plain = gate.session(json!({"policy": "plain"}));
         for (session, keys, connections) in [(&keyed, 1, 1), (&plain, 0, 2), (&keyed, 1, 2)] {
             let request = session.curl(&origin.url("/")).args([version, "--cacert"]);
             request.args([gate.path("ca.pem")]).send().is(200);

@@ -3,7 +3,8 @@
 use super::*;
 
 fn streams(sdk: &str, base: &str, keys: &str) -> Request<bytes::Bytes> {
-    let (vault, ca) = (Vault::start(), Ca::new());
+    let vault = Vault::start();
+    let ca = Ca::new();
     let api = ModelApi::start(HOST, Some(&ca), Some(KEY));
     let mut gate = with_kv(&vault, &ca, keys, &(api.rule() + INJECT + "scan = true")).serve();
     let mut python = gate.client("python");

@@ -77,7 +77,8 @@ pub fn account_may_list_and_watch_pods_and_no_more(cluster: &Cluster) {
         review.json()["status"]["resourceRules"].as_array().unwrap().clone()
     };
     let token = cluster.token_of("portcullis", "portcullis");
-    let (mut ours, anyones) = (rules(&token), rules(&cluster.token_of("agents", "default")));
+    let mut ours = rules(&token);
+    let anyones = rules(&cluster.token_of("agents", "default"));
     ours.retain(|rule| !anyones.contains(rule));
     assert_eq!(
         ours,
@@ -87,7 +88,8 @@ pub fn account_may_list_and_watch_pods_and_no_more(cluster: &Cluster) {
 }
 
 pub fn two_nodes_run_the_rendered_config_and_verify_each_others_tokens(cluster: &Cluster) {
-    let (vault, soc) = (Vault::start(), Soc::start());
+    let vault = Vault::start();
+    let soc = Soc::start();
     vault.write("sys/auth/kubernetes", json!({"type": "kubernetes"}));
     vault.write("auth/kubernetes/config", cluster.vault_config());
     let vault_config: toml::Table = vault.gate("").read("portcullis.toml").parse().unwrap();
@@ -98,7 +100,8 @@ pub fn two_nodes_run_the_rendered_config_and_verify_each_others_tokens(cluster: 
     let config: Vec<_> = rendered.lines().filter_map(|line| line.strip_prefix("    ")).collect();
 
     let gates = ["east", "west"].map(|node| {
-        let (setup, pods) = (Setup::new(), Pods { cluster, node });
+        let setup = Setup::new();
+        let pods = Pods { cluster, node };
         setup.write("portcullis.toml", config.join("\n"));
         setup.write("policy-research.toml", policy);
         assert_contains(&setup.portcullis(&["check", "--off-host"]).run().exits(0), &["1 rule and 1 grant"]);

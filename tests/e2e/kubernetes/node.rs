@@ -20,7 +20,8 @@ impl<'c> Node<'c> {
     }
 
     pub fn with(cluster: &'c Cluster, node: &'static str, more: impl Fn(Setup) -> Setup) -> Self {
-        let (origin, pods) = (Origin::http("api.test"), Pods { cluster, node });
+        let origin = Origin::http("api.test");
+        let pods = Pods { cluster, node };
         let setup = pods.connect(Setup::new()).config(
             "policies = { research = 'open.toml', admin = 'open.toml', idle = 'policy.toml' }
              kubernetes.namespaces.agents = ['research', 'idle']",
@@ -77,7 +78,9 @@ impl Pods<'_> {
     /// As the chart's service account.
     pub fn connect(&self, setup: Setup) -> Setup {
         setup.write("token", self.cluster.token_of("portcullis", "portcullis"));
-        let (api, ca, node) = (self.cluster.url(), self.cluster.certificate(), self.node);
+        let api = self.cluster.url();
+        let ca = self.cluster.certificate();
+        let node = self.node;
         setup.config(&format!(
             "kubernetes = {{ api = '{api}', node = '{node}', token_file = 'token', ca_file = {ca:?} }}"
         ))

@@ -5,7 +5,8 @@ use crate::harness::*;
 
 pub fn restart_keeps_sessions_and_ends_those_of_pods_that_went(cluster: &Cluster) {
     let mut node = Node::start(cluster, "restart");
-    let (stays, goes) = (node.admit("stays", 2), node.admit("goes", 3));
+    let stays = node.admit("stays", 2);
+    let goes = node.admit("goes", 3);
     let by_hand = node.gate.session(json!({"policy": "research"}));
     node.gate.process.kill();
     node.pods.delete("goes", 0);

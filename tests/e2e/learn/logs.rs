@@ -33,7 +33,8 @@ fn hosts(policy: &Value) -> Vec<&str> {
 
 #[test]
 fn the_learned_policy_allows_what_passed_and_no_more() {
-    let (origin, other) = (Origin::http("used.test"), Origin::http("session.test"));
+    let origin = Origin::http("used.test");
+    let other = Origin::http("session.test");
     let mut gate = reporting(BILLING).serve();
     gate.get(&origin.url("/")).is(200);
     gate.get(&origin.url("/")).is(200);

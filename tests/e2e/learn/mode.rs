@@ -6,7 +6,8 @@ use super::*;
 
 #[test]
 fn unlisted_hosts_and_ports_pass_and_are_reported() {
-    let (listed, unlisted) = (Origin::http("listed.test"), Origin::http("unlisted.test"));
+    let listed = Origin::http("listed.test");
+    let unlisted = Origin::http("unlisted.test");
     let gate = reporting(&listed.rule()).proxy();
     gate.get(&listed.url("/")).is(200);
     gate.get(&unlisted.url("/")).is(200);
@@ -24,7 +25,8 @@ fn unlisted_hosts_and_ports_pass_and_are_reported() {
 
 #[test]
 fn denies_and_guards_stay_on() {
-    let (ca, origin) = (Ca::new(), Origin::http("narrow.test"));
+    let ca = Ca::new();
+    let origin = Origin::http("narrow.test");
     let secure = Origin::https("other.test", &ca);
     let rules = origin.rule() + "methods = ['POST']\n[[deny]]\nhost = 'denied.test'";
     let gate = reporting(&rules).proxy();
@@ -63,7 +65,8 @@ fn check_and_explain_say_so() {
 
 #[test]
 fn enforcing_closes_only_what_report_mode_allowed() {
-    let (listed, unlisted) = (Origin::http("listed.test"), TcpOrigin::new());
+    let listed = Origin::http("listed.test");
+    let unlisted = TcpOrigin::new();
     let gate = reporting(&listed.rule()).proxy();
     let mut kept = gate.tunnel(&format!("listed.test:{}", listed.port()));
     let mut closed = gate.tunnel(&unlisted.authority());

@@ -48,7 +48,8 @@ pub(super) fn host_with(file: &str, content: &str) -> Setup {
 /// The proposal's text and rules. No setting of the machine's reaches the tool.
 #[track_caller]
 pub(super) fn learn(setup: &Setup, args: &[&str]) -> (String, Value) {
-    let (home, path) = (setup.path("home"), env::var_os("PATH").unwrap());
+    let home = setup.path("home");
+    let path = env::var_os("PATH").unwrap();
     let toolchain = Path::new(env!("CARGO")).parent().unwrap().to_owned();
     let ours = [home.join("bin"), toolchain, installed().join("venv/bin"), installed().join("bin")];
     let mut learn = setup.portcullis(&["learn", "--registries"]);
@@ -74,7 +75,8 @@ fn got_password(site: &Site) -> bool {
 
 #[test]
 fn pip_index_links_and_redirects_are_followed_and_the_password_stays_home() {
-    let (ca, (files, store)) = (Ca::new(), downloads());
+    let ca = Ca::new();
+    let (files, store) = downloads();
     let page = format!("<a href=\"{}\">pip</a>", files.url("/moved/pip.whl#sha256=0"));
     let index = mirror("index.test", Some(&ca), "/simple/pip/", page, String::new());
     let setup =

@@ -21,7 +21,8 @@ impl Cap {
     }
 
     pub fn of(mib: u64, gate: &Gate) -> Self {
-        let (root, lines) = (Path::new("/sys/fs/cgroup"), fs::read_to_string("/proc/self/cgroup"));
+        let root = Path::new("/sys/fs/cgroup");
+        let lines = fs::read_to_string("/proc/self/cgroup");
         let lines = lines.unwrap();
         let own = |prefix| lines.lines().find_map(|line| Some(line.split_once(prefix)?.1));
         let name = format!("portcullis-test-{}", gate.process.pid().as_raw_nonzero());

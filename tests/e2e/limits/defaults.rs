@@ -28,7 +28,8 @@ impl Neighbours {
     }
 
     fn with(config: &str, mib: u64) -> Self {
-        let (web, raw) = (Origin::http("allowed.test"), TcpOrigin::new());
+        let web = Origin::http("allowed.test");
+        let raw = TcpOrigin::new();
         let gate =
             Setup::new().policy(&(web.rule() + &raw.rule() + BILLING)).config(config).serve();
         let [greedy, modest] = ["greedy", "modest"].map(|id| gate.session(json!({"id": id})));
@@ -57,10 +58,12 @@ impl Neighbours {
 
     /// Sends 6,000 requests, of which the first 600 get `status`, and then ten a second.
     fn flood(&self, socket: &str, request: &str, status: u16, limit: &str) {
-        let (mut client, start) = (self.dial(socket), Instant::now());
+        let mut client = self.dial(socket);
+        let start = Instant::now();
         (0..600).for_each(|_| _ = client.say(request).answer(status));
         let last = request.replacen("\r\n", "\r\nConnection: close\r\n", 1);
-        let (mut writer, requests) = (client.try_clone().unwrap(), request.repeat(5399) + &last);
+        let mut writer = client.try_clone().unwrap();
+        let requests = request.repeat(5399) + &last;
         let answers = thread::scope(|threads| {
             threads.spawn(move || _ = writer.say(requests));
             let reader = threads.spawn(|| client.rest());
@@ -158,7 +161,8 @@ fn heads_hellos_and_bodies_of_ten_times_their_size_are_refused() {
 
 #[test]
 fn a_head_may_take_ten_seconds() {
-    let (scene, start) = (Neighbours::new(), Instant::now());
+    let scene = Neighbours::new();
+    let start = Instant::now();
     let begun = format!("GET {} HTTP/1.1\r\n", scene.web.url("/"));
     let mut late = scene.greedy.dial();
     late.say(&begun);

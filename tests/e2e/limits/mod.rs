@@ -35,7 +35,8 @@ fn a_hello_may_fill_head_size_and_no_more() {
     for (config, limit) in SIZES {
         let scene = Scene::with(config);
         let _cap = Cap::on(&scene.gate);
-        let ((mut client, mut server), hello) = (scene.tunnel(), padded("raw.test", limit - 1));
+        let (mut client, mut server) = scene.tunnel();
+        let hello = padded("raw.test", limit - 1);
         client.say(&hello);
         server.hears(hello);
 
@@ -53,8 +54,8 @@ fn a_head_or_a_hello_that_trickles_is_cut_off_after_head_timeout() {
     let scene = Scene::with("limits.head_timeout = '2s'");
     let _cap = Cap::on(&scene.gate);
     let start = Instant::now();
-    let (mut idle, mut slow) =
-        (scene.gate.dial(), scene.send("GET http://raw.test/ HTTP/1.1\r\nX: "));
+    let mut idle = scene.gate.dial();
+    let mut slow = scene.send("GET http://raw.test/ HTTP/1.1\r\nX: ");
     let (mut tunnel, mut server) = scene.tunnel();
     tunnel.say(&hello[..100]);
     wait_until("both timeouts", || {
@@ -79,8 +80,10 @@ fn silence_ends_after_idle_timeout_and_traffic_does_not() {
         (client, server)
     };
     let start = Instant::now();
-    let (mut busy, mut quiet) = (open(), open());
-    let (mut waiting, mut stalled) = (scene.begin("GET", ""), scene.begin("GET", ""));
+    let mut busy = open();
+    let mut quiet = open();
+    let mut waiting = scene.begin("GET", "");
+    let mut stalled = scene.begin("GET", "");
     stalled.1.head();
     stalled.1.say(OK.trim_end_matches('k'));
     wait_until("three timeouts", || {
@@ -203,7 +206,8 @@ fn a_policy_may_reach_each_limit_and_no_more() {
 #[test]
 fn traffic_stays_within_the_logs_budget_and_pushes_out_no_evidence() {
     const BUDGET: u64 = 32 << 10;
-    let (origin, mut soc) = (Origin::http("allowed.test"), Soc::start());
+    let origin = Origin::http("allowed.test");
+    let mut soc = Soc::start();
     soc.die();
     let setup = Setup::new().policy(&origin.rule()).alerts_to(&soc);
     let limits = "limits = { audit_log_size = '32 KiB', denials_per_minute = 2000 }";

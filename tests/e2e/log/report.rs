@@ -18,7 +18,8 @@ fn the_figures_are_what_the_sandboxes_did() {
     );
     assert_fields(&report["refused_hosts"][0], json!({"host": "drop.test", "refused": 3}));
     assert_fields(&report["refused_hosts"][1], json!({"host": "paste.test", "refused": 1}));
-    let (rogue, good) = (&report["sessions"][0], &report["sessions"][1]);
+    let rogue = &report["sessions"][0];
+    let good = &report["sessions"][1];
     assert_eq!(rogue["session"], "rogue");
     assert_eq!(rogue["moments"][1]["type"], "session.quarantined");
     assert_fields(good, json!({"session": "good", "labels": {"team": "search"}}));

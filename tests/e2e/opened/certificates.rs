@@ -45,7 +45,8 @@ fn an_origin_with_a_bad_certificate_is_502_and_gets_no_request() {
 
 /// A name, one too long for a common name, and an address. `fetch` must reach each once.
 fn accepts_the_leaves(fetch: impl Fn(&Gate, &[LiveOrigin])) {
-    let (ca, long) = (Ca::new(), format!("{0}.{0}.{0}.test", "a".repeat(60)));
+    let ca = Ca::new();
+    let long = format!("{0}.{0}.{0}.test", "a".repeat(60));
     let origins =
         [HOST, &long, "127.0.0.1"].map(|host| LiveOrigin::start(host, &ca.acceptor(host), true));
     let gate = setup(&ca, &origins.each_ref().map(|origin| origin.rule() + OPEN).concat()).proxy();

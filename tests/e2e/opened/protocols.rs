@@ -58,7 +58,8 @@ fn grpcurl_streams_both_ways_and_gets_the_trailers() {
     let mut chat = grpcurl(&gate);
     chat.args(["-v", "-d", "@", &origin.authority(), "Echo/Chat"]);
     let mut chat = chat.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut input, mut output) = (chat.stdin.take().unwrap(), chat.stdout.take().unwrap());
+    let mut input = chat.stdin.take().unwrap();
+    let mut output = chat.stdout.take().unwrap();
     let mut printed = Vec::new();
     for word in ["first", "second"] {
         writeln!(input, "{}", json!({"text": word})).unwrap();
@@ -81,7 +82,8 @@ fn grpcurl_streams_both_ways_and_gets_the_trailers() {
 
 #[test]
 fn a_websocket_is_relayed() {
-    let (ca, origin) = (Ca::new(), TcpOrigin::new());
+    let ca = Ca::new();
+    let origin = TcpOrigin::new();
     let gate = setup(&ca, &(allow(HOST, origin.port()) + "paths = ['/socket']")).proxy();
     let authority = format!("{HOST}:{}", origin.port());
     let mut client = tls(gate.tunnel(&authority), &gate.path("ca.pem"));

@@ -109,7 +109,8 @@ fn a_client_that_offers_only_http_1_0_is_served() {
 #[test]
 fn a_broad_rule_does_not_let_a_caller_skip_a_narrow_one() {
     let ca = Ca::new();
-    let (secure, plain) = (origin(&ca), Origin::http(HOST));
+    let secure = origin(&ca);
+    let plain = Origin::http(HOST);
     let broad = "[[allow]]\nhost = '*.test'\nports = 'any'\ntunnel = 'tcp'\n";
     let policy = [broad, &secure.rule(), PUBLIC, &plain.rule(), PUBLIC].concat();
     let gate = setup(&ca, &policy).proxy();

@@ -39,7 +39,8 @@ fn a_presets_key_is_injected_and_never_passed_in() {
 
 #[test]
 fn what_was_refused_comes_with_its_rule_and_can_be_learned() {
-    let (namespace, setup) = (Namespace::new(), Setup::new());
+    let namespace = Namespace::new();
+    let setup = Setup::new();
     let script = "curl -s https://docs.example:8443/; curl -s https://api.openai.com/; portcullis token demo; exit 0";
     let finished = bare(&namespace, &setup).args(["--preset=anthropic"]).shell(script).run();
     finished.exits(0);

@@ -37,7 +37,8 @@ fn in_a_sandbox(project: &Project) -> Command {
 fn each_route_through_git_works_without_a_sandbox_and_not_from_one() {
     let project = tempting(Runtime::Bwrap);
     let routes = command("python3").arg(script("hostile.py")).args(["", "--list"]).run().exits(0);
-    let (mut duds, mut escapes) = (Vec::new(), Vec::new());
+    let mut duds = Vec::new();
+    let mut escapes = Vec::new();
     for route in routes.split_whitespace() {
         if attack(&project, project.as_user("python3"), &[route]).is_empty() {
             duds.push(route);

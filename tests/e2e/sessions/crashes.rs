@@ -16,7 +16,8 @@ fn pair(setup: Setup) -> (Process, Gate) {
 fn sessions_and_quarantines_survive_the_death_of_both_services() {
     let world = World::new();
     let (mut mediator, mut proxy) = pair(world.setup(""));
-    let (session, caught) = (proxy.session(research()), proxy.session(research()));
+    let session = proxy.session(research());
+    let caught = proxy.session(research());
     proxy.admin("POST", &caught.route("/quarantine"), Value::Null).is(200);
     let gone = proxy.session(json!({"address": "127.0.0.7"}));
     proxy.admin("DELETE", &gone.route(""), Value::Null);
@@ -57,7 +58,8 @@ fn with_the_mediator_away_a_session_lasts_until_it_expires_and_no_longer() {
 fn a_change_that_the_proxy_has_not_confirmed_is_503_and_still_comes_into_force() {
     let world = World::new();
     let (_mediator, mut proxy) = pair(world.setup(""));
-    let (frozen, dead) = (proxy.session(research()), proxy.session(research()));
+    let frozen = proxy.session(research());
+    let dead = proxy.session(research());
     proxy.process.signal(Signal::STOP);
     proxy.admin("POST", &frozen.route("/quarantine"), Value::Null).is(503);
     frozen.ask_for_billing().is(403);

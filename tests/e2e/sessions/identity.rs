@@ -58,7 +58,8 @@ fn an_address_is_its_sessions_and_never_falls_back() {
 fn a_password_is_its_sessions_and_a_wrong_one_gets_nothing() {
     let world = World::new();
     let gate = world.setup("").serve();
-    let (session, neighbour) = (gate.session(research()), gate.session(json!({"id": "neighbour"})));
+    let session = gate.session(research());
+    let neighbour = gate.session(json!({"id": "neighbour"}));
     let login = session.field("proxy_url").trim_start_matches("http://").split('@').next().unwrap();
     let (id, password) = login.split_once(':').unwrap();
     session.curl(&world.private.url("/")).send().is(200);
@@ -87,7 +88,8 @@ fn a_password_is_its_sessions_and_a_wrong_one_gets_nothing() {
 #[test]
 fn tokens_come_through_the_proxy_for_whoever_the_proxy_says_is_asking() {
     let gate = World::new().setup("").serve();
-    let (session, neighbour) = (gate.session(research()), gate.session(json!({})));
+    let session = gate.session(research());
+    let neighbour = gate.session(json!({}));
     let ask = |curl: Curl| curl.args(["--data", "credential=billing&scope=invoices:read"]).send();
     let url = "http://portcullis.internal/v1/token";
     assert_eq!(claims_in(ask(session.curl(url)))["sub"], session.field("id"));
@@ -114,7 +116,8 @@ fn one_session_cannot_use_up_anothers_limits() {
         .setup("")
         .config("limits = { connections_per_caller = 2, tokens_per_minute = 1 }")
         .serve();
-    let (greedy, modest) = (gate.session(research()), gate.session(research()));
+    let greedy = gate.session(research());
+    let modest = gate.session(research());
     let _held = [(); 2].map(|()| greedy.tunnel(&world.raw.authority()));
     greedy.gets(&world.private.url("/"), 429);
     greedy.curl(&world.private.url("/")).send().is(429);
@@ -126,7 +129,8 @@ fn one_session_cannot_use_up_anothers_limits() {
 
 #[test]
 fn the_tls_listener_serves_sessions_and_nobody_else() {
-    let (world, ca) = (World::new(), Ca::new());
+    let world = World::new();
+    let ca = Ca::new();
     let setup = world.setup("");
     let (certificate, key) = ca.pem_for("127.0.0.1");
     setup.write("cert.pem", certificate);

@@ -7,11 +7,15 @@ const THREE_STRIKES: &str =
 
 #[test]
 fn quarantine_cuts_tunnels_and_tokens_until_the_release() {
-    let (world, soc) = (World::new(), Soc::start());
+    let world = World::new();
+    let soc = Soc::start();
     let gate = world.setup("").alerts_to(&soc).serve();
-    let (session, neighbour) = (gate.session(research()), gate.session(research()));
-    let (mut tunnel, mut far) = (session.tunnel(&world.raw.authority()), world.raw.accept());
-    let (mut kept, mut kept_far) = (neighbour.tunnel(&world.raw.authority()), world.raw.accept());
+    let session = gate.session(research());
+    let neighbour = gate.session(research());
+    let mut tunnel = session.tunnel(&world.raw.authority());
+    let mut far = world.raw.accept();
+    let mut kept = neighbour.tunnel(&world.raw.authority());
+    let mut kept_far = world.raw.accept();
 
     for _ in 0..2 {
         gate.admin("POST", &session.route("/quarantine"), Value::Null).is(200);

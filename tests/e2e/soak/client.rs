@@ -52,7 +52,8 @@ pub fn ask(
     stream
         .write_all(format!("{line} HTTP/1.1\r\nHost: {host}\r\n{framing}\r\n{body}").as_bytes())?;
     // No origin here speaks first, so the buffer takes nothing from behind the answer.
-    let (mut reader, mut head) = (BufReader::new(stream), String::new());
+    let mut reader = BufReader::new(stream);
+    let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
         if reader.read_line(&mut head)? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());

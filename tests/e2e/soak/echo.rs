@@ -18,7 +18,8 @@ impl Echo {
     pub fn start() -> Self {
         let echo =
             Self { listener: TcpListener::bind("127.0.0.1:0").unwrap(), resets: Arc::default() };
-        let (listener, resets) = (echo.listener.try_clone().unwrap(), echo.resets.clone());
+        let listener = echo.listener.try_clone().unwrap();
+        let resets = echo.resets.clone();
         thread::spawn(move || {
             while let Ok((stream, _)) = listener.accept() {
                 let resets = resets.load(SeqCst);

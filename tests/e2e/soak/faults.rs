@@ -43,11 +43,14 @@ impl Drop for Stop<'_> {
 
 impl World {
     pub fn under_load(&mut self, mut random: Rng, faults: impl FnOnce(&mut Self)) {
-        let (load, stopped) = (self.load.clone(), AtomicBool::new(false));
+        let load = self.load.clone();
+        let stopped = AtomicBool::new(false);
         thread::scope(|threads| {
             let _stop = Stop(&stopped);
             for _ in 0..SANDBOXES {
-                let (load, stopped, mut random) = (&load, &stopped, random.fork());
+                let load = &load;
+                let stopped = &stopped;
+                let mut random = random.fork();
                 threads.spawn(move || {
                     while !stopped.load(SeqCst) {
                         load.work(&mut random);
@@ -137,7 +140,8 @@ impl World {
     }
 
     fn fill_disk(&mut self) {
-        let (start, filler) = (Instant::now(), self.disk.path.join("filler"));
+        let start = Instant::now();
+        let filler = self.disk.path.join("filler");
         let mut file = File::create(&filler).unwrap();
         // A file that a service deletes makes room again.
         let mut fill = || {

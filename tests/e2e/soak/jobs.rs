@@ -39,7 +39,8 @@ impl Load {
     }
 
     fn plain(&self, _: &mut Rng) -> io::Result<u16> {
-        let (mut stream, host) = (tcp(self.proxy)?, self.web());
+        let mut stream = tcp(self.proxy)?;
+        let host = self.web();
         self.get(&mut stream, &host, "")?;
         self.get(&mut stream, &host, "")
     }
@@ -78,7 +79,8 @@ impl Load {
     /// What only the wide policy allows. The status is the services' own, once they agree.
     fn wide(&self, _: &mut Rng) -> io::Result<u16> {
         let narrow = self.narrow.read().unwrap();
-        let (host, path) = (format!("wide.test:{}", self.ports.web), ["", FORBIDDEN]);
+        let host = format!("wide.test:{}", self.ports.web);
+        let path = ["", FORBIDDEN];
         let page = self.get(&mut tcp(self.proxy)?, &host, path[usize::from(*narrow)])?;
         let token = self.mint(&mut unix(&self.mediator)?, "invoices:list", None, !*narrow)?;
         Ok(if [(200, 200), (403, 400)].contains(&(page, token)) { page } else { 0 })
@@ -98,7 +100,8 @@ impl Load {
         if created.status != 201 {
             return Ok(created.status);
         }
-        let (session, web) = (Session(created.json()), format!("web.test:{}", self.ports.web));
+        let session = Session(created.json());
+        let web = format!("web.test:{}", self.ports.web);
         let mut proxy = unix(session.field("proxy_socket"))?;
         let mut mediator = unix(session.field("mediator_socket"))?;
         let page = self.get(&mut proxy, &web, "")?;

@@ -32,7 +32,8 @@ impl Ledger {
         let mut parts = answer["access_token"].as_str().unwrap().split('.').map(|part| {
             serde_json::from_slice::<Value>(&URL_SAFE_NO_PAD.decode(part).unwrap()).unwrap()
         });
-        let (mut header, claims) = (parts.next().unwrap(), parts.next().unwrap());
+        let mut header = parts.next().unwrap();
+        let claims = parts.next().unwrap();
         let life = claims["exp"].as_u64().unwrap() - claims["iat"].as_u64().unwrap();
         assert!(is_granted && life <= ttl.unwrap_or(TTL).min(TTL), "past its grant: {claims}");
         assert_fields(&claims, json!({"scope": scope, "aud": AUDIENCE}));
@@ -54,7 +55,8 @@ impl World {
     }
 
     pub fn assert_all_is_accounted_for(&self) {
-        let (events, ledger) = (self.events(), self.load.ledger());
+        let events = self.events();
+        let ledger = self.load.ledger();
         let of = |kind: &'static str| events.iter().filter(move |event| event["type"] == kind);
         let issued: HashSet<_> = of("token.issued").filter_map(|it| it["jti"].as_str()).collect();
         for jti in &ledger.tokens {

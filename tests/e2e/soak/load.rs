@@ -48,7 +48,8 @@ pub fn trusting(ca: &str) -> Arc<ClientConfig> {
 
 impl Load {
     pub fn new(setup: &Setup, proxy: SocketAddr, ports: Ports, tls: Arc<ClientConfig>) -> Self {
-        let (mediator, admin) = (setup.path("mediator.sock"), setup.path("state/admin.sock"));
+        let mediator = setup.path("mediator.sock");
+        let admin = setup.path("state/admin.sock");
         let (ledger, generation, narrow) = Default::default();
         Self { proxy, mediator, admin, tls, ledger, ports, generation, narrow }
     }

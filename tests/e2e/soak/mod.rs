@@ -19,7 +19,8 @@ fn the_gate_keeps_its_promises_through_every_fault() {
     let seed = setting("SOAK_SEED", 1);
     let half = Duration::from_secs(setting("SOAK_SECONDS", 0)) / 2;
     eprintln!("SOAK_SEED={seed}");
-    let (mut world, mut random) = (World::start(), fastrand::Rng::with_seed(seed));
+    let mut world = World::start();
+    let mut random = fastrand::Rng::with_seed(seed);
 
     world.under_load(random.fork(), |world| {
         let end = Instant::now() + half;

@@ -48,7 +48,8 @@ impl World {
             let page = Curl::new(&metrics).send().body;
             page.contains("proxy_connections 0\n") && page.contains("proxy_sessions 0\n")
         });
-        let (start, mut least) = (Instant::now(), self.usage());
+        let start = Instant::now();
+        let mut least = self.usage();
         wait_until("a whole period of trimming", || {
             for (least, now) in least.iter_mut().zip(self.usage()) {
                 *least = Usage { anonymous_kib: least.anonymous_kib.min(now.anonymous_kib), ..now };

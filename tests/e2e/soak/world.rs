@@ -39,12 +39,17 @@ pub struct Disk {
 
 impl World {
     pub fn start() -> Self {
-        let (vault, soc, ca, echo) = (Vault::start(), Soc::start(), Ca::new(), Echo::start());
+        let vault = Vault::start();
+        let soc = Soc::start();
+        let ca = Ca::new();
+        let echo = Echo::start();
         let (web, closed) = (Origin::http("web.test"), Origin::http("web.test"));
-        let (api, reserved) = (Origin::https("api.test", &ca), [Port::reserve(), Port::reserve()]);
+        let api = Origin::https("api.test", &ca);
+        let reserved = [Port::reserve(), Port::reserve()];
         let ports =
             Ports { web: web.port(), api: api.port(), echo: echo.port(), closed: closed.port() };
-        let (listen, http) = (reserved[0].address(), reserved[1].address());
+        let listen = reserved[0].address();
+        let http = reserved[1].address();
         vault.write("sys/mounts/secret", json!({"type": "kv"}));
         vault.write("secret/api", json!({"key": KEY}));
         let setup = vault.gate(APPROLE).alerts_to(&soc).policy(&policy(ports, true));
@@ -69,9 +74,11 @@ impl World {
         let disk = Disk::mount(setup.path("disk"));
         let tls = trusting(&disk.portcullis(&setup, "ca").run().exits(0));
         let load = Arc::new(Load::new(&setup, listen, ports, tls));
-        let (mediator, proxy) = (disk.start(&setup, "mediator"), disk.start(&setup, "proxy"));
+        let mediator = disk.start(&setup, "mediator");
+        let proxy = disk.start(&setup, "proxy");
         let gate = Gate::adopt(setup, mediator, "mediator");
-        let (verifier, _ports) = (Api::billing(&gate), reserved);
+        let verifier = Api::billing(&gate);
+        let _ports = reserved;
         Self { gate, proxy, vault, soc, web, api, echo, closed, verifier, load, disk, _ports }
     }
 

@@ -94,7 +94,8 @@ fn pooled_origins_starve_no_other_caller() {
 fn with_no_descriptor_at_all_open_tunnels_go_on_and_the_proxy_recovers() {
     let origin = TcpOrigin::new();
     let gate = cramped(&origin);
-    let (mut client, mut server) = (gate.tunnel(&origin.authority()), origin.accept());
+    let mut client = gate.tunnel(&origin.authority());
+    let mut server = origin.accept();
     let pid = gate.process.pid().as_raw_nonzero().to_string();
     let limit = |files| command("prlimit").args(["--pid", &pid, files]).run().exits(0);
 

@@ -17,7 +17,8 @@ fn gate(config: &str) -> Gate {
 /// The address at which a tunnel ends up.
 #[track_caller]
 fn reached(gate: &Gate, name: &str, listener: &TcpListener) -> Value {
-    let (host, port) = (format!("{name}.example.test"), listener.local_addr().unwrap().port());
+    let host = format!("{name}.example.test");
+    let port = listener.local_addr().unwrap().port();
     drop(gate.tunnel(&format!("{host}:{port}")));
     gate.event(json!({"type": "egress.allowed", "host": host}))["address"].take()
 }
@@ -41,7 +42,8 @@ fn whichever_family_answers_is_used() {
 
 #[test]
 fn a_dns_server_may_drop_either_familys_queries() {
-    let (gate, port) = (gate(""), Port::reserve());
+    let gate = gate("");
+    let port = Port::reserve();
     let four = TcpListener::bind(port.address()).unwrap();
     assert_eq!(reached(&gate, "both", &four), "127.0.0.1");
     let six = TcpListener::bind(("::1", port.number())).unwrap();
@@ -52,7 +54,8 @@ fn a_dns_server_may_drop_either_familys_queries() {
 #[test]
 fn a_silent_dns_server_gives_way_to_the_next_or_to_a_504() {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-    let (silent, origin) = (socket.local_addr().unwrap(), Port::reserve());
+    let silent = socket.local_addr().unwrap();
+    let origin = Port::reserve();
     let listener = TcpListener::bind(origin.address()).unwrap();
     let two = gate(&format!("dns.servers = ['{silent}', '{}']", dual_dns()));
     assert_eq!(reached(&two, "www", &listener), "127.0.0.1");

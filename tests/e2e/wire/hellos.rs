@@ -92,7 +92,8 @@ fn a_hello_that_can_be_read_in_two_ways_is_refused() {
     let scene = Scene::new();
     let name = |host: &str| [&[0, 0, host.len() as u8], host.as_bytes()].concat();
     let list = |names: &[u8]| [&[0, names.len() as u8], names].concat();
-    let (right, wrong) = (name("raw.test"), name("denied.test"));
+    let right = name("raw.test");
+    let wrong = name("denied.test");
     let hellos = [
         with_extension(&client_hello("raw.test"), 0, &list(&wrong)),
         with_extension(&client_hello("denied.test"), 0, &list(&right)),
@@ -128,7 +129,8 @@ fn a_tunnel_to_an_address_takes_a_hello_with_no_name_and_no_other() {
     let gate = Setup::new().policy(&allow("127.0.0.1", origin.port())).proxy();
     let tunnel = || gate.tunnel(&format!("127.0.0.1:{}", origin.port()));
 
-    let (mut client, hello) = (tunnel(), client_hello("127.0.0.1"));
+    let mut client = tunnel();
+    let hello = client_hello("127.0.0.1");
     client.say(&hello);
     origin.accept().hears(&hello);
 

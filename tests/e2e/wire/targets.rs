@@ -6,7 +6,8 @@ use crate::harness::*;
 #[test]
 fn a_connect_target_is_a_host_and_a_port_and_nothing_else() {
     let scene = Scene::new();
-    let (host, port) = (scene.origin.authority(), scene.origin.port());
+    let host = scene.origin.authority();
+    let port = scene.origin.port();
     let targets = [
         "raw.test".to_owned(),
         "raw.test:".to_owned(),

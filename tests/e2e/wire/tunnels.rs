@@ -91,7 +91,8 @@ fn a_tcp_rule_carries_any_protocol_and_theserver_may_speak_first() {
     let origin = TcpOrigin::new();
     let gate = Setup::new().policy(&origin.rule()).proxy();
     for opening in OTHER_PROTOCOLS {
-        let (mut client, mut server) = (gate.tunnel(&origin.authority()), origin.accept());
+        let mut client = gate.tunnel(&origin.authority());
+        let mut server = origin.accept();
         server.say("greeting");
         client.hears("greeting");
         client.say(opening);

@@ -20,7 +20,8 @@ impl Display for Chart<'_> {
         let peak = |of: fn(&Counts) -> u64| {
             steps.iter().map(|step| of(&step.counts)).max().unwrap_or(0).max(1)
         };
-        let (passed, refused) = (peak(Counts::passed), peak(Counts::refusals));
+        let passed = peak(Counts::passed);
+        let refused = peak(Counts::refusals);
         f.write_str(
             "<svg class=chart viewBox='0 0 1040 232' role=img \
              aria-label='Passed and refused requests over time'>",
@@ -49,8 +50,8 @@ impl Display for Chart<'_> {
                 f,
                 "<g><title>{when}: {allowed} allowed, {reported} reported, {refusals} refused</title>"
             )?;
-            let (allowed, reported) =
-                (height(counts.allowed, passed, UP), height(counts.reported, passed, UP));
+            let allowed = height(counts.allowed, passed, UP);
+            let reported = height(counts.reported, passed, UP);
             let bars = [
                 ("good", AXIS - allowed, allowed),
                 ("warn", AXIS - allowed - reported, reported),

@@ -128,7 +128,8 @@ fn refusals(f: &mut Formatter<'_>, summary: &Summary) -> fmt::Result {
     )?;
     for Kept { value: host, partial, .. } in &summary.refused_hosts {
         let share = |count: u64| count as f64 / most as f64 * 120.0;
-        let (refused, reported) = (share(host.refused), share(host.reported));
+        let refused = share(host.refused);
+        let reported = share(host.reported);
         writeln!(
             f,
             "<tr><td><code>{}</code><td class='text soft'>{}<td><svg width=120 height=8>\

@@ -12,7 +12,8 @@ use super::top::Kept;
 use super::words::{Escaped, Number, Time, at_least, counted};
 
 pub(super) fn story(f: &mut Formatter<'_>, kept: &Kept<Story>, open: bool) -> fmt::Result {
-    let (story, totals) = (&kept.value, &kept.value.totals);
+    let story = &kept.value;
+    let totals = &kept.value.totals;
     write!(
         f,
         "<details{}><summary><code>{}</code>{}<span class=soft>{}{} passed · {} refused · {} · {} sent\
@@ -37,8 +38,8 @@ pub(super) fn story(f: &mut Formatter<'_>, kept: &Kept<Story>, open: bool) -> fm
     write!(f, "{}</p><ol>", if story.labels_left_out { "and more labels" } else { "" })?;
     for moment in &story.moments {
         let class = if moment.kind == Kind::SessionQuarantined { "held" } else { "" };
-        let (time, what) =
-            (Time(moment.timestamp), moment.kind.to_string().replace("session.", ""));
+        let time = Time(moment.timestamp);
+        let what = moment.kind.to_string().replace("session.", "");
         let detail = Escaped(&moment.detail);
         write!(f, "<li><span class=soft>{time}</span> <b class='{class}'>{what}</b> {detail}")?;
     }

@@ -47,7 +47,8 @@ pub(super) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
             file.display()
         );
     }
-    let (mut tally, mut has_event) = (Tally::default(), false);
+    let mut tally = Tally::default();
+    let mut has_event = false;
     let damage = args.source.open(config)?.scan(|event| {
         has_event = true;
         let is_chosen = |id: &String| event.session.as_ref() == Some(id);

@@ -81,7 +81,8 @@ impl Story {
     }
 
     pub(super) fn add(&mut self, event: &Event, host: Option<&str>, counts: &Counts) {
-        (self.from, self.to) = (self.from.min(event.timestamp), self.to.max(event.timestamp));
+        self.from = self.from.min(event.timestamp);
+        self.to = self.to.max(event.timestamp);
         self.totals.add(counts);
         if self.caller.is_none() {
             self.caller = event.caller.as_deref().map(Event::untrusted);

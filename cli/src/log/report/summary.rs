@@ -58,7 +58,8 @@ pub(super) struct RefusedHost {
 
 impl Tally {
     pub(super) fn add(&mut self, event: &Event) {
-        let (time, counts) = (event.timestamp, Counts::of(event));
+        let time = event.timestamp;
+        let counts = Counts::of(event);
         let (from, to) = self.span.unwrap_or((time, time));
         self.span = Some((from.min(time), to.max(time)));
         self.records += 1;

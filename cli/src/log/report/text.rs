@@ -41,7 +41,8 @@ impl Display for Text<'_> {
             writeln!(f, "\nSessions and callers")?;
         }
         for row in sessions.iter().take(ROWS) {
-            let (story, totals) = (&row.value, &row.value.totals);
+            let story = &row.value;
+            let totals = &row.value.totals;
             writeln!(
                 f,
                 "  {}  {}{} passed, {} refused, {}, {} sent{}",

@@ -103,7 +103,8 @@ mod tests {
     #[test]
     fn a_figure_is_exact_unless_marked_and_the_heaviest_key_survives() {
         let mut random = fastrand::Rng::with_seed(6);
-        let (mut top, mut truth) = (Top::default(), HashMap::<String, u64>::new());
+        let mut top = Top::default();
+        let mut truth = HashMap::<String, u64>::new();
         for step in 0..20_000 {
             let key = if step > 10_000 && step % 3 == 0 { 0 } else { random.u32(0..500) };
             top.entry(key.to_string(), |key| (key.to_owned(), 0)).1 += 1;

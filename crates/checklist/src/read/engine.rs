@@ -17,7 +17,8 @@ pub(super) fn security_options(options: &[Node], it: &mut Description) {
     it.seccomp = it.at.says(Profile::Unset);
     it.access_control = it.at.says(Profile::Unset);
     for option in options {
-        let (text, fact) = (option.own_text(), option.own_fact());
+        let text = option.own_text();
+        let fact = option.own_fact();
         let (name, value) = text.split_once(['=', ':']).unwrap_or((text, "true"));
         match (name, value) {
             ("no-new-privileges", _) => it.no_new_privileges = fact.map(|_| is_yes(value)),

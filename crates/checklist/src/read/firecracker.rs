@@ -7,7 +7,8 @@ use super::NO_CONFIG;
 const GUEST: &str = "the guest decides this; run checklist --inside there";
 
 pub(super) fn describe(vm: &Node) -> Description {
-    let (at, drives) = (&vm.at, vm.list("drives"));
+    let at = &vm.at;
+    let drives = vm.list("drives");
     let root = drives.iter().find(|it| it.is("is_root_device"));
     let mounts = drives.iter().map(|drive| {
         let storage = if drive.is("is_read_only") { Storage::ReadOnly } else { Storage::Lasting };

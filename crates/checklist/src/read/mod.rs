@@ -23,7 +23,10 @@ const MAX_FILE: u64 = 16 << 20;
 const NO_CONFIG: &str = "the gate's config is not among these files; give it with --config";
 
 pub(crate) fn files(paths: &[PathBuf]) -> anyhow::Result<Vec<Description>> {
-    let (mut composed, mut objects, mut inspected, mut found) = (vec![], vec![], vec![], vec![]);
+    let mut composed = vec![];
+    let mut objects = vec![];
+    let mut inspected = vec![];
+    let mut found = vec![];
     for path in paths {
         let (name, text) = match path.to_str() {
             Some("-") => {

@@ -75,7 +75,8 @@ fn url(config: &AlertConfig) -> Result<Url, String> {
 
 /// A key that would do nothing is an error, since its author relies on it.
 fn check_keys(config: &AlertConfig, url: &Url) -> Result<(), &'static str> {
-    let (format, has_token) = (config.format, config.token_file.is_some());
+    let format = config.format;
+    let has_token = config.token_file.is_some();
     let has_headers = !config.headers.is_empty() || !config.header_files.is_empty();
     let is_syslog = format == Format::Syslog;
     Err(if is_syslog != matches!(url.scheme(), "tcp" | "tls") {

@@ -22,9 +22,11 @@ pub(super) type Turn = Arc<Mutex<Instant>>;
 
 impl Lane {
     pub(super) async fn run_chat(self, mut cursor: Cursor, turn: Turn) {
-        let (mut pause, mut last_sent) = (Duration::ZERO, Instant::now());
+        let mut pause = Duration::ZERO;
+        let mut last_sent = Instant::now();
         while self.wait_beyond(cursor.from).await {
-            let (from, mut summary) = (cursor.from, Summary::default());
+            let from = cursor.from;
+            let mut summary = Summary::default();
             let mut to = cursor.to.unwrap_or(from);
             self.gather(from..to, &mut summary).await;
             if cursor.to.is_none() {
@@ -45,7 +47,8 @@ impl Lane {
                     self.store(Cursor { from, to: Some(to) }).await;
                 }
                 self.sink.deliver_many(&summary.events(from..to)).await;
-                (last_sent, pause) = (Instant::now(), (pause * 2).clamp(PACE, LONGEST_PAUSE));
+                last_sent = Instant::now();
+                pause = (pause * 2).clamp(PACE, LONGEST_PAUSE);
                 *next = last_sent + PACE;
             }
             self.progress.owed.store(to, Ordering::Relaxed);

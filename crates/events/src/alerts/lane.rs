@@ -150,7 +150,9 @@ impl Lane {
     }
 
     pub(super) async fn store(&self, cursor: Cursor) {
-        let (cursors, key, lane) = (Arc::clone(&self.cursors), self.key, self.progress.name);
+        let cursors = Arc::clone(&self.cursors);
+        let key = self.key;
+        let lane = self.progress.name;
         persevere("store an alert cursor", move || cursors.store(key, lane, cursor)).await;
     }
 }

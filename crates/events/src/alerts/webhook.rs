@@ -48,7 +48,8 @@ impl Webhook {
     }
 
     pub(super) async fn post(&self, access: &Access, id: Uuid, body: Vec<u8>) -> Outcome {
-        let (id, now) = (id.to_string(), Timestamp::now().as_second());
+        let id = id.to_string();
+        let now = Timestamp::now().as_second();
         let mut request = self
             .client
             .post(access.url.clone())

@@ -91,12 +91,14 @@ impl News {
         last: usize,
         wanted: &dyn Fn(&Event) -> bool,
     ) -> Result<Option<Cursor>, AuditError> {
-        let (before, mut cursor) = (self.events.len(), None);
+        let before = self.events.len();
+        let mut cursor = None;
         'log: for file in log.files.iter().rev() {
             let Some((opened, inode)) = open(file)? else { continue };
             let mut end = file.length.unwrap_or(0);
             loop {
-                let (from, mark) = (end.saturating_sub(WINDOW), self.events.len());
+                let from = end.saturating_sub(WINDOW);
+                let mark = self.events.len();
                 let offset = self.read(file, &opened, from..end, wanted)?;
                 self.events[mark..].reverse();
                 let offset = offset.or((from == 0).then_some(0));
@@ -162,7 +164,8 @@ impl News {
         let base = range.start.saturating_sub(1);
         let source = opened.seek(SeekFrom::Start(base)).and_then(|_| opened.try_clone());
         let source = source.map_err(AuditError::file("read", &file.path))?;
-        let (mut lines, mut end) = (Lines::new(file.path.clone(), source), None);
+        let mut lines = Lines::new(file.path.clone(), source);
+        let mut end = None;
         while let Some(line) = lines.next_line()? {
             let at = base + line.offset;
             if at >= range.end || (at < range.start && line.torn) {

@@ -19,7 +19,8 @@ impl Archive {
     ///
     /// A torn last line of a log is not damage: nobody was told that it was written.
     pub fn scan(&self, mut visit: impl FnMut(Event)) -> Result<Damage, AuditError> {
-        let (progress, mut damage) = (self.progress(), Damage::default());
+        let progress = self.progress();
+        let mut damage = Damage::default();
         for log in &self.logs {
             for (index, file) in log.files.iter().enumerate() {
                 let Some(mut lines) = file.lines(&progress)? else { continue };

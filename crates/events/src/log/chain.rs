@@ -38,7 +38,8 @@ impl Link {
         let mut sealed = Vec::with_capacity(lines.len() * 3 / 2 + LONGEST_SEAL);
         let mut from = 0;
         for newline in memchr::memchr_iter(b'\n', lines) {
-            let (line, start) = (&lines[from..newline], sealed.len());
+            let line = &lines[from..newline];
+            let start = sealed.len();
             from = newline + 1;
             self.number = self.number.wrapping_add(1);
             sealed.extend_from_slice(line.strip_suffix(b"}").unwrap_or(line));
@@ -61,7 +62,8 @@ impl Seal {
         let line = line.strip_suffix(END)?;
         let start = memchr::memrchr(b'"', line)? + 1;
         let mut parts = str::from_utf8(&line[start..]).ok()?.splitn(3, ':');
-        let (number, previous) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+        let number = parts.next()?.parse().ok()?;
+        let previous = parts.next()?.parse().ok()?;
         Some(Self { previous, link: Link { number, hash: parts.next()?.parse().ok()? } })
     }
 

@@ -26,10 +26,12 @@ pub(crate) fn check(input: &[u8]) -> bool {
 }
 
 fn live(input: &[u8], folder: &Path) -> Result<bool, Box<dyn Error>> {
-    let (open, archive) =
-        (|| Log::open(folder, "traffic", BUDGET), || Archive::find(&[folder.into()]));
+    let open = || Log::open(folder, "traffic", BUDGET);
+    let archive = || Archive::find(&[folder.into()]);
     // Each record's text, and the position of its end.
-    let (mut log, mut whole, mut crashed) = (open()?, Vec::<(String, u64)>::new(), false);
+    let mut log = open()?;
+    let mut whole = Vec::<(String, u64)>::new();
+    let mut crashed = false;
     for line in input.split(|&byte| byte == b'\n').take(16).chain([&b"last"[..]]) {
         // A final `+` makes it longer than a segment, and than a block that recovery reads.
         let grown = |bytes: &[u8]| match bytes.ends_with(b"+") {
@@ -46,7 +48,8 @@ fn live(input: &[u8], folder: &Path) -> Result<bool, Box<dyn Error>> {
             file.set_len(kept - start)?;
             file.write_all(&grown(debris))?;
             whole.retain(|&(_, end)| end <= kept);
-            (log, crashed) = (open()?, true);
+            log = open()?;
+            crashed = true;
         } else {
             let text = String::from_utf8_lossy(&grown(line)).into_owned();
             log.append(format!("{}\n", json!({ "text": text })).as_bytes())?;
@@ -54,7 +57,8 @@ fn live(input: &[u8], folder: &Path) -> Result<bool, Box<dyn Error>> {
         }
     }
 
-    let (mut read, mut at) = (Vec::new(), 0);
+    let mut read = Vec::new();
+    let mut at = 0;
     while at < log.end() {
         at = log.read_lines(at..log.end(), |at, line| {
             let record: Value = serde_json::from_slice(line).unwrap_or_default();

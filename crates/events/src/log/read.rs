@@ -40,7 +40,8 @@ impl Log {
             let full = writer.full.iter().find(|segment| segment.end > range.start);
             full.unwrap_or(&writer.active).clone()
         };
-        let (start, end) = (range.start.max(segment.start), range.end.min(segment.end));
+        let start = range.start.max(segment.start);
+        let end = range.end.min(segment.end);
         if start >= end {
             return Ok(end);
         }
@@ -54,7 +55,8 @@ impl Log {
         };
         file.seek(SeekFrom::Start(start - segment.start))?;
         let mut lines = BufReader::new(file.take(end - start));
-        let (mut at, mut line) = (start, Vec::new());
+        let mut at = start;
+        let mut line = Vec::new();
         while lines.read_until(b'\n', &mut line)? > 0 {
             visit(at, &line);
             at += line.len() as u64;

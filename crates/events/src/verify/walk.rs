@@ -103,7 +103,8 @@ impl<'s> Walk<'s> {
     /// Pruning takes whole segments, so the oldest must be as long as the next one's name says.
     fn check_oldest_is_whole(&mut self, place: Place<'s>) -> Result<(), Finding> {
         if self.last.is_none() {
-            (self.oldest, self.position) = (Some(place), place.start);
+            self.oldest = Some(place);
+            self.position = place.start;
         }
         match self.oldest.take_if(|oldest| oldest.start != place.start) {
             Some(oldest) if self.position < place.start => {

@@ -12,7 +12,8 @@ use crate::{denial, open, options, until};
 
 #[tokio::test]
 async fn alert_is_signed_and_a_rotated_secret_needs_no_restart() {
-    let (state, soc) = (tempdir().unwrap(), Receiver::start(|_| 200).await);
+    let state = tempdir().unwrap();
+    let soc = Receiver::start(|_| 200).await;
     let secret = state.path().join("secret");
     std::fs::write(&secret, "whsec_AAAA").unwrap();
     let audit = open(state.path(), json!([{"url": soc.url, "secret_file": secret}]));
@@ -50,7 +51,8 @@ async fn digest_keeps_its_id_and_count_through_a_crash() {
 
 #[tokio::test]
 async fn counts_are_exact_past_the_bound_on_kinds() {
-    let (state, soc) = (tempdir().unwrap(), Receiver::start(|_| 200).await);
+    let state = tempdir().unwrap();
+    let soc = Receiver::start(|_| 200).await;
     let audit = open(state.path(), json!([{"url": soc.url}]));
     for n in 0..2200 {
         audit.record(&denial(&format!("{}.example", n / 2))).unwrap();
@@ -64,7 +66,8 @@ async fn counts_are_exact_past_the_bound_on_kinds() {
 async fn wrong_secret_or_url_loses_nothing() {
     let wrong: [fn(&Event) -> u16; 4] = [|_| 401, |_| 403, |_| 404, |_| 307];
     for status in wrong {
-        let (state, soc) = (tempdir().unwrap(), Receiver::start(status).await);
+        let state = tempdir().unwrap();
+        let soc = Receiver::start(status).await;
         let registry = Registry::new();
         let audit =
             Audit::open(options(state.path(), json!([{"url": soc.url}])), &registry).unwrap();
@@ -94,7 +97,8 @@ async fn refused_event_does_not_block_the_rest() {
 #[tokio::test]
 async fn retry_after_is_obeyed_and_delays_no_other_sink() {
     let state = tempdir().unwrap();
-    let (busy, well) = (Receiver::start(|_| 429).await, Receiver::start(|_| 200).await);
+    let busy = Receiver::start(|_| 429).await;
+    let well = Receiver::start(|_| 200).await;
     let audit = open(state.path(), json!([{"url": busy.url}, {"url": well.url}]));
     let start = Instant::now();
     audit.record(&denial("a")).unwrap();
@@ -107,7 +111,8 @@ async fn retry_after_is_obeyed_and_delays_no_other_sink() {
 #[tokio::test]
 async fn restart_replays_nothing_and_a_new_sink_gets_no_history() {
     let state = tempdir().unwrap();
-    let (old, new) = (Receiver::start(|_| 200).await, Receiver::start(|_| 200).await);
+    let old = Receiver::start(|_| 200).await;
+    let new = Receiver::start(|_| 200).await;
     let audit = open(state.path(), json!([{"url": old.url}]));
     audit.record(&denial("a")).unwrap();
     let cursors = || std::fs::read(state.path().join("proxy/alert-cursors.json")).unwrap();

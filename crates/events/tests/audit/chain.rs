@@ -122,7 +122,8 @@ async fn a_torn_last_line_and_an_empty_last_segment_are_no_tampering() {
 #[tokio::test]
 async fn a_record_slipped_in_without_a_newline_is_never_read() {
     let state = log();
-    let (kept, files) = ([head(&state)], files(&state));
+    let kept = [head(&state)];
+    let files = files(&state);
     let append = |path: &Path, text: &str| {
         fs::write(path, fs::read_to_string(path).unwrap() + text).unwrap();
     };

@@ -27,7 +27,8 @@ fn uris(output: &str) -> impl Iterator<Item = &str> {
 /// `path` is a file of mirrors, followed by a path on each of them.
 fn listed(path: &Path) -> Vec<String> {
     let found = path.ancestors().find_map(|list| {
-        let (mirrors, rest) = (fs::read_to_string(list).ok()?, path.strip_prefix(list).ok()?);
+        let mirrors = fs::read_to_string(list).ok()?;
+        let rest = path.strip_prefix(list).ok()?;
         let mirrors = mirrors.lines().filter_map(|line| line.split_whitespace().next());
         let url = |mirror: &str| format!("{}/{}", mirror.trim_end_matches('/'), rest.display());
         Some(mirrors.filter(|mirror| !mirror.starts_with('#')).map(url).collect())

@@ -34,7 +34,8 @@ struct Entry {
 
 pub(super) async fn indexes() -> anyhow::Result<Vec<String>> {
     ask("cargo --version").await?;
-    let (mut urls, mut replaced) = (BTreeMap::new(), BTreeMap::new());
+    let mut urls = BTreeMap::new();
+    let mut replaced = BTreeMap::new();
     for Settings { source, registries } in settings()? {
         for (name, entry) in source.into_iter().chain(registries) {
             urls.extend(entry.index.map(|url| (name.clone(), url)));
@@ -68,14 +69,16 @@ fn settings() -> anyhow::Result<Vec<Settings>> {
 
 /// cargo prints its built-in index nowhere, but names its host to a proxy. This one forwards nothing.
 async fn built_in() -> anyhow::Result<String> {
-    let (proxy, home) = (TcpListener::bind("127.0.0.1:0").await?, tempfile::tempdir()?);
+    let proxy = TcpListener::bind("127.0.0.1:0").await?;
+    let home = tempfile::tempdir()?;
     let mut cargo = command("cargo search cargo");
     cargo.current_dir(&home).env("CARGO_HOME", home.path()).stdout(std::process::Stdio::null());
     cargo.env("CARGO_HTTP_PROXY", format!("http://{}", proxy.local_addr()?));
     for name in ["no_proxy", "NO_PROXY", "CARGO_NET_OFFLINE", "CARGO_REGISTRY_DEFAULT"] {
         cargo.env_remove(name);
     }
-    let (mut cargo, mut line) = (cargo.spawn()?, String::new());
+    let mut cargo = cargo.spawn()?;
+    let mut line = String::new();
     let heard =
         async { BufReader::new(proxy.accept().await?.0.take(1024)).read_line(&mut line).await };
     tokio::select! {

@@ -57,7 +57,8 @@ impl<'s, 'c> Index<'s, 'c> {
     pub(super) async fn read(&mut self, url: Url) -> anyhow::Result<Page> {
         let mut response = self.get(url, "index").await?;
         ensure!(response.status().is_success(), "it answered {}", response.status());
-        let (url, mut body) = (response.url().clone(), Vec::new());
+        let url = response.url().clone();
+        let mut body = Vec::new();
         while body.len() < MAX_PAGE
             && let Some(chunk) = response.chunk().await.map_err(cause)?
         {

@@ -27,7 +27,8 @@ pub async fn from_registries(
     offline: bool,
 ) -> anyhow::Result<Proposal> {
     let mut survey = Survey::new(config, offline)?;
-    let (mut asked, mut left_out) = (Vec::new(), Vec::new());
+    let mut asked = Vec::new();
+    let mut left_out = Vec::new();
     for tool in Tool::ALL.into_iter().filter(|tool| tools.is_empty() || tools.contains(tool)) {
         let indexes = match tool {
             Tool::Pip => pip::indexes().await,

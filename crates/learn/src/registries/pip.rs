@@ -26,7 +26,8 @@ pub(super) async fn indexes() -> anyhow::Result<Vec<String>> {
     };
     let mut indexes = urls(&["index-url", "pypi-url"]);
     if indexes.is_empty() {
-        let (help, default) = (ask(help).await?, Regex::new(r"--index-url .*?\(default (\S+)\)")?);
+        let help = ask(help).await?;
+        let default = Regex::new(r"--index-url .*?\(default (\S+)\)")?;
         indexes.push(default.captures(&help).context("its help names no default index")?[1].into());
     }
     Ok([indexes, urls(&["extra-index-url"]), urls(&["find-links"])].concat())

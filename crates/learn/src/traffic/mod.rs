@@ -31,8 +31,10 @@ pub fn from_log(selection: &Selection, current: Option<&Snapshot>) -> anyhow::Re
     if archive.files().next().is_none() {
         bail!("there is no audit log in {}", joined(selection.paths.iter().map(|it| it.display())));
     }
-    let (mut hosts, mut tokens) = (hosts::Hosts::default(), tokens::Tokens::default());
-    let (mut events, mut span) = (0, None);
+    let mut hosts = hosts::Hosts::default();
+    let mut tokens = tokens::Tokens::default();
+    let mut events = 0;
+    let mut span = None;
     let damage = archive.scan(|event| {
         let is_chosen = event.session.as_ref().is_some_and(|id| selection.sessions.contains(id));
         if !is_chosen && !selection.sessions.is_empty() {

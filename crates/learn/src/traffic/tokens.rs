@@ -74,11 +74,13 @@ impl Tokens {
     }
 
     pub(super) fn propose(self, to: &mut Proposal, refused_too: bool, current: Option<&Snapshot>) {
-        let (mut granted, mut refused) = (BTreeMap::<_, Grant>::new(), BTreeMap::new());
+        let mut granted = BTreeMap::<_, Grant>::new();
+        let mut refused = BTreeMap::new();
         let issued = self.issued.rows.into_iter().map(|row| (row, "token", true));
         let asked = self.refused.rows.into_iter().map(|row| (row, "refused request", refused_too));
         for ((name, tally), noun, is_wanted) in issued.chain(asked) {
-            let (name, count) = (name.trim().to_owned(), counted(tally.count, noun));
+            let name = name.trim().to_owned();
+            let count = counted(tally.count, noun);
             let longest = match current.map(|it| it.config.credentials.get(&name)) {
                 None => u64::MAX,
                 Some(Some(known)) if !known.is_lasting() => known.max_ttl().as_secs(),

@@ -37,7 +37,8 @@ pub async fn exec(
         format!("no guest in {} waited for a job within {BOOT_TIME:?}", folder.display())
     })??;
 
-    let (seed, mark) = (random_hex::<32>()?, random_hex::<16>()?);
+    let seed = random_hex::<32>()?;
+    let mark = random_hex::<16>()?;
     let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
     let job =
         format!("portcullis-job-1 {now} {seed} {mark} {seconds} {}\n{command}", command.len());
@@ -104,7 +105,8 @@ mod tests {
     #[tokio::test]
     async fn output_is_whole_wherever_a_long_line_is_cut() {
         for length in (0..3).chain(MAX_LINE as usize - 12..MAX_LINE as usize + 3) {
-            let (output, mut out) = ("x".repeat(length), Vec::new());
+            let output = "x".repeat(length);
+            let mut out = Vec::new();
             let sent = format!("{output}MARK007\n");
             assert_eq!(follow(sent.as_bytes(), b"MARK", &mut out).await.unwrap(), 7);
             assert_eq!(out, output.as_bytes());
@@ -113,7 +115,8 @@ mod tests {
 
     #[tokio::test]
     async fn guest_that_gives_no_status_has_not_succeeded() {
-        let (sent, mut out) = (b"MARK999\nhalf", Vec::new());
+        let sent = b"MARK999\nhalf";
+        let mut out = Vec::new();
         assert!(follow(&sent[..], b"MARK", &mut out).await.is_err());
         assert_eq!(out, sent);
     }

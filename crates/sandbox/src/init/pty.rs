@@ -39,8 +39,9 @@ impl Pty {
         if for_stderr_too {
             command.stderr(slave.try_clone()?);
         }
-        let (keys, screen, (done, drained)) =
-            (master.try_clone()?, master.try_clone()?, sync_channel(0));
+        let keys = master.try_clone()?;
+        let screen = master.try_clone()?;
+        let (done, drained) = sync_channel(0);
         std::thread::Builder::new().spawn(move || pass(io::stdin(), keys))?;
         std::thread::Builder::new().spawn(move || (pass(screen, io::stdout()), drop(done)))?;
         let pty = Self { master, slave, drained };

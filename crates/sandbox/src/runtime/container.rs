@@ -67,7 +67,8 @@ impl Engine {
                 ));
             }
             if !is_root() {
-                (uid, gid) = (UID, UID);
+                uid = UID;
+                gid = UID;
                 command.arg(format!("--userns=keep-id:uid={UID},gid={UID}"));
             }
         }
@@ -165,7 +166,8 @@ impl Engine {
     }
 
     fn mount(self, volume: &Volume) -> anyhow::Result<String> {
-        let (target, flags) = (field(&volume.target)?, volume.flags());
+        let target = field(&volume.target)?;
+        let flags = volume.flags();
         // Docker takes no flags for a host's folder, so there `init` is what keeps programs from running.
         let bind_flags = if self == Self::Docker { String::new() } else { format!(",{flags}") };
         let copy = if self == Self::Docker { "" } else { ",notmpcopyup" };

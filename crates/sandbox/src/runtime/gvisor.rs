@@ -50,7 +50,8 @@ pub(super) fn on_host(limits: Limits) -> anyhow::Result<Limits> {
 
 impl Bundle {
     pub(super) fn write(plan: &Plan, host: &HostRoot) -> anyhow::Result<Self> {
-        let (runsc, root) = (runsc(plan)?, plan.folder.join("root"));
+        let runsc = runsc(plan)?;
+        let root = plan.folder.join("root");
         let within = |path: &Path| super::within(&root, path);
         for folder in ["/", "/etc", "/proc", "/dev", "/sys", "/home", "/run"] {
             crate::plan::make_folder(&within(folder.as_ref()), 0o755)?;

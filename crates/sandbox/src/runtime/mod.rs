@@ -94,8 +94,8 @@ impl Sandbox {
         };
         if let Some((engine, image)) = engine {
             portable::provide(&mut plan)?;
-            let (mut run, remove) =
-                (engine.run(image, &plan, on_host(options, limits)?)?, engine.remove(&plan)?);
+            let mut run = engine.run(image, &plan, on_host(options, limits)?)?;
+            let remove = engine.remove(&plan)?;
             let programs = (engine == Engine::Docker).then(|| plan.programs());
             let [stdin, stdout, stderr] = streams.ends()?;
             // Only gVisor cannot be handed the streams later.
@@ -103,7 +103,8 @@ impl Sandbox {
                 .stdout(stdout)
                 .stderr(stderr);
             let child = run.kill_on_drop(true).spawn().context("cannot start the runtime")?;
-            let (cgroups, remove) = (Cgroups::default(), Some(remove));
+            let cgroups = Cgroups::default();
+            let remove = Some(remove);
             return Ok(Self {
                 child,
                 cgroups,

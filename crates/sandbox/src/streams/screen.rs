@@ -149,7 +149,8 @@ impl Perform for State {
             } else {
                 numbers.collect::<Vec<_>>().join(";")
             };
-            let (before, after) = (String::from_utf8_lossy(before), String::from_utf8_lossy(after));
+            let before = String::from_utf8_lossy(before);
+            let after = String::from_utf8_lossy(after);
             let _ = write!(self.passed, "\x1b[{before}{numbers}{after}{action}");
         }
     }

@@ -127,7 +127,8 @@ pub(super) fn notes(outcome: &Outcome) -> Vec<String> {
             place_of(git, &outcome.folder).map_or("git".into(), |it| format!("git in {it}"));
         let mut lines = git.notes.clone();
         for change in &git.refs {
-            let (name, now) = (change.shown_name(), change.after.as_deref());
+            let name = change.shown_name();
+            let now = change.after.as_deref();
             lines.push(match now.map(|it| (it.strip_prefix("ref: "), it)) {
                 Some((Some(branch), _)) => format!("now on {}", escaped(branch.as_bytes(), "")),
                 Some((None, commit)) => format!("{name} is now {commit:.12}"),

@@ -268,7 +268,8 @@ mod tests {
 
     #[test]
     fn nothing_is_read_or_written_through_a_link() {
-        let (inside, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let inside = tempfile::tempdir().unwrap();
+        let outside = tempfile::tempdir().unwrap();
         fs::write(outside.path().join("file"), "precious").unwrap();
         symlink(outside.path(), inside.path().join("folder")).unwrap();
         symlink(outside.path().join("file"), inside.path().join("link")).unwrap();

@@ -59,7 +59,8 @@ impl BodyScan {
         let gzip = match &codings("content-encoding")[..] {
             [] => None,
             [coding] if coding == "gzip" || coding == "x-gzip" => {
-                let (search, scanner) = (search.clone(), Scanner::default());
+                let search = search.clone();
+                let scanner = Scanner::default();
                 let inflated = Inflated { search, scanner, credit: FIRST_CREDIT, refusal: None };
                 Some(Box::new(Gzip { decoder: MultiGzDecoder::new(inflated), held_from: None }))
             }

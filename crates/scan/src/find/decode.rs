@@ -89,7 +89,8 @@ impl Escape {
             }
             _ => {
                 self.pending[..length].iter().try_for_each(|&byte| out(byte))?;
-                (self.pending[0], self.length) = (byte, opens.into());
+                self.pending[0] = byte;
+                self.length = opens.into();
                 if opens { Ok(()) } else { out(byte) }
             }
         }
@@ -115,7 +116,8 @@ impl Base64 {
             b'\r' | b'\n' => return Ok(()),
             _ if self.run == 0 => return Ok(()),
             _ => {
-                (self.bits, self.run) = (0, 0);
+                self.bits = 0;
+                self.run = 0;
                 return self.lanes.iter_mut().try_for_each(|lane| feed(lane, END));
             }
         };

@@ -20,7 +20,8 @@ pub(crate) fn check(input: &[u8]) -> bool {
         5 => STANDARD.encode(text).as_bytes().chunks(20).collect::<Vec<_>>().join(&b"\\n"[..]),
         _ => each(|byte| format!("%{byte:02x}"), STANDARD.encode(text).as_bytes()).into(),
     };
-    let (search, mut scanner) = (Search::default(), Scanner::default());
+    let search = Search::default();
+    let mut scanner = Scanner::default();
     // The noise may be a secret itself.
     if scanner.feed(&[noise, b" "].concat(), &search).is_err() {
         return false;

@@ -74,7 +74,9 @@ fn scan(coding: &'static str) -> BodyScan {
 
 /// What gets through when a body comes in random pieces, and the refusal if there is one.
 fn send(rng: &mut Rng, coding: &'static str, mut body: &[u8]) -> (Vec<u8>, Option<ScanError>) {
-    let (mut scan, mut passed, most) = (scan(coding), Vec::new(), 1usize << rng.u32(..10));
+    let mut scan = scan(coding);
+    let mut passed = Vec::new();
+    let most = 1usize << rng.u32(..10);
     while !body.is_empty() {
         let piece = body.split_off(..rng.usize(1..=most).min(body.len())).unwrap();
         match scan.pass(Bytes::copy_from_slice(piece)) {
@@ -90,7 +92,8 @@ fn send(rng: &mut Rng, coding: &'static str, mut body: &[u8]) -> (Vec<u8>, Optio
 fn no_secret_leaves_in_any_encoding_or_split() {
     for seed in 0..3000 {
         let rng = &mut Rng::with_seed(seed);
-        let ((public, private, kind), way) = (sample(rng), rng.usize(..10));
+        let (public, private, kind) = sample(rng);
+        let way = rng.usize(..10);
         let start = " ".repeat(rng.usize(..7)) + &public;
         let body = encode(way, &format!("{start}{private}{}", " ".repeat(rng.usize(..3))));
         let (passed, refusal) = if seed % 4 == 0 {

@@ -37,7 +37,8 @@ impl Framing {
                 self.left = length;
             } else {
                 let passed = self.left.min(bytes.len() as u64);
-                (self.left, bytes) = (self.left - passed, &bytes[passed as usize..]);
+                self.left = self.left - passed;
+                bytes = &bytes[passed as usize..];
             }
             if self.left == 0 {
                 since_end = Some(bytes.len());

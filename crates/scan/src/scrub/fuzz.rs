@@ -35,9 +35,10 @@ pub(crate) fn check(input: &[u8]) -> bool {
         _ if answer.len() < 126 => (Some(Framing::websocket()), vec![0x81, length[7]]),
         _ => (Some(Framing::websocket()), [&[0x81, 126], &length[6..]].concat()),
     };
-    let (forms, message) =
-        (Arc::new(Spellings::of(secret, secret)), [&header[..], &answer].concat());
-    let (stream, mut scrubber) = (message.repeat(2), Scrubber::new(forms.clone(), framing));
+    let forms = Arc::new(Spellings::of(secret, secret));
+    let message = [&header[..], &answer].concat();
+    let stream = message.repeat(2);
+    let mut scrubber = Scrubber::new(forms.clone(), framing);
 
     let mut passed = Vec::new();
     for piece in pieces(&stream, sizes) {

@@ -82,7 +82,8 @@ impl Coding {
             }
             Self::Deflate { has_ended: true, .. } => Ok((0, Vec::new())),
             Self::Deflate { state, has_ended } => {
-                let (before, mut plain) = (state.total_in(), Vec::with_capacity(STEP));
+                let before = state.total_in();
+                let mut plain = Vec::with_capacity(STEP);
                 let status = state.decompress_vec(input, &mut plain, FlushDecompress::None)?;
                 *has_ended = status == Status::StreamEnd;
                 Ok(((state.total_in() - before) as usize, plain))
@@ -118,7 +119,8 @@ mod tests {
     }
 
     fn inflate(coding: &str, packed: &[u8], cut: usize) -> io::Result<Vec<u8>> {
-        let (mut inflater, mut text) = (Inflater::of(coding).unwrap(), Vec::new());
+        let mut inflater = Inflater::of(coding).unwrap();
+        let mut text = Vec::new();
         for piece in packed.chunks(cut) {
             inflater.feed(Bytes::copy_from_slice(piece));
             while let Some(plain) = Some(inflater.step()?).filter(|plain| !plain.is_empty()) {

@@ -93,7 +93,9 @@ mod tests {
             parts in prop::collection::vec(part(), 0..12),
             sizes in prop::collection::vec(0..40usize, 0..40),
         ) {
-            let (text, mut scrubber, mut passed) = (parts.concat(), scrubber(None), Vec::new());
+            let text = parts.concat();
+            let mut scrubber = scrubber(None);
+            let mut passed = Vec::new();
             let mut rest = &text[..];
             for size in sizes {
                 let piece;

@@ -139,9 +139,11 @@ impl Watch {
         while let Ok(event) = events.next() {
             let name =
                 event.file_name().map_or(OsStr::new(""), |name| OsStr::from_bytes(name.to_bytes()));
-            let (entry, what) = ((event.wd(), name.to_owned()), event.events());
+            let entry = (event.wd(), name.to_owned());
+            let what = event.events();
             if what.contains(ReadFlags::QUEUE_OVERFLOW) {
-                (self.changed, self.open) = (true, HashSet::new());
+                self.changed = true;
+                self.open = HashSet::new();
             }
             let Some(path) = self.entries.get(&entry) else { continue };
             self.changed = true;

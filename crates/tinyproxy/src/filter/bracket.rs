@@ -18,7 +18,8 @@ pub(super) fn translate(rest: &mut &[u8], dialect: Dialect) -> Result<String, &'
     // glibc ignores case by raising both the pattern and the text, the ends of ranges included.
     let ignore_case = dialect == Dialect::Regex { ignore_case: true };
     let fold = |byte: u8| if ignore_case { byte.to_ascii_uppercase() } else { byte };
-    let (mut members, mut first) = (Vec::new(), true);
+    let mut members = Vec::new();
+    let mut first = true;
     while std::mem::take(&mut first) || !eat(rest, b"]") {
         if eat(rest, b"[:") {
             let is_member = class(until(rest, b":]")?)?;

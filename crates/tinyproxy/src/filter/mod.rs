@@ -34,9 +34,12 @@ pub(crate) fn parse(
     options: Options,
     warnings: &mut Vec<Problem>,
 ) -> Result<Vec<FilterPattern>, Invalid> {
-    let (mut patterns, mut problems, mut next) = (Vec::new(), Vec::new(), 0);
+    let mut patterns = Vec::new();
+    let mut problems = Vec::new();
+    let mut next = 0;
     for line in source.text().split_inclusive('\n') {
-        let (start, (pattern, rest)) = (next, split(line));
+        let start = next;
+        let (pattern, rest) = split(line);
         next += line.len();
         if pattern.is_empty() {
             continue;

@@ -38,7 +38,8 @@ enum Piece {
 impl Parser<'_> {
     /// The pieces of each alternative, up to the end of the pattern or of the group.
     fn branches(&mut self, depth: usize) -> Result<Vec<Vec<String>>, &'static str> {
-        let (mut branches, mut pieces) = (Vec::new(), Vec::new());
+        let mut branches = Vec::new();
+        let mut pieces = Vec::new();
         loop {
             if self.rest.is_empty() && depth > 0 {
                 return Err("a group in this pattern is never closed");

@@ -40,7 +40,8 @@ fn server_names(mut stream: &[u8]) -> Option<Vec<String>> {
     for (skip, width) in [(34, 1), (0, 2), (0, 1)] {
         field(&mut hello, skip, width)?;
     }
-    let (mut extensions, mut names) = (field(&mut hello, 0, 2)?, Vec::new());
+    let mut extensions = field(&mut hello, 0, 2)?;
+    let mut names = Vec::new();
     while !extensions.is_empty() {
         let is_name = extensions.starts_with(&[0, 0]);
         let mut body = field(&mut extensions, 2, 2)?;

@@ -15,7 +15,8 @@ pub(super) fn egress(node: &Node, project: &Node, gates: &[String]) -> Vec<Fact<
     if let Some(value) = mode.value.transpose() {
         return vec![Fact { value, at: mode.at }];
     }
-    let (declared, services) = (project.entries("networks"), project.entries("services"));
+    let declared = project.entries("networks");
+    let services = project.entries("services");
     let network = |name: &str| declared.iter().find(|it| it.0 == name).map(|it| it.1);
     let is_internal = |name: &str| network(name).is_some_and(|it| it.is("internal"));
     let ways = networks(node).into_iter().map(|(name, joined)| {

@@ -59,8 +59,8 @@ impl Loader {
         let Some(link) = service.get("extends") else { return Ok(own) };
         self.follow(link)?;
         let other = link.get("file").map(|it| self.load(it)).transpose()?;
-        let (file, name) =
-            (other.as_ref().unwrap_or(file), link.get("service").unwrap_or(link).own_text());
+        let file = other.as_ref().unwrap_or(file);
+        let name = link.get("service").unwrap_or(link).own_text();
         let base = file.entries("services").into_iter().find(|it| it.0 == name);
         let (_, base) = base.with_context(|| {
             format!("{}: it extends a service that is not there", place(&link.at))

@@ -87,7 +87,8 @@ fn split_name(text: &str) -> (&str, &str) {
 
 /// What lies between a brace and its match, and what follows.
 fn braced(text: &str) -> Option<(&str, &str)> {
-    let (text, mut open) = (text.strip_prefix('{')?, 1);
+    let text = text.strip_prefix('{')?;
+    let mut open = 1;
     let end = text.bytes().take(4096).position(|it| {
         open += i32::from(it == b'{') - i32::from(it == b'}');
         open == 0
@@ -97,7 +98,8 @@ fn braced(text: &str) -> Option<(&str, &str)> {
 
 pub(super) fn env_file(from: &At, path: &str) -> anyhow::Result<Vec<Setting>> {
     let path = beside(from, path);
-    let (text, file) = (named_file(&path)?, At::file(&path.to_string_lossy()));
+    let text = named_file(&path)?;
+    let file = At::file(&path.to_string_lossy());
     let lines = text.lines().map(str::trim).zip(1..).filter(|(it, _)| !it.starts_with('#'));
     let settings = lines.filter_map(|(text, line)| {
         let (name, value) = text.trim_start_matches("export ").split_once('=')?;

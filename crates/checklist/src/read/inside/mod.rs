@@ -22,8 +22,10 @@ const FIRST_NAMESPACES: [(&str, u64); 3] =
 
 pub(crate) fn inside() -> anyhow::Result<Description> {
     let read_table = |path| fs::read(path).with_context(|| format!("--inside needs {path}"));
-    let (status, table) = (read_table(STATUS)?, read_table(MOUNTS)?);
-    let (status, table) = (String::from_utf8_lossy(&status), String::from_utf8_lossy(&table));
+    let status = read_table(STATUS)?;
+    let table = read_table(MOUNTS)?;
+    let status = String::from_utf8_lossy(&status);
+    let table = String::from_utf8_lossy(&table);
     let field = |name: &str| {
         let found = status.lines().zip(1..).find_map(|(text, line)| {
             Some(
@@ -40,7 +42,8 @@ pub(crate) fn inside() -> anyhow::Result<Description> {
         .iter()
         .any(|it| read("/proc/version").contains(it));
     let is_microvm = read("/proc/cmdline").contains("virtio_mmio.device");
-    let (kernel, own) = (At::file("/proc/version"), At::file("/proc/self/environ"));
+    let kernel = At::file("/proc/version");
+    let own = At::file("/proc/self/environ");
     let mounts = Vec::from_iter(
         table
             .lines()

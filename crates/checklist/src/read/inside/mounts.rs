@@ -15,7 +15,8 @@ const ENGINES_OWN: [&str; 4] = ["/containers/", "/volumes/", "/kubelet/pods/", "
 
 pub(super) fn mount(line: &str) -> Option<Mount> {
     let (own, system) = line.split_once(" - ")?;
-    let (own, system) = (Vec::from_iter(own.split(' ')), Vec::from_iter(system.split(' ')));
+    let own = Vec::from_iter(own.split(' '));
+    let system = Vec::from_iter(system.split(' '));
     let (&[_, _, _, source, target, flags, ..], &[kind, _, options, ..]) = (&own[..], &system[..])
     else {
         return None;

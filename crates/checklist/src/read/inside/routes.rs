@@ -4,8 +4,10 @@ use super::{is_not_zero, read};
 use crate::description::{At, Fact, Way};
 
 pub(super) fn egress() -> Fact<Way> {
-    let (devices, at) = (read("/proc/net/dev"), At::file("/proc/net/route"));
-    let (four, six) = (read("/proc/net/route"), read("/proc/net/ipv6_route"));
+    let devices = read("/proc/net/dev");
+    let at = At::file("/proc/net/route");
+    let four = read("/proc/net/route");
+    let six = read("/proc/net/ipv6_route");
     let routes = |table: &str, device: usize, mask: usize| {
         let rows = table
             .lines()

@@ -70,10 +70,8 @@ fn container(object: &Node, pod: &Node, spec: &Node, node: &Node, objects: &[Nod
             && it.text("metadata.name") == spec.text("runtimeClassName")
     });
     let deadlines = ["spec.activeDeadlineSeconds", "spec.jobTemplate.spec.activeDeadlineSeconds"];
-    let (added, dropped) = (
-        node.list("securityContext.capabilities.add"),
-        node.list("securityContext.capabilities.drop"),
-    );
+    let added = node.list("securityContext.capabilities.add");
+    let dropped = node.list("securityContext.capabilities.drop");
     let mut it = Description {
         name: format!("{workload}/{}", node.text("name")),
         workload,

@@ -8,10 +8,13 @@ use crate::node::Node;
 const KINDS: [&str; 3] = ["NetworkPolicy", "CiliumNetworkPolicy", "CiliumClusterwideNetworkPolicy"];
 
 pub(super) fn egress(workload: &Node, labels: &[Setting], objects: &[Node]) -> Vec<Fact<Way>> {
-    let (mut ways, mut is_closed, mut missed) = (Vec::new(), false, None);
+    let mut ways = Vec::new();
+    let mut is_closed = false;
+    let mut missed = None;
     let mut has_unread = false;
     for policy in objects.iter().filter(|it| it.text("kind").ends_with("NetworkPolicy")) {
-        let (name, kind) = (policy.text("metadata.name"), policy.text("kind"));
+        let name = policy.text("metadata.name");
+        let kind = policy.text("kind");
         if !KINDS.contains(&kind) || policy.text("apiVersion").contains("calico") {
             ways.push(policy.at.unknown(format!("the checklist cannot read {kind} {name}")));
             has_unread = true;

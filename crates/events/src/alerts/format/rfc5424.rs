@@ -14,8 +14,11 @@ pub(super) fn frame(event: &Event) -> String {
         Severity::Low => 5,
         Severity::Info => 6,
     };
-    let (priority, time, kind) = (LOCAL0 * 8 + level, event.timestamp, event.kind);
-    let (machine, text) = (machine(), annotated(event));
+    let priority = LOCAL0 * 8 + level;
+    let time = event.timestamp;
+    let kind = event.kind;
+    let machine = machine();
+    let text = annotated(event);
     let message = format!("<{priority}>1 {time:.3} {machine} portcullis - {kind} - {text}");
     format!("{} {message}", message.len())
 }

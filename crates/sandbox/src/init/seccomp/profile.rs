@@ -36,7 +36,8 @@ fn masks_refuse_only_the_values_given_whatever_the_upper_half_holds() {
 /// In Docker's format. A runtime skips the names that its architecture lacks. Docker 20.10 ignores
 /// `defaultErrnoRet`, and libc starts no thread unless clone3 fails with ENOSYS, so that is said twice.
 fn profile() -> String {
-    let (mut names, mut rules) = (BTreeSet::new(), Vec::new());
+    let mut names = BTreeSet::new();
+    let mut rules = Vec::new();
     for call in ALLOWED.rules(TargetArch::x86_64) {
         let Some(conditions) = call["args"].as_array() else {
             names.insert(format!("      {}", call["syscall"]));
@@ -48,7 +49,8 @@ fn profile() -> String {
             rules.push(format!("    {rule}"));
         }
     }
-    let (names, rules) = (Vec::from_iter(names).join(",\n"), rules.join(",\n"));
+    let names = Vec::from_iter(names).join(",\n");
+    let rules = rules.join(",\n");
     format!(
         r#"{{
   "defaultAction": "SCMP_ACT_ERRNO",

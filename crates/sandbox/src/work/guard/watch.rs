@@ -149,7 +149,8 @@ impl Watch {
         let mut events = inotify::Reader::new(inotify, &mut buffer);
         // One buffer at a time, so that no flood keeps us from stopping.
         while let Ok(event) = events.next() {
-            let (number, what) = (event.wd(), event.events());
+            let number = event.wd();
+            let what = event.events();
             let folder = self.watches.folders.lock().get(&number).cloned();
             let path = folder
                 .zip(event.file_name())

@@ -21,7 +21,8 @@ pub fn accept(id: Option<&str>, names: &[String]) -> anyhow::Result<()> {
     };
     let held = all(&outcomes);
     if let Some(unknown) = names.iter().find(|name| !held.iter().any(|(_, it)| it.is_named(name))) {
-        let (id, unknown) = (&journal.about.id, shown(unknown.as_ref()));
+        let id = &journal.about.id;
+        let unknown = shown(unknown.as_ref());
         ensure!(!held.is_empty(), "the run {id} has nothing that is held back");
         bail!(
             "the run {id} has not held back {unknown}, but: {}",

@@ -55,7 +55,8 @@ impl Blobs {
 
     /// With no second copy on the disk.
     pub(super) fn take_from(&self, other: &Path, hash: &str) -> io::Result<()> {
-        let (from, to) = (other.join(hash), self.folder.join(hash));
+        let from = other.join(hash);
+        let to = self.folder.join(hash);
         if to.exists() {
             return Ok(());
         }

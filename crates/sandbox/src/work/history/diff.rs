@@ -79,13 +79,15 @@ fn write_patch(
     let label = |side: Option<&Version>, mark| {
         side.map_or("/dev/null".into(), |_| format!("{mark}/{name}"))
     };
-    let (old_label, new_label) = (label(before, "a"), label(after, "b"));
+    let old_label = label(before, "a");
+    let new_label = label(after, "b");
     if old == new {
         Ok(())
     } else if old.contains(&0) || new.contains(&0) {
         writeln!(out, "Binary files {old_label} and {new_label} differ")
     } else {
-        let (old, new) = (as_text(&old), as_text(&new));
+        let old = as_text(&old);
+        let new = as_text(&new);
         let difference = TextDiff::configure().timeout(PATIENCE).diff_lines(&old, &new);
         write!(out, "{}", difference.unified_diff().header(&old_label, &new_label))
     }
