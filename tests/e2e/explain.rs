@@ -45,3 +45,65 @@ fn the_starter_policy_allows_its_two_hosts_over_tls_and_no_lookalike() {
         command(PORTCULLIS).args(["explain", &format!("http://{host}/")]).run().exits(1);
     }
 }
+
+#[test]
+fn explain_a_test_case_and_the_proxy_agree_on_all_that_a_url_can_say() {
+    let ca = Ca::new();
+    let rules = [
+        ("narrow.test", "methods = ['GET']"),
+        ("keyed.test", "inject = 'key'"),
+        ("scanned.test", "scan = true"),
+        ("full.test", "upload_limit = '0 B'"),
+        ("open.test", ""),
+    ];
+    let origins = rules.map(|(host, _)| Origin::https(host, &ca));
+    let policy: String =
+        origins.iter().zip(rules).map(|(it, (_, more))| format!("{}{more}\n", it.rule())).collect();
+    let setup = crate::opened::setup(&ca, &policy);
+    setup.write("key", "sk-test-4f9Qz7Lm2Xv9Tb4Hs6");
+    setup.write("both.pem", setup.read("ca.pem") + &std::fs::read_to_string(ca.file()).unwrap());
+    let gate = setup.config("credentials.key = { kind = 'file', path = 'key' }").serve();
+
+    let token: String = "ghp_".chars().chain(('A'..='Z').chain('0'..='9').rev()).collect();
+    let [narrow, keyed, scanned, full, open] = &origins;
+    for (method, url, reason) in [
+        ("GET", narrow.url("/x?method=DELETE"), None),
+        ("GET", narrow.url("/x?_method=DELETE"), Some("request_not_allowed")),
+        ("GET", narrow.url("?a=1&%5Fmethod=DELETE"), Some("request_not_allowed")),
+        ("GET", keyed.url("/x?q=1"), None),
+        ("GET", keyed.url("/x?api_key=mine"), Some("request_not_allowed")),
+        ("TRACE", keyed.url("/"), Some("request_not_allowed")),
+        ("GET", scanned.url(&format!("/x?q={token}")), Some("secret_leak")),
+        ("GET", full.url("/"), Some("upload_limit")),
+        ("GET", open.url(&format!("/x?_method=DELETE&q={token}")), None),
+        ("GET", "http://portcullis.internal/v1/grants".into(), None),
+    ] {
+        let explained = gate.portcullis(&["explain", "--json", method, &url]).run().json();
+        assert_eq!(explained["reason"].as_str(), reason, "{method} {url}");
+
+        let expect =
+            reason.map_or("'allow'".into(), |reason| format!("'deny'\nreason = '{reason}'"));
+        gate.write(
+            "case.toml",
+            format!("{policy}[[test]]\nmethod = '{method}'\nurl = '{url}'\nexpect = {expect}"),
+        );
+        assert_contains(
+            &gate.portcullis(&["check", "case.toml", "--json"]).run().stdout,
+            &["\"tests\": 1"],
+        );
+        assert!(
+            !gate.portcullis(&["check", "case.toml"]).run().stdout.contains("this test"),
+            "{method} {url}"
+        );
+
+        let answer = gate
+            .curl(&url)
+            .args(["--request", method, "--cacert"])
+            .args([gate.path("both.pem")])
+            .send();
+        match reason {
+            Some(reason) => assert_contains(answer.is(403).header("proxy-status"), &[reason]),
+            None => drop(answer.is(200)),
+        }
+    }
+}

@@ -143,7 +143,7 @@ async fn serve<S: Service>(
 }
 
 /// The audit log and the sinks of one service, as a config has them.
-pub fn audit_options(
+pub(crate) fn audit_options(
     service: &'static str,
     fixed: &FixedConfig,
     live: &LiveConfig,

@@ -18,7 +18,7 @@ mod resources;
 mod state;
 mod tally;
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
 
 pub(crate) use access::Access;
 pub(crate) use accounting::{Accounting, Rules};

@@ -52,10 +52,15 @@ impl Setup {
 
     /// Merges TOML into the config. Tables merge, `[[lists]]` of tables grow, all else is replaced.
     pub fn config(self, toml: &str) -> Self {
+        self.change_config(toml);
+        self
+    }
+
+    /// The same, also for a gate that runs.
+    pub fn change_config(&self, toml: &str) {
         let mut config: Table = self.read("portcullis.toml").parse().unwrap();
         merge(&mut config, toml.parse().unwrap());
         self.write("portcullis.toml", config.to_string());
-        self
     }
 
     pub fn policy(self, toml: &str) -> Self {

@@ -9,7 +9,6 @@ use serde::Deserialize;
 use url::{Position, Url};
 use uuid::Uuid;
 
-use super::access::{Access, private_roots};
 use super::format::Format;
 use super::receiver::{Outcome, Receiver};
 use crate::{AuditError, Event, Kind, Severity};
@@ -61,7 +60,7 @@ impl AlertConfig {
 
     /// Reads and validates the files that it names. Sends nothing.
     pub fn check(&self) -> Result<(), AuditError> {
-        Access::read(self).and(private_roots(self)).map(drop).map_err(|problem| self.error(problem))
+        Receiver::new(self).map(drop)
     }
 
     pub fn ca_file(&self) -> Option<&PathBuf> {

@@ -66,10 +66,7 @@ struct RunningSink {
 
 impl PreparedSinks {
     pub(crate) fn new(configs: &[AlertConfig]) -> Result<Self, AuditError> {
-        let mut keys = BTreeSet::new();
-        if let Some(twin) = configs.iter().find(|config| !keys.insert(config.key())) {
-            return Err(twin.error("two [[alerts]] are alike; give each a `name` of its own"));
-        }
+        check_distinct(configs)?;
         configs.iter().map(Receiver::new).collect::<Result<_, _>>().map(Self)
     }
 
@@ -198,6 +195,15 @@ impl Sinks {
 impl RunningSink {
     fn is(&self, label: &str, receiver: &Receiver) -> bool {
         self.sink.label == label && self.sink.receiver.is_same_as(receiver)
+    }
+}
+
+/// Two sinks with one key would share their cursors.
+pub fn check_distinct(configs: &[AlertConfig]) -> Result<(), AuditError> {
+    let mut keys = BTreeSet::new();
+    match configs.iter().find(|config| !keys.insert(config.key())) {
+        Some(twin) => Err(twin.error("two [[alerts]] are alike; give each a `name` of its own")),
+        None => Ok(()),
     }
 }
 

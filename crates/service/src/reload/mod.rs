@@ -15,8 +15,8 @@ use portcullis_events::PreparedAudit;
 use portcullis_files::{Invalid, Problem};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::life::Load;
-use crate::{Context, Service, audit_options};
+use crate::life::{Load, audit_options};
+use crate::{Context, Service};
 use report::Report;
 use watch::Watch;
 
