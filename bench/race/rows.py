@@ -100,7 +100,7 @@ ROWS = {
         figure="memory",
     ),
     "opened": Row(
-        "A request in opened TLS, with a key injected",
+        "A request under TLS interception, with a key injected",
         {"work": OPENED, "port": ORIGINS["https"]},
         {US: portcullis, "squid": peers.squid, "mitmproxy": peers.mitmproxy},
         (cost(0.5, "squid"), cost(0.1, "mitmproxy")),

@@ -120,7 +120,7 @@ services:
     depends_on:
       vault: { condition: service_healthy }
 
-  # A development server, all in memory. It makes up a root token at each start and keeps it in its
+  # A development server, all in memory. It generates a root token at each start and keeps it in its
   # home, for vault-setup, which therefore is the same user. Its standard output would show that token.
   vault:
     <<: *confined

@@ -1,4 +1,4 @@
-# Each rule is quiet at first, and fires once its trouble has begun.
+# Each rule is quiet at first, and fires once its fault has begun.
 rule_files: [rules.yml]
 tests:
   - interval: 1m

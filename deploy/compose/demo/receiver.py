@@ -20,7 +20,7 @@ class Receiver(BaseHTTPRequestHandler):
             self.send_error(400, "the body is not one event in JSON")
             return
         if shown.get("type") != "service.heartbeat":
-            # As JSON, nothing that an agent chose can steer a terminal.
+            # As JSON, nothing that an agent chose can control a terminal.
             print(f"{'alert':8} {json.dumps(shown)}\n", end="", flush=True)
         self.send_response(204)
         self.end_headers()

@@ -13,7 +13,7 @@ podNetworks: []
 namespaces: {}
 # Each policy's name and text.
 policies: {}
-# How long a session outlasts the API's last word on its pod.
+# How long a session lasts after the API last listed its pod.
 sessionTtl: 5m
 
 vault:

@@ -1,4 +1,4 @@
-# Pod Security keeps from a sandbox the host's network, and the capability to forge an address.
+# Pod Security denies a sandbox the host's network, and the capability to forge an address.
 apiVersion: v1
 kind: Namespace
 metadata:
