@@ -10,7 +10,8 @@ use crate::harness::*;
 fn pages() -> Vec<PathBuf> {
     let manual = checkout().join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
     let manual = manual.filter(|file| file.extension().is_some_and(|end| end == "md"));
-    manual.chain(["README.md", "ARCHITECTURE.md"].map(|name| checkout().join(name))).collect()
+    let top = ["README.md", "ARCHITECTURE.md", "CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md"];
+    manual.chain(top.map(|name| checkout().join(name))).collect()
 }
 
 /// A page's prose, and the TOML in its fences.
@@ -72,7 +73,11 @@ fn every_config_and_policy_shown_loads() {
             let table: Table = block.parse().unwrap_or_else(|error| panic!("{page:?}: {error}"));
             let is_policy = table.keys().all(|key| schema["properties"].get(key).is_some());
             let setup = if is_policy { around_policy(&block) } else { around_config(&block) };
-            let checked = setup.portcullis(&["check"]).run();
+            let mut check = setup.portcullis(&["check"]);
+            if needs_a_pod(&table) {
+                check.arg("--off-host");
+            }
+            let checked = check.run();
             if checked.code != Some(0) {
                 wrong.push(format!("{}:\n{}{}", page.display(), checked.stdout, checked.stderr));
             }
@@ -80,6 +85,12 @@ fn every_config_and_policy_shown_loads() {
         }
     }
     assert!(loaded > 0 && wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+/// Whether a config reads the service account's files and the variables that only a pod has.
+fn needs_a_pod(config: &Table) -> bool {
+    let vault_login = config.get("vault").and_then(|vault| vault.get("kubernetes"));
+    config.contains_key("kubernetes") || vault_login.is_some()
 }
 
 const VAULT: &str = "vault = { address = 'https://vault.test', token_file = 'vault-token' }";
@@ -100,11 +111,15 @@ fn around_config(config: &str) -> Setup {
 
 /// Writes a stand-in for each `*_file` that the config names.
 fn with_files(setup: Setup) -> Setup {
+    let ca = Ca::new();
+    let (certificate, private_key) = ca.pem_for("gate.test");
     for line in setup.read("portcullis.toml").lines() {
         let Some((key, name)) = line.split_once("_file = ") else { continue };
         let content = match key {
             "url" => "https://hooks.test/".into(),
-            "ca" => fs::read_to_string(Ca::new().file()).unwrap(),
+            "ca" => fs::read_to_string(ca.file()).unwrap(),
+            "cert" => certificate.clone(),
+            "key" => private_key.clone(),
             _ => Soc::SECRET.into(),
         };
         setup.write(name.trim_matches('"'), content);

@@ -8,7 +8,7 @@
 {{- end }}
 {{- end }}
 {{- end }}
-# The DaemonSet has no checksum of this. The services reload it, and new pods would forget every quarantine.
+# The DaemonSet has no checksum of this. The services reload most of it, and new pods would forget every quarantine.
 apiVersion: v1
 kind: ConfigMap
 metadata:
