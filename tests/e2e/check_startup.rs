@@ -10,7 +10,7 @@ fn check_refuses_what_keeps_serve_from_starting_and_names_the_cause() {
     let long_socket = format!("mediator.socket = '{}'", "s".repeat(120));
     for (config, cause) in [
         ("proxy.upstream_ca = 'lost.pem'", "lost.pem"),
-        ("proxy.upstream_ca = 'token'", "no PEM certificate"),
+        ("proxy.upstream_ca = 'token'", "must hold certificates"),
         (
             "proxy = { listen = ['tls:127.0.0.1:0'], tls = { cert_file = 'lost.pem', key_file = 'k' } }",
             "lost.pem",

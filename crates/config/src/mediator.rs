@@ -24,6 +24,7 @@ pub struct MediatorConfig {
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "MediatorConfig")]
 pub(crate) struct MediatorTable {
     /// The unix socket for sandboxes. Default: mediator.sock in `state_dir`.
     pub(crate) socket: Option<PathBuf>,

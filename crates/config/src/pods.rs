@@ -37,6 +37,7 @@ impl PodsConfig {
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "PodsConfig")]
 pub(crate) struct PodsTable {
     /// For each namespace, the names under `[policies]` that its pods may have as their label.
     pub(crate) namespaces: BTreeMap<String, BTreeSet<String>>,

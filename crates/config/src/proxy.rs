@@ -12,6 +12,7 @@ use crate::{Parent, Secret, User};
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
+#[schemars(rename = "ProxyConfig")]
 pub(crate) struct ProxyTable {
     /// Default: 127.0.0.1:8888.
     pub(crate) listen: Vec<Listen>,

@@ -25,8 +25,12 @@ const OWN_FOLDERS: [(&str, u32); 2] = [("proxy", 0o700), ("audit/proxy", 0o750)]
 
 /// The files that the proxy reads, and may have to read again after they were replaced.
 pub(crate) fn own_files(config: &Config) -> Vec<PathBuf> {
-    [config.live.watched_files(), config.live.sink_files(), vec!["/etc/resolv.conf".into()]]
-        .concat()
+    [
+        config.live.watched_files(),
+        config.live.sink_files(),
+        vec!["/etc/resolv.conf".into(), "/etc/hosts".into()],
+    ]
+    .concat()
 }
 
 /// The proxy may write its own folders, so nothing that another process trusts may lie in them.

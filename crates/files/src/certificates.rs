@@ -14,6 +14,6 @@ pub fn read_certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'stat
     let file = open_file(path).with_context(failed)?;
     let certificates: Vec<_> =
         CertificateDer::pem_reader_iter(file).collect::<Result<_, _>>().with_context(failed)?;
-    ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
+    ensure!(!certificates.is_empty(), "{} must hold certificates, as PEM", path.display());
     Ok(certificates)
 }

@@ -144,7 +144,7 @@ impl Dialer {
     async fn connect_next_hop(&self, flow: &Flow) -> Result<Origin, Refusal> {
         let lookup = |name| self.prepared.dns.lookup(name, &self.metrics.dns_lookups);
         let addresses = self.resolver.resolve(&flow.permit, lookup).await?;
-        tracing::debug!(?addresses, "connecting");
+        tracing::debug!(addresses = ?Vec::from_iter(addresses.iter().map(|it| it.socket())), "connecting");
         let connecting = async { race(&addresses, connect_to).await.map_err(Refusal::Connect) };
         let origin = self.within_timeout(connecting).await?;
         tracing::debug!(route = ?origin.route, "connected");

@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use futures_util::future::select;
-use hickory_resolver::TokioResolver;
-use hickory_resolver::config::{NameServerConfig, ResolverConfig, ResolverOpts};
+use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig, ResolverOpts};
 use hickory_resolver::net::NetError;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::proto::rr::{Name, RecordType};
 use hickory_resolver::system_conf::parse_resolv_conf;
+use hickory_resolver::{Hosts, TokioResolver};
 use moka::future::Cache;
 use portcullis_config::{DnsServer, LiveConfig};
 use portcullis_files::open_file;
@@ -57,9 +57,12 @@ impl Dns {
         options.positive_max_ttl = Some(MAX_TTL);
         options.negative_max_ttl = Some(SHORT_TTL);
         options.timeout = options.timeout.min(Duration::from_secs(3));
+        options.use_hosts_file = ResolveHosts::Never;
         let builder = TokioResolver::builder_with_config(servers, TokioRuntimeProvider::default());
+        let mut resolver = builder.with_options(options).build()?;
+        resolver.set_hosts(Arc::new(system_hosts()));
         Ok(Self {
-            resolver: builder.with_options(options).build()?,
+            resolver,
             cache: Cache::builder().max_capacity(CACHED_NAMES).expire_after(Expiry).build(),
             timeout: config.limits.connect_timeout.0,
         })
@@ -128,6 +131,17 @@ fn system_config() -> anyhow::Result<(ResolverConfig, ResolverOpts)> {
     let mut bytes = Vec::new();
     open_file(Path::new("/etc/resolv.conf"))?.read_to_end(&mut bytes)?;
     Ok(parse_resolv_conf(bytes)?)
+}
+
+/// As for libc, a file that cannot be read has no entries.
+fn system_hosts() -> Hosts {
+    let mut hosts = Hosts::default();
+    if let Err(error) =
+        open_file(Path::new("/etc/hosts")).and_then(|file| hosts.read_hosts_conf(file))
+    {
+        tracing::debug!("cannot read /etc/hosts: {error}");
+    }
+    hosts
 }
 
 fn name_server(&DnsServer(address): &DnsServer) -> NameServerConfig {

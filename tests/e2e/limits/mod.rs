@@ -185,8 +185,8 @@ fn a_policy_may_reach_each_limit_and_no_more() {
     let origin = Origin::http("allowed.test");
     for (policy, limit, name) in cases {
         let setup = Setup::new().config("policies.large = 'large.toml'").policy(&origin.rule());
-        setup.write("large.toml", policy(limit + 1));
-        assert_contains(&setup.portcullis(&["proxy"]).run().exits(2), &[name]);
+        let too_large = Setup::new().policy(&policy(limit + 1));
+        assert_contains(&too_large.portcullis(&["proxy"]).run().exits(2), &[name]);
 
         setup.write("large.toml", "");
         let gate = setup.proxy();
