@@ -12,8 +12,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::alerts::{CURSORS_FILE, PreparedSinks, Sinks};
-use crate::recorder::Recorder;
 use crate::worker::Worker;
+use crate::writer::Recorder;
 use crate::{AlertConfig, AuditError, Event, heartbeat, stdout};
 
 const LOCK_FILE: &str = "audit.lock";

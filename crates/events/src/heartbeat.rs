@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::recorder::Recorder;
+use crate::writer::Recorder;
 use crate::{Event, Head, Kind, Severity};
 
 pub(crate) async fn beat(

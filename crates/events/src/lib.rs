@@ -12,12 +12,12 @@ mod fuzz;
 mod heartbeat;
 mod log;
 mod metrics;
-mod recorder;
 pub mod stderr;
 mod stdout;
 mod terminal;
 mod verify;
 mod worker;
+mod writer;
 
 #[cfg(test)]
 mod replay;

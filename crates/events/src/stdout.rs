@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use tokio_util::sync::CancellationToken;
 
 use crate::log::Log;
-use crate::recorder::Recorder;
+use crate::writer::Recorder;
 
 /// `PIPE_BUF`: a write of this size is not mixed with one of the other service's.
 const ATOMIC: usize = 4096;

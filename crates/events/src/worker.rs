@@ -89,7 +89,7 @@ mod tests {
         let bell = Arc::<Bell>::default();
         let (sender, rounds) = mpsc::channel();
         let _worker =
-            Worker::spawn("test", &bell, crate::recorder::GATHER, move || sender.send(()).is_ok())
+            Worker::spawn("test", &bell, crate::writer::GATHER, move || sender.send(()).is_ok())
                 .unwrap();
         let delay = || {
             let start = std::time::Instant::now();

@@ -3,8 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::counts::Counts;
+use super::display::{Number, Time};
 use super::timeline::{Step, Timeline};
-use super::words::{Number, Time};
 
 const LEFT: f64 = 64.0;
 const WIDTH: f64 = 976.0;

@@ -11,10 +11,10 @@ use bytesize::ByteSize;
 
 use super::chart::Chart;
 use super::counts::Counts;
-use super::html_story::story;
+use super::display::{Escaped, Number, Time, at_least, counted};
+use super::html_activity::story;
 use super::summary::Summary;
 use super::top::{Kept, Ranked};
-use super::words::{Escaped, Number, Time, at_least, counted};
 
 pub(super) const DOCTYPE: &str = "<!doctype html>";
 const STYLE: &str = include_str!("page.css");

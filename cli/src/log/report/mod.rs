@@ -1,15 +1,15 @@
 //! `portcullis log report`: one pass over the log into a [`Summary`], and its three forms.
 
+mod activity;
 mod chart;
 mod counts;
+mod display;
 mod html;
-mod html_story;
-mod story;
+mod html_activity;
 mod summary;
 mod text;
 mod timeline;
 mod top;
-mod words;
 
 use std::fs::{File, OpenOptions};
 use std::io::{Read, Write};

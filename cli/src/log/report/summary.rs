@@ -9,11 +9,11 @@ use portcullis_events::{Event, Kind};
 use portcullis_policies::Reason;
 use serde::Serialize;
 
+use super::activity::Story;
 use super::counts::{Counts, grow};
-use super::story::Story;
+use super::display::{Number, counted};
 use super::timeline::{Steps, Timeline};
 use super::top::{Kept, Ranked, Top};
-use super::words::{Number, counted};
 
 const HOSTS_SHOWN: usize = 25;
 const STORIES_SHOWN: usize = 200;

@@ -4,9 +4,9 @@ use std::fmt::{self, Display, Formatter};
 
 use bytesize::ByteSize;
 
+use super::display::{Number, Time, at_least, counted};
 use super::summary::Summary;
 use super::top::Ranked;
-use super::words::{Number, Time, at_least, counted};
 
 const ROWS: usize = 5;
 

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use url::{Position, Url};
 use uuid::Uuid;
 
-use super::access::{Access, private_roots};
+use super::endpoint::{Access, private_roots};
 use super::format::Format;
 use super::receiver::{Outcome, Receiver};
 use crate::{AuditError, Event, Kind, Severity};

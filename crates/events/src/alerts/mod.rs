@@ -3,10 +3,10 @@
 //! A [`lane`] reads the log into a [`window`], which tells firsts from repeats; its [`sink`]
 //! retries a [`receiver`] until that has the alert; then its [`cursors`] move on.
 
-mod access;
 mod chat;
 mod config;
 mod cursors;
+mod endpoint;
 mod format;
 mod lane;
 mod receiver;
@@ -38,7 +38,7 @@ use self::receiver::Receiver;
 use self::sink::Sink;
 use crate::log::Log;
 use crate::metrics::{AlertMetrics, Backlog};
-use crate::recorder::Recorder;
+use crate::writer::Recorder;
 use crate::{AuditError, Severity};
 
 const CLOSING_TIME: Duration = Duration::from_secs(1);

@@ -9,7 +9,7 @@ use tokio_rustls::rustls::pki_types::CertificateDer;
 use uuid::Uuid;
 
 use super::AlertConfig;
-use super::access::{Access, private_roots};
+use super::endpoint::{Access, private_roots};
 use super::format::Format;
 use super::syslog::Syslog;
 use super::webhook::Webhook;

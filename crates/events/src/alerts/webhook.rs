@@ -12,7 +12,7 @@ use tokio_rustls::rustls::pki_types::CertificateDer;
 use url::Url;
 use uuid::Uuid;
 
-use super::access::Access;
+use super::endpoint::Access;
 use super::format::Format;
 use super::receiver::{Outcome, TIMEOUT};
 

@@ -4,8 +4,8 @@ mod ocsf;
 mod paging;
 mod rfc5424;
 mod slack;
+mod text;
 mod threat;
-mod words;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

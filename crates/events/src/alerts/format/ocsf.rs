@@ -6,8 +6,8 @@ use portcullis_policies::Reason;
 use serde_json::{Value, json};
 
 use super::annotated;
+use super::text::summary;
 use super::threat::{Entry, Threat};
-use super::words::summary;
 use crate::{Event, Kind, Severity};
 
 const BASE_EVENT: u32 = 0;

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use super::text::{defanged, summary};
 use super::threat::Threat;
-use super::words::{defanged, summary};
 use super::{annotated, machine};
 use crate::{Event, Severity};
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::text::{defang, shortened, summary};
 use super::threat::Threat;
-use super::words::{defang, shortened, summary};
 use crate::Event;
 
 /// With these, a message stays under Slack's 40,000 characters however much of it is escaped.

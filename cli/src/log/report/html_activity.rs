@@ -5,11 +5,11 @@ use std::fmt::{self, Formatter};
 use bytesize::ByteSize;
 use portcullis_events::Kind;
 
+use super::activity::{Rows, Story};
 use super::counts::Counts;
+use super::display::{Escaped, Number, Time, at_least, counted};
 use super::html::figure;
-use super::story::{Rows, Story};
 use super::top::Kept;
-use super::words::{Escaped, Number, Time, at_least, counted};
 
 pub(super) fn story(f: &mut Formatter<'_>, kept: &Kept<Story>, open: bool) -> fmt::Result {
     let story = &kept.value;
