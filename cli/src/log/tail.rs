@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 
-use portcullis_events::archive::{Follower, News};
+use portcullis_events::archive::{EventBatch, Follower};
 use portcullis_events::{Event, Kind, Severity};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
@@ -56,14 +56,14 @@ pub(super) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(Answer::Yes),
             shown => shown?,
         }
-        if args.no_follow || (!news.more && reader_leaves()) {
+        if args.no_follow || (!news.has_more && reader_leaves()) {
             return Ok(Answer::Yes);
         }
         news = follower.poll(&wanted)?;
     }
 }
 
-fn show(news: &News, json: bool) -> io::Result<()> {
+fn show(news: &EventBatch, json: bool) -> io::Result<()> {
     if news.damage.lines > 0 {
         output::note(format_args!("warning: {}", news.damage));
     }

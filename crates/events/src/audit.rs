@@ -13,12 +13,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::alerts::{CURSORS_FILE, PreparedSinks, Sinks};
 use crate::worker::Worker;
-use crate::writer::Recorder;
+use crate::writer::AuditWriter;
 use crate::{AlertConfig, AuditError, Event, heartbeat, stdout};
 
 const LOCK_FILE: &str = "audit.lock";
 /// How long a reader of standard output has to take the last lines.
-const CLOSING_TIME: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct AuditOptions {
@@ -47,13 +47,13 @@ pub struct PreparedAudit {
 }
 
 struct Running {
-    recorder: Arc<Recorder>,
+    writer: Arc<AuditWriter>,
     outputs: Mutex<Outputs>,
     _workers: Vec<Worker>,
     _lock: File,
 }
 
-/// All that follows the logs.
+/// The background tasks that a reload can change.
 struct Outputs {
     sinks: Sinks,
     heartbeat_interval: Duration,
@@ -74,15 +74,15 @@ impl AuditOptions {
 
     fn start_heartbeat(
         &self,
-        recorder: &Arc<Recorder>,
+        writer: &Arc<AuditWriter>,
         closing: &CancellationToken,
     ) -> AbortOnDropHandle<()> {
-        let recorder = Arc::clone(recorder);
-        let task = heartbeat::beat(
+        let writer = Arc::clone(writer);
+        let task = heartbeat::run(
             self.service,
             self.log_folder(),
             self.heartbeat,
-            recorder,
+            writer,
             closing.clone(),
         );
         AbortOnDropHandle::new(tokio::spawn(task))
@@ -90,11 +90,13 @@ impl AuditOptions {
 
     fn start_stdout(
         &self,
-        recorder: &Recorder,
+        writer: &AuditWriter,
         closing: &CancellationToken,
     ) -> Option<AbortOnDropHandle<()>> {
-        let task = self.stdout.then(|| stdout::copy(recorder, closing.clone()))?;
-        Some(AbortOnDropHandle::new(tokio::spawn(task)))
+        if !self.stdout {
+            return None;
+        }
+        Some(AbortOnDropHandle::new(tokio::spawn(stdout::copy(writer, closing.clone()))))
     }
 }
 
@@ -118,36 +120,40 @@ impl Audit {
     pub fn open(options: AuditOptions, registry: &Registry) -> Result<Self, AuditError> {
         let state = options.state_dir.join(options.service);
         let lock = lock(&options, &state)?;
-        let recorder = Arc::new(Recorder::open(&options.log_folder(), &options, registry)?);
-        let sinks =
-            Sinks::start(PreparedSinks::new(&options.alerts)?, &state, &recorder, registry)?;
-        let workers = recorder.start(sinks.lanes()).map_err(AuditError::start)?;
+        let writer = Arc::new(AuditWriter::open(&options.log_folder(), &options, registry)?);
+        let sinks = Sinks::start(PreparedSinks::new(&options.alerts)?, &state, &writer, registry)?;
+        let workers = writer.start_workers(sinks.lanes()).map_err(AuditError::start)?;
         let closing = CancellationToken::new();
         let outputs = Mutex::new(Outputs {
             sinks,
             heartbeat_interval: options.heartbeat,
-            heartbeat: options.start_heartbeat(&recorder, &closing),
-            stdout: options.start_stdout(&recorder, &closing),
+            heartbeat: options.start_heartbeat(&writer, &closing),
+            stdout: options.start_stdout(&writer, &closing),
             closing,
         });
-        Ok(Self(Arc::new(Running { recorder, outputs, _workers: workers, _lock: lock })))
+        Ok(Self(Arc::new(Running { writer, outputs, _workers: workers, _lock: lock })))
     }
 
     /// Puts new options in force. `service` and `state_dir` must be those that it was opened with.
+    ///
+    /// A sink that is removed or changed has up to a second to finish, as at `close`.
     pub async fn reconfigure(&self, PreparedAudit { options, sinks }: PreparedAudit) {
-        let recorder = &self.0.recorder;
+        let writer = &self.0.writer;
         let mut outputs = self.0.outputs.lock().await;
         if outputs.closing.is_cancelled() {
             return;
         }
-        recorder.reconfigure(&options);
-        outputs.sinks.reconfigure(sinks, recorder).await;
+        // Buffered traffic is older than a new sink, which starts at the end of the log.
+        let flushing = Arc::clone(writer);
+        let _ = tokio::task::spawn_blocking(move || flushing.flush()).await;
+        writer.reconfigure(&options);
+        outputs.sinks.reconfigure(sinks, writer).await;
         if outputs.heartbeat_interval != options.heartbeat {
             outputs.heartbeat_interval = options.heartbeat;
-            outputs.heartbeat = options.start_heartbeat(recorder, &outputs.closing);
+            outputs.heartbeat = options.start_heartbeat(writer, &outputs.closing);
         }
         if outputs.stdout.is_some() != options.stdout {
-            outputs.stdout = options.start_stdout(recorder, &outputs.closing);
+            outputs.stdout = options.start_stdout(writer, &outputs.closing);
         }
     }
 
@@ -155,19 +161,22 @@ impl Audit {
     ///
     /// Evidence is in its file when this returns. Traffic follows within 50 ms.
     pub fn record(&self, event: &Event) -> Result<(), AuditError> {
-        self.0.recorder.record(event)
+        self.0.writer.record(event)
     }
 
     /// Why the logs cannot be written, for as long as that lasts.
     pub fn ready(&self) -> Result<(), String> {
-        let recorder = &self.0.recorder;
-        recorder.evidence.failure().or_else(|| recorder.traffic.failure()).map_or(Ok(()), Err)
+        let writer = &self.0.writer;
+        match writer.evidence.failure().or_else(|| writer.traffic.failure()) {
+            Some(failure) => Err(failure),
+            None => Ok(()),
+        }
     }
 
-    /// Flushes and syncs, then gives the sinks a second. What they still owe goes at the next start.
+    /// Flushes and syncs, then gives the sinks a second. Undelivered alerts go at the next start.
     pub async fn close(&self) {
-        let recorder = Arc::clone(&self.0.recorder);
-        let _ = tokio::task::spawn_blocking(move || recorder.settle()).await;
+        let writer = Arc::clone(&self.0.writer);
+        let _ = tokio::task::spawn_blocking(move || writer.sync()).await;
         let mut outputs = self.0.outputs.lock().await;
         let Outputs { sinks, heartbeat, stdout, closing, .. } = &mut *outputs;
         closing.cancel();
@@ -176,7 +185,7 @@ impl Audit {
                 let _ = task.await;
             }
         };
-        let _ = tokio::join!(sinks.close(), tokio::time::timeout(CLOSING_TIME, finished));
+        let _ = tokio::join!(sinks.close(), tokio::time::timeout(CLOSE_TIMEOUT, finished));
     }
 }
 

@@ -224,6 +224,26 @@ fn milliseconds<S: Serializer>(time: &Timestamp, to: S) -> Result<S::Ok, S::Erro
     to.collect_str(&format_args!("{time:.3}"))
 }
 
+/// Such as `research@9f86d081884c`, with its state unless that is `loaded`.
+impl fmt::Display for PolicyVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)?;
+        if let Some(sha256) = &self.sha256 {
+            write!(f, "@{sha256:.12}")?;
+        }
+        if self.state != PolicyState::Loaded {
+            write!(f, "({})", self.state)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for PolicyState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)

@@ -1,4 +1,4 @@
-//! A sign of life at a fixed interval, which also takes each chain's head off the machine.
+//! A heartbeat at a fixed interval, which also takes each chain's head off the machine.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -6,27 +6,27 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::writer::Recorder;
+use crate::writer::AuditWriter;
 use crate::{Event, Head, Kind, Severity};
 
-pub(crate) async fn beat(
+pub(crate) async fn run(
     service: &'static str,
     folder: PathBuf,
     interval: Duration,
-    recorder: Arc<Recorder>,
+    writer: Arc<AuditWriter>,
     closing: CancellationToken,
 ) {
     while closing.run_until_cancelled(tokio::time::sleep(interval)).await.is_some() {
-        let recorder = Arc::clone(&recorder);
+        let writer = Arc::clone(&writer);
         let folder = folder.clone();
-        let record = move || recorder.record(&heartbeat(service, &folder, interval, &recorder));
+        let record = move || writer.record(&heartbeat(service, &folder, interval, &writer));
         // The log reports its own failures.
         let _ = tokio::task::spawn_blocking(record).await;
     }
 }
 
-fn heartbeat(service: &str, folder: &Path, interval: Duration, recorder: &Recorder) -> Event {
-    let heads = [&recorder.evidence, &recorder.traffic].into_iter().filter_map(|log| {
+fn heartbeat(service: &str, folder: &Path, interval: Duration, writer: &AuditWriter) -> Event {
+    let heads = [&writer.evidence, &writer.traffic].into_iter().filter_map(|log| {
         let link = log.synced_head()?;
         Some(Head { log: Head::name_of(&folder.join(log.name())), link }.to_string())
     });

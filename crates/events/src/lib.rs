@@ -24,7 +24,7 @@ mod replay;
 #[cfg(any(test, fuzzing))]
 pub use fuzz::FUZZ_TARGETS;
 
-pub use alerts::{AlertConfig, has_undelivered};
+pub use alerts::{AlertConfig, check_distinct, has_undelivered};
 pub use audit::{Audit, AuditOptions, PreparedAudit};
 pub use error::AuditError;
 pub use event::{Event, Kind, PolicyState, PolicyVersion, Severity};

@@ -16,7 +16,7 @@ type Labels = (Kind, Option<Reason>, Severity);
 pub(crate) struct EventMetrics {
     events: IntCounterVec,
     /// Spares the hot path from formatting and hashing three labels.
-    known: RwLock<BTreeMap<Labels, IntCounter>>,
+    cached: RwLock<BTreeMap<Labels, IntCounter>>,
     pub(crate) unwritten: IntCounter,
 }
 
@@ -32,19 +32,19 @@ impl EventMetrics {
             "Events that could not be written to the audit log.",
         )?;
         registry.register(Box::new(unwritten.clone()))?;
-        Ok(Self { events, known: RwLock::default(), unwritten })
+        Ok(Self { events, cached: RwLock::default(), unwritten })
     }
 
     pub(crate) fn count(&self, event: &Event) {
         let key = (event.kind, event.reason, event.severity);
-        if let Some(counter) = self.known.read().get(&key) {
+        if let Some(counter) = self.cached.read().get(&key) {
             return counter.inc_by(event.count);
         }
         let reason = event.reason.map(|reason| reason.to_string()).unwrap_or_default();
         let labels = [event.kind.to_string(), reason, event.severity.to_string()];
         let counter = self.events.with_label_values(&labels);
         counter.inc_by(event.count);
-        self.known.write().insert(key, counter);
+        self.cached.write().insert(key, counter);
     }
 }
 
@@ -93,7 +93,7 @@ pub(crate) struct Backlog {
 
 impl Backlog {
     pub(crate) fn register(registry: &Registry, lanes: LaneList) -> Result<()> {
-        let help = "Bytes of audit log between the oldest alert that is owed and the log's end.";
+        let help = "Bytes of audit log between the oldest undelivered alert and the log's end.";
         let opts = Opts::new("portcullis_alert_backlog_bytes", help);
         let gauges = IntGaugeVec::new(opts, &["sink", "lane"])?;
         registry.register(Box::new(Self { gauges, lanes }))
@@ -106,10 +106,12 @@ impl Collector for Backlog {
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
+        // Held to the end, so that a second scrape cannot reset what this one has set.
+        let lanes = self.lanes.lock();
         // A sink that has left the config has no backlog.
         self.gauges.reset();
-        for lane in self.lanes.lock().iter() {
-            let bytes = lane.log.end().saturating_sub(lane.owed());
+        for lane in lanes.iter() {
+            let bytes = lane.log.end().saturating_sub(lane.delivered_to());
             let gauge = self.gauges.with_label_values(&[lane.sink.as_str(), lane.name]);
             gauge.set(bytes.try_into().unwrap_or(i64::MAX));
         }

@@ -13,19 +13,19 @@ use rustix::event::{PollFd, PollFlags, poll};
 use tokio_util::sync::CancellationToken;
 
 use crate::log::Log;
-use crate::writer::Recorder;
+use crate::writer::AuditWriter;
 
 /// `PIPE_BUF`: a write of this size is not mixed with one of the other service's.
-const ATOMIC: usize = 4096;
+const ATOMIC_WRITE: usize = 4096;
 /// Lets lines pile up, so that one write serves many.
-const GATHER: Duration = Duration::from_millis(10);
+const BATCH_DELAY: Duration = Duration::from_millis(10);
 
 /// Copies all that is written after this call.
 pub(crate) fn copy(
-    recorder: &Recorder,
+    writer: &AuditWriter,
     closing: CancellationToken,
 ) -> impl Future<Output = ()> + use<> {
-    let logs = [&recorder.evidence, &recorder.traffic].map(|log| (Arc::clone(log), log.end()));
+    let logs = [&writer.evidence, &writer.traffic].map(|log| (Arc::clone(log), log.end()));
     async move {
         if let Err(cause) = follow(logs, closing).await {
             tracing::error!("the audit log no longer goes to standard output: {cause}");
@@ -54,7 +54,7 @@ async fn follow(mut logs: [(Arc<Log>, u64); 2], closing: CancellationToken) -> i
             _ = traffic.changed() => {}
             () = closing.cancelled() => {}
         }
-        tokio::time::sleep(GATHER).await;
+        tokio::time::sleep(BATCH_DELAY).await;
     }
 }
 
@@ -70,9 +70,11 @@ fn copy_batch(log: &Log, from: u64, out: &File) -> io::Result<u64> {
     }
     let mut rest = &lines[..];
     while !rest.is_empty() {
-        let last_that_fits = memchr::memrchr(b'\n', &rest[..rest.len().min(ATOMIC)]);
+        let last_that_fits = memchr::memrchr(b'\n', &rest[..rest.len().min(ATOMIC_WRITE)]);
         let newline = last_that_fits.or_else(|| memchr::memchr(b'\n', rest));
-        rest = &rest[write(out, &rest[..newline.map_or(rest.len(), |at| at + 1)])?..];
+        let length = newline.map_or(rest.len(), |at| at + 1);
+        let written = write(out, &rest[..length])?;
+        rest = &rest[written..];
     }
     Ok(next)
 }

@@ -1,4 +1,4 @@
-//! Puts each event in the right log, keeps both within budget, and owns up to what was lost.
+//! Puts each event in the right log, keeps both within budget, and reports what was lost.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,27 +7,27 @@ use std::time::Duration;
 
 use prometheus::Registry;
 
-use crate::alerts::{LaneList, Progress};
+use crate::alerts::LaneList;
 use crate::log::{Buffer, Log};
 use crate::metrics::EventMetrics;
 use crate::worker::Worker;
 use crate::{AuditError, AuditOptions, Event, Kind, Severity, terminal};
 
 /// Traffic waits this long to be written, and evidence to be synced.
-pub(crate) const GATHER: Duration = Duration::from_millis(45);
+pub(crate) const BATCH_DELAY: Duration = Duration::from_millis(45);
 
-pub(crate) struct Recorder {
+pub(crate) struct AuditWriter {
     pub(crate) evidence: Arc<Log>,
     pub(crate) traffic: Arc<Log>,
     buffer: Buffer,
-    /// Events that could not be written, and that no `audit.lost` has yet told of.
+    /// Events that could not be written, and that no `audit.lost` has reported yet.
     unwritten: AtomicU64,
     metrics: EventMetrics,
     /// On standard error.
     shows_alerts: AtomicBool,
 }
 
-impl Recorder {
+impl AuditWriter {
     pub(crate) fn open(
         folder: &Path,
         options: &AuditOptions,
@@ -50,15 +50,15 @@ impl Recorder {
     }
 
     pub(crate) fn record(&self, event: &Event) -> Result<(), AuditError> {
-        self.announce(event);
+        self.count_and_show(event);
         self.write(event).inspect_err(|_| {
             self.metrics.unwritten.inc_by(event.count);
             self.unwritten.fetch_add(event.count, Ordering::Relaxed);
-            self.evidence.written.ring();
+            self.evidence.written.notify();
         })
     }
 
-    fn announce(&self, event: &Event) {
+    fn count_and_show(&self, event: &Event) {
         self.metrics.count(event);
         if self.shows_alerts.load(Ordering::Relaxed) {
             terminal::show(event);
@@ -74,17 +74,21 @@ impl Recorder {
 
     /// A thread each, so that a slow sync delays neither the flush nor the other log's sync.
     /// The workers are in the order in which they must stop.
-    pub(crate) fn start(self: &Arc<Self>, lanes: &LaneList) -> std::io::Result<Vec<Worker>> {
+    pub(crate) fn start_workers(
+        self: &Arc<Self>,
+        lanes: &LaneList,
+    ) -> std::io::Result<Vec<Worker>> {
         let this = Arc::clone(self);
         let flush = move || this.buffer.flush(&this.traffic).is_ok();
-        let mut workers = vec![Worker::spawn("audit-flush", &self.buffer.filled, GATHER, flush)?];
-        for (log, gather) in [(&self.traffic, Duration::ZERO), (&self.evidence, GATHER)] {
+        let mut workers =
+            vec![Worker::spawn("audit-flush", &self.buffer.filled, BATCH_DELAY, flush)?];
+        for (log, batch_delay) in [(&self.traffic, Duration::ZERO), (&self.evidence, BATCH_DELAY)] {
             let this = Arc::clone(self);
-            let kept = Arc::clone(log);
+            let synced_log = Arc::clone(log);
             let lanes = lanes.clone();
-            workers.push(Worker::spawn("audit-sync", &log.written, gather, move || {
-                let synced = kept.sync().is_ok();
-                this.prune(&kept, &lanes);
+            workers.push(Worker::spawn("audit-sync", &log.written, batch_delay, move || {
+                let synced = synced_log.sync().is_ok();
+                this.prune(&synced_log, &lanes);
                 this.report_unwritten() && synced
             })?);
         }
@@ -92,18 +96,20 @@ impl Recorder {
     }
 
     fn prune(&self, log: &Log, lanes: &LaneList) {
-        let Some(gone) = log.prune() else { return };
-        let lanes = lanes.lock().clone();
-        let behind =
-            |lane: &&Arc<Progress>| lane.log.name() == log.name() && lane.owed() < gone.end;
-        let mut sinks: Vec<&str> = lanes.iter().filter(behind).map(|lane| &*lane.sink).collect();
+        let Some(deleted) = log.prune() else { return };
+        let mut sinks = Vec::new();
+        for lane in lanes.lock().iter() {
+            if lane.log.name() == log.name() && lane.delivered_to() < deleted.end {
+                sinks.push(lane.sink.clone());
+            }
+        }
         sinks.dedup();
         if !sinks.is_empty() {
             // A failure is counted like any other.
-            let _ = self.record(&lost(format!(
+            let _ = self.record(&loss_event(format!(
                 "the {} log is over its budget: {} bytes were deleted before all had reached {}",
                 log.name(),
-                gone.end - gone.start,
+                deleted.end - deleted.start,
                 sinks.join(", "),
             )));
         }
@@ -115,19 +121,25 @@ impl Recorder {
         if count == 0 {
             return true;
         }
-        let event = Event { count, ..lost("events could not be written to the audit log".into()) };
+        let event =
+            Event { count, ..loss_event("events could not be written to the audit log".into()) };
         let written = self.write(&event).is_ok();
         if written {
-            self.announce(&event);
+            self.count_and_show(&event);
         } else {
             self.unwritten.fetch_add(count, Ordering::Relaxed);
         }
         written
     }
 
-    /// Flushes and syncs. The logs report their own failures.
-    pub(crate) fn settle(&self) {
+    /// Writes the buffered traffic. The log reports its own failures.
+    pub(crate) fn flush(&self) {
         let _ = self.buffer.flush(&self.traffic);
+    }
+
+    /// Flushes and syncs. The logs report their own failures.
+    pub(crate) fn sync(&self) {
+        self.flush();
         self.report_unwritten();
         let _ = self.evidence.sync();
         let _ = self.traffic.sync();
@@ -135,6 +147,6 @@ impl Recorder {
 }
 
 /// Critical, so that it passes every `min_severity` and overtakes the backlog that caused it.
-fn lost(detail: String) -> Event {
+fn loss_event(detail: String) -> Event {
     Event { detail: Some(detail), ..Event::new(Kind::AuditLost, Severity::Critical) }
 }

@@ -35,3 +35,21 @@ fn retries_back_off() {
         assert!(pair[1] - pair[0] >= Duration::from_millis(100 << n), "pause {n} was too short");
     }
 }
+
+#[test]
+fn the_debug_log_follows_each_attempt_and_holds_no_secret() {
+    let soc = Soc::start();
+    soc.answer(503);
+    let url = soc.url("/hunter2?key=hunter2");
+    let sink = format!("[[alerts]]\nname = 'soc'\nurl = '{url}'\nheaders.x-key = 'hunter2'");
+    let setup = Setup::new().config(&sink);
+    let process = setup.portcullis(&["proxy"]).env("PORTCULLIS_LOG", "debug").start();
+    let gate = Gate::adopt(setup, process, "proxy");
+    gate.get("http://attacker.example/").is(403);
+
+    assert_contains(&gate.process.said("alert not delivered"), &["soc", "attempt=1", "503"]);
+    gate.process.said("retrying after a delay");
+    soc.answer(200);
+    assert_contains(&gate.process.said("alert delivered"), &["soc", "200"]);
+    assert!(!gate.process.stderr().contains("hunter2"));
+}

@@ -47,3 +47,24 @@ fn a_stalled_reader_holds_up_no_request_and_misses_nothing() {
     deny(&gate, hosts());
     gate.stop();
 }
+
+#[test]
+fn a_reload_turns_it_on_and_off() {
+    let mut gate = Setup::new().config("audit.stdout = false").proxy();
+    let set_stdout = |from: &str, to: &str| {
+        let loads = || gate.events(json!({"type": "policy.loaded"})).len();
+        let before = loads();
+        gate.write("portcullis.toml", gate.read("portcullis.toml").replace(from, to));
+        wait_until("the reload", || loads() > before);
+    };
+    gate.get("http://before.test/").is(403);
+    set_stdout("stdout = false", "stdout = true");
+    gate.get("http://during.test/").is(403);
+    wait_until("the line", || gate.process.stdout().contains("during.test"));
+    set_stdout("stdout = true", "stdout = false");
+    gate.get("http://after.test/").is(403);
+    gate.process.signal(Signal::TERM);
+
+    let printed = gate.process.wait().stdout;
+    assert!(!printed.contains("before.test") && !printed.contains("after.test"), "{printed}");
+}

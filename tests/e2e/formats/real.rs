@@ -122,3 +122,18 @@ fn rsyslog_parses_each_alert_as_one_message_over_tcp_and_tls() {
         }
     }
 }
+
+#[test]
+fn a_change_that_needs_a_restart_is_an_alert_that_fits_the_ocsf_schema() {
+    let soc = Soc::start();
+    let gate = sink("ocsf", &soc.url("/"), "").proxy();
+    let moved = gate.read("portcullis.toml").replace("[\"127.0.0.1:0\"]", "[\"127.0.0.2:0\"]");
+    gate.write("portcullis.toml", moved);
+
+    let alert = soc.alert(json!({"type_uid": 200401, "severity_id": 3}));
+    assert_contains(alert["message"].as_str().unwrap(), &["policy.loaded", "proxy.listen"]);
+    assert_eq!(alert["unmapped"]["restart_required"], json!(["proxy.listen"]));
+    assert_fields(&alert["unmapped"]["policies"][0], json!({"name": "default", "state": "loaded"}));
+    let problems = python("validate_ocsf.py").env("EVENTS", json!([alert]).to_string()).run();
+    assert_eq!(problems.json(), json!([]));
+}

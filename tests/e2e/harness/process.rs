@@ -70,6 +70,10 @@ impl Process {
             .collect()
     }
 
+    pub fn stdout(&self) -> String {
+        text(&self.stdout)
+    }
+
     pub fn stderr(&self) -> String {
         text(&self.stderr)
     }

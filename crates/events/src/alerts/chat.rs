@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
@@ -10,71 +9,78 @@ use tokio::time::{Instant, sleep_until};
 
 use super::cursors::Cursor;
 use super::lane::Lane;
-use super::window::Summary;
+use super::window::ChatBatch;
 
 /// Slack takes one message a second.
-const PACE: Duration = Duration::from_secs(1);
-/// The pause between messages doubles up to this for as long as a storm lasts.
-const LONGEST_PAUSE: Duration = Duration::from_secs(16);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
+/// The pause between messages doubles up to this for as long as events keep coming.
+const MAX_PAUSE: Duration = Duration::from_secs(16);
 
-/// When the sink may next be sent to. Its lanes hold this in turn.
-pub(super) type Turn = Arc<Mutex<Instant>>;
+pub(super) struct ChatLane {
+    pub(super) lane: Lane,
+    /// When the sink may next be sent to. Its lanes lock this in turn.
+    pub(super) next_send: Arc<Mutex<Instant>>,
+}
 
-impl Lane {
-    pub(super) async fn run_chat(self, mut cursor: Cursor, turn: Turn) {
+impl ChatLane {
+    pub(super) async fn run(self, mut cursor: Cursor) {
+        let lane = &self.lane;
         let mut pause = Duration::ZERO;
         let mut last_sent = Instant::now();
-        while self.wait_beyond(cursor.from).await {
+        while lane.wait_for_growth(cursor.from).await {
             let from = cursor.from;
-            let mut summary = Summary::default();
+            let mut batch = ChatBatch::default();
             let mut to = cursor.to.unwrap_or(from);
-            self.gather(from..to, &mut summary).await;
+            self.collect(from..to, &mut batch).await;
             if cursor.to.is_none() {
-                to = self.wait_for_news(from, &mut summary).await;
+                to = self.wait_for_events(from, &mut batch).await;
             }
-            if !summary.is_empty() {
+            if !batch.is_empty() {
                 if last_sent.elapsed() > pause {
                     pause = Duration::ZERO;
                 }
-                if !self.is_critical() {
-                    self.closing.run_until_cancelled(sleep_until(last_sent + pause)).await;
+                if !lane.is_critical() {
+                    lane.closing.run_until_cancelled(sleep_until(last_sent + pause)).await;
                 }
-                let mut next = turn.lock().await;
-                sleep_until(*next).await;
+                let mut next_send = self.next_send.lock().await;
+                sleep_until(*next_send).await;
                 if cursor.to.is_none() {
-                    to = self.gather(to..self.progress.log.end(), &mut summary).await;
+                    to = self.collect(to..lane.progress.log.end(), &mut batch).await;
                     // Stored first, so that after a crash the same message goes out.
-                    self.store(Cursor { from, to: Some(to) }).await;
+                    lane.store(Cursor { from, to: Some(to) }).await;
                 }
-                self.sink.deliver_many(&summary.events(from..to)).await;
+                lane.sink.deliver_many(&batch.events(from..to)).await;
                 last_sent = Instant::now();
-                pause = (pause * 2).clamp(PACE, LONGEST_PAUSE);
-                *next = last_sent + PACE;
+                pause = (pause * 2).clamp(MIN_INTERVAL, MAX_PAUSE);
+                *next_send = last_sent + MIN_INTERVAL;
             }
-            self.progress.owed.store(to, Ordering::Relaxed);
+            lane.progress.set_delivered_to(to);
             cursor = Cursor { from: to, to: None };
-            self.store(cursor).await;
+            lane.store(cursor).await;
         }
     }
 
-    /// Reads on until there is something to say, or it is time to store how far we have read.
-    async fn wait_for_news(&self, mut at: u64, summary: &mut Summary) -> u64 {
-        let deadline = Instant::now() + PACE;
-        while summary.is_empty() && self.grows_before(at, deadline).await {
-            at = self.gather(at..self.progress.log.end(), summary).await;
+    /// Reads on until there is something to send, or it is time to store how far we have read.
+    async fn wait_for_events(&self, mut at: u64, batch: &mut ChatBatch) -> u64 {
+        let deadline = Instant::now() + MIN_INTERVAL;
+        while batch.is_empty() && self.lane.grows_before(at, deadline).await {
+            at = self.collect(at..self.lane.progress.log.end(), batch).await;
         }
         at
     }
 
-    async fn gather(&self, range: Range<u64>, summary: &mut Summary) -> u64 {
+    async fn collect(&self, range: Range<u64>, batch: &mut ChatBatch) -> u64 {
         let mut at = range.start;
         while at < range.end {
-            let batch = self.read(at..range.end).await;
-            let ours = batch.events.into_iter().filter(|(_, event)| self.takes(event));
-            ours.for_each(|(_, event)| summary.add(event));
-            at = batch.next;
-            if summary.is_empty() {
-                self.progress.owed.store(at, Ordering::Relaxed);
+            let read = self.lane.read(at..range.end).await;
+            for (_, event) in read.events {
+                if self.lane.accepts(&event) {
+                    batch.add(event);
+                }
+            }
+            at = read.next;
+            if batch.is_empty() {
+                self.lane.progress.set_delivered_to(at);
             }
         }
         at

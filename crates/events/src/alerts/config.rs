@@ -9,7 +9,6 @@ use serde::Deserialize;
 use url::{Position, Url};
 use uuid::Uuid;
 
-use super::endpoint::{Access, private_roots};
 use super::format::Format;
 use super::receiver::{Outcome, Receiver};
 use crate::{AuditError, Event, Kind, Severity};
@@ -61,7 +60,7 @@ impl AlertConfig {
 
     /// Reads and validates the files that it names. Sends nothing.
     pub fn check(&self) -> Result<(), AuditError> {
-        Access::read(self).and(private_roots(self)).map(drop).map_err(|problem| self.error(problem))
+        Receiver::new(self).map(drop)
     }
 
     pub fn ca_file(&self) -> Option<&PathBuf> {
@@ -77,12 +76,12 @@ impl AlertConfig {
         let detail = Some("a test from portcullis alert-test; nothing is wrong".into());
         let event = Event { detail, ..Event::new(Kind::AlertTest, Severity::Info) };
         match receiver.send(event.id, &[event]).await {
-            Outcome::Delivered(answer) => Ok(answer),
+            Outcome::Delivered(response) => Ok(response),
             Outcome::Refused(cause) | Outcome::Failed { cause, .. } => Err(cause),
         }
     }
 
-    /// What to call this sink in front of a person. It holds no secret.
+    /// This sink's name in logs and metrics. It holds no secret.
     pub fn label(&self) -> String {
         self.name_or(SinkUrl::origin)
     }
@@ -93,9 +92,16 @@ impl AlertConfig {
     }
 
     fn name_or(&self, of_url: fn(&SinkUrl) -> String) -> String {
-        let file = || Some(self.url_file.as_ref()?.file_name()?.to_string_lossy().into_owned());
-        let name = self.name.clone().or_else(|| self.url.as_ref().map(of_url)).or_else(file);
-        name.unwrap_or_else(|| "a sink".into())
+        if let Some(name) = &self.name {
+            return name.clone();
+        }
+        if let Some(url) = &self.url {
+            return of_url(url);
+        }
+        match self.url_file.as_ref().and_then(|file| file.file_name()) {
+            Some(file) => file.to_string_lossy().into_owned(),
+            None => "a sink".into(),
+        }
     }
 
     pub(super) fn error(&self, problem: impl ToString) -> AuditError {
@@ -122,7 +128,7 @@ impl TryFrom<String> for SinkUrl {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        const MEND: &str = "write it like \"https://soc.yourcompany.com/hooks/portcullis\"";
+        const HELP: &str = "write it like \"https://soc.yourcompany.com/hooks/portcullis\"";
         match Url::parse(&text) {
             Ok(url)
                 if matches!(url.scheme(), "http" | "https" | "tcp" | "tls") && url.has_host() =>
@@ -130,9 +136,9 @@ impl TryFrom<String> for SinkUrl {
                 Ok(Self(url))
             }
             Ok(_) => Err(format!(
-                "an alert's url starts with https:// or http://, or for syslog tls:// or tcp://\n{MEND}"
+                "an alert's url starts with https:// or http://, or for syslog tls:// or tcp://\n{HELP}"
             )),
-            Err(cause) => Err(format!("this is not a URL: {cause}\n{MEND}")),
+            Err(cause) => Err(format!("this is not a URL: {cause}\n{HELP}")),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The stored place of each sink in the logs.
+//! The stored position of each sink in the logs.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use crate::AuditError;
 use crate::archive::Archive;
+use crate::writer::AuditWriter;
 
 pub(crate) const FILE: &str = "alert-cursors.json";
 const VERSION: u32 = 1;
@@ -27,18 +28,25 @@ pub(super) struct Cursor {
 #[derive(Serialize, Deserialize)]
 struct Stored {
     version: u32,
-    sinks: BTreeMap<Uuid, Place>,
+    sinks: BTreeMap<Uuid, SinkCursors>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Place {
+struct SinkCursors {
     /// The sink had left the config by the last start or reload. It goes on from here if it returns.
     retired: bool,
     lanes: BTreeMap<String, Cursor>,
 }
 
 /// Each configured sink's lanes, with the end of the log that each one reads.
-pub(super) type Wanted = BTreeMap<Uuid, Vec<(&'static str, u64)>>;
+pub(super) type LaneEnds = BTreeMap<Uuid, Vec<(&'static str, u64)>>;
+
+/// Where a lane starts that has no cursor.
+#[derive(Clone, Copy)]
+enum NewLane {
+    AtBeginning,
+    AtEnd,
+}
 
 pub(super) struct Cursors {
     path: PathBuf,
@@ -46,50 +54,57 @@ pub(super) struct Cursors {
 }
 
 impl Cursors {
-    /// Gives every wanted lane a cursor, and stores it before any event can be recorded.
-    pub(super) fn open(folder: &Path, wanted: &Wanted) -> Result<Self, AuditError> {
+    /// Gives every configured lane a cursor, and stores it before any event can be recorded.
+    pub(super) fn open(
+        folder: &Path,
+        configured: &LaneEnds,
+        logs: &AuditWriter,
+    ) -> Result<Self, AuditError> {
         let path = folder.join(FILE);
-        let sinks = match load(&path).map_err(AuditError::file("read", &path))? {
-            Some(sinks) => reconcile(sinks, wanted, |end| end),
-            // With our place unknown, duplicates are better than a gap.
+        let mut sinks = match load(&path).map_err(AuditError::file("read", &path))? {
+            Some(sinks) => reconcile(sinks, configured, NewLane::AtEnd),
+            // With our position unknown, duplicates are better than a gap.
             None => {
                 tracing::warn!("{} is damaged, so all alerts are sent again", path.display());
-                reconcile(BTreeMap::new(), wanted, |_| 0)
+                reconcile(BTreeMap::new(), configured, NewLane::AtBeginning)
             }
         };
+        clamp_to_ends(&mut sinks, logs);
         let stored = Stored { version: VERSION, sinks };
-        // Left alone if it holds, so that a full disk does not keep the service from starting.
+        // Left alone if it is unchanged, so that a full disk does not keep the service from starting.
         if fs::read(&path).ok() != serde_json::to_vec(&stored).ok() {
             save(&path, &stored).map_err(AuditError::file("write", &path))?;
         }
         Ok(Self { path, stored: Mutex::new(stored) })
     }
 
-    /// The same for a reload. If they cannot be stored now, the lanes' next write does that.
-    pub(super) fn reconfigure(&self, wanted: &Wanted) -> io::Result<()> {
+    /// The same for a reload, while lanes move on past the given ends.
+    ///
+    /// If they cannot be stored now, the lanes' next write does that.
+    pub(super) fn reconfigure(&self, configured: &LaneEnds) -> io::Result<()> {
         let mut stored = self.stored.lock();
-        stored.sinks = reconcile(std::mem::take(&mut stored.sinks), wanted, |end| end);
+        stored.sinks = reconcile(std::mem::take(&mut stored.sinks), configured, NewLane::AtEnd);
         save(&self.path, &stored)
     }
 
     pub(super) fn get(&self, sink: Uuid, lane: &str) -> Cursor {
         let stored = self.stored.lock();
-        let cursor = stored.sinks.get(&sink).and_then(|place| place.lanes.get(lane));
+        let cursor = stored.sinks.get(&sink).and_then(|sink| sink.lanes.get(lane));
         cursor.copied().unwrap_or(Cursor { from: 0, to: None })
     }
 
     pub(super) fn store(&self, sink: Uuid, lane: &str, cursor: Cursor) -> io::Result<()> {
         let mut stored = self.stored.lock();
-        // A lane that a reload has stopped may still have a write on its way.
-        let Some(known) = stored.sinks.get_mut(&sink).and_then(|it| it.lanes.get_mut(lane)) else {
-            return Ok(());
-        };
-        *known = cursor;
+        match stored.sinks.get_mut(&sink).and_then(|sink| sink.lanes.get_mut(lane)) {
+            Some(known) if known.from <= cursor.from => *known = cursor,
+            // A late write of a lane that a reload has aborted.
+            _ => return Ok(()),
+        }
         save(&self.path, &stored)
     }
 }
 
-/// Whether a sink has yet to get to the end of a service's logs, as their files stand.
+/// Whether a sink has yet to get to the end of a service's logs, as their files are now.
 pub fn has_undelivered(state_dir: &Path, service: &str) -> bool {
     let Ok(Some(sinks)) = load(&state_dir.join(service).join(FILE)) else { return false };
     let Ok(archive) = Archive::find(&[state_dir.join("audit").join(service)]) else { return false };
@@ -98,48 +113,64 @@ pub fn has_undelivered(state_dir: &Path, service: &str) -> bool {
         let last = archive.logs.iter().find(|log| log.name.ends_with(name))?.files.last()?;
         last.start?.checked_add(last.length?)
     };
-    let mut lanes = sinks.values().filter(|place| !place.retired).flat_map(|place| &place.lanes);
+    let mut lanes = sinks.values().filter(|sink| !sink.retired).flat_map(|sink| &sink.lanes);
     lanes.any(|(lane, cursor)| end_of(lane).is_some_and(|end| cursor.from < end))
 }
 
-/// A new sink starts at `start(end of log)`, unless another has just left the config. Then it is
-/// most likely that one with a corrected URL, and takes over what it owed.
+/// A sink that is new while another has just been removed is most likely that one with a corrected
+/// URL, so it takes over the other's undelivered alerts.
 fn reconcile(
-    mut before: BTreeMap<Uuid, Place>,
-    wanted: &Wanted,
-    start: impl Fn(u64) -> u64,
-) -> BTreeMap<Uuid, Place> {
-    let has_left = |key: &Uuid, place: &Place| !place.retired && !wanted.contains_key(key);
+    before: BTreeMap<Uuid, SinkCursors>,
+    configured: &LaneEnds,
+    new_lane: NewLane,
+) -> BTreeMap<Uuid, SinkCursors> {
+    let is_removed = |key: &Uuid| !before[key].retired && !configured.contains_key(key);
+    let removed: Vec<Uuid> = before.keys().copied().filter(is_removed).collect();
     let mut now = BTreeMap::new();
-    for (key, lanes) in wanted {
-        let mut place = Place::default();
+    for (key, lanes) in configured {
+        let mut sink = SinkCursors::default();
         for &(lane, end) in lanes {
-            let cursor = match before.get(key) {
+            let inherited = match before.get(key) {
                 Some(known) => known.lanes.get(lane),
-                None => before
-                    .iter()
-                    .filter(|(key, place)| has_left(key, place))
-                    .filter_map(|(_, place)| place.lanes.get(lane))
-                    .min_by_key(|cursor| cursor.from),
+                None => {
+                    let cursors = removed.iter().filter_map(|key| before[key].lanes.get(lane));
+                    cursors.min_by_key(|cursor| cursor.from)
+                }
             };
-            let Cursor { from, to } = *cursor.unwrap_or(&Cursor { from: start(end), to: None });
-            // A power cut or an operator may have left the log shorter than we remember it.
-            let cursor =
-                Cursor { from: from.min(end), to: to.filter(|_| from < end).map(|to| to.min(end)) };
-            place.lanes.insert(lane.to_owned(), cursor);
+            let cursor = match (inherited, new_lane) {
+                (Some(cursor), _) => *cursor,
+                (None, NewLane::AtBeginning) => Cursor { from: 0, to: None },
+                (None, NewLane::AtEnd) => Cursor { from: end, to: None },
+            };
+            sink.lanes.insert(lane.to_owned(), cursor);
         }
-        now.insert(*key, place);
+        now.insert(*key, sink);
     }
-    let taken_over = wanted.keys().any(|key| !before.contains_key(key));
-    before.retain(|key, place| !(taken_over && has_left(key, place)));
-    for (key, place) in before {
-        now.entry(key).or_insert(Place { retired: true, ..place });
+    let has_new_sink = configured.keys().any(|key| !before.contains_key(key));
+    for (key, sink) in before {
+        let is_taken_over = has_new_sink && removed.contains(&key);
+        if !is_taken_over {
+            now.entry(key).or_insert(SinkCursors { retired: true, ..sink });
+        }
     }
     now
 }
 
+/// A power cut or an operator may have left a log shorter than its cursors remember it. Retired
+/// sinks are included, since a reload may bring them back.
+fn clamp_to_ends(sinks: &mut BTreeMap<Uuid, SinkCursors>, logs: &AuditWriter) {
+    for (lane, cursor) in sinks.values_mut().flat_map(|sink| &mut sink.lanes) {
+        let end = if lane == "traffic" { logs.traffic.end() } else { logs.evidence.end() };
+        if cursor.from < end {
+            cursor.to = cursor.to.map(|to| to.min(end));
+        } else {
+            *cursor = Cursor { from: end, to: None };
+        }
+    }
+}
+
 /// `None` if the file is damaged.
-fn load(path: &Path) -> io::Result<Option<BTreeMap<Uuid, Place>>> {
+fn load(path: &Path) -> io::Result<Option<BTreeMap<Uuid, SinkCursors>>> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
@@ -156,4 +187,39 @@ fn load(path: &Path) -> io::Result<Option<BTreeMap<Uuid, Place>>> {
 
 fn save(path: &Path, stored: &Stored) -> io::Result<()> {
     write_atomically(path, &serde_json::to_vec(stored)?, 0o600)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SINK: Uuid = Uuid::nil();
+
+    fn ending_at(end: u64) -> LaneEnds {
+        [(SINK, vec![("evidence", end)])].into()
+    }
+
+    fn cursors_in(folder: &Path) -> Cursors {
+        let sinks = reconcile(BTreeMap::new(), &ending_at(10), NewLane::AtEnd);
+        Cursors { path: folder.join(FILE), stored: Mutex::new(Stored { version: VERSION, sinks }) }
+    }
+
+    #[test]
+    fn a_reload_keeps_a_cursor_that_moved_after_the_ends_were_taken() {
+        let folder = tempfile::tempdir().unwrap();
+        let cursors = cursors_in(folder.path());
+        cursors.store(SINK, "evidence", Cursor { from: 30, to: Some(40) }).unwrap();
+        cursors.reconfigure(&ending_at(20)).unwrap();
+        let Cursor { from, to } = cursors.get(SINK, "evidence");
+        assert_eq!((from, to), (30, Some(40)));
+    }
+
+    #[test]
+    fn a_late_write_moves_no_cursor_back() {
+        let folder = tempfile::tempdir().unwrap();
+        let cursors = cursors_in(folder.path());
+        cursors.store(SINK, "evidence", Cursor { from: 30, to: None }).unwrap();
+        cursors.store(SINK, "evidence", Cursor { from: 20, to: None }).unwrap();
+        assert_eq!(cursors.get(SINK, "evidence").from, 30);
+    }
 }

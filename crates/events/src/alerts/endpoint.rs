@@ -1,4 +1,4 @@
-//! What it takes to reach a receiver, read from the files that its table names.
+//! A receiver's URL, secrets and headers, read from the files that its table names.
 
 use std::path::Path;
 
@@ -12,10 +12,10 @@ use url::Url;
 use super::AlertConfig;
 use super::config::SinkUrl;
 use super::format::Format;
-use super::signature::Signer;
+use super::signature::WebhookSigner;
 
 /// Headers that frame, type or sign the body.
-const OUR_HEADERS: [&str; 8] = [
+const RESERVED_HEADERS: [&str; 8] = [
     "connection",
     "content-length",
     "content-type",
@@ -26,20 +26,20 @@ const OUR_HEADERS: [&str; 8] = [
     "webhook-timestamp",
 ];
 
-pub(super) struct Access {
+pub(super) struct Endpoint {
     pub(super) url: Url,
-    pub(super) signer: Option<Signer>,
+    pub(super) signer: Option<WebhookSigner>,
     pub(super) token: Option<SecretString>,
     pub(super) headers: HeaderMap,
 }
 
-impl Access {
+impl Endpoint {
     /// An error holds no secret.
     pub(super) fn read(config: &AlertConfig) -> Result<Self, String> {
         let url = url(config)?;
         check_keys(config, &url)?;
         let token = config.token_file.as_deref().map(secret).transpose()?;
-        let signer = config.secret_file.as_deref().map(Signer::load).transpose();
+        let signer = config.secret_file.as_deref().map(WebhookSigner::load).transpose();
         let headers = headers(config, token.as_ref())?;
         Ok(Self { url, signer: signer.map_err(|cause| cause.to_string())?, token, headers })
     }
@@ -50,8 +50,8 @@ pub(super) fn private_roots(
     config: &AlertConfig,
 ) -> Result<Option<Vec<CertificateDer<'static>>>, String> {
     let Some(path) = &config.ca_file else { return Ok(None) };
-    let roots =
-        read_certificates(path).map_err(|cause| format!("cannot use ca_file: {cause:#}"))?;
+    let roots = read_certificates(path)
+        .map_err(|cause| format!("ca_file must hold certificates: {cause:#}"))?;
     match RootCertStore::empty().add_parsable_certificates(roots.iter().cloned()) {
         (1.., 0) => Ok(Some(roots)),
         _ => Err(format!("ca_file {} must hold certificates, as PEM", path.display())),
@@ -68,7 +68,7 @@ fn url(config: &AlertConfig) -> Result<Url, String> {
         _ => return Err("set either `url` or `url_file`".into()),
     };
     if url.path() == "/" {
-        url.set_path(config.format.usual_path());
+        url.set_path(config.format.default_path());
     }
     Ok(url)
 }
@@ -79,19 +79,24 @@ fn check_keys(config: &AlertConfig, url: &Url) -> Result<(), &'static str> {
     let has_token = config.token_file.is_some();
     let has_headers = !config.headers.is_empty() || !config.header_files.is_empty();
     let is_syslog = format == Format::Syslog;
-    Err(if is_syslog != matches!(url.scheme(), "tcp" | "tls") {
-        "format = \"syslog\" takes a tcp:// or tls:// url, and the others https:// or http://"
-    } else if is_syslog && (has_token || has_headers || config.secret_file.is_some()) {
-        "syslog carries no token, header or signature: remove those keys"
-    } else if format == Format::Splunk && !has_token {
-        "Splunk needs its HEC token in `token_file`"
-    } else if format == Format::Pagerduty && !has_token {
-        "PagerDuty needs its routing key in `token_file`"
-    } else if config.ca_file.is_some() && !matches!(url.scheme(), "https" | "tls") {
-        "`ca_file` needs an https:// or tls:// url"
-    } else {
-        return Ok(());
-    })
+    if is_syslog != matches!(url.scheme(), "tcp" | "tls") {
+        return Err(
+            "format = \"syslog\" takes a tcp:// or tls:// url, and the others https:// or http://",
+        );
+    }
+    if is_syslog && (has_token || has_headers || config.secret_file.is_some()) {
+        return Err("syslog carries no token, header or signature: remove those keys");
+    }
+    if format == Format::Splunk && !has_token {
+        return Err("Splunk needs its HEC token in `token_file`");
+    }
+    if format == Format::Pagerduty && !has_token {
+        return Err("PagerDuty needs its routing key in `token_file`");
+    }
+    if config.ca_file.is_some() && !matches!(url.scheme(), "https" | "tls") {
+        return Err("`ca_file` needs an https:// or tls:// url");
+    }
+    Ok(())
 }
 
 fn headers(config: &AlertConfig, token: Option<&SecretString>) -> Result<HeaderMap, String> {
@@ -103,7 +108,7 @@ fn headers(config: &AlertConfig, token: Option<&SecretString>) -> Result<HeaderM
         let mut value = HeaderValue::try_from(value)
             .map_err(|_| format!("the value of the header {name} must be one line of text"))?;
         value.set_sensitive(true);
-        if OUR_HEADERS.contains(&name.as_str()) || headers.insert(&name, value).is_some() {
+        if RESERVED_HEADERS.contains(&name.as_str()) || headers.insert(&name, value).is_some() {
             return Err(format!("the header {name} is already set: remove it"));
         }
         Ok(())

@@ -15,23 +15,31 @@ use super::window::Window;
 use crate::log::{Batch, Log};
 use crate::{Event, Kind, Severity};
 
-/// How long a window stays open. It doubles for as long as a storm lasts.
-const SHORTEST_WINDOW: Duration = Duration::from_millis(500);
-const LONGEST_WINDOW: Duration = Duration::from_secs(4);
-const DISK_RETRY: Duration = Duration::from_secs(1);
+/// How long a window stays open. It doubles for as long as repeats keep coming.
+const MIN_WINDOW: Duration = Duration::from_millis(500);
+const MAX_WINDOW: Duration = Duration::from_secs(4);
+const DISK_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// How far a lane has come, for the backlog metric and for noticing loss.
-pub(crate) struct Progress {
+pub(crate) struct LaneProgress {
     pub(crate) sink: String,
     pub(crate) name: &'static str,
     pub(crate) log: Arc<Log>,
-    pub(super) owed: AtomicU64,
+    delivered_to: AtomicU64,
 }
 
-impl Progress {
+impl LaneProgress {
+    pub(super) fn new(sink: &str, name: &'static str, log: &Arc<Log>, start: u64) -> Self {
+        Self { sink: sink.to_owned(), name, log: Arc::clone(log), delivered_to: start.into() }
+    }
+
     /// Nothing before this position remains to be sent.
-    pub(crate) fn owed(&self) -> u64 {
-        self.owed.load(Ordering::Relaxed)
+    pub(crate) fn delivered_to(&self) -> u64 {
+        self.delivered_to.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn set_delivered_to(&self, position: u64) {
+        self.delivered_to.store(position, Ordering::Relaxed);
     }
 }
 
@@ -39,22 +47,21 @@ pub(super) struct Lane {
     pub(super) sink: Arc<Sink>,
     pub(super) key: Uuid,
     pub(super) severities: RangeInclusive<Severity>,
-    pub(super) heartbeats: bool,
-    pub(super) progress: Arc<Progress>,
+    pub(super) progress: Arc<LaneProgress>,
     pub(super) cursors: Arc<Cursors>,
     pub(super) closing: CancellationToken,
 }
 
 impl Lane {
     pub(super) async fn run(self, mut cursor: Cursor) {
-        let mut period = SHORTEST_WINDOW;
+        let mut period = MIN_WINDOW;
         loop {
             let idle_since = Instant::now();
-            if !self.wait_beyond(cursor.from).await {
+            if !self.wait_for_growth(cursor.from).await {
                 return;
             }
             if idle_since.elapsed() > period {
-                period = SHORTEST_WINDOW;
+                period = MIN_WINDOW;
             }
             let mut window = Window::default();
             let from = cursor.from;
@@ -68,18 +75,18 @@ impl Lane {
                 for digest in window.digests(from..to) {
                     self.sink.deliver(&digest).await;
                 }
-                period = (period * 2).min(LONGEST_WINDOW);
+                period = (period * 2).min(MAX_WINDOW);
             } else {
-                period = SHORTEST_WINDOW;
+                period = MIN_WINDOW;
             }
-            self.progress.owed.store(to, Ordering::Relaxed);
+            self.progress.set_delivered_to(to);
             cursor = Cursor { from: to, to: None };
             self.store(cursor).await;
         }
     }
 
     /// Waits for the log to grow past a position. False if we are closing, and it has not.
-    pub(super) async fn wait_beyond(&self, position: u64) -> bool {
+    pub(super) async fn wait_for_growth(&self, position: u64) -> bool {
         let mut end = self.progress.log.watch_end();
         tokio::select! {
             _ = end.wait_for(|&end| end > position) => {}
@@ -91,7 +98,7 @@ impl Lane {
     /// The same, but false from the deadline on, however fast the log grows.
     pub(super) async fn grows_before(&self, position: u64, deadline: Instant) -> bool {
         Instant::now() < deadline
-            && timeout_at(deadline, self.wait_beyond(position)).await.unwrap_or(false)
+            && timeout_at(deadline, self.wait_for_growth(position)).await.unwrap_or(false)
     }
 
     /// Fills a window as the log grows, and returns where the window ends.
@@ -105,16 +112,16 @@ impl Lane {
         at
     }
 
-    /// Sends the firsts in a range and counts the repeats. Stops early if the window fills.
+    /// Sends the first event of each group, and counts the repeats. Stops early if the window fills.
     async fn scan(&self, range: Range<u64>, window: &mut Window) -> u64 {
         let mut at = range.start;
         while at < range.end {
             let batch = self.read(at..range.end).await;
             for (position, event) in batch.events {
-                if !self.takes(&event) {
+                if !self.accepts(&event) {
                     continue;
                 }
-                self.reach(position, window);
+                self.update_progress(position, window);
                 if window.is_full() {
                     return position;
                 }
@@ -123,7 +130,7 @@ impl Lane {
                 }
             }
             at = batch.next;
-            self.reach(at, window);
+            self.update_progress(at, window);
         }
         at
     }
@@ -133,32 +140,34 @@ impl Lane {
     }
 
     /// Heartbeats go with the critical events, so that a backlog is not mistaken for silence.
-    pub(super) fn takes(&self, event: &Event) -> bool {
+    pub(super) fn accepts(&self, event: &Event) -> bool {
         match event.kind {
-            Kind::ServiceHeartbeat => self.heartbeats && self.is_critical(),
+            Kind::ServiceHeartbeat => {
+                self.is_critical() && self.sink.receiver.format().accepts_heartbeats()
+            }
             _ => self.severities.contains(&event.severity),
         }
     }
 
     pub(super) async fn read(&self, range: Range<u64>) -> Batch {
         let log = Arc::clone(&self.progress.log);
-        persevere("read the audit log", move || log.read(range.clone())).await
+        retry_disk_io("read the audit log", move || log.read(range.clone())).await
     }
 
-    fn reach(&self, position: u64, window: &Window) {
-        self.progress.owed.store(window.first_repeat().unwrap_or(position), Ordering::Relaxed);
+    fn update_progress(&self, position: u64, window: &Window) {
+        self.progress.set_delivered_to(window.first_repeat().unwrap_or(position));
     }
 
     pub(super) async fn store(&self, cursor: Cursor) {
         let cursors = Arc::clone(&self.cursors);
         let key = self.key;
         let lane = self.progress.name;
-        persevere("store an alert cursor", move || cursors.store(key, lane, cursor)).await;
+        retry_disk_io("store an alert cursor", move || cursors.store(key, lane, cursor)).await;
     }
 }
 
 /// Repeats disk work until it succeeds: going on without it would lose or miscount alerts.
-async fn persevere<T: Send + 'static>(
+async fn retry_disk_io<T: Send + 'static>(
     action: &str,
     work: impl Fn() -> std::io::Result<T> + Clone + Send + 'static,
 ) -> T {
@@ -167,11 +176,11 @@ async fn persevere<T: Send + 'static>(
         match tokio::task::spawn_blocking(work.clone()).await {
             Ok(Ok(done)) => return done,
             Ok(Err(cause)) if !warned => {
-                tracing::error!("cannot {action}: {cause}; alerts wait until that is mended");
+                tracing::error!("cannot {action}: {cause}; alerts wait until that is fixed");
                 warned = true;
             }
             _ => {}
         }
-        sleep(DISK_RETRY).await;
+        sleep(DISK_RETRY_DELAY).await;
     }
 }

@@ -1,7 +1,7 @@
 //! Alert sinks: stored cursors on the audit log, each followed by a task of its own.
 //!
-//! A [`lane`] reads the log into a [`window`], which tells firsts from repeats; its [`sink`]
-//! retries a [`receiver`] until that has the alert; then its [`cursors`] move on.
+//! A [`lane`] reads the log into a [`window`], which merges repeats; its [`sink`] retries a
+//! [`receiver`] until that has the alert; then its [`cursors`] move on.
 
 mod chat;
 mod config;
@@ -10,41 +10,39 @@ mod endpoint;
 mod format;
 mod lane;
 mod receiver;
+mod running;
 mod signature;
 mod sink;
 mod syslog;
 mod webhook;
 mod window;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use prometheus::Registry;
-use tokio::sync::Mutex;
-use tokio::task::JoinSet;
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 pub use self::config::AlertConfig;
 pub(crate) use self::cursors::FILE as CURSORS_FILE;
 pub use self::cursors::has_undelivered;
-use self::cursors::{Cursors, Wanted};
-use self::lane::Lane;
-pub(crate) use self::lane::Progress;
+use self::cursors::{Cursors, LaneEnds};
+use self::lane::LaneProgress;
 use self::receiver::Receiver;
+use self::running::{RunningSink, lane_filters};
 use self::sink::Sink;
-use crate::log::Log;
+use crate::AuditError;
 use crate::metrics::{AlertMetrics, Backlog};
-use crate::writer::Recorder;
-use crate::{AuditError, Severity};
+use crate::writer::AuditWriter;
 
-const CLOSING_TIME: Duration = Duration::from_secs(1);
+/// How long a sink that is stopped has to deliver what is left.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The progress of every lane that runs.
-pub(crate) type LaneList = Arc<parking_lot::Mutex<Vec<Arc<Progress>>>>;
+pub(crate) type LaneList = Arc<Mutex<Vec<Arc<LaneProgress>>>>;
 
 /// Sinks whose files have been read, and that have not started yet.
 pub(crate) struct PreparedSinks(Vec<Receiver>);
@@ -54,43 +52,26 @@ pub(crate) struct Sinks {
     lanes: LaneList,
     cursors: Arc<Cursors>,
     metrics: AlertMetrics,
-    closing: CancellationToken,
-}
-
-/// Dropping it stops its lanes. What they still owe stays behind their cursors.
-struct RunningSink {
-    sink: Arc<Sink>,
-    tasks: JoinSet<()>,
-    progress: Vec<Arc<Progress>>,
 }
 
 impl PreparedSinks {
     pub(crate) fn new(configs: &[AlertConfig]) -> Result<Self, AuditError> {
-        let mut keys = BTreeSet::new();
-        if let Some(twin) = configs.iter().find(|config| !keys.insert(config.key())) {
-            return Err(twin.error("two [[alerts]] are alike; give each a `name` of its own"));
-        }
+        check_distinct(configs)?;
         configs.iter().map(Receiver::new).collect::<Result<_, _>>().map(Self)
     }
 
-    fn wanted(&self, logs: &Recorder) -> Wanted {
-        let ends = |config| lanes(config, logs).map(|(name, log, _)| (name, log.end())).collect();
-        self.0.iter().map(|receiver| (receiver.config.key(), ends(&receiver.config))).collect()
+    fn contains(&self, receiver: &Receiver) -> bool {
+        self.0.iter().any(|prepared| prepared.is_same_as(receiver))
     }
 
-    /// Sinks that share an origin are numbered, so that their metrics stay apart.
-    fn labelled(self) -> Vec<(String, Receiver)> {
-        let mut seen = BTreeMap::<String, usize>::new();
-        let label = |receiver: Receiver| {
-            let label = receiver.config.label();
-            let count = seen.entry(label.clone()).or_default();
-            *count += 1;
-            match *count {
-                1 => (label, receiver),
-                number => (format!("{label} #{number}"), receiver),
-            }
-        };
-        self.0.into_iter().map(label).collect()
+    fn lane_ends(&self, logs: &AuditWriter) -> LaneEnds {
+        let mut ends = LaneEnds::new();
+        for receiver in &self.0 {
+            let lanes = lane_filters(&receiver.config, logs);
+            let lanes = lanes.iter().map(|lane| (lane.name, lane.log.end()));
+            ends.insert(receiver.config.key(), lanes.collect());
+        }
+        ends
     }
 }
 
@@ -98,81 +79,59 @@ impl Sinks {
     pub(crate) fn start(
         prepared: PreparedSinks,
         state: &Path,
-        logs: &Recorder,
+        logs: &AuditWriter,
         registry: &Registry,
     ) -> Result<Self, AuditError> {
         let mut sinks = Self {
             running: Vec::new(),
             lanes: LaneList::default(),
-            cursors: Arc::new(Cursors::open(state, &prepared.wanted(logs))?),
+            cursors: Arc::new(Cursors::open(state, &prepared.lane_ends(logs), logs)?),
             metrics: AlertMetrics::register(registry).map_err(AuditError::start)?,
-            closing: CancellationToken::new(),
         };
         Backlog::register(registry, sinks.lanes.clone()).map_err(AuditError::start)?;
-        sinks.start_missing(prepared.labelled(), logs);
+        sinks.start_missing(prepared, logs);
         Ok(sinks)
     }
 
-    /// A sink that has not changed goes on undisturbed.
-    pub(crate) async fn reconfigure(&mut self, prepared: PreparedSinks, logs: &Recorder) {
-        let wanted = prepared.wanted(logs);
-        let labelled = prepared.labelled();
-        let stays = |it: &RunningSink| labelled.iter().any(|(label, new)| it.is(label, new));
-        if self.running.len() == labelled.len() && self.running.iter().all(stays) {
+    /// A sink that has not changed goes on undisturbed, under the label that it has.
+    pub(crate) async fn reconfigure(&mut self, prepared: PreparedSinks, logs: &AuditWriter) {
+        let ends = prepared.lane_ends(logs);
+        let is_outdated = |running: &mut RunningSink| !prepared.contains(&running.sink.receiver);
+        let outdated: Vec<_> = self.running.extract_if(.., is_outdated).collect();
+        if outdated.is_empty() && self.running.len() == prepared.0.len() {
             return;
         }
-        for mut stopped in self.running.extract_if(.., |it| !stays(it)).collect::<Vec<_>>() {
-            stopped.tasks.shutdown().await;
-        }
+        stop(outdated).await;
         let cursors = Arc::clone(&self.cursors);
-        let stored = tokio::task::spawn_blocking(move || cursors.reconfigure(&wanted)).await;
+        let stored = tokio::task::spawn_blocking(move || cursors.reconfigure(&ends)).await;
         if let Ok(Err(cause)) = stored {
             tracing::error!("cannot store the alert cursors: {cause}");
         }
-        self.start_missing(labelled, logs);
+        self.start_missing(prepared, logs);
     }
 
-    fn start_missing(&mut self, labelled: Vec<(String, Receiver)>, logs: &Recorder) {
-        for (label, receiver) in labelled {
-            if !self.running.iter().any(|it| it.is(&label, &receiver)) {
-                let metrics = self.metrics.of(&label);
-                let started = self.start_sink(Sink::new(label, receiver, metrics), logs);
-                self.running.push(started);
+    fn start_missing(&mut self, prepared: PreparedSinks, logs: &AuditWriter) {
+        for receiver in prepared.0 {
+            if self.running.iter().any(|running| running.sink.receiver.is_same_as(&receiver)) {
+                continue;
             }
+            let label = self.unused_label(&receiver.config);
+            let metrics = self.metrics.of(&label);
+            let sink = Sink::new(label, receiver, metrics);
+            self.running.push(RunningSink::start(sink, logs, &self.cursors));
         }
         *self.lanes.lock() = self.running.iter().flat_map(|it| it.progress.clone()).collect();
     }
 
-    fn start_sink(&self, sink: Sink, logs: &Recorder) -> RunningSink {
-        let config = Arc::clone(&sink.receiver.config);
-        let turn = Arc::new(Mutex::new(Instant::now()));
-        let mut running =
-            RunningSink { sink: Arc::new(sink), tasks: JoinSet::new(), progress: Vec::new() };
-        for (name, log, severities) in lanes(&config, logs) {
-            let cursor = self.cursors.get(config.key(), name);
-            let progress = Arc::new(Progress {
-                sink: running.sink.label.clone(),
-                name,
-                log: Arc::clone(log),
-                owed: cursor.from.into(),
-            });
-            running.progress.push(Arc::clone(&progress));
-            let lane = Lane {
-                sink: Arc::clone(&running.sink),
-                key: config.key(),
-                severities,
-                heartbeats: config.format.takes_heartbeats(),
-                progress,
-                cursors: Arc::clone(&self.cursors),
-                closing: self.closing.clone(),
-            };
-            if config.format.is_chat() {
-                running.tasks.spawn(lane.run_chat(cursor, Arc::clone(&turn)));
-            } else {
-                running.tasks.spawn(lane.run(cursor));
-            }
+    /// Sinks that share an origin are numbered, so that their metrics stay apart.
+    fn unused_label(&self, config: &AlertConfig) -> String {
+        let mut label = config.label();
+        let mut number = 1;
+        while self.running.iter().any(|running| running.sink.label == label) {
+            number += 1;
+            label = format!("{} #{number}", config.label());
         }
-        running
+        label
     }
 
     pub(crate) fn lanes(&self) -> &LaneList {
@@ -180,36 +139,29 @@ impl Sinks {
     }
 
     pub(crate) async fn close(&mut self) {
-        self.closing.cancel();
-        let finished = async {
-            for sink in &mut self.running {
-                while sink.tasks.join_next().await.is_some() {}
-            }
-        };
-        if tokio::time::timeout(CLOSING_TIME, finished).await.is_err() {
+        if !stop(std::mem::take(&mut self.running)).await {
             tracing::warn!("some alerts are undelivered, and will be sent at the next start");
-            for sink in &mut self.running {
-                sink.tasks.shutdown().await;
-            }
         }
     }
 }
 
-impl RunningSink {
-    fn is(&self, label: &str, receiver: &Receiver) -> bool {
-        self.sink.label == label && self.sink.receiver.is_same_as(receiver)
+/// Two sinks with one key would share their cursors.
+pub fn check_distinct(configs: &[AlertConfig]) -> Result<(), AuditError> {
+    let mut keys = BTreeSet::new();
+    match configs.iter().find(|config| !keys.insert(config.key())) {
+        Some(twin) => Err(twin.error("two [[alerts]] are alike; give each a `name` of its own")),
+        None => Ok(()),
     }
 }
 
-/// Critical events have a lane to themselves, so that no flood of lesser ones can delay them.
-fn lanes<'l>(
-    config: &AlertConfig,
-    logs: &'l Recorder,
-) -> impl Iterator<Item = (&'static str, &'l Arc<Log>, RangeInclusive<Severity>)> + use<'l> {
-    let all = [
-        ("critical", &logs.evidence, Severity::Critical..=Severity::Critical),
-        ("evidence", &logs.evidence, config.min_severity..=Severity::High),
-        ("traffic", &logs.traffic, config.min_severity..=Severity::Low),
-    ];
-    all.into_iter().filter(|(.., severities)| !severities.is_empty())
+/// Lets the lanes store their cursors, so that what they have delivered is not sent again.
+/// False if some had to be aborted.
+async fn stop(sinks: Vec<RunningSink>) -> bool {
+    sinks.iter().for_each(RunningSink::begin_closing);
+    let deadline = Instant::now() + CLOSE_TIMEOUT;
+    let mut all_finished = true;
+    for sink in sinks {
+        all_finished &= sink.join(deadline).await;
+    }
+    all_finished
 }

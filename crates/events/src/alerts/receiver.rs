@@ -1,4 +1,4 @@
-//! One attempt to hand an alert over, whatever carries it.
+//! One attempt to deliver an alert, by webhook or by syslog.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use tokio_rustls::rustls::pki_types::CertificateDer;
 use uuid::Uuid;
 
 use super::AlertConfig;
-use super::endpoint::{Access, private_roots};
+use super::endpoint::{Endpoint, private_roots};
 use super::format::Format;
 use super::syslog::Syslog;
 use super::webhook::Webhook;
@@ -31,8 +31,10 @@ pub(super) enum Outcome {
 
 pub(super) struct Receiver {
     pub(super) config: Arc<AlertConfig>,
+    /// With `roots`, what the transport was built for. A `url_file` can change it.
+    scheme: String,
     roots: Option<Vec<CertificateDer<'static>>>,
-    access: Mutex<Arc<Access>>,
+    endpoint: Mutex<Arc<Endpoint>>,
     transport: Transport,
 }
 
@@ -44,21 +46,22 @@ enum Transport {
 impl Receiver {
     pub(super) fn new(config: &AlertConfig) -> Result<Self, AuditError> {
         let open = || {
-            let access = Access::read(config)?;
+            let endpoint = Endpoint::read(config)?;
             let roots = private_roots(config)?;
             let transport = match config.format {
-                Format::Syslog => Transport::Syslog(Syslog::new(&access.url, roots.clone())?),
-                format => Transport::Webhook(Webhook::new(format, &access.url, roots.clone())?),
+                Format::Syslog => Transport::Syslog(Syslog::new(&endpoint.url, roots.clone())?),
+                format => Transport::Webhook(Webhook::new(format, &endpoint.url, roots.clone())?),
             };
-            let access = Mutex::new(Arc::new(access));
-            Ok(Self { config: Arc::new(config.clone()), roots, access, transport })
+            let scheme = endpoint.url.scheme().to_owned();
+            let endpoint = Mutex::new(Arc::new(endpoint));
+            Ok(Self { config: Arc::new(config.clone()), scheme, roots, endpoint, transport })
         };
         open().map_err(|problem: String| config.error(problem))
     }
 
     /// Secrets are left out, since they are read anew for each alert.
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
-        self.config == other.config && self.roots == other.roots
+        self.config == other.config && self.scheme == other.scheme && self.roots == other.roots
     }
 
     pub(super) fn format(&self) -> Format {
@@ -66,30 +69,49 @@ impl Receiver {
     }
 
     pub(super) async fn send(&self, id: Uuid, events: &[Event]) -> Outcome {
-        let access = self.fresh_access().await;
-        let body = self.format().body(events, access.token.as_ref().map(|it| it.expose_secret()));
+        let endpoint = self.reread_endpoint().await;
+        let body = self.format().body(events, endpoint.token.as_ref().map(|it| it.expose_secret()));
         match &self.transport {
-            Transport::Webhook(webhook) => webhook.post(&access, id, body).await,
-            Transport::Syslog(syslog) => syslog.send(&access.url, &body).await,
+            Transport::Webhook(webhook) => webhook.post(&endpoint, id, body).await,
+            Transport::Syslog(syslog) => syslog.send(&endpoint.url, &body).await,
         }
     }
 
-    /// A rotated secret needs no restart. While a file is unusable, what was read before serves.
-    async fn fresh_access(&self) -> Arc<Access> {
+    /// A rotated secret needs no restart. While a file is unusable, the last good one is used.
+    async fn reread_endpoint(&self) -> Arc<Endpoint> {
         let config = Arc::clone(&self.config);
-        match tokio::task::spawn_blocking(move || Access::read(&config)).await {
-            Ok(Ok(access)) => *self.access.lock() = Arc::new(access),
+        match tokio::task::spawn_blocking(move || Endpoint::read(&config)).await {
+            Ok(Ok(endpoint)) => *self.endpoint.lock() = Arc::new(endpoint),
             Ok(Err(problem)) => {
                 tracing::warn!("{}; using the secret read before", self.config.error(problem));
             }
             Err(_) => {}
         }
-        Arc::clone(&self.access.lock())
+        Arc::clone(&self.endpoint.lock())
     }
 }
 
 impl Outcome {
     pub(super) fn failed(cause: impl ToString) -> Self {
         Self::Failed { cause: cause.to_string(), retry_after: None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_file_that_turns_to_tls_makes_another_receiver() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let table = serde_json::json!({"format": "syslog", "url_file": file.path()});
+        let config = serde_json::from_value(table).unwrap();
+        let receiver_for = |url| {
+            std::fs::write(&file, url).unwrap();
+            Receiver::new(&config).unwrap()
+        };
+        let plain = receiver_for("tcp://soc.test");
+        assert!(plain.is_same_as(&receiver_for("tcp://other.test")));
+        assert!(!plain.is_same_as(&receiver_for("tls://soc.test")));
     }
 }

@@ -10,9 +10,9 @@ use portcullis_files::read_secret;
 use secrecy::ExposeSecret;
 use secrecy::zeroize::Zeroizing;
 
-pub(super) struct Signer(hmac::Key);
+pub(super) struct WebhookSigner(hmac::Key);
 
-impl Signer {
+impl WebhookSigner {
     pub(super) fn load(path: &Path) -> io::Result<Self> {
         Self::parse(read_secret(path)?.expose_secret()).ok_or_else(|| {
             let path = path.display();

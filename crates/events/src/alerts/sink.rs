@@ -15,13 +15,13 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
 /// A mistaken `Retry-After` must not silence the gate for days.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
-const REMIND_EVERY: Duration = Duration::from_secs(300);
+const WARNING_INTERVAL: Duration = Duration::from_secs(300);
 
 pub(super) struct Sink {
     pub(super) label: String,
     pub(super) receiver: Receiver,
     metrics: SinkMetrics,
-    /// Shared by the lanes, since `Retry-After` speaks for the whole receiver.
+    /// Shared by the lanes, since `Retry-After` applies to the whole receiver.
     not_before: Mutex<Instant>,
 }
 
@@ -51,12 +51,18 @@ impl Sink {
         let label = &self.label;
         let mut backoff = FIRST_BACKOFF;
         let mut warned: Option<Instant> = None;
+        let mut attempt: u64 = 0;
         loop {
             while let Some(time) = self.paused_until() {
+                let delay = time - Instant::now();
+                tracing::debug!(sink = label, alert = %id, ?delay, "waiting, as Retry-After asked");
                 sleep_until(time).await;
             }
+            attempt += 1;
+            tracing::debug!(sink = label, alert = %id, attempt, "sending an alert");
             match self.receiver.send(id, events).await {
-                Outcome::Delivered(_) => {
+                Outcome::Delivered(status) => {
+                    tracing::debug!(sink = label, alert = %id, attempt, status, "alert delivered");
                     if warned.is_some() {
                         tracing::info!("alerts reach {label} again");
                     }
@@ -67,8 +73,9 @@ impl Sink {
                     return self.metrics.refused.inc();
                 }
                 Outcome::Failed { cause, retry_after } => {
+                    tracing::debug!(sink = label, alert = %id, attempt, cause, "alert not delivered");
                     self.metrics.failures.inc();
-                    if warned.is_none_or(|time| time.elapsed() >= REMIND_EVERY) {
+                    if warned.is_none_or(|time| time.elapsed() >= WARNING_INTERVAL) {
                         tracing::warn!("cannot alert {label}: {cause}; alerts wait in the log");
                         warned = Some(Instant::now());
                     }
@@ -79,7 +86,9 @@ impl Sink {
                     }
                 }
             }
-            sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            let delay = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
+            tracing::debug!(sink = label, alert = %id, ?delay, "retrying after a delay");
+            sleep(delay).await;
             backoff = (backoff * 2).min(MAX_BACKOFF);
         }
     }

@@ -1,7 +1,7 @@
-//! One attempt to hand a message to a syslog server.
+//! One attempt to send a message to a syslog server.
 //!
 //! Syslog has no acknowledgement, and a write succeeds even if the server has died. So each message
-//! has a connection of its own: a server that closes it in good order has read to its end.
+//! has a connection of its own: a server that closes it cleanly has read to its end.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -54,14 +54,14 @@ impl Syslog {
         let stream = TcpStream::connect((host, port)).await?;
         stream.set_nodelay(true)?;
         if !is_tls {
-            return match hand_over(stream, frame).await? {
+            return match write_and_close(stream, frame).await? {
                 0 => Ok(()),
                 _ => Err(io::Error::other("it answered, which syslog never does (check the url)")),
             };
         }
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        match hand_over(self.0.connect(name, stream).await?, frame).await {
-            // Many servers close without TLS's own goodbye.
+        match write_and_close(self.0.connect(name, stream).await?, frame).await {
+            // Many servers close without a TLS close_notify.
             Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => Ok(()),
             ended => ended.map(drop),
         }
@@ -69,7 +69,7 @@ impl Syslog {
 }
 
 /// Returns how many bytes the server sent before it closed.
-async fn hand_over(
+async fn write_and_close(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     frame: &[u8],
 ) -> io::Result<u64> {

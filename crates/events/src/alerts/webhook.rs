@@ -1,4 +1,4 @@
-//! One attempt to post an alert, and what its answer means.
+//! One attempt to post an alert, and what its response means.
 
 use std::error::Error;
 use std::time::Duration;
@@ -12,13 +12,13 @@ use tokio_rustls::rustls::pki_types::CertificateDer;
 use url::Url;
 use uuid::Uuid;
 
-use super::endpoint::Access;
+use super::endpoint::Endpoint;
 use super::format::Format;
 use super::receiver::{Outcome, TIMEOUT};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// How much of an answer is read, so that its connection can serve again.
-const MAX_ANSWER: usize = 64 << 10;
+/// How much of a response is read, so that its connection can be reused.
+const MAX_RESPONSE_BODY: usize = 64 << 10;
 
 pub(super) struct Webhook {
     format: Format,
@@ -42,32 +42,33 @@ impl Webhook {
         // Plain HTTP trusts none, or a machine without root certificates could not build the client.
         if roots.is_some() || url.scheme() == "http" {
             let roots = roots.iter().flatten().map(|root| Certificate::from_der(root));
-            client = client.tls_certs_only(roots.collect::<Result<Vec<_>, _>>().map_err(describe)?);
+            client =
+                client.tls_certs_only(roots.collect::<Result<Vec<_>, _>>().map_err(root_cause)?);
         }
-        Ok(Self { format, client: client.build().map_err(describe)? })
+        Ok(Self { format, client: client.build().map_err(root_cause)? })
     }
 
-    pub(super) async fn post(&self, access: &Access, id: Uuid, body: Vec<u8>) -> Outcome {
+    pub(super) async fn post(&self, endpoint: &Endpoint, id: Uuid, body: Vec<u8>) -> Outcome {
         let id = id.to_string();
         let now = Timestamp::now().as_second();
         let mut request = self
             .client
-            .post(access.url.clone())
-            .headers(access.headers.clone())
+            .post(endpoint.url.clone())
+            .headers(endpoint.headers.clone())
             .header(CONTENT_TYPE, "application/json")
             .header("webhook-id", &id)
             .header("webhook-timestamp", now);
-        if let Some(signer) = &access.signer {
+        if let Some(signer) = &endpoint.signer {
             request = request.header("webhook-signature", signer.sign(&id, now, &body));
         }
-        let answer = match request.body(body).send().await {
-            Ok(answer) => answer,
-            Err(error) => return Outcome::failed(describe(error)),
+        let response = match request.body(body).send().await {
+            Ok(response) => response,
+            Err(error) => return Outcome::failed(root_cause(error)),
         };
-        let outcome = judge(&answer);
-        let reading = tokio::spawn(read_briefly(answer));
+        let outcome = classify(&response);
+        let reading = tokio::spawn(read_body_bounded(response));
         if let Outcome::Refused(cause) = &outcome
-            && let Some(hint) = self.fault_of_setup(&reading.await.unwrap_or_default())
+            && let Some(hint) = self.misconfiguration_hint(&reading.await.unwrap_or_default())
         {
             return Outcome::failed(format!("{cause} ({hint})"));
         }
@@ -75,26 +76,26 @@ impl Webhook {
     }
 
     /// Two receivers answer 400 to a wrong set-up, which is no reason to skip an alert.
-    /// The answer is never quoted, since it may echo a secret.
-    fn fault_of_setup(&self, answer: &[u8]) -> Option<&'static str> {
+    /// The response is never quoted, since it may echo a secret.
+    fn misconfiguration_hint(&self, response: &[u8]) -> Option<&'static str> {
         match self.format {
             Format::Splunk => {
-                match serde_json::from_slice::<Value>(answer).ok()?["code"].as_u64()? {
+                match serde_json::from_slice::<Value>(response).ok()?["code"].as_u64()? {
                     7 => Some("check the token's index"),
                     10 | 11 => Some("turn off the token's indexer acknowledgement"),
                     _ => None,
                 }
             }
-            Format::Pagerduty => String::from_utf8_lossy(answer)
-                .contains("routing")
-                .then_some("check the routing key"),
+            Format::Pagerduty => {
+                memchr::memmem::find(response, b"routing").map(|_| "check the routing key")
+            }
             _ => None,
         }
     }
 }
 
-fn judge(answer: &Response) -> Outcome {
-    let status = answer.status();
+fn classify(response: &Response) -> Outcome {
+    let status = response.status();
     let hint = match status.as_u16() {
         200..=299 => return Outcome::Delivered(format!("it answered {status}")),
         400 | 409 | 413 | 422 => return Outcome::Refused(format!("it answered {status}")),
@@ -103,15 +104,15 @@ fn judge(answer: &Response) -> Outcome {
         404 | 405 | 410 => " (check the url)",
         _ => "",
     };
-    let retry_after = answer.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
+    let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
     Outcome::Failed {
         cause: format!("it answered {status}{hint}"),
-        retry_after: retry_after.and_then(|value| delay(value, Timestamp::now())),
+        retry_after: retry_after.and_then(|value| parse_retry_after(value, Timestamp::now())),
     }
 }
 
 /// `Retry-After` is a number of seconds, or a date.
-fn delay(retry_after: &str, now: Timestamp) -> Option<Duration> {
+fn parse_retry_after(retry_after: &str, now: Timestamp) -> Option<Duration> {
     let seconds = retry_after.parse().ok().or_else(|| {
         let date = DateTimeParser::new().parse_timestamp(retry_after).ok()?;
         u64::try_from(date.as_second() - now.as_second()).ok()
@@ -120,11 +121,11 @@ fn delay(retry_after: &str, now: Timestamp) -> Option<Duration> {
 }
 
 /// A body that never ends must hold up no alert.
-async fn read_briefly(mut answer: Response) -> Vec<u8> {
+async fn read_body_bounded(mut response: Response) -> Vec<u8> {
     let mut body = Vec::new();
     let read = async {
-        while body.len() < MAX_ANSWER
-            && let Ok(Some(chunk)) = answer.chunk().await
+        while body.len() < MAX_RESPONSE_BODY
+            && let Ok(Some(chunk)) = response.chunk().await
         {
             body.extend_from_slice(&chunk);
         }
@@ -134,7 +135,7 @@ async fn read_briefly(mut answer: Response) -> Vec<u8> {
 }
 
 /// The root cause, which says the most, and never the URL.
-fn describe(error: reqwest::Error) -> String {
+fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     let mut cause: &dyn Error = &error;
     while let Some(deeper) = cause.source() {
@@ -150,9 +151,12 @@ mod tests {
     #[test]
     fn retry_after_is_seconds_or_a_date() {
         let now = "2015-10-21T07:27:00Z".parse().unwrap();
-        assert_eq!(delay("7", now), Some(Duration::from_secs(7)));
-        assert_eq!(delay("Wed, 21 Oct 2015 07:28:00 GMT", now), Some(Duration::from_secs(60)));
-        assert_eq!(delay("Wed, 21 Oct 2015 07:00:00 GMT", now), None);
-        assert_eq!(delay("soon", now), None);
+        assert_eq!(parse_retry_after("7", now), Some(Duration::from_secs(7)));
+        assert_eq!(
+            parse_retry_after("Wed, 21 Oct 2015 07:28:00 GMT", now),
+            Some(Duration::from_secs(60))
+        );
+        assert_eq!(parse_retry_after("Wed, 21 Oct 2015 07:00:00 GMT", now), None);
+        assert_eq!(parse_retry_after("soon", now), None);
     }
 }

@@ -1,6 +1,7 @@
-//! A stretch of the log in which the first event of each kind goes alone, and its repeats as one.
+//! Deduplication: within a range of the log, the first event of each group is sent alone, and its
+//! repeats as one digest.
 //!
-//! Which events are firsts depends only on where the window starts, and a digest only on where it
+//! Which events come first depends only on where the window starts, and a digest only on where it
 //! starts and ends. So reading a stored range again yields the same alerts with the same ids.
 
 use std::collections::HashMap;
@@ -11,11 +12,12 @@ use uuid::Uuid;
 
 use crate::{Event, Kind};
 
-/// A window ends early at this many kinds, which bounds memory whatever a sandbox makes up.
-const MAX_KINDS: usize = 1024;
+/// A window ends early at this many groups, which bounds memory whatever a sandbox makes up.
+const MAX_GROUPS: usize = 1024;
 
+/// Events that agree in these fields are repeats of each other.
 #[derive(PartialEq, Eq, Hash)]
-struct Likeness {
+struct GroupKey {
     kind: Kind,
     reason: Option<Reason>,
     caller: Option<String>,
@@ -24,7 +26,7 @@ struct Likeness {
     credential: Option<String>,
 }
 
-impl Likeness {
+impl GroupKey {
     fn of(event: &Event) -> Self {
         Self {
             kind: event.kind,
@@ -39,22 +41,22 @@ impl Likeness {
 
 #[derive(Default)]
 pub(super) struct Window {
-    /// Each kind seen, with the index of its digest once it has repeated.
-    kinds: HashMap<Likeness, Option<usize>>,
+    /// Each group seen, with the index of its digest once it has repeated.
+    groups: HashMap<GroupKey, Option<usize>>,
     digests: Vec<Event>,
     first_repeat: Option<u64>,
 }
 
 impl Window {
-    /// Hands the event back if it is the first of its kind, to be sent at once.
+    /// Hands the event back if it is the first of its group, to be sent at once.
     pub(super) fn add(&mut self, position: u64, event: Event) -> Option<Event> {
-        let likeness = Likeness::of(&event);
-        match self.kinds.get_mut(&likeness) {
+        let key = GroupKey::of(&event);
+        match self.groups.get_mut(&key) {
             None => {
-                self.kinds.insert(likeness, None);
+                self.groups.insert(key, None);
                 return Some(event);
             }
-            Some(Some(index)) => fold(&mut self.digests[*index], event),
+            Some(Some(index)) => merge(&mut self.digests[*index], event),
             Some(digest) => {
                 *digest = Some(self.digests.len());
                 self.digests.push(event);
@@ -65,7 +67,7 @@ impl Window {
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.kinds.len() >= MAX_KINDS
+        self.groups.len() >= MAX_GROUPS
     }
 
     /// The position of the oldest event that waits for a digest.
@@ -73,34 +75,34 @@ impl Window {
         self.first_repeat
     }
 
-    /// The last repeat's own id goes into each id, to set apart kinds, logs and machines.
+    /// The last repeat's own id goes into each id, to set apart groups, logs and machines.
     pub(super) fn digests(self, range: Range<u64>) -> impl Iterator<Item = Event> {
-        self.digests.into_iter().map(move |last| named(last, &range))
+        self.digests.into_iter().map(move |last| with_digest_id(last, &range))
     }
 }
 
-/// A stretch of the log of any length, as one event for each kind: what a chat message tells.
+/// A range of the log of any length, as one event for each group: the content of a chat message.
 #[derive(Default)]
-pub(super) struct Summary {
-    kinds: HashMap<Likeness, usize>,
+pub(super) struct ChatBatch {
+    groups: HashMap<GroupKey, usize>,
     /// Each with whether it stands for several.
     events: Vec<(Event, bool)>,
 }
 
-impl Summary {
-    /// Past the bound on kinds, a new one is counted by its type and reason alone.
+impl ChatBatch {
+    /// Past the bound on groups, a new one is counted by its type and reason alone.
     pub(super) fn add(&mut self, mut event: Event) {
-        let mut likeness = Likeness::of(&event);
-        if self.kinds.len() >= MAX_KINDS && !self.kinds.contains_key(&likeness) {
+        let mut key = GroupKey::of(&event);
+        if self.groups.len() >= MAX_GROUPS && !self.groups.contains_key(&key) {
             let Event { id, timestamp, kind, severity, reason, count, .. } = event;
             let detail = Some("other hosts or callers, too many to list".into());
             event = Event { id, timestamp, reason, count, detail, ..Event::new(kind, severity) };
-            likeness = Likeness::of(&event);
+            key = GroupKey::of(&event);
         }
-        let index = *self.kinds.entry(likeness).or_insert(self.events.len());
+        let index = *self.groups.entry(key).or_insert(self.events.len());
         match self.events.get_mut(index) {
             Some((digest, several)) => {
-                fold(digest, event);
+                merge(digest, event);
                 *several = true;
             }
             None => self.events.push((event, false)),
@@ -112,18 +114,18 @@ impl Summary {
     }
 
     pub(super) fn events(self, range: Range<u64>) -> Vec<Event> {
-        let name = |(event, several)| if several { named(event, &range) } else { event };
+        let name = |(event, several)| if several { with_digest_id(event, &range) } else { event };
         self.events.into_iter().map(name).collect()
     }
 }
 
-fn named(last: Event, range: &Range<u64>) -> Event {
+fn with_digest_id(last: Event, range: &Range<u64>) -> Event {
     let name = format!("{}-{}", range.start, range.end);
     Event { id: Uuid::new_v5(&last.id, name.as_bytes()), ..last }
 }
 
 /// A digest is the last repeat, with the sums and the highest severity of them all.
-fn fold(digest: &mut Event, repeat: Event) {
+fn merge(digest: &mut Event, repeat: Event) {
     let sum = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
     *digest = Event {
         count: digest.count.saturating_add(repeat.count),

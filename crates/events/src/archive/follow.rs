@@ -11,64 +11,64 @@ use super::{Archive, Damage, Lines, StoredFile, StoredLog};
 use crate::{AuditError, Event};
 
 /// How much of one file is read in one step.
-const WINDOW: u64 = 256 << 10;
+const READ_SIZE: u64 = 256 << 10;
 
 pub struct Follower {
     paths: Vec<PathBuf>,
     /// By the log's name. A log that is not here is read from its beginning.
-    cursors: BTreeMap<PathBuf, Cursor>,
+    cursors: BTreeMap<PathBuf, ReadPosition>,
 }
 
 /// Just after the last whole line that was read, so a line that is torn and then cut off is
 /// never seen.
 #[derive(Clone, Copy)]
-struct Cursor {
+struct ReadPosition {
     start: Option<u64>,
     inode: u64,
     offset: u64,
 }
 
 #[derive(Default)]
-pub struct News {
+pub struct EventBatch {
     /// Each event with its line as stored, oldest first.
     pub events: Vec<(Event, String)>,
     pub damage: Damage,
     /// Bytes of segments that were deleted before they could be read.
     pub missed: u64,
     /// There may be more to read already.
-    pub more: bool,
+    pub has_more: bool,
 }
 
 impl Follower {
-    /// Stands at the end of the logs under `paths`, and gives the `last` wanted events before it.
+    /// Starts at the end of the logs under `paths`, and gives the `last` wanted events before it.
     pub fn start(
         paths: Vec<PathBuf>,
         last: usize,
         wanted: &dyn Fn(&Event) -> bool,
-    ) -> Result<(Self, News), AuditError> {
+    ) -> Result<(Self, EventBatch), AuditError> {
         let mut follower = Self { paths, cursors: BTreeMap::new() };
-        let mut news = News::default();
+        let mut batch = EventBatch::default();
         for log in follower.find()?.logs {
-            if let Some(cursor) = news.read_back(&log, last, wanted)? {
+            if let Some(cursor) = batch.read_backward(&log, last, wanted)? {
                 follower.cursors.insert(log.name, cursor);
             }
         }
-        news.events.sort_by_key(|(event, _)| event.timestamp);
-        news.events.drain(..news.events.len().saturating_sub(last));
-        Ok((follower, news))
+        batch.events.sort_by_key(|(event, _)| event.timestamp);
+        batch.events.drain(..batch.events.len().saturating_sub(last));
+        Ok((follower, batch))
     }
 
     /// The wanted events since the last call, a bounded batch at a time. It does not wait.
-    pub fn poll(&mut self, wanted: &dyn Fn(&Event) -> bool) -> Result<News, AuditError> {
-        let mut news = News::default();
+    pub fn poll(&mut self, wanted: &dyn Fn(&Event) -> bool) -> Result<EventBatch, AuditError> {
+        let mut batch = EventBatch::default();
         for log in self.find()?.logs {
             let cursor = self.cursors.remove(&log.name);
-            if let Some(cursor) = news.read_on(&log, cursor, wanted)? {
+            if let Some(cursor) = batch.read_forward(&log, cursor, wanted)? {
                 self.cursors.insert(log.name, cursor);
             }
         }
-        news.events.sort_by_key(|(event, _)| event.timestamp);
-        Ok(news)
+        batch.events.sort_by_key(|(event, _)| event.timestamp);
+        Ok(batch)
     }
 
     /// A path may be absent for now: the gate has yet to start, or a file is being replaced.
@@ -83,27 +83,28 @@ impl Follower {
     }
 }
 
-impl News {
+impl EventBatch {
     /// Goes back from the log's end only as far as it must.
-    fn read_back(
+    fn read_backward(
         &mut self,
         log: &StoredLog,
         last: usize,
         wanted: &dyn Fn(&Event) -> bool,
-    ) -> Result<Option<Cursor>, AuditError> {
+    ) -> Result<Option<ReadPosition>, AuditError> {
         let before = self.events.len();
         let mut cursor = None;
         'log: for file in log.files.iter().rev() {
             let Some((opened, inode)) = open(file)? else { continue };
             let mut end = file.length.unwrap_or(0);
             loop {
-                let from = end.saturating_sub(WINDOW);
+                let from = end.saturating_sub(READ_SIZE);
                 let mark = self.events.len();
                 let offset = self.read(file, &opened, from..end, wanted)?;
                 self.events[mark..].reverse();
-                let offset = offset.or((from == 0).then_some(0));
-                cursor =
-                    cursor.or(offset.map(|offset| Cursor { start: file.start, inode, offset }));
+                if cursor.is_none() && (offset.is_some() || from == 0) {
+                    let offset = offset.unwrap_or(0);
+                    cursor = Some(ReadPosition { start: file.start, inode, offset });
+                }
                 if cursor.is_some() && self.events.len() - before >= last {
                     break 'log;
                 }
@@ -119,12 +120,12 @@ impl News {
     }
 
     /// A segment is whole once a later one is listed, so none is left before its end.
-    fn read_on(
+    fn read_forward(
         &mut self,
         log: &StoredLog,
-        cursor: Option<Cursor>,
+        cursor: Option<ReadPosition>,
         wanted: &dyn Fn(&Event) -> bool,
-    ) -> Result<Option<Cursor>, AuditError> {
+    ) -> Result<Option<ReadPosition>, AuditError> {
         // Otherwise the log was deleted, and has begun again.
         let mut cursor = cursor.filter(|at| log.files.iter().any(|file| file.start >= at.start));
         let first = cursor.and_then(|at| at.start);
@@ -135,17 +136,17 @@ impl News {
                 Some(at) if (at.start, at.inode) == (file.start, inode) && at.offset <= length => {
                     at.offset
                 }
-                Some(Cursor { start: Some(start), offset, .. }) => {
+                Some(ReadPosition { start: Some(start), offset, .. }) => {
                     let reached = start.saturating_add(offset);
                     self.missed += file.start.unwrap_or(0).saturating_sub(reached);
                     0
                 }
                 _ => 0,
             };
-            let offset = self.read(file, &opened, from..from + WINDOW, wanted)?.unwrap_or(from);
-            cursor = Some(Cursor { start: file.start, inode, offset });
+            let offset = self.read(file, &opened, from..from + READ_SIZE, wanted)?.unwrap_or(from);
+            cursor = Some(ReadPosition { start: file.start, inode, offset });
             if offset > from {
-                self.more = true;
+                self.has_more = true;
                 break;
             }
         }
@@ -178,7 +179,9 @@ impl News {
                     return Ok(Some(at));
                 }
                 Some(event) if wanted(&event) => {
-                    self.events.push((event, String::from_utf8_lossy(line.text).into_owned()));
+                    // A line that holds an event is UTF-8.
+                    let stored = str::from_utf8(line.text).unwrap_or_default();
+                    self.events.push((event, stored.to_owned()));
                 }
                 Some(_) => {}
                 None => self.damage.add(&file.path, format_args!("byte {at}")),

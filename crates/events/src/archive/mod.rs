@@ -1,4 +1,4 @@
-//! Audit logs as they lie on disk, read by a process that does not write them.
+//! Audit logs on disk, read by a process that does not write them.
 
 mod follow;
 mod lines;
@@ -10,7 +10,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-pub use self::follow::{Follower, News};
+pub use self::follow::{EventBatch, Follower};
 pub use self::lines::{Line, Lines};
 pub use self::progress::Progress;
 pub use self::scan::Damage;
@@ -96,11 +96,11 @@ impl Archive {
 
 impl StoredFile {
     fn at(path: &Path) -> Result<Self, AuditError> {
-        let about = fs::metadata(path).map_err(AuditError::file("read", path))?;
+        let metadata = fs::metadata(path).map_err(AuditError::file("read", path))?;
         Ok(Self {
             path: path.to_owned(),
             start: segment(path).map(|(_, start)| start),
-            length: about.is_file().then_some(about.len()),
+            length: metadata.is_file().then_some(metadata.len()),
         })
     }
 }

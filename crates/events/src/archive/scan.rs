@@ -40,9 +40,9 @@ impl Archive {
 }
 
 impl Damage {
-    pub(super) fn add(&mut self, path: &Path, place: fmt::Arguments<'_>) {
+    pub(super) fn add(&mut self, path: &Path, location: fmt::Arguments<'_>) {
         self.lines += 1;
-        self.first.get_or_insert_with(|| format!("{place} of {}", path.display()));
+        self.first.get_or_insert_with(|| format!("{location} of {}", path.display()));
     }
 }
 

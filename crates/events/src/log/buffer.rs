@@ -6,22 +6,22 @@ use parking_lot::Mutex;
 
 use super::Log;
 use crate::AuditError;
-use crate::worker::Bell;
+use crate::worker::Notifier;
 
 /// About 25,000 events. As much again may be in the middle of being written.
 const CAPACITY: usize = 8 << 20;
 /// What stays allocated after a burst.
-const RESTING: usize = 512 << 10;
+const IDLE_CAPACITY: usize = 512 << 10;
 /// Bounds the copy that chaining makes.
-const LARGEST_PIECE: usize = 64 << 10;
+const MAX_WRITE: usize = 64 << 10;
 
 #[derive(Default)]
 pub(crate) struct Buffer {
     filling: Mutex<Vec<u8>>,
     /// Locked for the whole of a flush, which keeps lines in order.
     draining: Mutex<Vec<u8>>,
-    /// Rung when there is something to flush.
-    pub(crate) filled: Arc<Bell>,
+    /// Notified when there is something to flush.
+    pub(crate) filled: Arc<Notifier>,
 }
 
 impl Buffer {
@@ -34,7 +34,7 @@ impl Buffer {
         filling.extend_from_slice(line);
         drop(filling);
         if first {
-            self.filled.ring();
+            self.filled.notify();
         }
         Ok(())
     }
@@ -50,7 +50,7 @@ impl Buffer {
 
 /// Writes in pieces of at most about a segment, so that a burst cannot make one that dwarfs the budget.
 fn drain(lines: &mut Vec<u8>, log: &Log) -> Result<(), AuditError> {
-    let piece = (log.segment_size() as usize).min(LARGEST_PIECE);
+    let piece = (log.segment_size() as usize).min(MAX_WRITE);
     let mut written = 0;
     while written < lines.len() {
         let rest = &lines[written..];
@@ -63,6 +63,6 @@ fn drain(lines: &mut Vec<u8>, log: &Log) -> Result<(), AuditError> {
         written += length;
     }
     lines.clear();
-    lines.shrink_to(RESTING);
+    lines.shrink_to(IDLE_CAPACITY);
     Ok(())
 }

@@ -19,7 +19,7 @@ pub(super) const LONGEST_SEAL: usize = FIELD.len() + 20 + 2 * (1 + DIGITS) + END
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Hash(u128);
 
-/// A record's place in its chain. The default stands before the first record.
+/// A record's position in its chain. The default comes before the first record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Link {
     pub(crate) number: u64,

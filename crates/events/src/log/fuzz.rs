@@ -19,13 +19,13 @@ const BUDGET: u64 = 64 << 10;
 /// much of the last segment, and leaves the debris in its place.
 pub(crate) fn check(input: &[u8]) -> bool {
     let folder = std::env::temp_dir().join(format!("portcullis-fuzz-{}", Uuid::new_v4()));
-    let outcome = live(input, &folder).map_err(|error| error.to_string());
+    let outcome = simulate(input, &folder).map_err(|error| error.to_string());
     let _ = fs::remove_dir_all(&folder);
     assert!(outcome.is_ok(), "{outcome:?}");
     outcome == Ok(true)
 }
 
-fn live(input: &[u8], folder: &Path) -> Result<bool, Box<dyn Error>> {
+fn simulate(input: &[u8], folder: &Path) -> Result<bool, Box<dyn Error>> {
     let open = || Log::open(folder, "traffic", BUDGET);
     let archive = || Archive::find(&[folder.into()]);
     // Each record's text, and the position of its end.

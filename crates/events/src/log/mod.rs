@@ -26,23 +26,23 @@ pub(crate) use self::chain::{Link, Seal};
 pub(crate) use self::read::Batch;
 use self::segment::Segments;
 use crate::AuditError;
-use crate::worker::Bell;
+use crate::worker::Notifier;
 
 pub(crate) struct Log {
     segments: Segments,
     budget: AtomicU64,
-    writer: Mutex<Writer>,
+    writer: Mutex<WriteState>,
     /// Held through a sync, so that a second one cannot return before the first has done its part.
     syncing: Mutex<()>,
     /// Why the last write failed, and the last sync, until one succeeds.
     write_failure: Mutex<Option<String>>,
     sync_failure: Mutex<Option<String>>,
     end: watch::Sender<u64>,
-    /// Rung when there is something to sync.
-    pub(crate) written: Arc<Bell>,
+    /// Notified when there is something to sync.
+    pub(crate) written: Arc<Notifier>,
 }
 
-struct Writer {
+struct WriteState {
     /// The full segments, oldest first.
     full: VecDeque<Range<u64>>,
     active: Range<u64>,
@@ -65,7 +65,7 @@ impl Log {
         let last = full.iter().chain([&active]).rfind(|segment| !segment.is_empty());
         let head = last.map(|last| segments.last_link(last)).transpose();
         let head = head.map_err(AuditError::file("read", folder))?.unwrap_or_default();
-        let writer = Writer { full, active, file: Arc::new(file), head, unsynced: Vec::new() };
+        let writer = WriteState { full, active, file: Arc::new(file), head, unsynced: Vec::new() };
         Ok(Self {
             segments,
             budget: budget.into(),
@@ -78,9 +78,11 @@ impl Log {
         })
     }
 
-    /// A smaller budget takes effect at the next sync.
     pub(crate) fn set_budget(&self, budget: u64) {
-        self.budget.store(budget, Relaxed);
+        if self.budget.swap(budget, Relaxed) > budget {
+            // Pruning follows a sync, and an idle log would have none.
+            self.written.notify();
+        }
     }
 
     /// Chains and writes whole lines: all of them, or none.
@@ -91,11 +93,11 @@ impl Log {
             self.end.send_replace(writer.active.end);
         }
         drop(writer);
-        self.written.ring();
-        self.note(&self.write_failure, "write the audit log in", outcome)
+        self.written.notify();
+        self.track_failure(&self.write_failure, "write the audit log in", outcome)
     }
 
-    fn write(&self, writer: &mut Writer, lines: &[u8]) -> io::Result<()> {
+    fn write(&self, writer: &mut WriteState, lines: &[u8]) -> io::Result<()> {
         let length = writer.active.end - writer.active.start;
         if length >= self.segment_size() || !segment::is_intact(&writer.file, length) {
             self.rotate(writer)?;
@@ -111,7 +113,7 @@ impl Log {
         Ok(())
     }
 
-    fn rotate(&self, writer: &mut Writer) -> io::Result<()> {
+    fn rotate(&self, writer: &mut WriteState) -> io::Result<()> {
         let end = writer.active.end;
         let file = Arc::new(self.segments.create(end)?);
         writer.unsynced.push(std::mem::replace(&mut writer.file, file));
@@ -124,7 +126,7 @@ impl Log {
 
     /// Puts what was written on the disk, without holding up a writer.
     pub(crate) fn sync(&self) -> Result<(), AuditError> {
-        let _alone = self.syncing.lock();
+        let _guard = self.syncing.lock();
         let (full, active) = {
             let mut writer = self.writer.lock();
             (std::mem::take(&mut writer.unsynced), Arc::clone(&writer.file))
@@ -133,7 +135,7 @@ impl Log {
         if !full.is_empty() {
             outcome = outcome.and_then(|()| self.segments.sync_folder());
         }
-        self.note(&self.sync_failure, "sync the audit log in", outcome)
+        self.track_failure(&self.sync_failure, "sync the audit log in", outcome)
     }
 
     /// The last record's link, once it is on the disk: a power cut must not look like tampering.
@@ -142,11 +144,11 @@ impl Log {
         (head.number > 0 && self.sync().is_ok()).then_some(head)
     }
 
-    /// Deletes the oldest segments until the log fits its budget, and says what went.
+    /// Deletes the oldest segments until the log fits its budget, and returns their positions.
     ///
     /// Sinks read in order, so the oldest segments are also the first to have been delivered.
     pub(crate) fn prune(&self) -> Option<Range<u64>> {
-        let mut gone: Option<Range<u64>> = None;
+        let mut deleted: Option<Range<u64>> = None;
         while let Some(oldest) = self.take_excess() {
             let path = self.segments.path(oldest.start);
             if let Err(cause) = fs::remove_file(&path)
@@ -154,9 +156,9 @@ impl Log {
             {
                 tracing::error!("cannot delete {}: {cause}", path.display());
             }
-            gone = Some(gone.map_or(oldest.start, |gone| gone.start)..oldest.end);
+            deleted = Some(deleted.map_or(oldest.start, |deleted| deleted.start)..oldest.end);
         }
-        gone
+        deleted
     }
 
     fn take_excess(&self) -> Option<Range<u64>> {
@@ -170,7 +172,7 @@ impl Log {
     }
 
     /// Keeps an outcome for [`Self::failure`], and reports the start of a run of failures.
-    fn note(
+    fn track_failure(
         &self,
         failure: &Mutex<Option<String>>,
         action: &'static str,

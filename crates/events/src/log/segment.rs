@@ -1,4 +1,4 @@
-//! The files of one log: their names, their modes, and mending a torn last line.
+//! The files of one log: their names, their modes, and repairing a torn last line.
 
 use std::collections::VecDeque;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};

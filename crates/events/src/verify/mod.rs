@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 pub use self::head::Head;
-use self::walk::{Place, Walk};
+use self::walk::{ChainVerifier, LineLocation};
 use crate::AuditError;
 use crate::archive::{Archive, Progress, StoredLog};
 
@@ -55,7 +55,7 @@ pub fn verify(archive: &Archive, heads: &[Head]) -> Result<Vec<Verified>, AuditE
     let mut all = checked.collect::<Result<Vec<_>, _>>()?;
     for head in heads {
         if all.iter().all(|verified| verified.log != head.log) {
-            all.push(Walk::new(&head.log, heads).finish());
+            all.push(ChainVerifier::new(&head.log, heads).finish());
         }
     }
     Ok(all)
@@ -63,7 +63,7 @@ pub fn verify(archive: &Archive, heads: &[Head]) -> Result<Vec<Verified>, AuditE
 
 fn check(log: &StoredLog, heads: &[Head], progress: &Progress) -> Result<Verified, AuditError> {
     let name = Head::name_of(&log.name);
-    let mut walk = Walk::new(&name, heads);
+    let mut verifier = ChainVerifier::new(&name, heads);
     for (index, file) in log.files.iter().enumerate() {
         let Some(start) = file.start else {
             let cause = io::Error::other("it is not a segment; give the state folder, or a copy");
@@ -72,16 +72,16 @@ fn check(log: &StoredLog, heads: &[Head], progress: &Progress) -> Result<Verifie
         let Some(mut lines) = file.lines(progress)? else {
             // A running service prunes the oldest first. Any other gap shows in the chain.
             if log.files[..index].iter().all(|earlier| !earlier.path.exists()) {
-                walk = Walk::new(&name, heads);
+                verifier = ChainVerifier::new(&name, heads);
             }
             continue;
         };
-        while !walk.is_over()
+        while !verifier.is_done()
             && let Some(line) = lines.next_line()?
         {
-            let place = Place { file: &file.path, start, line: line.number };
-            walk.step(&line, place, index + 1 == log.files.len());
+            let location = LineLocation { file: &file.path, start, line: line.number };
+            verifier.step(&line, location, index + 1 == log.files.len());
         }
     }
-    Ok(Verified { folder: log.name.parent().map(PathBuf::from), ..walk.finish() })
+    Ok(Verified { folder: log.name.parent().map(PathBuf::from), ..verifier.finish() })
 }

@@ -7,28 +7,28 @@ use crate::archive::Line;
 use crate::log::{Link, Seal};
 
 #[derive(Clone, Copy)]
-pub(super) struct Place<'s> {
+pub(super) struct LineLocation<'s> {
     pub(super) file: &'s Path,
     /// The position that the file is named for.
     pub(super) start: u64,
     pub(super) line: u64,
 }
 
-pub(super) struct Walk<'s> {
+pub(super) struct ChainVerifier<'s> {
     verified: Verified,
-    /// The given heads that are yet to be met, the next one last.
+    /// The given heads that are yet to be reached, the next one last.
     heads: Vec<Link>,
     /// The last record that was in order.
-    last: Option<(Link, Place<'s>)>,
+    last: Option<(Link, LineLocation<'s>)>,
     /// Where that record ends, counted as segments are named.
     position: u64,
     /// The first line, while we are still in its segment.
-    oldest: Option<Place<'s>>,
-    /// A record that was not in its place, and may yet turn up.
+    oldest: Option<LineLocation<'s>>,
+    /// A record that was out of order, and may yet turn up.
     missing: Option<u64>,
 }
 
-impl<'s> Walk<'s> {
+impl<'s> ChainVerifier<'s> {
     pub(super) fn new(log: &str, heads: &[Head]) -> Self {
         let mut heads: Vec<_> = heads.iter().filter(|h| h.log == log).map(|h| h.link).collect();
         heads.sort_by_key(|head| std::cmp::Reverse(head.number));
@@ -36,11 +36,11 @@ impl<'s> Walk<'s> {
         Self { verified, heads, last: None, position: 0, oldest: None, missing: None }
     }
 
-    pub(super) fn is_over(&self) -> bool {
+    pub(super) fn is_done(&self) -> bool {
         self.verified.finding.is_some() && self.missing.is_none()
     }
 
-    pub(super) fn step(&mut self, line: &Line, place: Place<'s>, in_newest: bool) {
+    pub(super) fn step(&mut self, line: &Line, location: LineLocation<'s>, in_newest: bool) {
         // In an older segment, a failed write leaves a fragment. Anything else was put there.
         if line.torn && (in_newest || line.is_fragment()) {
             self.verified.torn = true;
@@ -49,65 +49,72 @@ impl<'s> Walk<'s> {
         let seal = Seal::check(line.text);
         if let (Some(missing), Some(finding)) = (self.missing, &mut self.verified.finding) {
             if seal.is_some_and(|seal| seal.link.number == missing) {
-                *finding = reordered(missing, place);
+                *finding = reordered(missing, location);
                 self.missing = None;
             }
             return;
         }
-        match self.admit(seal, place) {
+        match self.check_link(seal, location) {
             Ok(link) => {
                 self.verified.first.get_or_insert(link.number);
                 self.verified.records += 1;
-                self.last = Some((link, place));
+                self.last = Some((link, location));
                 self.position = self.position.saturating_add(line.length);
             }
             Err(finding) => self.verified.finding = Some(finding),
         }
     }
 
-    fn admit(&mut self, seal: Option<Seal>, place: Place<'s>) -> Result<Link, Finding> {
+    fn check_link(
+        &mut self,
+        seal: Option<Seal>,
+        location: LineLocation<'s>,
+    ) -> Result<Link, Finding> {
         // Only a log that has been pruned may start anywhere.
-        let origin = (place.start == 0).then(Link::default);
+        let origin = (location.start == 0).then(Link::default);
         let before = self.last.map(|(link, _)| link).or(origin);
         let Some(Seal { previous, link }) = seal else {
             let record = before.map(|link| link.number.saturating_add(1));
             let name = record.map_or("the oldest record".into(), |n| format!("record {n}"));
             let detail = format!("{name} was changed: the line does not match its hash");
-            return Err(Finding { record, ..finding("changed", 0, Some(place), detail) });
+            return Err(Finding { record, ..finding("changed", 0, Some(location), detail) });
         };
         let claimed = Link { number: link.number.saturating_sub(1), hash: previous };
         let before = before.unwrap_or(claimed);
-        let due = before.number.saturating_add(1);
-        if link.number > due {
-            self.missing = Some(due);
+        let expected = before.number.saturating_add(1);
+        if link.number > expected {
+            self.missing = Some(expected);
             let detail = match claimed.number {
-                last if last == due => format!("record {due} was removed from before this line"),
-                last => format!("records {due} to {last} were removed from before this line"),
+                last if last == expected => {
+                    format!("record {expected} was removed from before this line")
+                }
+                last => format!("records {expected} to {last} were removed from before this line"),
             };
-            return Err(finding("removed", due, Some(place), detail));
+            return Err(finding("removed", expected, Some(location), detail));
         }
-        if link.number < due {
-            return Err(reordered(link.number, place));
+        if link.number < expected {
+            return Err(reordered(link.number, location));
         }
         if claimed != before {
-            let (record, place) = self.last.map_or((due, place), |(link, at)| (link.number, at));
+            let (record, location) =
+                self.last.map_or((expected, location), |(link, at)| (link.number, at));
             let detail = format!("record {record} was changed: the chain breaks after its hash");
-            return Err(finding("changed", record, Some(place), detail));
+            return Err(finding("changed", record, Some(location), detail));
         }
-        self.check_oldest_is_whole(place)?;
-        self.meet_heads(before, None)?;
-        self.meet_heads(link, Some(place))?;
+        self.check_oldest_is_whole(location)?;
+        self.check_heads(before, None)?;
+        self.check_heads(link, Some(location))?;
         Ok(link)
     }
 
     /// Pruning takes whole segments, so the oldest must be as long as the next one's name says.
-    fn check_oldest_is_whole(&mut self, place: Place<'s>) -> Result<(), Finding> {
+    fn check_oldest_is_whole(&mut self, location: LineLocation<'s>) -> Result<(), Finding> {
         if self.last.is_none() {
-            self.oldest = Some(place);
-            self.position = place.start;
+            self.oldest = Some(location);
+            self.position = location.start;
         }
-        match self.oldest.take_if(|oldest| oldest.start != place.start) {
-            Some(oldest) if self.position < place.start => {
+        match self.oldest.take_if(|oldest| oldest.start != location.start) {
+            Some(oldest) if self.position < location.start => {
                 let detail = "records were removed from the start of the oldest segment".into();
                 Err(Finding { record: None, ..finding("removed", 0, Some(oldest), detail) })
             }
@@ -115,7 +122,7 @@ impl<'s> Walk<'s> {
         }
     }
 
-    fn meet_heads(&mut self, link: Link, place: Option<Place>) -> Result<(), Finding> {
+    fn check_heads(&mut self, link: Link, location: Option<LineLocation>) -> Result<(), Finding> {
         while let Some(head) = self.heads.pop_if(|head| head.number <= link.number) {
             let record = head.number;
             if head == link {
@@ -126,7 +133,7 @@ impl<'s> Walk<'s> {
                     "the log was rewritten between records {} and {record}: it does not lead to the given head",
                     from.min(record)
                 );
-                return Err(finding("rewritten", record, place, detail));
+                return Err(finding("rewritten", record, location, detail));
             } else if self.heads.is_empty() {
                 // Passing this would pass a forged log too, if it were numbered to look pruned.
                 let detail = format!(
@@ -145,20 +152,26 @@ impl<'s> Walk<'s> {
                 "the log was cut off: it ends at record {end}, and the given head is record {}",
                 head.number
             );
-            let place = self.last.map(|(_, place)| place);
-            self.verified.finding = Some(finding("cut_off", end.saturating_add(1), place, detail));
+            let location = self.last.map(|(_, location)| location);
+            self.verified.finding =
+                Some(finding("cut_off", end.saturating_add(1), location, detail));
         }
         let head = self.last.map(|(link, _)| Head { log: self.verified.log.clone(), link });
         Verified { head: head.map(|head| head.to_string()), ..self.verified }
     }
 }
 
-fn reordered(record: u64, place: Place) -> Finding {
+fn reordered(record: u64, location: LineLocation) -> Finding {
     let detail = format!("record {record} was reordered: it does not belong on this line");
-    finding("reordered", record, Some(place), detail)
+    finding("reordered", record, Some(location), detail)
 }
 
-fn finding(problem: &'static str, record: u64, place: Option<Place>, detail: String) -> Finding {
-    let (file, line) = place.map(|place| (place.file.to_owned(), place.line)).unzip();
+fn finding(
+    problem: &'static str,
+    record: u64,
+    location: Option<LineLocation>,
+    detail: String,
+) -> Finding {
+    let (file, line) = location.map(|location| (location.file.to_owned(), location.line)).unzip();
     Finding { problem, record: Some(record), file, line, detail }
 }

@@ -6,6 +6,7 @@ mod alerts;
 mod chain;
 mod files;
 mod receiver;
+mod reload;
 
 use std::path::Path;
 use std::time::{Duration, Instant};

@@ -41,12 +41,12 @@ impl Format {
     }
 
     /// Whether a machine reads it. A heartbeat must never page anyone.
-    pub(super) fn takes_heartbeats(self) -> bool {
+    pub(super) fn accepts_heartbeats(self) -> bool {
         matches!(self, Self::Json | Self::Ocsf | Self::Splunk | Self::Syslog)
     }
 
     /// Where to post when the URL has no path.
-    pub(super) fn usual_path(self) -> &'static str {
+    pub(super) fn default_path(self) -> &'static str {
         match self {
             Self::Splunk => "/services/collector/event",
             Self::Alertmanager => "/api/v2/alerts",
@@ -86,7 +86,7 @@ fn annotated(event: &Event) -> Value {
 fn splunk(event: &Event) -> Value {
     json!({
         "time": event.timestamp.as_millisecond() as f64 / 1000.0,
-        "host": machine(),
+        "host": hostname(),
         "source": "portcullis",
         "sourcetype": "_json",
         "event": annotated(event),
@@ -94,8 +94,40 @@ fn splunk(event: &Event) -> Value {
 }
 
 /// This machine's name, fit for a syslog header.
-fn machine() -> String {
+fn hostname() -> String {
     let system = rustix::system::uname();
     let name = system.nodename().to_string_lossy().replace(|c: char| !c.is_ascii_graphic(), "");
     if name.is_empty() { "-".into() } else { name }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Kind, PolicyState, PolicyVersion, Severity};
+
+    #[test]
+    fn every_format_names_the_policies_and_the_keys_that_need_a_restart() {
+        let research = PolicyVersion {
+            name: "research".into(),
+            state: PolicyState::Stale,
+            file: None,
+            sha256: Some("9f86d081884c7d65".into()),
+            rules: 2,
+        };
+        let events = [Event {
+            detail: Some("the proxy has to be restarted for the change to proxy.listen".into()),
+            policies: vec![research],
+            restart_required: vec!["proxy.listen".into()],
+            ..Event::new(Kind::PolicyLoaded, Severity::Medium)
+        }];
+        use Format::*;
+        for format in [Json, Ocsf, Splunk, Slack, Alertmanager, Pagerduty, Syslog] {
+            let body = String::from_utf8(format.body(&events, None)).unwrap();
+            for part in ["research", "9f86d081884c", "stale", "change to proxy.listen"] {
+                assert!(body.contains(part), "{part} in {body}");
+            }
+            assert!(format == Slack || body.contains("\"restart_required\""), "{body}");
+            assert!(format != Ocsf || !body.contains("null"), "{body}");
+        }
+    }
 }

@@ -20,16 +20,8 @@ const METHODS: [&str; 9] =
     ["CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE", "PATCH"];
 
 pub(super) fn record(event: &Event) -> Value {
-    let (class, activity, mut record) = if event.kind.to_string().starts_with("egress.") {
-        let method = METHODS.into_iter().zip(1..).find(|it| Some(it.0) == event.method.as_deref());
-        (HTTP_ACTIVITY, method.map_or(OTHER, |it| it.1), exchange(event, method.map(|it| it.0)))
-    } else if event.severity >= Severity::Medium {
-        let info = json!({"uid": event.id, "title": summary(event), "types": [event.kind]});
-        (DETECTION_FINDING, CREATE, json!({"finding_info": info}))
-    } else {
-        (BASE_EVENT, OTHER, json!({}))
-    };
-    let (action, disposition) = verdict(event.kind).unzip();
+    let Class { uid: class, activity, fields: mut record } = Class::of(event);
+    let (action, disposition) = action_and_disposition(event.kind).unzip();
     let tags = event.labels.iter().map(|(name, value)| json!({"name": name, "value": value}));
     let shared = json!({
         "class_uid": class,
@@ -69,7 +61,30 @@ pub(super) fn record(event: &Event) -> Value {
     record
 }
 
-fn exchange(event: &Event, method: Option<&str>) -> Value {
+/// An OCSF class, with the fields that only it has.
+struct Class {
+    uid: u32,
+    activity: u32,
+    fields: Value,
+}
+
+impl Class {
+    fn of(event: &Event) -> Self {
+        if event.kind.to_string().starts_with("egress.") {
+            let index = METHODS.iter().position(|&name| Some(name) == event.method.as_deref());
+            let activity = index.map_or(OTHER, |index| index as u32 + 1);
+            let fields = http_fields(event, index.map(|index| METHODS[index]));
+            Self { uid: HTTP_ACTIVITY, activity, fields }
+        } else if event.severity >= Severity::Medium {
+            let info = json!({"uid": event.id, "title": summary(event), "types": [event.kind]});
+            Self { uid: DETECTION_FINDING, activity: CREATE, fields: json!({"finding_info": info}) }
+        } else {
+            Self { uid: BASE_EVENT, activity: OTHER, fields: json!({}) }
+        }
+    }
+}
+
+fn http_fields(event: &Event, method: Option<&str>) -> Value {
     let caller = event.caller.as_deref();
     let host = event.host.as_deref();
     let is_name = event.reason != Some(Reason::InvalidHost) && ip(host).is_none();
@@ -97,7 +112,7 @@ fn ip(text: Option<&str>) -> Option<IpAddr> {
 }
 
 /// `action_id` and `disposition_id`.
-fn verdict(kind: Kind) -> Option<(u8, u8)> {
+fn action_and_disposition(kind: Kind) -> Option<(u8, u8)> {
     match kind {
         Kind::EgressAllowed | Kind::EgressClosed | Kind::TokenIssued => Some((1, 1)),
         Kind::EgressDenied | Kind::TokenDenied => Some((2, 2)),
@@ -128,8 +143,12 @@ fn attack(Entry { id, name }: Entry) -> Value {
 
 /// OCSF leaves out what is unknown.
 fn drop_nulls(value: &mut Value) {
-    if let Value::Object(fields) = value {
-        fields.retain(|_, field| !field.is_null());
-        fields.values_mut().for_each(drop_nulls);
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
     }
 }

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::text::{defanged, summary};
 use super::threat::Threat;
-use super::{annotated, machine};
+use super::{annotated, hostname};
 use crate::{Event, Severity};
 
 pub(super) fn alertmanager(event: &Event) -> Value {
@@ -34,6 +34,13 @@ pub(super) fn alertmanager(event: &Event) -> Value {
         };
         annotations.insert(name.clone(), text);
     }
+    // An annotation is text, so lists are joined.
+    let policies = Vec::from_iter(event.policies.iter().map(ToString::to_string));
+    for (name, list) in [("policies", &policies), ("restart_required", &event.restart_required)] {
+        if !list.is_empty() {
+            annotations.insert(name.to_owned(), list.join(", "));
+        }
+    }
     // With no times, Alertmanager uses its own clock, so an alert that comes late still fires.
     json!([{"labels": labels, "annotations": annotations}])
 }
@@ -57,7 +64,7 @@ pub(super) fn pagerduty(event: &Event, routing_key: Option<&str>) -> Value {
         "dedup_key": Uuid::new_v5(&Uuid::NAMESPACE_OID, identity.as_bytes()),
         "payload": {
             "summary": summary(event),
-            "source": machine(),
+            "source": hostname(),
             "severity": severity,
             "timestamp": details["timestamp"],
             "component": "portcullis",
@@ -70,7 +77,7 @@ pub(super) fn pagerduty(event: &Event, routing_key: Option<&str>) -> Value {
 /// What makes two events one incident.
 fn identity(event: &Event) -> BTreeMap<String, String> {
     let parts = [
-        ("instance", Some(machine())),
+        ("instance", Some(hostname())),
         ("type", Some(event.kind.to_string())),
         ("severity", Some(event.severity.to_string())),
         ("reason", event.reason.map(|reason| reason.to_string())),

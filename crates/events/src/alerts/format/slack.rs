@@ -38,7 +38,9 @@ pub(super) fn message(events: &[Event]) -> Value {
 
 fn line(event: &Event) -> String {
     let labels = event.labels.iter().map(|(name, value)| defang(&format!("{name}={value}")));
-    let tags: Vec<_> = Threat::of(event).ids().map(String::from).chain(labels).collect();
+    let policies = event.policies.iter().map(ToString::to_string);
+    let threats = Threat::of(event).ids().map(String::from);
+    let tags: Vec<_> = threats.chain(labels).chain(policies).collect();
     if tags.is_empty() {
         return summary(event);
     }

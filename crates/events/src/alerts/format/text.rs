@@ -1,8 +1,8 @@
-//! An event in words, for a person.
+//! An event as text, for a person.
 
 use std::fmt::Write;
 
-use crate::Event;
+use crate::{Event, Kind};
 
 /// Well within PagerDuty's 1,024 characters.
 const MAX_SUMMARY: usize = 400;
@@ -33,6 +33,10 @@ pub(super) fn summary(event: &Event) -> String {
 /// The event, with nothing that a sandbox may have chosen left fit to be a link or a mention.
 pub(super) fn defanged(event: &Event) -> Event {
     let mut event = event.clone();
+    // No sandbox has a part in it, and its config keys must stay fit to be searched for.
+    if event.kind == Kind::PolicyLoaded {
+        return event;
+    }
     let Event { host, path, scope, credential, method, user, detail, .. } = &mut event;
     for text in [host, path, scope, credential, method, user, detail].into_iter().flatten() {
         *text = defang(text);

@@ -31,7 +31,9 @@ impl Threat {
         let risk = |risk| Self { mitre_attack: None, owasp_llm: Some(risk) };
         let both = |id, name, owasp| Self { mitre_attack: Some(Entry { id, name }), ..risk(owasp) };
         match event.reason {
-            Some(HostNotAllowed | HostDenied | AddressNotAllowed) if seeks_metadata(event) => {
+            Some(HostNotAllowed | HostDenied | AddressNotAllowed)
+                if targets_cloud_metadata(event) =>
+            {
                 both("T1552.005", "Cloud Instance Metadata API", AGENCY)
             }
             Some(HostNotAllowed | HostDenied | InvalidHost | RequestNotAllowed) => {
@@ -45,7 +47,7 @@ impl Threat {
                 both("T1567", "Exfiltration Over Web Service", DISCLOSURE)
             }
             Some(CredentialNotGranted | ScopeNotGranted) => {
-                both("T1528", "Steal Application Access Token", AGENCY)
+                both("T1528", "Steal Application Endpoint Token", AGENCY)
             }
             Some(RateLimited) => risk(CONSUMPTION),
             Some(Quarantined) => risk(AGENCY),
@@ -59,7 +61,7 @@ impl Threat {
     }
 }
 
-fn seeks_metadata(event: &Event) -> bool {
+fn targets_cloud_metadata(event: &Event) -> bool {
     const SERVICES: [IpAddr; 2] = [
         IpAddr::V4(Ipv4Addr::new(169, 254, 169, 254)),
         IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
