@@ -10,7 +10,7 @@ pub(super) fn text(event: &Event, colour: bool) -> String {
     let style = |style| if colour { style } else { Style::new() };
     let dim = style(Style::new().dimmed());
     let bold = style(Style::new().bold());
-    let tone = style(match event.severity {
+    let severity_style = style(match event.severity {
         Severity::Info => AnsiColor::Green.on_default(),
         Severity::Low => AnsiColor::Cyan.on_default(),
         Severity::Medium => AnsiColor::Yellow.on_default(),
@@ -20,19 +20,22 @@ pub(super) fn text(event: &Event, colour: bool) -> String {
     let time = event.timestamp;
     let severity = event.severity.to_string();
     let kind = event.kind.to_string();
-    let mut line = format!("{dim}{time:.3}{dim:#} {tone}{severity:<8} {kind:<15}{tone:#}");
+    let mut line =
+        format!("{dim}{time:.3}{dim:#} {severity_style}{severity:<8} {kind:<15}{severity_style:#}");
     let target = event.host.as_ref().map(|host| match event.port {
         Some(port) if host.contains(':') && !host.starts_with('[') => format!("[{host}]:{port}"),
         Some(port) => format!("{host}:{port}"),
         None => host.clone(),
     });
     let size = |bytes: Option<u64>| bytes.map(|it| ByteSize(it).to_string().replace(' ', ""));
+    let list = |items: &[String]| (!items.is_empty()).then(|| items.join(","));
+    let policies = Vec::from_iter(event.policies.iter().map(ToString::to_string));
     let plain = Style::new();
     let parts = [
         ("", plain, event.method.clone()),
         ("", bold, target),
         ("", plain, event.path.clone()),
-        ("", tone, event.reason.map(|it| it.to_string())),
+        ("", severity_style, event.reason.map(|it| it.to_string())),
         ("count=", bold, (event.count != 1).then(|| event.count.to_string())),
         ("credential=", bold, event.credential.clone()),
         ("scope=", plain, event.scope.clone()),
@@ -43,6 +46,8 @@ pub(super) fn text(event: &Event, colour: bool) -> String {
         ("caller=", plain, event.caller.clone()),
         ("user=", plain, event.user.clone()),
         ("rule=", plain, event.rule.clone()),
+        ("policies=", plain, list(&policies)),
+        ("restart_required=", bold, list(&event.restart_required)),
     ];
     for (label, style, value) in parts {
         let Some(mut value) = value.as_deref().map(Event::untrusted) else { continue };

@@ -23,7 +23,7 @@ pub(crate) struct Args {
 enum Command {
     /// Show the last events, then each new one as it happens
     Tail(tail::Args),
-    /// Sum up the log: as text, as JSON, or as one HTML page
+    /// Summarize the log: as text, as JSON, or as one HTML page
     Report(report::Args),
     /// Name the first record that was changed, removed or reordered
     Verify(verify::Args),
@@ -31,7 +31,7 @@ enum Command {
 
 /// Which logs a command reads.
 #[derive(clap::Args)]
-pub(crate) struct Source {
+struct LogPaths {
     /// Files of events, or state folders [default: the config's state_dir; with no config, those of your runs]
     #[arg(value_name = "LOG")]
     paths: Vec<PathBuf>,
@@ -45,28 +45,28 @@ pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
     }
 }
 
-impl Source {
+impl LogPaths {
     /// Finding no log is an error: an empty answer would read as "nothing happened".
-    pub(crate) fn open(&self, config: &ConfigFlag) -> anyhow::Result<Archive> {
+    fn open(&self, config: &ConfigFlag) -> anyhow::Result<Archive> {
         let paths = self.paths(config)?;
-        let fault = |path: &Path| {
+        let not_found = |path: &Path| {
             format!(
                 "no audit log in {}: give the gate's --config, its state folder, or a log file",
                 path.display()
             )
         };
         for path in &self.paths {
-            ensure!(has_log(path)?, fault(path));
+            ensure!(has_log(path)?, not_found(path));
         }
         let present = paths.iter().filter(|path| !matches!(path.try_exists(), Ok(false)));
         let archive = Archive::find(&Vec::from_iter(present.cloned()))?;
-        ensure!(!archive.logs.is_empty(), fault(&paths[0]));
+        ensure!(!archive.logs.is_empty(), not_found(&paths[0]));
         Ok(archive)
     }
 
     /// With no flag at all, also the state folders that this user's runs have their logs in.
     fn paths(&self, config: &ConfigFlag) -> anyhow::Result<Vec<PathBuf>> {
-        let mut paths = self.of_one_gate(config)?;
+        let mut paths = self.given_or_configured(config)?;
         if self.paths.is_empty() && config.path.is_none() {
             let runs = portcullis_sandbox::runs().unwrap_or_default();
             let folders =
@@ -76,11 +76,11 @@ impl Source {
         Ok(paths)
     }
 
-    fn of_one_gate(&self, config: &ConfigFlag) -> anyhow::Result<Vec<PathBuf>> {
-        match self.paths.is_empty() {
-            true => Ok(vec![config.load()?.fixed.state_dir]),
-            false => Ok(self.paths.clone()),
+    fn given_or_configured(&self, config: &ConfigFlag) -> anyhow::Result<Vec<PathBuf>> {
+        if self.paths.is_empty() {
+            return Ok(vec![config.load()?.fixed.state_dir]);
         }
+        Ok(self.paths.clone())
     }
 }
 

@@ -7,15 +7,15 @@ use portcullis_events::{Event, Kind, Severity};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
-use super::{Source, line};
+use super::{LogPaths, line};
 use crate::{Answer, ConfigFlag, output};
 
-const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    source: Source,
+    logs: LogPaths,
     /// How many past events to show first
     #[arg(long, short = 'n', value_name = "N", default_value_t = 10)]
     lines: usize,
@@ -23,10 +23,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "ID")]
     session: Vec<String>,
     /// Only this type, such as egress.denied, or family, such as token; may be repeated
-    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = types)]
-    types: Vec<Types>,
+    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = parse_type)]
+    types: Vec<TypeFilter>,
     /// Only this severity and above: info, low, medium, high or critical
-    #[arg(long, value_name = "LEVEL", value_parser = named::<Severity>)]
+    #[arg(long, value_name = "LEVEL", value_parser = parse_name::<Severity>)]
     severity: Option<Severity>,
     /// Print each event as its JSON line
     #[arg(long)]
@@ -37,61 +37,62 @@ pub(crate) struct Args {
 }
 
 #[derive(Clone)]
-enum Types {
+enum TypeFilter {
     One(Kind),
     Family(String),
 }
 
 pub(super) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
-    let paths = args.source.paths(config)?;
-    match args.source.open(config) {
+    let paths = args.logs.paths(config)?;
+    match args.logs.open(config) {
         Ok(_) => {}
-        Err(error) if args.no_follow || !args.source.paths.is_empty() => return Err(error),
+        Err(error) if args.no_follow || !args.logs.paths.is_empty() => return Err(error),
         Err(error) => output::note(format_args!("{error}\nwaiting for the gate to start")),
     }
     let wanted = |event: &Event| args.wants(event);
-    let (mut follower, mut news) = Follower::start(paths, args.lines, &wanted)?;
+    let (mut follower, mut batch) = Follower::start(paths, args.lines, &wanted)?;
     loop {
-        match show(&news, args.json) {
+        match show(&batch, args.json) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(Answer::Yes),
             shown => shown?,
         }
-        if args.no_follow || (!news.has_more && reader_leaves()) {
+        if args.no_follow || (!batch.has_more && wait_for_hangup()) {
             return Ok(Answer::Yes);
         }
-        news = follower.poll(&wanted)?;
+        batch = follower.poll(&wanted)?;
     }
 }
 
-fn show(news: &EventBatch, json: bool) -> io::Result<()> {
-    if news.damage.lines > 0 {
-        output::note(format_args!("warning: {}", news.damage));
+fn show(batch: &EventBatch, json: bool) -> io::Result<()> {
+    if batch.damage.lines > 0 {
+        output::note(format_args!("warning: {}", batch.damage));
     }
-    if news.missed > 0 {
-        output::note(format_args!("warning: {} bytes of log were deleted unread", news.missed));
+    if batch.missed > 0 {
+        output::note(format_args!("warning: {} bytes of log were deleted unread", batch.missed));
     }
     let colour = io::stdout().is_terminal()
         && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty())
         && std::env::var_os("TERM").is_none_or(|it| it != "dumb");
     let mut out = BufWriter::new(io::stdout().lock());
-    for (event, stored) in &news.events {
+    for (event, stored) in &batch.events {
         let text = if json { line::ascii_json(stored) } else { line::text(event, colour) };
         writeln!(out, "{text}")?;
     }
     out.flush()
 }
 
-/// Pauses, and notices a closed pipe even while there is nothing to write to it.
-fn reader_leaves() -> bool {
+/// Waits one interval. True if the pipe was closed, which shows even with nothing to write to it.
+fn wait_for_hangup() -> bool {
     let stdout = io::stdout();
-    poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&PAUSE)).is_ok_and(|ready| ready > 0)
+    poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&POLL_INTERVAL))
+        .is_ok_and(|ready| ready > 0)
 }
 
 impl Args {
     fn wants(&self, event: &Event) -> bool {
-        let of_type = |types: &Types| match types {
-            Types::One(kind) => event.kind == *kind,
-            Types::Family(family) => event.kind.to_string().starts_with(family),
+        let of_type = |types: &TypeFilter| match types {
+            TypeFilter::One(kind) => event.kind == *kind,
+            TypeFilter::Family(family) => event.kind.to_string().starts_with(family),
         };
         let of_session = |id| event.session.as_ref() == Some(id);
         self.severity.is_none_or(|least| event.severity >= least)
@@ -100,17 +101,17 @@ impl Args {
     }
 }
 
-fn types(text: &str) -> Result<Types, String> {
+fn parse_type(text: &str) -> Result<TypeFilter, String> {
     match text.strip_suffix(".*").unwrap_or(text) {
         family @ ("egress" | "token" | "session" | "policy" | "service" | "audit") => {
-            Ok(Types::Family(format!("{family}.")))
+            Ok(TypeFilter::Family(format!("{family}.")))
         }
-        _ => named(text).map(Types::One),
+        _ => parse_name(text).map(TypeFilter::One),
     }
 }
 
 /// By its name in the log. The error lists the names that there are.
-fn named<T: DeserializeOwned>(name: &str) -> Result<T, String> {
+fn parse_name<T: DeserializeOwned>(name: &str) -> Result<T, String> {
     T::deserialize(name.into_deserializer())
         .map_err(|error: value::Error| error.to_string().replace("variant", "name"))
 }

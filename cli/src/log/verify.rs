@@ -4,14 +4,14 @@ use portcullis_events::archive::Archive;
 use portcullis_events::{Finding, Head, Verified, verify};
 use serde_json::json;
 
-use super::Source;
+use super::LogPaths;
 use crate::{Answer, ConfigFlag, output};
 
 #[derive(clap::Args)]
 #[command(mut_arg("paths", |arg| arg.help("State folders, or segments [default: the config's state_dir]")))]
 pub(crate) struct Args {
     #[command(flatten)]
-    source: Source,
+    logs: LogPaths,
     /// One of the `heads` of a heartbeat that the SOC kept: also catches a rewritten or cut-off log
     #[arg(long = "head", value_name = "HEAD", value_delimiter = ',')]
     heads: Vec<Head>,
@@ -22,9 +22,10 @@ pub(crate) struct Args {
 
 pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
     // With a head to show that there was a log, an empty folder is a finding. A head is one gate's.
-    let archive = match args.heads.is_empty() {
-        true => args.source.open(config)?,
-        false => Archive::find(&args.source.of_one_gate(config)?)?,
+    let archive = if args.heads.is_empty() {
+        args.logs.open(config)?
+    } else {
+        Archive::find(&args.logs.given_or_configured(config)?)?
     };
     let logs = verify(&archive, &args.heads)?;
     let intact = logs.iter().all(|log| log.finding.is_none());
@@ -33,11 +34,11 @@ pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
         return Ok(intact.into());
     }
     for log in &logs {
-        let verdict = log.finding.as_ref().map_or_else(|| in_order(log), at_fault);
-        let has_namesake = logs.iter().filter(|other| other.log == log.log).count() > 1;
-        let folder = log.folder.as_ref().filter(|_| has_namesake);
-        let place = folder.map(|folder| format!(" in {}", folder.display())).unwrap_or_default();
-        output::line(format_args!("{}{place}: {verdict}", log.log))?;
+        let verdict = log.finding.as_ref().map_or_else(|| describe_intact(log), describe_finding);
+        let is_ambiguous = logs.iter().filter(|other| other.log == log.log).count() > 1;
+        let folder = log.folder.as_ref().filter(|_| is_ambiguous);
+        let location = folder.map(|folder| format!(" in {}", folder.display())).unwrap_or_default();
+        output::line(format_args!("{}{location}: {verdict}", log.log))?;
     }
     if intact && args.heads.is_empty() {
         output::note("To catch a log that was rewritten or cut off, give a heartbeat's --head.");
@@ -45,7 +46,7 @@ pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
     Ok(intact.into())
 }
 
-fn in_order(log: &Verified) -> String {
+fn describe_intact(log: &Verified) -> String {
     let plural = if log.records == 1 { "" } else { "s" };
     let mut text = format!("intact, {} record{plural}", log.records);
     if let Some(first) = log.first.filter(|&first| first > 1) {
@@ -60,7 +61,7 @@ fn in_order(log: &Verified) -> String {
     text
 }
 
-fn at_fault(finding: &Finding) -> String {
+fn describe_finding(finding: &Finding) -> String {
     match finding.file.as_ref().zip(finding.line) {
         Some((file, line)) => format!("{}\n  at {}:{line}", finding.detail, file.display()),
         None => finding.detail.clone(),

@@ -6,11 +6,11 @@ mod route;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use portcullis_api::TokenRequest;
-use portcullis_files::Period;
+use portcullis_files::{Period, Source};
 
-use self::route::{Refused, Route};
+use self::route::{Route, TokenRefused};
 use crate::{Answer, ConfigFlag, output};
 
 #[derive(clap::Args)]
@@ -52,7 +52,7 @@ pub(crate) struct Args {
 enum Format {
     /// The token or the certificate alone; JSON for a database's user and password
     Raw,
-    /// The whole answer
+    /// The whole response
     Json,
     /// Lines of `export`, for eval
     Shell,
@@ -76,15 +76,15 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
         ttl: args.ttl,
         method: args.method,
         url: args.url,
-        csr: args.csr.as_deref().map(read_public).transpose()?,
-        public_key: args.public_key.as_deref().map(read_public).transpose()?,
+        csr: args.csr.as_deref().map(read_public_file).transpose()?,
+        public_key: args.public_key.as_deref().map(read_public_file).transpose()?,
     };
     let route = Route::choose(args.socket, config)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let Err(error) = runtime.block_on(ask(&route, &request, format)) else {
+    let Err(error) = runtime.block_on(fetch_and_print(&route, &request, format)) else {
         return Ok(Answer::Yes);
     };
-    let Refused(body) = error.downcast()?;
+    let TokenRefused(body) = error.downcast()?;
     if format == Format::Json {
         output::json(&body)?;
     }
@@ -92,7 +92,11 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
     Ok(Answer::No)
 }
 
-async fn ask(route: &Route, request: &TokenRequest, format: Format) -> anyhow::Result<()> {
+async fn fetch_and_print(
+    route: &Route,
+    request: &TokenRequest,
+    format: Format,
+) -> anyhow::Result<()> {
     match format {
         Format::Raw => print::raw(&route.token(request).await?),
         Format::Json => Ok(output::json(&route.token(request).await?)?),
@@ -102,9 +106,10 @@ async fn ask(route: &Route, request: &TokenRequest, format: Format) -> anyhow::R
 }
 
 /// A private key that is named by mistake never leaves the sandbox.
-fn read_public(path: &Path) -> anyhow::Result<String> {
+fn read_public_file(path: &Path) -> anyhow::Result<String> {
     let file = path.display();
-    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {file}"))?;
+    let source = Source::read(path)?;
+    let text = source.text();
     ensure!(
         !text.contains("PRIVATE KEY"),
         "{file} holds a private key; name the CSR or the .pub file"
@@ -113,8 +118,12 @@ fn read_public(path: &Path) -> anyhow::Result<String> {
 }
 
 fn seconds(text: &str) -> Result<u64, String> {
-    match text.parse().or_else(|_| text.parse().map(|Period(period)| period.as_secs()))? {
-        0 => Err("a token lives for at least a second".to_owned()),
-        seconds => Ok(seconds),
+    let seconds = match text.parse() {
+        Ok(seconds) => seconds,
+        Err(_) => text.parse::<Period>()?.0.as_secs(),
+    };
+    if seconds == 0 {
+        return Err("a token lives for at least a second".to_owned());
     }
+    Ok(seconds)
 }

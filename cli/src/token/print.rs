@@ -1,7 +1,8 @@
 //! A credential, alone or as a shell's variables.
 
+use anyhow::Context;
 use portcullis_api::Token;
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::output;
 
@@ -19,37 +20,48 @@ pub(super) fn raw(token: &Token) -> anyhow::Result<()> {
     let fields = ["certificate", "ca_chain"].iter().filter_map(|&name| token.data.get(name));
     let parts = token.access_token.iter().chain(fields).map(|part| part.expose_secret().trim());
     let parts: Vec<_> = parts.filter(|part| !part.is_empty()).collect();
-    match parts.is_empty() {
-        true => output::json(token)?,
-        false => output::line(parts.join("\n"))?,
+    if parts.is_empty() {
+        output::json(token)?;
+    } else {
+        output::line(parts.join("\n"))?;
     }
     Ok(())
 }
 
 pub(super) fn shell(token: &Token) -> anyhow::Result<()> {
-    Ok(output::line(exports(token))?)
+    Ok(output::line(exports(token)?)?)
 }
 
-/// The names are ours and the values are quoted, so no answer can run as a command.
-fn exports(token: &Token) -> String {
-    let fields = VARIABLES.iter().filter_map(|&(field, name)| Some((name, token.data.get(field)?)));
-    let bearer = token.access_token.iter().filter(|_| token.data.is_empty());
-    let lines =
-        fields.chain(bearer.map(|value| ("PORTCULLIS_TOKEN", value))).map(|(name, value)| {
-            format!("export {name}='{}'", value.expose_secret().replace('\'', r"'\''"))
-        });
-    lines.collect::<Vec<_>>().join("\n")
+/// The names are ours and the values are quoted, so no response can run as a command.
+fn exports(token: &Token) -> anyhow::Result<String> {
+    let mut lines = Vec::new();
+    for (field, variable) in VARIABLES {
+        if let Some(value) = token.data.get(field) {
+            lines.push(export(variable, value)?);
+        }
+    }
+    if let Some(bearer) = &token.access_token
+        && token.data.is_empty()
+    {
+        lines.push(export("PORTCULLIS_TOKEN", bearer)?);
+    }
+    Ok(lines.join("\n"))
+}
+
+fn export(variable: &str, value: &SecretString) -> anyhow::Result<String> {
+    let quoted = shlex::try_quote(value.expose_secret());
+    Ok(format!("export {variable}={}", quoted.with_context(|| format!("cannot set {variable}"))?))
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
 
-    fn exports(mut answer: Value) -> String {
-        answer["token_type"] = "".into();
-        answer["scope"] = "".into();
-        answer["expires_in"] = 30.into();
-        super::exports(&serde_json::from_value(answer).unwrap())
+    fn exports(mut response: Value) -> String {
+        response["token_type"] = "".into();
+        response["scope"] = "".into();
+        response["expires_in"] = 30.into();
+        super::exports(&serde_json::from_value(response).unwrap()).unwrap()
     }
 
     #[test]
@@ -64,6 +76,6 @@ mod tests {
     #[test]
     fn vault_token_has_the_name_that_vault_reads() {
         let lines = exports(json!({"access_token": "t", "data": {"token": "t"}}));
-        assert_eq!(lines, "export VAULT_TOKEN='t'");
+        assert_eq!(lines, "export VAULT_TOKEN=t");
     }
 }

@@ -13,7 +13,7 @@ use crate::ConfigFlag;
 
 const INTERNAL: &str = "http://portcullis.internal";
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY"];
-/// Longer than the proxy waits for the mediator, so that its answer is heard.
+/// Longer than the proxy waits for the mediator, so that its response arrives.
 const TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(super) enum Route {
@@ -25,10 +25,10 @@ pub(super) enum Route {
     },
 }
 
-/// The gate said no, as opposed to being away.
+/// The gate said no, as opposed to being unreachable.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(super) struct Refused(pub(super) ErrorBody);
+pub(super) struct TokenRefused(pub(super) ErrorBody);
 
 impl Route {
     pub(super) fn choose(socket: Option<PathBuf>, config: &ConfigFlag) -> anyhow::Result<Self> {
@@ -80,33 +80,33 @@ impl Route {
 }
 
 async fn send<T: DeserializeOwned>(request: RequestBuilder, variable: &str) -> anyhow::Result<T> {
-    let away = || format!("no answer from a mediator through the proxy in {variable}");
-    let answer = request.send().await.with_context(away)?;
-    let status = answer.status();
-    let body = answer.bytes().await.with_context(away)?;
+    let no_response = || format!("no answer from a mediator through the proxy in {variable}");
+    let response = request.send().await.with_context(no_response)?;
+    let status = response.status();
+    let body = response.bytes().await.with_context(no_response)?;
     if status.is_success() {
         // The parser's own message could quote the body, and so a token.
-        return serde_json::from_slice(&body).ok().with_context(away);
+        return serde_json::from_slice(&body).ok().with_context(no_response);
     }
     let error = match (serde_json::from_slice(&body), status.as_u16()) {
-        (Ok(body), _) => return Err(sort(status, body)),
+        (Ok(body), _) => return Err(classify(status, body)),
         // The proxy's own refusals are text.
         (_, 403 | 407) => ErrorCode::AccessDenied,
         (_, 429) => ErrorCode::RateLimited,
-        _ => bail!("{}: it answered {status}", away()),
+        _ => bail!("{}: it answered {status}", no_response()),
     };
-    let words = String::from_utf8_lossy(&body).split_whitespace().collect::<Vec<_>>().join(" ");
-    let error_description = format!("the proxy answered {status}: {}", Event::untrusted(&words));
-    Err(Refused(ErrorBody { error, error_description }).into())
+    let text = String::from_utf8_lossy(&body).split_whitespace().collect::<Vec<_>>().join(" ");
+    let error_description = format!("the proxy answered {status}: {}", Event::untrusted(&text));
+    Err(TokenRefused(ErrorBody { error, error_description }).into())
 }
 
 fn socket_error(error: ClientError) -> anyhow::Error {
     match error {
-        ClientError::Refused { status, body } => sort(status, body),
+        ClientError::Refused { status, body } => classify(status, body),
         other => other.into(),
     }
 }
 
-fn sort(status: StatusCode, body: ErrorBody) -> anyhow::Error {
-    if status.is_client_error() { Refused(body).into() } else { body.into() }
+fn classify(status: StatusCode, body: ErrorBody) -> anyhow::Error {
+    if status.is_client_error() { TokenRefused(body).into() } else { body.into() }
 }

@@ -67,3 +67,27 @@ fn markup_in_the_log_stays_text() {
     // And its caller, a label's name and value, and the quarantine's detail.
     assert_eq!(page["text"].as_str().unwrap().matches(markup).count(), 8);
 }
+
+#[test]
+fn policies_and_keys_that_need_a_restart_show_in_every_form() {
+    let policy =
+        |name, state, sha256| json!({"name": name, "state": state, "sha256": sha256, "rules": 2});
+    let default = policy("default", "loaded", Some("9f86d081884c7d65"));
+    let setup = stored([
+        json!({"type": "policy.loaded", "policies": [default]}),
+        json!({"type": "policy.loaded", "timestamp": "2026-01-02T00:00:00.000Z",
+            "policies": [default, policy("<i>", "deny_all", None)],
+            "restart_required": ["proxy.listen"]}),
+    ]);
+    let restart = "At 2026-01-02 00:00:00, the change to proxy.listen needed a restart.";
+
+    let page = in_chromium(&setup, &["log.jsonl"]);
+    let row = "default|9f86d081884c|loaded|2|2026-01-01 00:00:00|2026-01-02 00:00:00";
+    assert_contains(page["rows"].as_str().unwrap(), &[row, "<i>||deny_all|"]);
+    assert_contains(page["text"].as_str().unwrap(), &[restart]);
+    assert_contains(&printed(&setup, &["report", "log.jsonl"]), &["default@9f86d081884c", restart]);
+    assert_contains(
+        &printed(&setup, &["tail", "log.jsonl", "--no-follow"]),
+        &["policies=default@9f86d081884c,<i>(deny_all) restart_required=proxy.listen"],
+    );
+}

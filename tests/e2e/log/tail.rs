@@ -71,6 +71,8 @@ fn what_was_pruned_before_it_was_read_is_owned_up_to() {
     shows(&gate, "n0.test");
     tail.signal(Signal::STOP);
     deny(&gate, 1..300);
+    let oldest = gate.path(&format!("state/audit/proxy/evidence-{:020}.jsonl", 0));
+    wait_until("the pruning", || !oldest.exists());
     tail.signal(Signal::CONT);
     shows(&gate, "n299.test");
     tail.said("bytes of log were deleted unread");

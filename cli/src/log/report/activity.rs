@@ -12,11 +12,11 @@ use super::top::Ranked;
 
 /// Of hosts first seen refused, and as many again of others, so that neither hides the other.
 const MAX_ROWS: usize = 12;
-const MAX_MOMENTS: usize = 10;
+const MAX_EVENTS: usize = 10;
 const MAX_LABELS: usize = 6;
 
 #[derive(Serialize)]
-pub(super) struct Story {
+pub(super) struct Activity {
     pub(super) session: Option<String>,
     pub(super) caller: Option<String>,
     pub(super) labels: BTreeMap<String, String>,
@@ -27,8 +27,10 @@ pub(super) struct Story {
     pub(super) hosts: Rows,
     pub(super) credentials: Rows,
     /// Its `session.*` events.
-    pub(super) moments: Vec<Moment>,
-    pub(super) moments_left_out: u64,
+    #[serde(rename = "moments")]
+    pub(super) events: Vec<SessionEvent>,
+    #[serde(rename = "moments_left_out")]
+    pub(super) events_left_out: u64,
 }
 
 #[derive(Default, Serialize)]
@@ -37,7 +39,9 @@ pub(super) struct Rows {
     /// The sum of those for which there was no room.
     pub(super) others: Option<Counts>,
     #[serde(skip)]
-    taken: [usize; 2],
+    refused_rows: usize,
+    #[serde(skip)]
+    other_rows: usize,
 }
 
 #[derive(Serialize)]
@@ -48,14 +52,14 @@ pub(super) struct Row {
 }
 
 #[derive(Serialize)]
-pub(super) struct Moment {
+pub(super) struct SessionEvent {
     pub(super) timestamp: Timestamp,
     #[serde(rename = "type")]
     pub(super) kind: Kind,
     pub(super) detail: String,
 }
 
-impl Story {
+impl Activity {
     pub(super) fn key(event: &Event) -> Option<String> {
         match &event.session {
             Some(id) => Some(Event::untrusted(id)),
@@ -75,8 +79,8 @@ impl Story {
             totals: Counts::default(),
             hosts: Rows::default(),
             credentials: Rows::default(),
-            moments: Vec::new(),
-            moments_left_out: 0,
+            events: Vec::new(),
+            events_left_out: 0,
         }
     }
 
@@ -104,27 +108,27 @@ impl Story {
             | Kind::SessionChanged
             | Kind::SessionQuarantined
             | Kind::SessionReleased
-            | Kind::SessionEnded => self.note(event),
+            | Kind::SessionEnded => self.add_session_event(event),
             _ if *counts == Counts::default() => {}
             _ => self.hosts.add(host.unwrap_or("(not recorded)"), counts, MAX_ROWS),
         }
     }
 
     /// When there are too many, changes go first and quarantines last, the latest of each first.
-    fn note(&mut self, event: &Event) {
+    fn add_session_event(&mut self, event: &Event) {
         let detail = Event::untrusted(event.detail.as_deref().unwrap_or_default());
-        self.moments.push(Moment { timestamp: event.timestamp, kind: event.kind, detail });
-        if self.moments.len() > MAX_MOMENTS {
-            self.moments.sort_by_key(|it| {
+        self.events.push(SessionEvent { timestamp: event.timestamp, kind: event.kind, detail });
+        if self.events.len() > MAX_EVENTS {
+            self.events.sort_by_key(|it| {
                 (it.kind == Kind::SessionChanged, it.kind != Kind::SessionQuarantined, it.timestamp)
             });
-            self.moments.pop();
-            self.moments_left_out += 1;
+            self.events.pop();
+            self.events_left_out += 1;
         }
     }
 
-    pub(super) fn put_in_order(&mut self) {
-        self.moments.sort_by_key(|moment| moment.timestamp);
+    pub(super) fn sort(&mut self) {
+        self.events.sort_by_key(|event| event.timestamp);
         for rows in [&mut self.hosts, &mut self.credentials] {
             rows.named.sort_by_key(|row| Reverse(row.counts.decisions()));
         }
@@ -136,11 +140,12 @@ impl Story {
 }
 
 impl Rows {
-    fn add(&mut self, name: &str, counts: &Counts, room: usize) {
-        let taken = &mut self.taken[usize::from(counts.refusals() > 0)];
+    fn add(&mut self, name: &str, counts: &Counts, max_rows: usize) {
+        let taken =
+            if counts.refusals() > 0 { &mut self.refused_rows } else { &mut self.other_rows };
         if let Some(row) = self.named.iter_mut().find(|row| row.name == name) {
             row.counts.add(counts);
-        } else if *taken < room {
+        } else if *taken < max_rows {
             *taken += 1;
             self.named.push(Row { name: name.to_owned(), counts: *counts });
         } else {
@@ -149,10 +154,10 @@ impl Rows {
     }
 }
 
-impl Ranked for Story {
-    const ROOM: usize = 2000;
+impl Ranked for Activity {
+    const CAPACITY: usize = 2000;
 
-    fn class(&self) -> u8 {
+    fn priority(&self) -> u8 {
         if self.totals.quarantines > 0 { 2 } else { u8::from(self.totals.refusals() > 0) }
     }
 

@@ -37,16 +37,16 @@ impl Counts {
     }
 
     pub(super) fn add(&mut self, more: &Self) {
-        grow(&mut self.allowed, more.allowed);
-        grow(&mut self.reported, more.reported);
-        grow(&mut self.refused, more.refused);
-        grow(&mut self.failed, more.failed);
-        grow(&mut self.tokens_issued, more.tokens_issued);
-        grow(&mut self.tokens_refused, more.tokens_refused);
-        grow(&mut self.tokens_revoked, more.tokens_revoked);
-        grow(&mut self.quarantines, more.quarantines);
-        grow(&mut self.bytes_sent, more.bytes_sent);
-        grow(&mut self.bytes_received, more.bytes_received);
+        add_saturating(&mut self.allowed, more.allowed);
+        add_saturating(&mut self.reported, more.reported);
+        add_saturating(&mut self.refused, more.refused);
+        add_saturating(&mut self.failed, more.failed);
+        add_saturating(&mut self.tokens_issued, more.tokens_issued);
+        add_saturating(&mut self.tokens_refused, more.tokens_refused);
+        add_saturating(&mut self.tokens_revoked, more.tokens_revoked);
+        add_saturating(&mut self.quarantines, more.quarantines);
+        add_saturating(&mut self.bytes_sent, more.bytes_sent);
+        add_saturating(&mut self.bytes_received, more.bytes_received);
     }
 
     /// Requests that went through.
@@ -66,6 +66,6 @@ impl Counts {
 }
 
 /// A file may hold any number.
-pub(super) fn grow(total: &mut u64, by: u64) {
+pub(super) fn add_saturating(total: &mut u64, by: u64) {
     *total = total.saturating_add(by);
 }

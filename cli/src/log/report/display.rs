@@ -1,6 +1,6 @@
-//! Numbers, times and untrusted text, as a report writes them.
+//! Numbers and times, as a report writes them.
 
-use std::fmt::{self, Display, Formatter, Write};
+use std::fmt::{self, Display, Formatter};
 
 use jiff::Timestamp;
 
@@ -9,9 +9,6 @@ pub(super) struct Number(pub(super) u64);
 
 /// In UTC, to the second.
 pub(super) struct Time(pub(super) Timestamp);
-
-/// Text that stays text in an HTML element or a quoted attribute.
-pub(super) struct Escaped<'a>(pub(super) &'a str);
 
 pub(super) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", Number(count), if count == 1 { "" } else { "s" })
@@ -34,14 +31,5 @@ impl Display for Number {
 impl Display for Time {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(format!("{:.0}", self.0).replace('T', " ").trim_end_matches('Z'))
-    }
-}
-
-impl Display for Escaped<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|character| match character {
-            '&' | '<' | '>' | '"' | '\'' => write!(f, "&#{};", u32::from(character)),
-            _ => f.write_char(character),
-        })
     }
 }

@@ -1,98 +1,113 @@
-//! One session's part of the page. Text from the log goes in through [`Escaped`].
-
-use std::fmt::{self, Formatter};
+//! One session's part of the page.
 
 use bytesize::ByteSize;
+use maud::{Markup, html};
 use portcullis_events::Kind;
 
-use super::activity::{Rows, Story};
+use super::activity::{Activity, Rows};
 use super::counts::Counts;
-use super::display::{Escaped, Number, Time, at_least, counted};
-use super::html::figure;
-use super::top::Kept;
+use super::display::{Number, Time, at_least, counted};
+use super::top::Tracked;
 
-pub(super) fn story(f: &mut Formatter<'_>, kept: &Kept<Story>, open: bool) -> fmt::Result {
-    let story = &kept.value;
-    let totals = &kept.value.totals;
-    write!(
-        f,
-        "<details{}><summary><code>{}</code>{}<span class=soft>{}{} passed · {} refused · {} · {} sent\
-         </span></summary><p class=soft>{} to {} ",
-        if open { " open" } else { "" },
-        Escaped(story.name()),
-        if totals.quarantines > 0 { "<span class='chip held'>quarantined</span>" } else { "" },
-        at_least(kept.partial),
-        Number(totals.passed()),
-        figure(totals.refusals(), "bad"),
-        counted(totals.tokens_issued, "token"),
-        ByteSize(totals.bytes_sent),
-        Time(story.from),
-        Time(story.to),
-    )?;
-    if let Some(caller) = story.caller.as_ref().filter(|_| story.session.is_some()) {
-        write!(f, "from {} ", Escaped(caller))?;
+const HOST_COLUMNS: [&str; 7] =
+    ["Host", "Allowed", "Reported", "Refused", "Failed", "Sent", "Received"];
+const CREDENTIAL_COLUMNS: [&str; 4] = ["Credential", "Issued", "Refused", "Revoked"];
+
+pub(super) fn activity(session: &Tracked<Activity>, is_expanded: bool) -> Markup {
+    let activity = &session.value;
+    let totals = &activity.totals;
+    html! {
+        details open[is_expanded] {
+            summary {
+                code { (activity.name()) }
+                @if totals.quarantines > 0 { span.chip.held { "quarantined" } }
+                span.soft {
+                    (at_least(session.partial)) (Number(totals.passed())) " passed · "
+                    (figure(totals.refusals(), "bad")) " refused · "
+                    (counted(totals.tokens_issued, "token")) " · "
+                    (ByteSize(totals.bytes_sent)) " sent"
+                }
+            }
+            (identity(activity))
+            (session_events(activity))
+            (table(&HOST_COLUMNS, &activity.hosts, host_cells))
+            (table(&CREDENTIAL_COLUMNS, &activity.credentials, credential_cells))
+        }
     }
-    for (name, value) in &story.labels {
-        write!(f, "<span class=chip>{} <b>{}</b></span> ", Escaped(name), Escaped(value))?;
-    }
-    write!(f, "{}</p><ol>", if story.labels_left_out { "and more labels" } else { "" })?;
-    for moment in &story.moments {
-        let class = if moment.kind == Kind::SessionQuarantined { "held" } else { "" };
-        let time = Time(moment.timestamp);
-        let what = moment.kind.to_string().replace("session.", "");
-        let detail = Escaped(&moment.detail);
-        write!(f, "<li><span class=soft>{time}</span> <b class='{class}'>{what}</b> {detail}")?;
-    }
-    if story.moments_left_out > 0 {
-        write!(f, "<li class=soft>{} left out", counted(story.moments_left_out, "more change"))?;
-    }
-    f.write_str("</ol>")?;
-    table(
-        f,
-        "Host<th>Allowed<th>Reported<th>Refused<th>Failed<th>Sent<th>Received",
-        &story.hosts,
-        |it| {
-            let size = |bytes| if bytes > 0 { ByteSize(bytes).to_string() } else { figure(0, "") };
-            vec![
-                figure(it.allowed, ""),
-                figure(it.reported, "warn"),
-                figure(it.refused, "bad"),
-                figure(it.failed, ""),
-                size(it.bytes_sent),
-                size(it.bytes_received),
-            ]
-        },
-    )?;
-    table(f, "Credential<th>Issued<th>Refused<th>Revoked", &story.credentials, |it| {
-        vec![
-            figure(it.tokens_issued, ""),
-            figure(it.tokens_refused, "bad"),
-            figure(it.tokens_revoked, ""),
-        ]
-    })?;
-    writeln!(f, "</details>")
 }
 
-fn table(
-    f: &mut Formatter<'_>,
-    heads: &str,
-    rows: &Rows,
-    cells: fn(&Counts) -> Vec<String>,
-) -> fmt::Result {
-    if rows.named.is_empty() {
-        return Ok(());
+fn identity(activity: &Activity) -> Markup {
+    html! {
+        p.soft {
+            (Time(activity.from)) " to " (Time(activity.to)) " "
+            @if let (Some(_), Some(caller)) = (&activity.session, &activity.caller) {
+                "from " (caller) " "
+            }
+            @for (name, value) in &activity.labels {
+                span.chip { (name) " " b { (value) } } " "
+            }
+            @if activity.labels_left_out { "and more labels" }
+        }
     }
-    write!(f, "<table><tr><th>{heads}")?;
-    for row in &rows.named {
-        let cells = cells(&row.counts).join("<td>");
-        write!(f, "<tr><td><code>{}</code><td>{cells}", Escaped(&row.name))?;
+}
+
+fn session_events(activity: &Activity) -> Markup {
+    html! {
+        ol {
+            @for event in &activity.events {
+                li {
+                    span.soft { (Time(event.timestamp)) } " "
+                    b.held[event.kind == Kind::SessionQuarantined] {
+                        (event.kind.to_string().replace("session.", ""))
+                    }
+                    " " (event.detail)
+                }
+            }
+            @if activity.events_left_out > 0 {
+                li.soft { (counted(activity.events_left_out, "more change")) " left out" }
+            }
+        }
     }
-    if let Some(others) = &rows.others {
-        write!(
-            f,
-            "<tr><td class=soft>all others, not named here<td>{}",
-            cells(others).join("<td>")
-        )?;
+}
+
+fn table(columns: &[&str], rows: &Rows, cells: fn(&Counts) -> Markup) -> Markup {
+    html! {
+        @if !rows.named.is_empty() {
+            table {
+                tr { @for column in columns { th { (column) } } }
+                @for row in &rows.named {
+                    tr { td { code { (row.name) } } (cells(&row.counts)) }
+                }
+                @if let Some(others) = &rows.others {
+                    tr { td.soft { "all others, not named here" } (cells(others)) }
+                }
+            }
+        }
     }
-    f.write_str("</table>")
+}
+
+fn host_cells(counts: &Counts) -> Markup {
+    html! {
+        td { (figure(counts.allowed, "")) }
+        td { (figure(counts.reported, "warn")) }
+        td { (figure(counts.refused, "bad")) }
+        td { (figure(counts.failed, "")) }
+        @for bytes in [counts.bytes_sent, counts.bytes_received] {
+            td { @if bytes > 0 { (ByteSize(bytes)) } @else { (figure(0, "")) } }
+        }
+    }
+}
+
+fn credential_cells(counts: &Counts) -> Markup {
+    html! {
+        td { (figure(counts.tokens_issued, "")) }
+        td { (figure(counts.tokens_refused, "bad")) }
+        td { (figure(counts.tokens_revoked, "")) }
+    }
+}
+
+/// A count in the style of `class`, or faint if it is zero.
+pub(super) fn figure(count: u64, class: &str) -> Markup {
+    let class = if count == 0 { "zero" } else { class };
+    html! { span class=(class) { (Number(count)) } }
 }

@@ -6,6 +6,7 @@ mod counts;
 mod display;
 mod html;
 mod html_activity;
+mod policies;
 mod summary;
 mod text;
 mod timeline;
@@ -18,14 +19,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-use self::summary::{Summary, Tally};
-use super::Source;
+use self::summary::{Summary, SummaryBuilder};
+use super::LogPaths;
 use crate::{Answer, ConfigFlag, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    source: Source,
+    logs: LogPaths,
     /// Only this session's events; may be repeated
     #[arg(long, value_name = "ID")]
     session: Vec<String>,
@@ -40,20 +41,20 @@ pub(crate) struct Args {
 pub(super) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
     let file = args.html.as_deref().filter(|path| *path != Path::new("-"));
     if let Some(file) = file {
-        // `--html LOG` is an easy slip, and must not cost the log.
+        // `--html LOG` is an easy mistake, and must not cost the log.
         ensure!(
             may_replace(file),
             "{0} is not a page, so it stays as it is; to report on it, write `log report {0} --html`",
             file.display()
         );
     }
-    let mut tally = Tally::default();
+    let mut builder = SummaryBuilder::default();
     let mut has_event = false;
-    let damage = args.source.open(config)?.scan(|event| {
+    let damage = args.logs.open(config)?.scan(|event| {
         has_event = true;
         let is_chosen = |id: &String| event.session.as_ref() == Some(id);
         if args.session.is_empty() || args.session.iter().any(is_chosen) {
-            tally.add(&event);
+            builder.add(&event);
         }
     })?;
     // A report of zeros would read as a quiet day.
@@ -61,10 +62,10 @@ pub(super) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
     if damage.lines > 0 {
         output::note(format_args!("warning: {damage}"));
     }
-    let summary = tally.finish(damage.lines);
+    let summary = builder.finish(damage.lines);
     match file {
         Some(file) => save(file, &summary)?,
-        None if args.html.is_some() => output::line(html::Page(&summary))?,
+        None if args.html.is_some() => output::line(html::page(&summary))?,
         None if args.json => output::json(&summary)?,
         None => output::line(text::Text(&summary).to_string().trim_end())?,
     }
@@ -72,19 +73,19 @@ pub(super) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
 }
 
 fn may_replace(file: &Path) -> bool {
-    let mut start = Vec::new();
     if !file.is_file() {
         return !file.is_dir();
     }
-    File::open(file)
-        .and_then(|it| it.take(html::DOCTYPE.len() as u64).read_to_end(&mut start))
-        .is_ok()
-        && (start.is_empty() || start.eq_ignore_ascii_case(html::DOCTYPE.as_bytes()))
+    let doctype = maud::DOCTYPE.0.as_bytes();
+    let mut start = Vec::new();
+    let read =
+        File::open(file).and_then(|it| it.take(doctype.len() as u64).read_to_end(&mut start));
+    read.is_ok() && (start.is_empty() || start.eq_ignore_ascii_case(doctype))
 }
 
-/// With the log's own mode, since it tells as much.
+/// With the log's own mode, since it reveals as much.
 fn save(file: &Path, summary: &Summary) -> anyhow::Result<()> {
-    let page = html::Page(summary).to_string();
+    let page = html::page(summary);
     let opened = OpenOptions::new().write(true).create(true).truncate(true).mode(0o640).open(file);
     let written = opened.and_then(|mut it| it.write_all(page.as_bytes()));
     written.with_context(|| format!("cannot write {}", file.display()))?;

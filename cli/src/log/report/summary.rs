@@ -9,25 +9,27 @@ use portcullis_events::{Event, Kind};
 use portcullis_policies::Reason;
 use serde::Serialize;
 
-use super::activity::Story;
-use super::counts::{Counts, grow};
+use super::activity::Activity;
+use super::counts::{Counts, add_saturating};
 use super::display::{Number, counted};
-use super::timeline::{Steps, Timeline};
-use super::top::{Kept, Ranked, Top};
+use super::policies::{self, PolicyHistory};
+use super::timeline::{Timeline, TimelineBuilder};
+use super::top::{Ranked, TopK, Tracked};
 
 const HOSTS_SHOWN: usize = 25;
-const STORIES_SHOWN: usize = 200;
+const SESSIONS_SHOWN: usize = 200;
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct SummaryBuilder {
     records: u64,
     span: Option<(Timestamp, Timestamp)>,
     totals: Counts,
     audit_lost: u64,
     reasons: BTreeMap<Reason, u64>,
-    steps: Steps,
-    hosts: Top<RefusedHost>,
-    stories: Top<Story>,
+    timeline: TimelineBuilder,
+    hosts: TopK<RefusedHost>,
+    activities: TopK<Activity>,
+    policy_history: PolicyHistory,
 }
 
 #[derive(Serialize)]
@@ -41,8 +43,10 @@ pub(super) struct Summary {
     /// Why requests and tokens were refused.
     pub(super) reasons: BTreeMap<Reason, u64>,
     pub(super) timeline: Timeline,
-    pub(super) refused_hosts: Vec<Kept<RefusedHost>>,
-    pub(super) sessions: Vec<Kept<Story>>,
+    pub(super) refused_hosts: Vec<Tracked<RefusedHost>>,
+    pub(super) sessions: Vec<Tracked<Activity>>,
+    #[serde(flatten)]
+    pub(super) policy_history: PolicyHistory,
     /// Sentences for a person.
     pub(super) left_out: Vec<String>,
 }
@@ -56,7 +60,7 @@ pub(super) struct RefusedHost {
     pub(super) last: Timestamp,
 }
 
-impl Tally {
+impl SummaryBuilder {
     pub(super) fn add(&mut self, event: &Event) {
         let time = event.timestamp;
         let counts = Counts::of(event);
@@ -64,16 +68,21 @@ impl Tally {
         self.span = Some((from.min(time), to.max(time)));
         self.records += 1;
         self.totals.add(&counts);
-        self.steps.add(time, &counts);
+        self.timeline.add(time, &counts);
+        self.policy_history.add(event);
         if event.kind == Kind::AuditLost {
             self.audit_lost += 1;
         }
         if let Some(reason) = event.reason.filter(|_| counts.refusals() > 0) {
-            grow(self.reasons.entry(reason).or_default(), counts.refusals());
+            add_saturating(self.reasons.entry(reason).or_default(), counts.refusals());
         }
         let host = event.host.as_deref().map(Event::untrusted);
-        if let Some(key) = Story::key(event) {
-            self.stories.entry(key, |_| Story::new(event)).add(event, host.as_deref(), &counts);
+        if let Some(key) = Activity::key(event) {
+            self.activities.entry(key, |_| Activity::new(event)).add(
+                event,
+                host.as_deref(),
+                &counts,
+            );
         }
         if let Some(host) = host.filter(|_| counts.refused > 0 || counts.reported > 0) {
             let entry = self.hosts.entry(host, |host| RefusedHost {
@@ -83,42 +92,47 @@ impl Tally {
                 reasons: BTreeSet::new(),
                 last: time,
             });
-            grow(&mut entry.refused, counts.refused);
-            grow(&mut entry.reported, counts.reported);
+            add_saturating(&mut entry.refused, counts.refused);
+            add_saturating(&mut entry.reported, counts.reported);
             entry.reasons.extend(event.reason);
             entry.last = entry.last.max(time);
         }
     }
 
     pub(super) fn finish(self, damaged_lines: u64) -> Summary {
-        let (refused_hosts, hosts) = self.hosts.finish(HOSTS_SHOWN);
-        let (mut sessions, stories) = self.stories.finish(STORIES_SHOWN);
-        sessions.iter_mut().for_each(|story| story.value.put_in_order());
+        let (refused_hosts, host_count) = self.hosts.finish(HOSTS_SHOWN);
+        let (mut sessions, session_count) = self.activities.finish(SESSIONS_SHOWN);
+        sessions.iter_mut().for_each(|activity| activity.value.sort());
         let named = refused_hosts.iter().map(|it| it.value.refused).fold(0, u64::saturating_add);
         let unnamed = self.totals.refused.saturating_sub(named);
         let partial =
             refused_hosts.iter().any(|it| it.partial) || sessions.iter().any(|it| it.partial);
-        let left_out = [
-            (damaged_lines > 0)
-                .then(|| format!("Skipped {}.", counted(damaged_lines, "damaged line"))),
-            (self.audit_lost > 0).then(|| {
-                format!(
-                    "The log has gaps: it holds {}.",
-                    counted(self.audit_lost, "audit.lost event")
-                )
-            }),
-            cut::<RefusedHost>("refused hosts", HOSTS_SHOWN, hosts),
-            (unnamed > 0).then(|| {
-                format!(
-                    "The list of hosts does not account for {}.",
-                    counted(unnamed, "refused request")
-                )
-            }),
-            cut::<Story>("sessions and callers", STORIES_SHOWN, stories),
-            partial.then(|| {
-                "A row marked \"at least\" may lack earlier events, dropped to bound memory.".into()
-            }),
-        ];
+
+        let mut left_out = Vec::new();
+        if damaged_lines > 0 {
+            left_out.push(format!("Skipped {}.", counted(damaged_lines, "damaged line")));
+        }
+        if self.audit_lost > 0 {
+            let events = counted(self.audit_lost, "audit.lost event");
+            left_out.push(format!("The log has gaps: it holds {events}."));
+        }
+        left_out.extend(truncation_note::<RefusedHost>("refused hosts", HOSTS_SHOWN, host_count));
+        if unnamed > 0 {
+            let requests = counted(unnamed, "refused request");
+            left_out.push(format!("The list of hosts does not account for {requests}."));
+        }
+        let what = "sessions and callers";
+        left_out.extend(truncation_note::<Activity>(what, SESSIONS_SHOWN, session_count));
+        if self.policy_history.is_truncated {
+            let listed = policies::MAX_LISTED;
+            left_out.push(format!("Only the latest {listed} policy versions are listed."));
+        }
+        if partial {
+            left_out.push(
+                "A row marked \"at least\" may lack earlier events, dropped to bound memory."
+                    .into(),
+            );
+        }
         Summary {
             version: 1,
             records: self.records,
@@ -127,33 +141,35 @@ impl Tally {
             to: self.span.map(|span| span.1),
             totals: self.totals,
             reasons: self.reasons,
-            timeline: self.steps.finish(),
+            timeline: self.timeline.finish(),
             refused_hosts,
             sessions,
-            left_out: left_out.into_iter().flatten().collect(),
+            policy_history: self.policy_history,
+            left_out,
         }
     }
 }
 
-fn cut<V: Ranked>(what: &str, shown: usize, of: Option<usize>) -> Option<String> {
+/// `of` is None if there were too many to count.
+fn truncation_note<V: Ranked>(what: &str, shown: usize, of: Option<usize>) -> Option<String> {
     let of = match of {
         Some(all) if all <= shown => return None,
         Some(all) => Number(all as u64).to_string(),
-        None => format!("more than {}", Number(V::ROOM as u64)),
+        None => format!("more than {}", Number(V::CAPACITY as u64)),
     };
     Some(format!("Of {of} {what}, all but {shown} are left out. The totals count them all."))
 }
 
 impl RefusedHost {
-    pub(super) fn why(&self) -> String {
+    pub(super) fn reasons_text(&self) -> String {
         self.reasons.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
     }
 }
 
 impl Ranked for RefusedHost {
-    const ROOM: usize = 20_000;
+    const CAPACITY: usize = 20_000;
 
-    fn class(&self) -> u8 {
+    fn priority(&self) -> u8 {
         0
     }
 

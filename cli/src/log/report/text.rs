@@ -14,7 +14,7 @@ pub(super) struct Text<'a>(pub(super) &'a Summary);
 
 impl Display for Text<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Summary { totals, refused_hosts, sessions, left_out, .. } = self.0;
+        let Summary { totals, refused_hosts, sessions, policy_history, left_out, .. } = self.0;
         write!(f, "{}", counted(self.0.records, "record"))?;
         if let Some((from, to)) = self.0.from.zip(self.0.to) {
             write!(f, " from {} to {} UTC", Time(from), Time(to))?;
@@ -35,18 +35,18 @@ impl Display for Text<'_> {
         }
         for row in refused_hosts.iter().take(ROWS) {
             let count = format!("{}{}", at_least(row.partial), Number(row.value.weight()));
-            writeln!(f, "{count:>11}  {}  {}", row.value.host, row.value.why())?;
+            writeln!(f, "{count:>11}  {}  {}", row.value.host, row.value.reasons_text())?;
         }
         if !sessions.is_empty() {
             writeln!(f, "\nSessions and callers")?;
         }
         for row in sessions.iter().take(ROWS) {
-            let story = &row.value;
+            let activity = &row.value;
             let totals = &row.value.totals;
             writeln!(
                 f,
                 "  {}  {}{} passed, {} refused, {}, {} sent{}",
-                story.name(),
+                activity.name(),
                 at_least(row.partial),
                 Number(totals.passed()),
                 Number(totals.refusals()),
@@ -55,8 +55,18 @@ impl Display for Text<'_> {
                 if totals.quarantines > 0 { ", was quarantined" } else { "" },
             )?;
         }
+        let policies = &policy_history.policies;
+        if !policies.is_empty() {
+            writeln!(f, "\nPolicies, the latest first")?;
+        }
+        for seen in policies.iter().take(ROWS) {
+            writeln!(f, "  {}  last loaded {}", seen.version, Time(seen.last))?;
+        }
+        for change in &policy_history.restart_required {
+            writeln!(f, "  {change}")?;
+        }
         writeln!(f)?;
-        if refused_hosts.len().max(sessions.len()) > ROWS {
+        if refused_hosts.len().max(sessions.len()).max(policies.len()) > ROWS {
             writeln!(f, "These lists stop at {ROWS}. Those of --html and --json are longer.")?;
         }
         left_out.iter().try_for_each(|sentence| writeln!(f, "{sentence}"))

@@ -11,7 +11,7 @@ const MAX_STEPS: i64 = 120;
 /// In seconds. Each divides the next, so widening splits no step. After a day they double.
 const WIDTHS: [i64; 11] = [1, 5, 15, 30, 60, 300, 900, 1800, 3600, 21_600, 86_400];
 
-pub(super) struct Steps {
+pub(super) struct TimelineBuilder {
     width: i64,
     counts: BTreeMap<i64, Counts>,
 }
@@ -30,13 +30,13 @@ pub(super) struct Step {
     pub(super) counts: Counts,
 }
 
-impl Default for Steps {
+impl Default for TimelineBuilder {
     fn default() -> Self {
         Self { width: 1, counts: BTreeMap::new() }
     }
 }
 
-impl Steps {
+impl TimelineBuilder {
     pub(super) fn add(&mut self, time: Timestamp, counts: &Counts) {
         self.counts.entry(time.as_second().div_euclid(self.width)).or_default().add(counts);
         while self.ends().is_some_and(|(first, last)| last - first >= MAX_STEPS) {
