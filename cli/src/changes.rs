@@ -29,7 +29,7 @@ pub(crate) struct Accept {
     #[arg(required = true, value_name = "NAME")]
     names: Vec<String>,
     /// The run's id [default: the latest run in this folder]
-    #[arg(long, value_name = "ID", value_hint = ValueHint::Other)]
+    #[arg(long, value_name = "ID")]
     run: Option<String>,
 }
 

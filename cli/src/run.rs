@@ -24,7 +24,7 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with = "work")]
     scratch: bool,
     /// Show a file or folder, read-only unless it ends in :rw; repeat it for more
-    #[arg(long, value_name = "SOURCE[:TARGET][:rw]")]
+    #[arg(long, value_name = "SOURCE[:TARGET][:rw]", value_hint = clap::ValueHint::AnyPath)]
     mount: Vec<Mount>,
     /// Leave a file unmasked though it holds a secret; repeat it for more
     #[arg(long, value_name = "PATH")]
@@ -63,10 +63,10 @@ pub(crate) struct Args {
 #[command(next_help_heading = "What the sandbox may do")]
 pub(crate) struct Bounds {
     /// A service to allow, like openai. Its key is taken from this environment, and injected
-    #[arg(long, value_name = "NAME", value_hint = clap::ValueHint::Other)]
+    #[arg(long, value_name = "NAME")]
     preset: Vec<String>,
     /// A host to allow, like api.example.com or example.com:8443; repeat it for more
-    #[arg(long, value_name = "HOST", value_hint = clap::ValueHint::Other)]
+    #[arg(long, value_name = "HOST")]
     allow: Vec<String>,
     /// A policy file, or a name under [policies] in the config
     #[arg(long, value_name = "FILE")]

@@ -8,11 +8,11 @@ use crate::{Answer, ConfigFlag, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Make what is missing, with the token in VAULT_TOKEN or ~/.vault-token
+    /// Create what is missing, with the token in VAULT_TOKEN or ~/.vault-token
     #[arg(long)]
     apply: bool,
     /// For a new key: ecdsa-p256, ed25519, rsa-2048, rsa-3072 or rsa-4096 [default: ecdsa-p256]
-    #[arg(long, value_name = "TYPE", value_hint = clap::ValueHint::Other)]
+    #[arg(long, value_name = "TYPE")]
     key_type: Option<KeyType>,
     /// Print JSON
     #[arg(long)]
@@ -25,9 +25,10 @@ pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
     if !args.apply {
         let plan =
             setup::Plan::new(&vault, &config.live.credentials, args.key_type.unwrap_or_default());
-        match args.json {
-            true => output::json(&plan)?,
-            false => output::line(&plan)?,
+        if args.json {
+            output::json(&plan)?;
+        } else {
+            output::line(&plan)?;
         }
         return Ok(Answer::Yes);
     }
@@ -35,9 +36,10 @@ pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
     let steps = runtime
         .block_on(setup::apply(&vault, &config.live.credentials, args.key_type, &operator_token()?))
         .with_context(|| format!("cannot set up {}", vault.origin()))?;
-    match args.json {
-        true => output::json(&serde_json::json!({ "steps": steps }))?,
-        false => steps.iter().try_for_each(output::line)?,
+    if args.json {
+        output::json(&serde_json::json!({ "steps": steps }))?;
+    } else {
+        steps.iter().try_for_each(output::line)?;
     }
     Ok(Answer::Yes)
 }

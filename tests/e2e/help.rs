@@ -26,6 +26,16 @@ fn bash_completes_subcommands_flags_and_values_but_nothing_hidden() {
 }
 
 #[test]
+fn bash_offers_files_only_to_flags_that_take_a_path() {
+    for line in ["log tail --session ", "session create --ttl ", "vault-setup --key-type "] {
+        assert!(offered(&format!("portcullis {line}")).is_empty(), "{line}");
+    }
+    for line in ["token a --csr ", "run --mount "] {
+        assert!(offered(&format!("portcullis {line}")).contains(&"Cargo.toml".into()), "{line}");
+    }
+}
+
+#[test]
 fn man_shows_a_page_for_every_subcommand_without_a_warning() {
     let setup = Setup::new();
     setup.portcullis(&["man", "man/man1"]).run().exits(0);
