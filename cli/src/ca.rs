@@ -11,9 +11,10 @@ pub(crate) struct Args {
 
 pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
     let certificate = portcullis_proxy::ca_certificate(&config.load()?.fixed.state_dir)?;
-    match args.json {
-        true => output::json(&serde_json::json!({ "certificate": certificate }))?,
-        false => output::line(certificate.trim_end())?,
+    if args.json {
+        output::json(&serde_json::json!({ "certificate": certificate }))?;
+    } else {
+        output::line(certificate.trim_end())?;
     }
     Ok(Answer::Yes)
 }

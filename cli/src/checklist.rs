@@ -26,14 +26,17 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
-    let checklist = match args.inside {
-        true => Checklist::of_this_sandbox(config.path.as_deref())?,
-        false => Checklist::of_files(&args.files, &args.sandbox, config.path.as_deref())?,
+    let checklist = if args.inside {
+        Checklist::of_this_sandbox(config.path.as_deref())?
+    } else {
+        Checklist::of_files(&args.files, &args.sandbox, config.path.as_deref())?
     };
-    match (args.json, args.sarif) {
-        (true, _) => output::json(&checklist)?,
-        (_, true) => output::json(&checklist.sarif())?,
-        _ => output::line(&checklist)?,
+    if args.json {
+        output::json(&checklist)?;
+    } else if args.sarif {
+        output::json(&checklist.sarif())?;
+    } else {
+        output::line(&checklist)?;
     }
     Ok(checklist.ok.into())
 }

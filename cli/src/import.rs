@@ -31,8 +31,12 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<Answer> {
         output::json(&serde_json::json!({ "files": files, "problems": tinyproxy.warnings() }))?;
         return Ok(Answer::Yes);
     }
-    tinyproxy.warnings().iter().for_each(|warning| output::note(format_args!("{warning}\n")));
-    files.iter().try_for_each(|file| output::line(format_args!("wrote {}", file.display())))?;
+    for warning in tinyproxy.warnings() {
+        output::note(format_args!("{warning}\n"));
+    }
+    for file in &files {
+        output::line(format_args!("wrote {}", file.display()))?;
+    }
     output::note(DIFFERENCES);
     Ok(Answer::Yes)
 }

@@ -53,13 +53,17 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
                 sessions: args.session,
                 include_refused: args.include_refused,
             };
-            let current = config.fixed.file.is_some().then(|| load_all(config.live)).transpose()?;
+            let current = match config.fixed.file {
+                Some(_) => Some(load_all(config.live)?),
+                None => None,
+            };
             from_log(&selection, current.as_ref())?
         }
     };
-    match args.json {
-        true => output::json(&proposal)?,
-        false => output::line(&proposal)?,
+    if args.json {
+        output::json(&proposal)?;
+    } else {
+        output::line(&proposal)?;
     }
     for line in &proposal.left_out {
         output::note(format_args!("left out: {line}"));

@@ -67,11 +67,11 @@ enum Command {
     Run(Box<run::Args>),
     /// Show what a run changed in its work folder, and what was held back
     Diff(changes::Diff),
-    /// Take back what a run changed in its work folder, but never over a later edit
+    /// Revert what a run changed in its work folder, without overwriting later edits
     Undo(changes::Undo),
-    /// Let a change into the work folder that a run's end held back
+    /// Apply a change that was held back when a run ended
     Accept(changes::Accept),
-    /// Run the proxy and the mediator, as two processes that end together
+    /// Run the proxy and the mediator, as two processes that stop together
     Serve,
     /// Run the proxy alone
     Proxy(proxy::Args),
@@ -79,21 +79,21 @@ enum Command {
     Mediator(mediator::Args),
     /// Ask the mediator for a token, from inside a sandbox
     Token(token::Args),
-    /// Give a sandbox an identity, widen it, quarantine it or end it
+    /// Create, inspect, extend, quarantine or end a sandbox's session
     Session(session::Args),
     /// Put a Firecracker microVM behind a session, and run a command in it
     Firecracker(firecracker::Args),
-    /// Follow, check or sum up the audit log
+    /// Follow, verify or summarize the audit log
     Log(log::Args),
-    /// Print the least Vault set-up that the config needs, or make it
+    /// Print or apply the least-privilege Vault set-up that the config needs
     VaultSetup(vault_setup::Args),
-    /// Find the errors and loose rules in a config or a policy, and run its tests
+    /// Find errors and overly broad rules in a config or a policy, and run its tests
     Check(check::Args),
     /// Audit a sandbox, from its files or from inside, against 15 controls
     Checklist(checklist::Args),
     /// Say whether a URL is allowed, and by which rule
     Explain(explain::Args),
-    /// Send a test alert to every sink, and say what each answered
+    /// Send a test alert to every sink, and show each response
     AlertTest(alert_test::Args),
     /// Propose a policy from an audit log, or from this host's package managers
     Learn(learn::Args),

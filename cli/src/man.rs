@@ -10,7 +10,7 @@ use crate::{Answer, Cli, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Where the pages go, such as ~/.local/share/man/man1. It is made if need be
+    /// Where the pages go, such as ~/.local/share/man/man1. It is created if it is missing
     folder: PathBuf,
 }
 
@@ -28,6 +28,8 @@ pub(crate) fn run(Args { folder }: &Args) -> anyhow::Result<Answer> {
 fn write_pages(command: &clap::Command, folder: &Path) -> io::Result<()> {
     let source = concat!("portcullis ", env!("CARGO_PKG_VERSION"));
     clap_mangen::Man::new(command.clone()).source(source).generate_to(folder)?;
-    let mut shown = command.get_subcommands().filter(|command| !command.is_hide_set());
-    shown.try_for_each(|command| write_pages(command, folder))
+    for subcommand in command.get_subcommands().filter(|command| !command.is_hide_set()) {
+        write_pages(subcommand, folder)?;
+    }
+    Ok(())
 }

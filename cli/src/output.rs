@@ -1,4 +1,4 @@
-//! Data goes to standard output, and all other words to standard error.
+//! Data goes to standard output, and messages to standard error.
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
@@ -19,7 +19,7 @@ pub(crate) fn json(value: &impl Serialize) -> io::Result<()> {
     line(serde_json::to_string_pretty(value)?)
 }
 
-/// Says something to the person, in one write so that two processes don't mix their lines.
+/// Prints a message for the user, in one write so that two processes don't mix their lines.
 pub(crate) fn note(text: impl Display) {
     stderr::write(format!("{text}\n").as_bytes());
 }
