@@ -32,6 +32,7 @@ mod machine;
 mod opened;
 mod passwords;
 mod relay;
+mod released;
 mod reload;
 mod resolving;
 mod run;

@@ -43,6 +43,10 @@ impl Vault {
         vault
     }
 
+    pub fn url(&self) -> String {
+        format!("http://{}", self.port.address())
+    }
+
     /// A gate that grants `billing` and signs with `transit/portcullis`. Vault is not yet set up.
     pub fn gate(&self, login: &str) -> Setup {
         let address = self.port.address();
