@@ -1,6 +1,6 @@
 //! `portcullis ca`.
 
-use crate::{Answer, ConfigFlag, output};
+use crate::{ConfigFlag, Exit, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -9,12 +9,12 @@ pub(crate) struct Args {
     json: bool,
 }
 
-pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Exit> {
     let certificate = portcullis_proxy::ca_certificate(&config.load()?.fixed.state_dir)?;
     if args.json {
         output::json(&serde_json::json!({ "certificate": certificate }))?;
     } else {
         output::line(certificate.trim_end())?;
     }
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }

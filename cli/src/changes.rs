@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 
 use clap::ValueHint;
 
-use crate::Answer;
+use crate::Exit;
 
 #[derive(clap::Args)]
 pub(crate) struct Diff {
@@ -33,7 +33,7 @@ pub(crate) struct Accept {
     run: Option<String>,
 }
 
-pub(crate) fn diff(args: &Diff) -> anyhow::Result<Answer> {
+pub(crate) fn diff(args: &Diff) -> anyhow::Result<Exit> {
     let mut out = BufWriter::new(io::stdout().lock());
     let written = portcullis_sandbox::diff(args.id.as_deref(), args.names, &mut out);
     match written.and_then(|()| Ok(out.flush()?)) {
@@ -43,16 +43,16 @@ pub(crate) fn diff(args: &Diff) -> anyhow::Result<Answer> {
                 .downcast_ref()
                 .is_some_and(|it: &io::Error| it.kind() == ErrorKind::BrokenPipe) =>
         {
-            Ok(Answer::Yes)
+            Ok(Exit::Yes)
         }
-        written => written.map(|()| Answer::Yes),
+        written => written.map(|()| Exit::Yes),
     }
 }
 
-pub(crate) fn undo(args: &Undo) -> anyhow::Result<Answer> {
-    portcullis_sandbox::undo(args.id.as_deref()).map(Answer::from)
+pub(crate) fn undo(args: &Undo) -> anyhow::Result<Exit> {
+    portcullis_sandbox::undo(args.id.as_deref()).map(Exit::from)
 }
 
-pub(crate) fn accept(args: &Accept) -> anyhow::Result<Answer> {
-    portcullis_sandbox::accept(args.run.as_deref(), &args.names).map(|()| Answer::Yes)
+pub(crate) fn accept(args: &Accept) -> anyhow::Result<Exit> {
+    portcullis_sandbox::accept(args.run.as_deref(), &args.names).map(|()| Exit::Yes)
 }

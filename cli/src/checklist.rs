@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use portcullis_checklist::Checklist;
 
-use crate::{Answer, ConfigFlag, output};
+use crate::{ConfigFlag, Exit, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -25,7 +25,7 @@ pub(crate) struct Args {
     sarif: bool,
 }
 
-pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Exit> {
     let checklist = if args.inside {
         Checklist::of_this_sandbox(config.path.as_deref())?
     } else {

@@ -3,7 +3,7 @@
 use clap::{Arg, CommandFactory, ValueHint};
 use clap_complete::Shell;
 
-use crate::{Answer, Cli, output};
+use crate::{Cli, Exit, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -11,7 +11,7 @@ pub(crate) struct Args {
     shell: Shell,
 }
 
-pub(crate) fn run(args: &Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
     // The generator offers hidden subcommands too, so it gets a copy without them.
     let all = Cli::command();
     let mut offered = clap::Command::new("portcullis")
@@ -26,7 +26,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<Answer> {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut offered, "portcullis", &mut script);
     output::line(String::from_utf8(script)?.trim_end())?;
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }
 
 fn with_value_hints(command: clap::Command) -> clap::Command {

@@ -8,7 +8,7 @@ use portcullis_files::Source;
 use portcullis_policies::Policy;
 use portcullis_proxy::Explainer;
 
-use crate::{Answer, ConfigFlag, output};
+use crate::{ConfigFlag, Exit, output};
 
 #[derive(clap::Args)]
 #[command(allow_missing_positional = true)]
@@ -25,7 +25,7 @@ pub(crate) struct Args {
     json: bool,
 }
 
-pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Exit> {
     let Config { fixed, live, .. } = config.load()?;
     let (live, policy) = match &args.policy {
         Some(file) => {

@@ -8,7 +8,7 @@ use portcullis_api::{Client, SessionId};
 use portcullis_sandbox::firecracker::{self, Vm};
 use serde_json::json;
 
-use crate::{Answer, ConfigFlag, output, session};
+use crate::{ConfigFlag, Exit, output, session};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -61,18 +61,18 @@ struct Prepare {
     json: bool,
 }
 
-pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Exit> {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
     match args.action {
         Action::Prepare(args) => runtime()?.block_on(prepare(config, args)),
         Action::Exec { folder, timeout, command } => runtime()?
             .block_on(firecracker::exec(&folder, &command, timeout, std::io::stdout()))
-            .map(Answer::Status),
+            .map(Exit::Status),
         Action::Confine { command } => firecracker::confine(&command).map(|never| match never {}),
     }
 }
 
-async fn prepare(config: &ConfigFlag, args: Prepare) -> anyhow::Result<Answer> {
+async fn prepare(config: &ConfigFlag, args: Prepare) -> anyhow::Result<Exit> {
     let Prepare { session: id, folder, image, vcpus, memory_mib, jail: is_jail, .. } = args;
     let socket =
         args.admin_socket.map_or_else(|| config.load().map(|it| it.fixed.admin_socket()), Ok)?;
@@ -84,7 +84,7 @@ async fn prepare(config: &ConfigFlag, args: Prepare) -> anyhow::Result<Answer> {
     } else {
         output::line(file.display())?;
     }
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }
 
 fn timeout(text: &str) -> Result<u32, String> {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use portcullis_tinyproxy::Tinyproxy;
 
-use crate::{Answer, output};
+use crate::{Exit, output};
 
 const DIFFERENCES: &str = "\
 Unlike tinyproxy, this refuses link-local addresses, a server name or Host that is not the host asked for,
@@ -23,13 +23,13 @@ pub(crate) struct Args {
     json: bool,
 }
 
-pub(crate) fn run(args: &Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
     let mut tinyproxy = Tinyproxy::read(&args.file)?;
     let files = tinyproxy.import(&args.out)?;
     if args.json {
         let files: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
         output::json(&serde_json::json!({ "files": files, "problems": tinyproxy.warnings() }))?;
-        return Ok(Answer::Yes);
+        return Ok(Exit::Yes);
     }
     for warning in tinyproxy.warnings() {
         output::note(format_args!("{warning}\n"));
@@ -38,5 +38,5 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<Answer> {
         output::line(format_args!("wrote {}", file.display()))?;
     }
     output::note(DIFFERENCES);
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }

@@ -6,7 +6,7 @@ use portcullis_config::{LiveConfig, Snapshot};
 use portcullis_files::Invalid;
 use portcullis_learn::{Selection, Tool, from_log, from_registries};
 
-use crate::{Answer, ConfigFlag, output};
+use crate::{ConfigFlag, Exit, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -36,7 +36,7 @@ pub(crate) struct Args {
     json: bool,
 }
 
-pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Exit> {
     let config = config.load()?;
     let proposal = match &args.registries {
         Some(tools) => {
@@ -71,7 +71,7 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
     if proposal.is_empty() {
         output::note("note: the proposal allows nothing");
     }
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }
 
 /// A policy that does not load might deny what would be proposed.

@@ -119,9 +119,9 @@ enum Command {
     DeliverAlerts,
 }
 
-/// What a command that could run found.
+/// The exit status of a command that could run.
 #[derive(Clone, Copy)]
-enum Answer {
+enum Exit {
     Yes,
     No,
     /// That of a command in a sandbox.
@@ -131,9 +131,9 @@ enum Answer {
 fn main() -> ExitCode {
     let Cli { config, command } = Cli::parse();
     let status = match logging::start().and_then(|()| dispatch(config, command)) {
-        Ok(Answer::Yes) => 0,
-        Ok(Answer::No) => 1,
-        Ok(Answer::Status(status)) => status,
+        Ok(Exit::Yes) => 0,
+        Ok(Exit::No) => 1,
+        Ok(Exit::Status(status)) => status,
         Err(error) => {
             output::error(&error);
             2
@@ -143,15 +143,15 @@ fn main() -> ExitCode {
     ExitCode::from(status)
 }
 
-fn dispatch(config: ConfigFlag, command: Command) -> anyhow::Result<Answer> {
+fn dispatch(config: ConfigFlag, command: Command) -> anyhow::Result<Exit> {
     match command {
         Command::Run(args) => run::run(&config, *args),
         Command::SandboxStage { orders } => {
             portcullis_sandbox::stage(&orders).map(|never| match never {})
         }
-        Command::SandboxInit => portcullis_sandbox::init().map(Answer::Status),
+        Command::SandboxInit => portcullis_sandbox::init().map(Exit::Status),
         Command::DeliverAlerts => deliver_alerts::run(&config),
-        Command::SandboxNamespace => portcullis_sandbox::hold_namespace().map(|()| Answer::Yes),
+        Command::SandboxNamespace => portcullis_sandbox::hold_namespace().map(|()| Exit::Yes),
         Command::Diff(args) => changes::diff(&args),
         Command::Undo(args) => changes::undo(&args),
         Command::Accept(args) => changes::accept(&args),
@@ -183,7 +183,7 @@ impl ConfigFlag {
     }
 }
 
-impl From<bool> for Answer {
+impl From<bool> for Exit {
     fn from(yes: bool) -> Self {
         if yes { Self::Yes } else { Self::No }
     }

@@ -6,7 +6,7 @@ use std::{fs, io};
 use anyhow::Context;
 use clap::CommandFactory;
 
-use crate::{Answer, Cli, output};
+use crate::{Cli, Exit, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -14,14 +14,14 @@ pub(crate) struct Args {
     folder: PathBuf,
 }
 
-pub(crate) fn run(Args { folder }: &Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(Args { folder }: &Args) -> anyhow::Result<Exit> {
     let mut all = Cli::command().disable_help_subcommand(true);
     all.build();
     fs::create_dir_all(folder)
         .and_then(|()| write_pages(&all, folder))
         .with_context(|| format!("cannot write the man pages to {}", folder.display()))?;
     output::note(format_args!("wrote the man pages to {}", folder.display()));
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }
 
 /// The crate's own walk would put a subcommand's name in the footer, where the program's belongs.

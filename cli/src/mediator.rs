@@ -4,7 +4,7 @@ use portcullis_config::Config;
 use portcullis_mediator::MediatorService;
 
 use crate::role::{Private, launch};
-use crate::{Answer, ConfigFlag};
+use crate::{ConfigFlag, Exit};
 
 #[derive(clap::Args)]
 #[command(disable_help_subcommand = true)]
@@ -20,11 +20,11 @@ enum Role {
     Supervised(Private),
 }
 
-pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Exit> {
     let path = config.path.clone();
     let supervised = args.role.map(|Role::Supervised(private)| private);
     portcullis_service::run::<MediatorService>(launch(supervised, move || {
         Config::load(path.as_deref())
     }))?;
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }

@@ -4,7 +4,7 @@ use portcullis_api::SessionId;
 use portcullis_sandbox::Language;
 
 use crate::run::Bounds;
-use crate::{Answer, ConfigFlag, output};
+use crate::{ConfigFlag, Exit, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -21,12 +21,12 @@ pub(crate) struct Args {
     bounds: Bounds,
 }
 
-pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Exit> {
     let prompt =
         portcullis_sandbox::prompt(args.bounds.options(config), args.session.as_ref(), args.lang)?;
     match args.json {
         true => output::json(&serde_json::json!({ "prompt": prompt }))?,
         false => output::line(prompt)?,
     }
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }

@@ -10,7 +10,7 @@ use portcullis_proxy::ProxyService;
 use portcullis_tinyproxy::Tinyproxy;
 
 use crate::role::{Private, launch};
-use crate::{Answer, ConfigFlag, output};
+use crate::{ConfigFlag, Exit, output};
 
 const DIFFERENCES: &str = "\
 Where this differs from tinyproxy:
@@ -46,7 +46,7 @@ struct Files {
     tinyproxy: Option<PathBuf>,
 }
 
-pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Exit> {
     let files = Files { config: config.path.clone(), tinyproxy: args.tinyproxy };
     match args.role {
         None => serve(files, None)?,
@@ -57,7 +57,7 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
             portcullis_confine::run_broker(files.config.as_deref(), load)?;
         }
     }
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }
 
 fn serve(files: Files, supervised: Option<Private>) -> anyhow::Result<()> {

@@ -7,7 +7,7 @@ use portcullis_api::SessionId;
 use portcullis_files::{Period, Size};
 use portcullis_sandbox::{Forward, Mount, Options, Profile, RuntimeName};
 
-use crate::{Answer, ConfigFlag, session};
+use crate::{ConfigFlag, Exit, session};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -117,7 +117,7 @@ fn runtimes() -> impl TypedValueParser<Value = RuntimeName> {
     PossibleValuesParser::new(["bwrap", "gvisor", "podman", "docker"]).try_map(|name| name.parse())
 }
 
-pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Exit> {
     let mut options = args.bounds.options(config);
     options.command = args.command;
     options.runtime = args.runtime;
@@ -133,5 +133,5 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
     options.shown = args.show;
     options.hidden = args.hide;
     options.labels = args.label.into_iter().collect();
-    portcullis_sandbox::run(&options).map(Answer::Status)
+    portcullis_sandbox::run(&options).map(Exit::Status)
 }

@@ -3,7 +3,7 @@
 use portcullis_config::Config;
 use portcullis_policies::Policy;
 
-use crate::{Answer, output};
+use crate::{Exit, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -20,10 +20,10 @@ enum Kind {
     Policy,
 }
 
-pub(crate) fn run(args: &Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
     output::json(&match args.kind {
         Kind::Config => Config::schema(),
         Kind::Policy => Policy::schema(),
     })?;
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }

@@ -5,9 +5,9 @@ use std::path::Path;
 use portcullis_config::{Config, FixedConfig, Snapshot};
 use portcullis_service::{check_listeners, supervise};
 
-use crate::{Answer, ConfigFlag, output};
+use crate::{ConfigFlag, Exit, output};
 
-pub(crate) fn run(flag: &ConfigFlag) -> anyhow::Result<Answer> {
+pub(crate) fn run(flag: &ConfigFlag) -> anyhow::Result<Exit> {
     // An error in a file is told once here, and not by both services.
     let Config { fixed, live, .. } = flag.load()?;
     Snapshot::load(live)?;
@@ -17,7 +17,7 @@ pub(crate) fn run(flag: &ConfigFlag) -> anyhow::Result<Answer> {
             output::note(welcome(&fixed));
         }
     })?;
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }
 
 fn welcome(config: &FixedConfig) -> String {

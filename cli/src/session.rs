@@ -15,7 +15,7 @@ use portcullis_files::Period;
 use portcullis_sandbox::{RunRecord, RunState};
 use serde_json::{Value, from_value, json};
 
-use crate::{Answer, ConfigFlag, output};
+use crate::{ConfigFlag, Exit, output};
 use runs::Runs;
 
 #[derive(clap::Args)]
@@ -93,7 +93,7 @@ struct Create {
     label: Vec<(String, String)>,
 }
 
-pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Exit> {
     let (socket, runs, flag) = match &args.admin_socket {
         Some(socket) => (socket.clone(), Runs::default(), Some(("--admin-socket", socket.clone()))),
         None => {
@@ -121,7 +121,7 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
     }
     if args.json {
         output::json(&answer)?;
-        return Ok(Answer::Yes);
+        return Ok(Exit::Yes);
     }
     output::line(match args.action {
         Action::Create(_) | Action::Show { .. } => print::session(&from_value(answer)?, flag),
@@ -130,10 +130,10 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
         Action::Allow { .. } => print::allowed(&from_value(answer)?),
         _ => print::state(&from_value(answer)?),
     })?;
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }
 
-fn list(config: &ConfigFlag, socket: &Path, runs: &Runs, as_json: bool) -> anyhow::Result<Answer> {
+fn list(config: &ConfigFlag, socket: &Path, runs: &Runs, as_json: bool) -> anyhow::Result<Exit> {
     // Runs on private services need no gate. One that has run from a config is missed, though.
     let needs_gate = || {
         let was_started = Audit::has_been_opened(&config.load()?.fixed.state_dir)?;
@@ -158,13 +158,13 @@ fn list(config: &ConfigFlag, socket: &Path, runs: &Runs, as_json: bool) -> anyho
             answer["runs"] = json!(runs.0);
         }
         output::json(&answer)?;
-        return Ok(Answer::Yes);
+        return Ok(Exit::Yes);
     }
     output::line(print::list(&from_value(answer)?, &from_value(callers)?))?;
     if !runs.0.is_empty() {
         output::line(format_args!("\n{}", print_run::list(&runs.0)))?;
     }
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }
 
 fn call(
@@ -185,7 +185,7 @@ fn has_no_session(run: &RunRecord, error: &ClientError) -> bool {
     }
 }
 
-fn from_record(run: &RunRecord, args: &Args) -> anyhow::Result<Answer> {
+fn from_record(run: &RunRecord, args: &Args) -> anyhow::Result<Exit> {
     match (&args.action, args.json) {
         (Action::Show { .. }, true) => output::json(run)?,
         (Action::Show { .. }, false) => output::line(print_run::run(run))?,
@@ -199,15 +199,15 @@ fn from_record(run: &RunRecord, args: &Args) -> anyhow::Result<Answer> {
             );
         }
     }
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }
 
-fn refused(body: &ErrorBody, as_json: bool) -> anyhow::Result<Answer> {
+fn refused(body: &ErrorBody, as_json: bool) -> anyhow::Result<Exit> {
     if as_json {
         output::json(body)?;
     }
     output::note(format_args!("refused: {}", body.error_description));
-    Ok(Answer::No)
+    Ok(Exit::No)
 }
 
 impl Action {

@@ -4,7 +4,7 @@ use anyhow::Context;
 use portcullis_mediator::{KeyType, setup};
 use secrecy::SecretString;
 
-use crate::{Answer, ConfigFlag, output};
+use crate::{ConfigFlag, Exit, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -19,7 +19,7 @@ pub(crate) struct Args {
     json: bool,
 }
 
-pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Exit> {
     let config = config.load()?;
     let vault = config.fixed.vault.context("pass --config with a file that has a [vault]")?;
     if !args.apply {
@@ -30,7 +30,7 @@ pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
         } else {
             output::line(&plan)?;
         }
-        return Ok(Answer::Yes);
+        return Ok(Exit::Yes);
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let steps = runtime
@@ -41,7 +41,7 @@ pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
     } else {
         steps.iter().try_for_each(output::line)?;
     }
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }
 
 /// Where the `vault` command looks.

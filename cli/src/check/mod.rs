@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use portcullis_config::{Config, Limits};
 use portcullis_files::Source;
 
-use crate::{Answer, ConfigFlag, output};
+use crate::{ConfigFlag, Exit, output};
 use report::Report;
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub(crate) struct Args {
     json: bool,
 }
 
-pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Exit> {
     let report = check(config, args)?.finish();
     match args.json {
         true => output::json(&report)?,

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::ensure;
 use portcullis_events::archive::Archive;
 
-use crate::{Answer, ConfigFlag};
+use crate::{ConfigFlag, Exit};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -37,7 +37,7 @@ struct LogPaths {
     paths: Vec<PathBuf>,
 }
 
-pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Exit> {
     match &args.command {
         Command::Verify(args) => verify::run(config, args),
         Command::Tail(args) => tail::run(config, args),

@@ -8,7 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
 use super::{LogPaths, line};
-use crate::{Answer, ConfigFlag, output};
+use crate::{ConfigFlag, Exit, output};
 
 const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
@@ -42,7 +42,7 @@ enum TypeFilter {
     Family(String),
 }
 
-pub(super) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
+pub(super) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Exit> {
     let paths = args.logs.paths(config)?;
     match args.logs.open(config) {
         Ok(_) => {}
@@ -53,11 +53,11 @@ pub(super) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
     let (mut follower, mut batch) = Follower::start(paths, args.lines, &wanted)?;
     loop {
         match show(&batch, args.json) {
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(Answer::Yes),
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(Exit::Yes),
             shown => shown?,
         }
         if args.no_follow || (!batch.has_more && wait_for_hangup()) {
-            return Ok(Answer::Yes);
+            return Ok(Exit::Yes);
         }
         batch = follower.poll(&wanted)?;
     }

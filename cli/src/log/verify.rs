@@ -5,7 +5,7 @@ use portcullis_events::{Finding, Head, Verified, verify};
 use serde_json::json;
 
 use super::LogPaths;
-use crate::{Answer, ConfigFlag, output};
+use crate::{ConfigFlag, Exit, output};
 
 #[derive(clap::Args)]
 #[command(mut_arg("paths", |arg| arg.help("State folders, or segments [default: the config's state_dir]")))]
@@ -20,7 +20,7 @@ pub(crate) struct Args {
     json: bool,
 }
 
-pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Exit> {
     // With a head to show that there was a log, an empty folder is a finding. A head is one gate's.
     let archive = if args.heads.is_empty() {
         args.logs.open(config)?

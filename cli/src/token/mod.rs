@@ -11,7 +11,7 @@ use portcullis_api::TokenRequest;
 use portcullis_files::{Period, Source};
 
 use self::route::{Route, TokenRefused};
-use crate::{Answer, ConfigFlag, output};
+use crate::{ConfigFlag, Exit, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -60,7 +60,7 @@ enum Format {
     Git,
 }
 
-pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Exit> {
     let format = if args.json { Format::Json } else { args.format };
     ensure!(
         args.operation.is_some() == (format == Format::Git),
@@ -68,7 +68,7 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
     );
     // Git asks a helper to ignore what it does not do, and nothing here is stored.
     if args.operation.is_some_and(|operation| operation != "get") {
-        return Ok(Answer::Yes);
+        return Ok(Exit::Yes);
     }
     let request = TokenRequest {
         credential: args.credential,
@@ -82,14 +82,14 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
     let route = Route::choose(args.socket, config)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let Err(error) = runtime.block_on(fetch_and_print(&route, &request, format)) else {
-        return Ok(Answer::Yes);
+        return Ok(Exit::Yes);
     };
     let TokenRefused(body) = error.downcast()?;
     if format == Format::Json {
         output::json(&body)?;
     }
     output::note(format_args!("refused: {body}"));
-    Ok(Answer::No)
+    Ok(Exit::No)
 }
 
 async fn fetch_and_print(

@@ -21,7 +21,7 @@ use anyhow::{Context, ensure};
 
 use self::summary::{Summary, SummaryBuilder};
 use super::LogPaths;
-use crate::{Answer, ConfigFlag, output};
+use crate::{ConfigFlag, Exit, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -38,7 +38,7 @@ pub(crate) struct Args {
     json: bool,
 }
 
-pub(super) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
+pub(super) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Exit> {
     let file = args.html.as_deref().filter(|path| *path != Path::new("-"));
     if let Some(file) = file {
         // `--html LOG` is an easy mistake, and must not cost the log.
@@ -69,7 +69,7 @@ pub(super) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
         None if args.json => output::json(&summary)?,
         None => output::line(text::Text(&summary).to_string().trim_end())?,
     }
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }
 
 fn may_replace(file: &Path) -> bool {
