@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use portcullis_checklist::Checklist;
 
-use crate::{Answer, ConfigFlag, output};
+use crate::{ConfigFlag, Exit, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -25,15 +25,18 @@ pub(crate) struct Args {
     sarif: bool,
 }
 
-pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
-    let checklist = match args.inside {
-        true => Checklist::of_this_sandbox(config.path.as_deref())?,
-        false => Checklist::of_files(&args.files, &args.sandbox, config.path.as_deref())?,
+pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Exit> {
+    let checklist = if args.inside {
+        Checklist::of_this_sandbox(config.path.as_deref())?
+    } else {
+        Checklist::of_files(&args.files, &args.sandbox, config.path.as_deref())?
     };
-    match (args.json, args.sarif) {
-        (true, _) => output::json(&checklist)?,
-        (_, true) => output::json(&checklist.sarif())?,
-        _ => output::line(&checklist)?,
+    if args.json {
+        output::json(&checklist)?;
+    } else if args.sarif {
+        output::json(&checklist.sarif())?;
+    } else {
+        output::line(&checklist)?;
     }
     Ok(checklist.ok.into())
 }

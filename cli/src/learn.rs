@@ -6,7 +6,7 @@ use portcullis_config::{LiveConfig, Snapshot};
 use portcullis_files::Invalid;
 use portcullis_learn::{Selection, Tool, from_log, from_registries};
 
-use crate::{Answer, ConfigFlag, output};
+use crate::{ConfigFlag, Exit, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -36,7 +36,7 @@ pub(crate) struct Args {
     json: bool,
 }
 
-pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Exit> {
     let config = config.load()?;
     let proposal = match &args.registries {
         Some(tools) => {
@@ -53,13 +53,17 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
                 sessions: args.session,
                 include_refused: args.include_refused,
             };
-            let current = config.fixed.file.is_some().then(|| load_all(config.live)).transpose()?;
+            let current = match config.fixed.file {
+                Some(_) => Some(load_all(config.live)?),
+                None => None,
+            };
             from_log(&selection, current.as_ref())?
         }
     };
-    match args.json {
-        true => output::json(&proposal)?,
-        false => output::line(&proposal)?,
+    if args.json {
+        output::json(&proposal)?;
+    } else {
+        output::line(&proposal)?;
     }
     for line in &proposal.left_out {
         output::note(format_args!("left out: {line}"));
@@ -67,7 +71,7 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
     if proposal.is_empty() {
         output::note("note: the proposal allows nothing");
     }
-    Ok(Answer::Yes)
+    Ok(Exit::Yes)
 }
 
 /// A policy that does not load might deny what would be proposed.

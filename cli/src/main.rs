@@ -67,11 +67,11 @@ enum Command {
     Run(Box<run::Args>),
     /// Show what a run changed in its work folder, and what was held back
     Diff(changes::Diff),
-    /// Take back what a run changed in its work folder, but never over a later edit
+    /// Revert what a run changed in its work folder, without overwriting later edits
     Undo(changes::Undo),
-    /// Let a change into the work folder that a run's end held back
+    /// Apply a change that was held back when a run ended
     Accept(changes::Accept),
-    /// Run the proxy and the mediator, as two processes that end together
+    /// Run the proxy and the mediator, as two processes that stop together
     Serve,
     /// Run the proxy alone
     Proxy(proxy::Args),
@@ -79,21 +79,21 @@ enum Command {
     Mediator(mediator::Args),
     /// Ask the mediator for a token, from inside a sandbox
     Token(token::Args),
-    /// Give a sandbox an identity, widen it, quarantine it or end it
+    /// Create, inspect, extend, quarantine or end a sandbox's session
     Session(session::Args),
     /// Put a Firecracker microVM behind a session, and run a command in it
     Firecracker(firecracker::Args),
-    /// Follow, check or sum up the audit log
+    /// Follow, verify or summarize the audit log
     Log(log::Args),
-    /// Print the least Vault set-up that the config needs, or make it
+    /// Print or apply the least-privilege Vault set-up that the config needs
     VaultSetup(vault_setup::Args),
-    /// Find the errors and loose rules in a config or a policy, and run its tests
+    /// Find errors and overly broad rules in a config or a policy, and run its tests
     Check(check::Args),
     /// Audit a sandbox, from its files or from inside, against 15 controls
     Checklist(checklist::Args),
     /// Say whether a URL is allowed, and by which rule
     Explain(explain::Args),
-    /// Send a test alert to every sink, and say what each answered
+    /// Send a test alert to every sink, and show each response
     AlertTest(alert_test::Args),
     /// Propose a policy from an audit log, or from this host's package managers
     Learn(learn::Args),
@@ -119,9 +119,9 @@ enum Command {
     DeliverAlerts,
 }
 
-/// What a command that could run found.
+/// The exit status of a command that could run.
 #[derive(Clone, Copy)]
-enum Answer {
+enum Exit {
     Yes,
     No,
     /// That of a command in a sandbox.
@@ -131,9 +131,9 @@ enum Answer {
 fn main() -> ExitCode {
     let Cli { config, command } = Cli::parse();
     let status = match logging::start().and_then(|()| dispatch(config, command)) {
-        Ok(Answer::Yes) => 0,
-        Ok(Answer::No) => 1,
-        Ok(Answer::Status(status)) => status,
+        Ok(Exit::Yes) => 0,
+        Ok(Exit::No) => 1,
+        Ok(Exit::Status(status)) => status,
         Err(error) => {
             output::error(&error);
             2
@@ -143,15 +143,15 @@ fn main() -> ExitCode {
     ExitCode::from(status)
 }
 
-fn dispatch(config: ConfigFlag, command: Command) -> anyhow::Result<Answer> {
+fn dispatch(config: ConfigFlag, command: Command) -> anyhow::Result<Exit> {
     match command {
         Command::Run(args) => run::run(&config, *args),
         Command::SandboxStage { orders } => {
             portcullis_sandbox::stage(&orders).map(|never| match never {})
         }
-        Command::SandboxInit => portcullis_sandbox::init().map(Answer::Status),
+        Command::SandboxInit => portcullis_sandbox::init().map(Exit::Status),
         Command::DeliverAlerts => deliver_alerts::run(&config),
-        Command::SandboxNamespace => portcullis_sandbox::hold_namespace().map(|()| Answer::Yes),
+        Command::SandboxNamespace => portcullis_sandbox::hold_namespace().map(|()| Exit::Yes),
         Command::Diff(args) => changes::diff(&args),
         Command::Undo(args) => changes::undo(&args),
         Command::Accept(args) => changes::accept(&args),
@@ -183,7 +183,7 @@ impl ConfigFlag {
     }
 }
 
-impl From<bool> for Answer {
+impl From<bool> for Exit {
     fn from(yes: bool) -> Self {
         if yes { Self::Yes } else { Self::No }
     }

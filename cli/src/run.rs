@@ -7,7 +7,7 @@ use portcullis_api::SessionId;
 use portcullis_files::{Period, Size};
 use portcullis_sandbox::{Forward, Mount, Options, Profile, RuntimeName};
 
-use crate::{Answer, ConfigFlag, session};
+use crate::{ConfigFlag, Exit, session};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -24,7 +24,7 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with = "work")]
     scratch: bool,
     /// Show a file or folder, read-only unless it ends in :rw; repeat it for more
-    #[arg(long, value_name = "SOURCE[:TARGET][:rw]")]
+    #[arg(long, value_name = "SOURCE[:TARGET][:rw]", value_hint = clap::ValueHint::AnyPath)]
     mount: Vec<Mount>,
     /// Leave a file unmasked though it holds a secret; repeat it for more
     #[arg(long, value_name = "PATH")]
@@ -63,10 +63,10 @@ pub(crate) struct Args {
 #[command(next_help_heading = "What the sandbox may do")]
 pub(crate) struct Bounds {
     /// A service to allow, like openai. Its key is taken from this environment, and injected
-    #[arg(long, value_name = "NAME", value_hint = clap::ValueHint::Other)]
+    #[arg(long, value_name = "NAME")]
     preset: Vec<String>,
     /// A host to allow, like api.example.com or example.com:8443; repeat it for more
-    #[arg(long, value_name = "HOST", value_hint = clap::ValueHint::Other)]
+    #[arg(long, value_name = "HOST")]
     allow: Vec<String>,
     /// A policy file, or a name under [policies] in the config
     #[arg(long, value_name = "FILE")]
@@ -117,7 +117,7 @@ fn runtimes() -> impl TypedValueParser<Value = RuntimeName> {
     PossibleValuesParser::new(["bwrap", "gvisor", "podman", "docker"]).try_map(|name| name.parse())
 }
 
-pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
+pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Exit> {
     let mut options = args.bounds.options(config);
     options.command = args.command;
     options.runtime = args.runtime;
@@ -133,5 +133,5 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
     options.shown = args.show;
     options.hidden = args.hide;
     options.labels = args.label.into_iter().collect();
-    portcullis_sandbox::run(&options).map(Answer::Status)
+    portcullis_sandbox::run(&options).map(Exit::Status)
 }

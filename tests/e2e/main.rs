@@ -35,6 +35,7 @@ mod machine;
 mod opened;
 mod passwords;
 mod relay;
+mod released;
 mod reload;
 mod resolving;
 mod run;
