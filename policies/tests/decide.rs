@@ -91,7 +91,7 @@ fn a_file_as_people_save_it_loads_like_a_clean_one() {
 fn an_error_says_where_what_and_what_to_do() {
     assert_eq!(
         error("[[allow]]\nhots = 'a.test'"),
-        "error: unknown key `hots`\n  ┌─ policy.toml:2:1\n2 │ hots = 'a.test'\n  = did you mean `host`?"
+        "error: unknown key `hots`\n  ┌─ policy.toml:2:1\n  │\n2 │ hots = 'a.test'\n  │ ^^^^\n  │\n  = did you mean `host`?"
     );
     for (line, mend) in [
         ("host = 'https://A.test/v1'", r#"write host = "a.test""#),

@@ -1,4 +1,4 @@
-//! Mistakes in a config or a policy are told with file, line and mend.
+//! Mistakes in a config or a policy are told with file, line and a hint.
 
 use crate::harness::*;
 
@@ -44,7 +44,7 @@ fn every_preset_is_built_in_passes_its_tests_and_says_whether_data_can_leave() {
 }
 
 #[test]
-fn a_preset_is_named_by_explain_and_a_slip_gets_the_nearest() {
+fn a_preset_is_named_by_explain_and_a_typo_gets_the_nearest() {
     let setup = Setup::new().policy("presets = ['openai']");
     let explain = setup.portcullis(&["explain", "https://api.openai.com/"]).run();
     assert_contains(&explain.exits(0), &["preset openai:5"]);
@@ -148,4 +148,66 @@ fn files_as_people_save_them_load_like_clean_ones() {
     }
     setup.portcullis(&["check"]).run().exits(0);
     setup.proxy().get(&origin.url("/")).is(200);
+}
+
+#[test]
+fn files_in_utf_16_load_like_clean_ones() {
+    let origin = Origin::http("allowed.test");
+    for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+        let setup = Setup::new().policy(&origin.rule());
+        for file in ["portcullis.toml", "policy.toml"] {
+            let text = format!("\u{feff}# café\n{}", setup.read(file)).replace('\n', "\r\n");
+            setup.write(file, Vec::from_iter(text.encode_utf16().flat_map(unit)));
+        }
+        setup.portcullis(&["check"]).run().exits(0);
+        setup.proxy().get(&origin.url("/")).is(200);
+    }
+}
+
+#[test]
+fn a_rule_behind_a_bare_carriage_return_is_refused_from_every_source() {
+    let text = "\n# note\r[[allow]]\rhost = \"x.test\"";
+    let words = ["policy.toml:2:7", "carriage return", "LF or CRLF"];
+    assert_contains(&finding(text), &words);
+    assert_contains(&Setup::new().policy(text).portcullis(&["proxy"]).run().exits(2), &words);
+
+    let gate = Setup::new().serve();
+    let own = |text: &str| json!({"own_policy": {"name": "policy.toml", "text": text}});
+    let refused = gate.admin("POST", "/v1/sessions", own(text)).is(400);
+    assert_contains(&refused.json().to_string(), &words);
+
+    gate.write("own-policy.toml", text);
+    let run = gate.portcullis(&["run", "--policy", "own-policy.toml", "--", "true"]).run();
+    assert_ne!(run.code, Some(0));
+    assert_contains(&run.stderr, &words);
+}
+
+#[test]
+fn a_sessions_own_policy_from_windows_outlasts_a_restart() {
+    let origin = Origin::http("own.test");
+    let text = format!("\u{feff}# caf\u{fffd}\u{2028}\n{}", origin.rule()).replace('\n', "\r\n");
+    let mut gate = Setup::new().serve();
+    let session = gate.session(json!({"own_policy": {"name": "own.toml", "text": text}}));
+    session.gets(&origin.url("/"), 200);
+    gate.restart();
+    session.gets(&origin.url("/"), 200);
+}
+
+#[test]
+fn a_deny_that_a_line_separator_leaves_in_a_comment_gets_a_warning() {
+    let printed = finding("\n# note\u{2028}[[deny]]\u{2028}host = 'x.test'\n");
+    assert_contains(&printed, &["warning", "U+2028", "policy.toml:2:7"]);
+}
+
+#[test]
+fn a_latin_1_byte_is_refused_with_its_line() {
+    let words = ["policy.toml:3", "not UTF-8", "save the file as UTF-8"];
+    for line in [&b"paths = ['/caf\xe9']"[..], b"# caf\xe9"] {
+        let setup = Setup::new();
+        setup.write("policy.toml", [b"[[allow]]\nhost = 'a.test'\n", line].concat());
+        assert_contains(&setup.portcullis(&["proxy"]).run().exits(2), &words);
+        let check = setup.portcullis(&["check", "--json"]).run();
+        assert_contains(&check.exits(1), &words);
+        assert_fields(&check.json()["problems"][0], json!({"line": 3}));
+    }
 }

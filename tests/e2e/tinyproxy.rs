@@ -111,6 +111,52 @@ fn what_cannot_be_honoured_names_its_line_and_no_password() {
 }
 
 #[test]
+fn a_line_that_only_looks_like_two_is_refused() {
+    for (hidden, cause) in [
+        ('\r', "carriage return"),
+        ('\x0b', "vertical tab"),
+        ('\x0c', "form feed"),
+        ('\0', "NUL"),
+        ('\u{85}', "U+0085"),
+        ('\u{2028}', "U+2028"),
+        ('\u{2029}', "U+2029"),
+    ] {
+        for (conf, filter, place) in [
+            (format!("# note{hidden}Allow 0.0.0.0/0"), String::new(), "tinyproxy.conf:3"),
+            (format!("User me{hidden}BasicAuth me hunter2"), String::new(), "tinyproxy.conf:3"),
+            (ALLOWLIST.into(), format!("a.test\n# note{hidden}b.test\n"), "filter:2"),
+            (ALLOWLIST.into(), format!("a.test{hidden}b.test\n"), "filter:1"),
+        ] {
+            let import = ["import", "tinyproxy.conf", "--out", "new"];
+            let printed = files(&conf, &filter).portcullis(&import).run().exits(2);
+            assert_contains(&printed, &[place, cause]);
+            assert!(!printed.contains("hunter2"), "{printed}");
+        }
+    }
+}
+
+#[test]
+fn only_ascii_white_space_surrounds_a_pattern() {
+    let setup = files(ALLOWLIST, "\x0c\n\r^a\\.test$\r\r\n^b\\.test$\u{a0}\n");
+    let printed = setup.portcullis(&["import", "tinyproxy.conf", "--out", "new"]).run().exits(0);
+    assert_contains(&printed, &["filter:3", "matches no host"]);
+    let policy: toml::Table = setup.read("new/policy.toml").parse().unwrap();
+    let hosts = policy["allow"].as_array().unwrap().iter().map(|rule| rule["host"].as_str());
+    assert_eq!(Vec::from_iter(hosts), [Some("a.test")]);
+}
+
+#[test]
+fn a_latin_1_byte_names_its_line_and_no_password() {
+    for (file, place) in [("tinyproxy.conf", "tinyproxy.conf:2"), ("filter", "filter:2")] {
+        let setup = files(ALLOWLIST, "");
+        setup.write(file, b"\nBasicAuth me hunter2\xe9\n");
+        let printed = setup.portcullis(&["proxy", "--tinyproxy", "tinyproxy.conf"]).run().exits(2);
+        assert_contains(&printed, &[place, "save the file as UTF-8"]);
+        assert!(!printed.contains("hunter2"), "{printed}");
+    }
+}
+
+#[test]
 fn import_refuses_what_a_native_config_cannot_say() {
     for line in ["ConnectPort 443", "FilterURLs On", "Allow agent.test"] {
         let setup = files(&format!("{line}\n{ALLOWLIST}"), "");

@@ -1,26 +1,36 @@
 //! Errors and warnings that say where, what, and what to do.
+//!
+//! Wherever a message is given as one string, its first line says what is wrong, and the rest is the
+//! hint.
 
 use std::fmt;
 use std::ops::Range;
 
 use serde::Serialize;
 
-use crate::{Source, redact};
-
-/// How much of a long line is shown on either side of the fault.
-const CONTEXT: usize = 100;
+use crate::render::{self, Excerpt};
+use crate::{Location, Source, redact};
 
 /// One error or warning about a file.
 #[derive(Clone, Debug, Serialize)]
 pub struct Problem {
-    pub level: &'static str,
+    pub(crate) level: Level,
     pub message: String,
-    pub mend: Option<String>,
+    /// How to fix it.
+    #[serde(rename = "mend")]
+    pub hint: Option<String>,
     pub file: String,
     pub line: Option<u32>,
     pub column: Option<u32>,
     #[serde(skip)]
-    excerpt: Box<str>,
+    pub(crate) excerpt: Option<Box<Excerpt>>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Level {
+    Error,
+    Warning,
 }
 
 /// Why a file cannot be used.
@@ -30,53 +40,52 @@ pub struct Invalid(pub Vec<Problem>);
 impl Problem {
     pub(crate) fn at(source: &Source, span: Range<usize>, message: &str) -> Self {
         let (start, line) = source.line_at(span.start);
-        let column = line.char_indices().take_while(|(at, _)| start + at < span.start).count();
+        let chars_before = |end| line.char_indices().take_while(|(at, _)| start + at < end).count();
+        let marked = chars_before(span.start)..chars_before(span.end);
+        let line_number = source.locate(span.start).line;
         let (line, message) = redact::secrets(line, message);
-        let shown = line.chars().skip(column.saturating_sub(CONTEXT)).take(2 * CONTEXT);
         Self {
-            line: source.locate(span.start).line.try_into().ok(),
-            column: (column + 1).try_into().ok(),
-            excerpt: shown.map(|c| if c.is_control() { ' ' } else { c }).collect(),
+            line: line_number.try_into().ok(),
+            column: (marked.start + 1).try_into().ok(),
+            excerpt: Some(Box::new(Excerpt::new(source.name(), line_number, &line, marked))),
             ..Self::about_file(source.name(), message)
         }
     }
 
-    /// An error that belongs to no line. A second line in `message` is the mend.
+    /// An error that names its line, but does not quote it.
+    pub fn about_line(location: &Location, message: &str) -> Self {
+        let message = format!("{location}: {message}");
+        Self { line: location.line.try_into().ok(), ..Self::about_file(&location.file, message) }
+    }
+
+    /// An error that belongs to no line.
     pub fn about_file(file: &str, message: String) -> Self {
-        let (message, mend) = match message.split_once('\n') {
-            Some((what, mend)) => (what.to_owned(), Some(mend.to_owned())),
+        let (message, hint) = match message.split_once('\n') {
+            Some((what, hint)) => (what.to_owned(), Some(hint.to_owned())),
             None => (message, None),
         };
         Self {
-            level: "error",
+            level: Level::Error,
             message,
-            mend,
+            hint,
             file: file.to_owned(),
             line: None,
             column: None,
-            excerpt: Box::default(),
+            excerpt: None,
         }
     }
 
     pub fn into_warning(self) -> Self {
-        Self { level: "warning", ..self }
+        Self { level: Level::Warning, ..self }
     }
 }
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.level, self.message)?;
-        let gutter = self.line.map_or(1, |line| line.to_string().len());
-        if let (Some(line), Some(column)) = (self.line, self.column) {
-            write!(
-                f,
-                "\n{:gutter$} ┌─ {}:{line}:{column}\n{line} │ {}",
-                "", self.file, self.excerpt
-            )?;
-        }
-        match &self.mend {
-            Some(mend) => write!(f, "\n{:gutter$} = {mend}", ""),
-            None => Ok(()),
+        match render::problem(self) {
+            Ok(text) => f.write_str(text.trim_end()),
+            // `to_string` would panic on an error.
+            Err(_) => f.write_str(&render::printable(&self.message)),
         }
     }
 }
@@ -85,6 +94,16 @@ impl Invalid {
     /// `value`, unless there are problems.
     pub fn unless<T>(problems: Vec<Problem>, value: T) -> Result<T, Self> {
         if problems.is_empty() { Ok(value) } else { Err(Self(problems)) }
+    }
+
+    /// The messages and their hints, for use inside another error.
+    pub fn one_line(&self) -> String {
+        let mut parts = Vec::new();
+        for problem in &self.0 {
+            parts.push(problem.message.as_str());
+            parts.extend(problem.hint.as_deref());
+        }
+        render::printable(&parts.join("; "))
     }
 }
 

@@ -24,21 +24,20 @@ static SECRETS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     .collect()
 });
 
-/// The line, and a message that may quote it, with the line's secrets blanked.
+/// The line, and a message that may quote it, with the line's secrets blanked. Columns stay as they were.
 pub(crate) fn secrets(line: &str, message: &str) -> (String, String) {
-    let found = SECRETS
-        .iter()
-        .flat_map(|pattern| pattern.captures_iter(line))
-        .filter_map(|groups| groups.get(1));
-    let mut shown = line.as_bytes().to_vec();
+    let mut is_secret = vec![false; line.len()];
     let mut message = message.to_owned();
-    for secret in found {
-        shown[secret.range()].fill(b'*');
-        if secret.len() > 3 {
-            message = message.replace(secret.as_str(), "***");
+    for pattern in SECRETS.iter() {
+        for secret in pattern.captures_iter(line).filter_map(|groups| groups.get(1)) {
+            is_secret[secret.range()].fill(true);
+            if secret.len() > 3 {
+                message = message.replace(secret.as_str(), "***");
+            }
         }
     }
-    (String::from_utf8_lossy(&shown).into_owned(), message)
+    let shown = line.char_indices().map(|(at, c)| if is_secret[at] { '*' } else { c });
+    (shown.collect(), message)
 }
 
 #[cfg(test)]

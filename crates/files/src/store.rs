@@ -80,12 +80,13 @@ impl<T: Serialize + DeserializeOwned> Store<T> {
     }
 
     fn path(&self, key: &str) -> io::Result<PathBuf> {
-        match key.contains('/') {
-            true => {
-                Err(io::Error::new(ErrorKind::InvalidInput, "a record's key cannot hold a slash"))
-            }
-            false => Ok(self.folder.join(format!("{key}.json"))),
+        if key.contains('/') {
+            return Err(io::Error::new(
+                ErrorKind::InvalidInput,
+                "a record's key cannot hold a slash",
+            ));
         }
+        Ok(self.folder.join(format!("{key}.json")))
     }
 }
 

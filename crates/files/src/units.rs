@@ -1,6 +1,6 @@
 //! Durations and sizes as files spell them.
 //!
-//! Like every value's error here, a message's second line says how to mend it.
+//! Like every value's error here, a message's second line says how to fix it.
 
 use std::fmt;
 use std::str::FromStr;
@@ -54,7 +54,7 @@ impl FromStr for Size {
 
 impl<'de> Deserialize<'de> for Period {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_str(Text("a duration in quotes, like \"30s\""))?
+        from.deserialize_str(TextVisitor("a duration in quotes, like \"30s\""))?
             .parse()
             .map_err(de::Error::custom)
     }
@@ -62,16 +62,16 @@ impl<'de> Deserialize<'de> for Period {
 
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_str(Text("a size in quotes, like \"10 MiB\""))?
+        from.deserialize_str(TextVisitor("a size in quotes, like \"10 MiB\""))?
             .parse()
             .map_err(de::Error::custom)
     }
 }
 
 /// Reads a string, and says what was expected where a bare number stands.
-struct Text(&'static str);
+struct TextVisitor(&'static str);
 
-impl de::Visitor<'_> for Text {
+impl de::Visitor<'_> for TextVisitor {
     type Value = String;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

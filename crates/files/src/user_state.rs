@@ -9,15 +9,16 @@ use anyhow::{Context as _, ensure};
 
 /// Makes the folder if need be. A user with no home to write in gets one under /var/tmp.
 pub fn user_state_dir() -> anyhow::Result<PathBuf> {
-    if let Some(folder) = xdg_state_dir().filter(|folder| make_own(folder).unwrap_or(false)) {
+    if let Some(folder) = xdg_state_dir().filter(|folder| create_if_owned(folder).unwrap_or(false))
+    {
         return Ok(folder);
     }
     let uid = rustix::process::geteuid().as_raw();
     let folder = PathBuf::from(format!("/var/tmp/portcullis-state-{uid}"));
-    let mend = "set XDG_STATE_HOME to a folder of your own";
-    let is_own = make_own(&folder)
-        .with_context(|| format!("there is no folder for the state of runs; {mend}"))?;
-    ensure!(is_own && !folder.is_symlink(), "{} is another user's; {mend}", folder.display());
+    let hint = "set XDG_STATE_HOME to a folder of your own";
+    let is_owned = create_if_owned(&folder)
+        .with_context(|| format!("there is no folder for the state of runs; {hint}"))?;
+    ensure!(is_owned && !folder.is_symlink(), "{} is another user's; {hint}", folder.display());
     Ok(folder)
 }
 
@@ -30,7 +31,7 @@ pub fn xdg_state_dir() -> Option<PathBuf> {
 }
 
 /// Makes nothing in another user's home, as root would under `sudo -E`.
-fn make_own(folder: &Path) -> io::Result<bool> {
+fn create_if_owned(folder: &Path) -> io::Result<bool> {
     let uid = rustix::process::geteuid().as_raw();
     let nearest = folder.ancestors().find_map(|it| fs::metadata(it).ok());
     if nearest.is_some_and(|found| found.uid() != uid && found.uid() != 0) {

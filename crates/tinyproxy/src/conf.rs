@@ -10,6 +10,7 @@ use crate::clients::ClientRule;
 use crate::filter::{Options, Syntax};
 use crate::line::{self, Directive, Line};
 use crate::upstream::{Login, Upstream};
+use crate::whitespace::refuse_hidden_line_breaks;
 
 const MAX_PROBLEMS: usize = 20;
 
@@ -35,6 +36,7 @@ pub(crate) struct Conf {
 
 impl Conf {
     pub(crate) fn parse(source: &Source, warnings: &mut Vec<Problem>) -> Result<Self, Invalid> {
+        refuse_hidden_line_breaks(source)?;
         let mut conf = Self::default();
         let mut problems = Vec::new();
         let directives = line::directives(source);

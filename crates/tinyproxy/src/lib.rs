@@ -12,6 +12,7 @@ mod line;
 mod listen;
 mod run;
 mod upstream;
+mod whitespace;
 
 #[cfg(test)]
 mod replay;
@@ -24,7 +25,6 @@ use portcullis_files::{Invalid, Problem, Source};
 use portcullis_policies::FilterPattern;
 
 use conf::Conf;
-use line::Line;
 
 /// A tinyproxy.conf and its filter file.
 pub struct Tinyproxy {
@@ -47,7 +47,7 @@ impl Tinyproxy {
         let mut patterns = Vec::new();
         if let Some((name, line)) = &conf.filter {
             let found = find(name, path);
-            let source = Source::read(&found).map_err(|invalid| about(line, &invalid))?;
+            let source = Source::read(&found).map_err(|invalid| line.error(&invalid.one_line()))?;
             patterns = filter::parse(&source, conf.options, &mut warnings)?;
             if patterns.is_empty() && !conf.options.allowlist {
                 warnings.push(line.warning("this blocklist is empty, so every host is allowed"));
@@ -67,8 +67,4 @@ impl Tinyproxy {
 /// tinyproxy looks for a relative name in the current folder. Failing that, it lies beside the conf.
 fn find(name: &Path, conf: &Path) -> PathBuf {
     if name.exists() { name.to_owned() } else { conf.with_file_name("").join(name) }
-}
-
-fn about(line: &Line, invalid: &Invalid) -> Invalid {
-    Invalid(invalid.0.iter().map(|problem| line.error(&problem.message)).collect())
 }

@@ -2,6 +2,7 @@
 
 mod cover;
 mod dot;
+mod line_break;
 mod narrowed;
 mod pointless;
 mod shape;
@@ -29,6 +30,7 @@ impl Policy {
                 Vec::from_iter(narrowed.or_else(|| pointless::preset(self, preset, source)))
             }
         });
+        let found = line_break::warn(source).into_iter().chain(found);
         let mut warnings: Vec<_> = found.take(MAX_WARNINGS + 1).collect();
         if let Some(last) = warnings.get_mut(MAX_WARNINGS) {
             let message = format!("only the first {MAX_WARNINGS} warnings are shown");

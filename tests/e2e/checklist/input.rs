@@ -58,3 +58,20 @@ fn files_from_windows_are_read() {
         );
     }
 }
+
+#[test]
+fn a_latin_1_byte_is_never_read_past() {
+    for file in ["a.yaml", ".env"] {
+        let setup = Setup::new();
+        setup.write("a.yaml", COMPOSE);
+        setup.write(file, b"\n# caf\xe9\n");
+        let printed = checklist(&setup, &["a.yaml"]).exits(2);
+        assert_contains(&printed, &[&format!("{file}:2"), "save the file as UTF-8"]);
+    }
+    let setup = Setup::new();
+    setup.write("a.yaml", "services: {a: {security_opt: [seccomp=open.json]}}");
+    setup.write("open.json", b"{\"defaultAction\": \"SCMP_ACT_ALLOW\", \"comment\": \"caf\xe9\"}");
+    let run = checklist(&setup, &["a.yaml", "--json"]);
+    assert_contains(&with("unknown", &run), &["seccomp"]);
+    assert_contains(&run.stdout, &["open.json:1"]);
+}

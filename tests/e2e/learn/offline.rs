@@ -30,3 +30,17 @@ fn a_tool_with_no_settings_names_its_own_default() {
         assert_eq!(learn(&setup, &[tool, "--offline"]).1, json!([rule]));
     }
 }
+
+#[test]
+fn cargo_settings_in_latin_1_are_named_with_their_line() {
+    let setup = host_with(".cargo/config.toml", "");
+    setup.write("home/.cargo/config.toml", b"\ntoken = 'hunter2\xe9'\n");
+    // The real cargo would stop at this file before it is read here.
+    setup.write("home/bin/cargo", "#!/bin/sh\n");
+    fs::set_permissions(setup.path("home/bin/cargo"), Permissions::from_mode(0o755)).unwrap();
+    let mut learn = setup.portcullis(&["learn", "--registries", "cargo", "--offline"]);
+    learn.env("PATH", setup.path("home/bin")).env("CARGO_HOME", setup.path("home/.cargo"));
+    let printed = learn.run().exits(2);
+    assert_contains(&printed, &["config.toml:2", "save the file as UTF-8"]);
+    assert!(!printed.contains("hunter2"), "{printed}");
+}

@@ -11,8 +11,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, anyhow, bail, ensure};
 use portcullis_events::Event;
+use portcullis_files::decode;
 
 use super::description::{At, Description, Fact};
 use super::node::{Node, Value};
@@ -29,9 +30,7 @@ pub(crate) fn files(paths: &[PathBuf]) -> anyhow::Result<Vec<Description>> {
     let mut found = vec![];
     for path in paths {
         let (name, text) = match path.to_str() {
-            Some("-") => {
-                ("stdin".into(), decode(std::io::stdin()).context("cannot read standard input")?)
-            }
+            Some("-") => ("stdin".into(), read_all("stdin", std::io::stdin())?),
             _ => (path.to_string_lossy(), text_of(path)?),
         };
         let mut documents = Vec::new();
@@ -83,8 +82,10 @@ fn beside(at: &At, path: &str) -> PathBuf {
 }
 
 fn text_of(path: &Path) -> anyhow::Result<String> {
-    let text = File::open(path).map_err(Into::into).and_then(decode);
-    text.with_context(|| format!("cannot read {}", Event::untrusted(&path.to_string_lossy())))
+    let name = path.to_string_lossy();
+    let file =
+        File::open(path).with_context(|| format!("cannot read {}", Event::untrusted(&name)))?;
+    read_all(&name, file)
 }
 
 /// A file that another names. It could name a pipe or a device, which is never opened.
@@ -93,22 +94,34 @@ fn named_file(path: &Path) -> anyhow::Result<String> {
     text_of(path)
 }
 
-/// PowerShell's `>` writes UTF-16.
-fn decode(source: impl Read) -> anyhow::Result<String> {
+/// A file that the audit can do without. One that is there but is not text is an error, since the
+/// engine would still act on it.
+fn optional_file(path: &Path) -> anyhow::Result<Option<String>> {
+    if !path.is_file() {
+        return Ok(None);
+    }
+    match File::open(path) {
+        Ok(file) => read_all(&path.to_string_lossy(), file).map(Some),
+        Err(_) => Ok(None),
+    }
+}
+
+fn read_all(name: &str, input: impl Read) -> anyhow::Result<String> {
+    let name = Event::untrusted(name);
     let mut bytes = Vec::new();
-    source.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_FILE, "it is over {} MiB", MAX_FILE >> 20);
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&Vec::from_iter(bytes.as_chunks().0.iter().map(|it| unit(*it))))
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(&bytes).into_owned(),
-    };
-    // The parser would take it for the end of the file, and miss the rest.
-    ensure!(!text.contains('\0'), "it holds a NUL byte; save it as UTF-8");
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    input
+        .take(MAX_FILE + 1)
+        .read_to_end(&mut bytes)
+        .with_context(|| format!("cannot read {name}"))?;
+    ensure!(
+        bytes.len() as u64 <= MAX_FILE,
+        "cannot read {name}: it is over {} MiB",
+        MAX_FILE >> 20
+    );
+    let text = decode(&name, &bytes).map_err(|invalid| anyhow!(invalid.one_line()))?;
+    // The YAML parser would take it for the end of the file, and miss the rest.
+    ensure!(!text.contains('\0'), "cannot read {name}: it holds a NUL byte; save it as UTF-8");
+    Ok(text)
 }
 
 pub(crate) fn alerts_in_file(path: &Path) -> anyhow::Result<Fact<bool>> {

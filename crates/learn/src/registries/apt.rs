@@ -1,7 +1,9 @@
 //! apt's mirrors. It says which URLs it would fetch, without fetching them.
 
-use std::fs;
 use std::path::Path;
+
+use anyhow::anyhow;
+use portcullis_files::read_text;
 
 use super::tool::ask;
 
@@ -13,7 +15,7 @@ pub(super) async fn indexes() -> anyhow::Result<Vec<String>> {
     let mut indexes = Vec::new();
     for uri in releases.chain(uris(&package)) {
         match uri.strip_prefix("mirror+file:") {
-            Some(path) => indexes.extend(listed(Path::new(path))),
+            Some(path) => indexes.extend(mirror_urls(Path::new(path))?),
             None => indexes.push(uri.to_owned()),
         }
     }
@@ -25,13 +27,11 @@ fn uris(output: &str) -> impl Iterator<Item = &str> {
 }
 
 /// `path` is a file of mirrors, followed by a path on each of them.
-fn listed(path: &Path) -> Vec<String> {
-    let found = path.ancestors().find_map(|list| {
-        let mirrors = fs::read_to_string(list).ok()?;
-        let rest = path.strip_prefix(list).ok()?;
-        let mirrors = mirrors.lines().filter_map(|line| line.split_whitespace().next());
-        let url = |mirror: &str| format!("{}/{}", mirror.trim_end_matches('/'), rest.display());
-        Some(mirrors.filter(|mirror| !mirror.starts_with('#')).map(url).collect())
-    });
-    found.unwrap_or_default()
+fn mirror_urls(path: &Path) -> anyhow::Result<Vec<String>> {
+    let Some(list) = path.ancestors().find(|it| it.is_file()) else { return Ok(Vec::new()) };
+    let rest = path.strip_prefix(list)?.display();
+    let text = read_text(list).map_err(|invalid| anyhow!(invalid.one_line()))?;
+    let mirrors = text.lines().filter_map(|line| line.split_whitespace().next());
+    let mirrors = mirrors.filter(|mirror| !mirror.starts_with('#'));
+    Ok(mirrors.map(|mirror| format!("{}/{rest}", mirror.trim_end_matches('/'))).collect())
 }

@@ -1,10 +1,11 @@
 //! cargo's registries. A stable cargo cannot print its settings, so they are read where it reads them.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::{env, fs};
+use std::env;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, anyhow, bail};
+use portcullis_files::read_text;
 use regex::Regex;
 use serde::Deserialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
@@ -62,9 +63,13 @@ fn settings() -> anyhow::Result<Vec<Settings>> {
     let files = folders.iter().rev().filter_map(|folder| {
         ["config", "config.toml"].map(|it| folder.join(it)).into_iter().find(|it| it.is_file())
     });
+    files.map(|file| read_settings(&file)).collect()
+}
+
+fn read_settings(file: &Path) -> anyhow::Result<Settings> {
+    let text = read_text(file).map_err(|invalid| anyhow!(invalid.one_line()))?;
     // The parser's own message would quote a line, which may hold a token.
-    let read = |file: &PathBuf| toml::from_str(&fs::read_to_string(file).ok()?).ok();
-    files.map(|it| read(&it).with_context(|| format!("cannot read {}", it.display()))).collect()
+    toml::from_str(&text).map_err(|_| anyhow!("cannot read {}", file.display()))
 }
 
 /// cargo prints its built-in index nowhere, but names its host to a proxy. This one forwards nothing.

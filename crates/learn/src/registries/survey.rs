@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use anyhow::Context as _;
 use portcullis_config::Config;
+use portcullis_files::read_certificates;
 use portcullis_policies::{Host, HostPattern, Target, is_public};
 use reqwest::Certificate;
 
@@ -21,9 +21,9 @@ impl<'c> Survey<'c> {
     pub(super) fn new(config: &'c Config, offline: bool) -> anyhow::Result<Self> {
         let mut roots = Vec::new();
         if let Some(file) = &config.live.upstream_ca {
-            let cannot = || format!("cannot read {}", file.display());
-            let pem = std::fs::read(file).with_context(cannot)?;
-            roots = Certificate::from_pem_bundle(&pem).with_context(cannot)?;
+            for certificate in read_certificates(file)? {
+                roots.push(Certificate::from_der(&certificate)?);
+            }
         }
         Ok(Self { config, offline, roots, rules: BTreeMap::new() })
     }

@@ -10,6 +10,8 @@ use std::str::FromStr;
 use portcullis_files::{Invalid, Problem, Source};
 use portcullis_policies::FilterPattern;
 
+use crate::whitespace::{is_space, refuse_hidden_line_breaks};
+
 const MAX_PROBLEMS: usize = 20;
 
 /// Of several that a conf names, tinyproxy uses the greatest.
@@ -34,6 +36,7 @@ pub(crate) fn parse(
     options: Options,
     warnings: &mut Vec<Problem>,
 ) -> Result<Vec<FilterPattern>, Invalid> {
+    refuse_hidden_line_breaks(source)?;
     let mut patterns = Vec::new();
     let mut problems = Vec::new();
     let mut next = 0;
@@ -73,9 +76,8 @@ const NO_HOST: &str = "this pattern matches no host, so it has no effect\n\
 
 /// A line's pattern, which ends at white space or an unescaped `#`, and what follows it.
 fn split(line: &str) -> (&str, &str) {
-    let line = line.trim();
-    let ends =
-        |&(at, c): &(usize, char)| c.is_whitespace() || (c == '#' && !line[..at].ends_with('\\'));
+    let line = line.trim_matches(is_space);
+    let ends = |&(at, c): &(usize, char)| is_space(c) || (c == '#' && !line[..at].ends_with('\\'));
     let (pattern, rest) = line.split_at(line.char_indices().find(ends).map_or(line.len(), |e| e.0));
     (pattern, rest.trim_start())
 }

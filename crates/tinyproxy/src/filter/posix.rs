@@ -119,10 +119,10 @@ impl Parser<'_> {
             return Ok(None);
         }
         let inside = until(&mut self.rest, if self.extended { b"}" } else { br"\}" })?;
-        let inside = String::from_utf8_lossy(inside);
+        let inside = str::from_utf8(inside).map_err(|_| BAD_COUNT)?;
         let count = |digits: &str| digits.parse::<u16>().map_err(|_| BAD_COUNT);
         let Some((least, most)) = inside.split_once(',') else {
-            return Ok(Some(format!("{{{}}}", count(&inside)?)));
+            return Ok(Some(format!("{{{}}}", count(inside)?)));
         };
         let least = if least.is_empty() { 0 } else { count(least)? };
         if !most.is_empty() && count(most)? < least {

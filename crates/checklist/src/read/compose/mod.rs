@@ -7,7 +7,7 @@ mod variables;
 
 use std::path::Path;
 
-use super::{NO_CONFIG, alerts_in_file, beside, engine, named_file};
+use super::{NO_CONFIG, alerts_in_file, beside, engine, optional_file};
 use crate::description::{Description, Fact, Profile, Role};
 use crate::node::Node;
 use mounts::mounts;
@@ -63,12 +63,7 @@ fn service(name: &str, node: &Node, project: &Node) -> Description {
     };
     it.deadline = engine::deadline(&it);
     engine::security_options(node.list("security_opt"), &mut it);
-    if let Ok(Profile::Named(path)) = &it.seccomp.value
-        && let Ok(rules) = named_file(&beside(&it.seccomp.at, path))
-        && let Profile::Unconfined = engine::profile(&rules)
-    {
-        it.seccomp.value = Ok(Profile::Unconfined);
-    }
+    read_seccomp_profile(&mut it.seccomp);
     engine::apply_privileged(&node.flag("privileged"), &mut it);
     for hook in node.list("post_start").iter().chain(node.list("pre_stop")) {
         it.shared.extend(engine::shared(hook, &[], &["privileged"]));
@@ -87,6 +82,18 @@ fn service(name: &str, node: &Node, project: &Node) -> Description {
         }
     }
     it
+}
+
+/// A named profile that allows by default confines nothing.
+fn read_seccomp_profile(seccomp: &mut Fact<Profile>) {
+    let Ok(Profile::Named(path)) = &seccomp.value else { return };
+    match optional_file(&beside(&seccomp.at, path)) {
+        Ok(Some(rules)) if matches!(engine::profile(&rules), Profile::Unconfined) => {
+            seccomp.value = Ok(Profile::Unconfined);
+        }
+        Ok(_) => {}
+        Err(error) => seccomp.value = Err(error.to_string()),
+    }
 }
 
 /// Follows the gate's config path through its mounts to the host.

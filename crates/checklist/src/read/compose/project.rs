@@ -13,7 +13,7 @@ const MAX_LINKS: usize = 256;
 pub(super) fn merge_files(files: Vec<Node>) -> anyhow::Result<Node> {
     let Some(first) = files.first() else { return Ok(Node::default()) };
     let mut loader =
-        Loader { variables: Variables::of_project(&first.at), links: 0, grown: 0, copied: 0 };
+        Loader { variables: Variables::of_project(&first.at)?, links: 0, grown: 0, copied: 0 };
     let mut project = Node::default();
     for mut file in files {
         loader.variables.fill(&mut file, &mut loader.grown)?;

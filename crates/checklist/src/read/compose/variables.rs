@@ -1,13 +1,14 @@
 //! Compose's `${VAR}`, from the environment and then the project's `.env`.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::ensure;
 
 use crate::controls::{WITHHELD, is_secret};
 use crate::description::{At, Setting};
 use crate::node::{Node, Value};
-use crate::read::{beside, named_file, place};
+use crate::read::{beside, named_file, optional_file, place};
 
 /// Bounds both nested defaults and what a file can grow to.
 const MAX_DEPTH: usize = 16;
@@ -17,14 +18,13 @@ const MAX_GROWTH: usize = 16 << 20;
 pub(super) struct Variables(BTreeMap<String, String>);
 
 impl Variables {
-    pub(super) fn of_project(first: &At) -> Self {
-        let stored = env_file(first, ".env")
-            .unwrap_or_default()
-            .into_iter()
-            .filter_map(|it| Some((it.name, it.value?)));
+    pub(super) fn of_project(first: &At) -> anyhow::Result<Self> {
+        let path = beside(first, ".env");
+        let settings = parse_env(&path, &optional_file(&path)?.unwrap_or_default());
+        let stored = settings.into_iter().filter_map(|it| Some((it.name, it.value?)));
         let own = std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        Self(stored.chain(own).collect())
+        Ok(Self(stored.chain(own).collect()))
     }
 
     pub(super) fn fill(&self, node: &mut Node, grown: &mut usize) -> anyhow::Result<()> {
@@ -98,7 +98,10 @@ fn braced(text: &str) -> Option<(&str, &str)> {
 
 pub(super) fn env_file(from: &At, path: &str) -> anyhow::Result<Vec<Setting>> {
     let path = beside(from, path);
-    let text = named_file(&path)?;
+    Ok(parse_env(&path, &named_file(&path)?))
+}
+
+fn parse_env(path: &Path, text: &str) -> Vec<Setting> {
     let file = At::file(&path.to_string_lossy());
     let lines = text.lines().map(str::trim).zip(1..).filter(|(it, _)| !it.starts_with('#'));
     let settings = lines.filter_map(|(text, line)| {
@@ -110,5 +113,5 @@ pub(super) fn env_file(from: &At, path: &str) -> anyhow::Result<Vec<Setting>> {
             at: At { line, ..file.clone() },
         })
     });
-    Ok(settings.collect())
+    settings.collect()
 }
