@@ -53,7 +53,7 @@ const SPECIAL_V6: [Ipv6Net; 4] = [
 ];
 
 /// The metadata services of AWS, Alibaba and Azure that lie outside the link-local ranges.
-pub(crate) const METADATA: [IpAddr; 3] = [
+const METADATA: [IpAddr; 3] = [
     IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
     IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)),
     IpAddr::V4(Ipv4Addr::new(168, 63, 129, 16)),

@@ -142,12 +142,16 @@ pub(crate) enum Expect {
 /// What a tunnel may carry.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Tunnel {
+pub enum Tunnel {
     /// TLS or HTTP that names the host that was asked for.
     #[default]
     Web,
     /// Any protocol.
     Tcp,
+    /// TLS that names the host that was asked for, or any other protocol. On ports 80 and 443, the
+    /// same as `Web`. No policy file can ask for this.
+    #[serde(skip)]
+    CheckOnlyTls,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -8,7 +8,7 @@ use portcullis_files::Size;
 use crate::file::{Ports, Tunnel};
 use crate::lint::covers;
 use crate::request::PathPattern;
-use crate::rule::{Hosts, Terms};
+use crate::rule::{HostMatcher, Terms};
 use crate::{HostPattern, Policy, Presets, Rule};
 
 /// Among a policy's allows for one host, those whose guards hold on `port`. A port that the policy
@@ -26,7 +26,7 @@ fn is_guard(rule: &Rule) -> bool {
 impl Policy {
     /// The `[[allow]]`s that give a file this host as a session would have it. They never allow more.
     pub fn rules_for_host(&self, host: &HostPattern, ports: &[u16], is_tcp: bool) -> String {
-        let hosts = Hosts::Pattern(host.clone());
+        let hosts = HostMatcher::Pattern(host.clone());
         let tunnel = if is_tcp { Tunnel::Tcp } else { Tunnel::Web };
         let terms = Terms { tunnel, ..Terms::default() };
         let mut text = self.guarded(&hosts, ports, &terms);
@@ -36,7 +36,7 @@ impl Policy {
         for guard in self.rules().iter().filter(|it| is_guard(it) && !covers(&it.hosts, &hosts)) {
             if covers(&hosts, &guard.hosts) {
                 text += &self.guarded(&guard.hosts, ports, &terms);
-            } else if matches!(guard.hosts, Hosts::Regex(_)) {
+            } else if matches!(guard.hosts, HostMatcher::Regex(_)) {
                 let location = &guard.location;
                 return format!("\n# {host} is left out: it might undo the guards of {location}\n");
             }
@@ -59,16 +59,16 @@ impl Policy {
         Some(written.collect())
     }
 
-    fn allows_for(&self, hosts: &Hosts) -> Vec<&Arc<Rule>> {
+    fn allows_for(&self, hosts: &HostMatcher) -> Vec<&Arc<Rule>> {
         let mut rules: Vec<_> = match hosts {
-            Hosts::Pattern(HostPattern::Exact(host)) => self.rules.matching(host).collect(),
+            HostMatcher::Pattern(HostPattern::Exact(host)) => self.rules.matching(host).collect(),
             _ => self.rules().iter().filter(|rule| covers(&rule.hosts, hosts)).collect(),
         };
         rules.retain(|rule| rule.terms().is_some());
         rules
     }
 
-    fn guarded(&self, hosts: &Hosts, ports: &[u16], terms: &Terms) -> String {
+    fn guarded(&self, hosts: &HostMatcher, ports: &[u16], terms: &Terms) -> String {
         let allows = self.allows_for(hosts);
         // Ports with the same terms share their rules.
         let mut groups: Vec<(Vec<String>, Vec<u16>)> = Vec::new();

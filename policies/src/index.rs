@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, BuildError};
 
-use crate::rule::{Hosts, Rule};
+use crate::rule::{HostMatcher, Rule};
 use crate::{Host, HostPattern};
 
 /// Positions in [`RuleSet::rules`].
@@ -27,7 +27,7 @@ impl RuleSet {
     pub(crate) fn new(rules: Vec<Rule>) -> Result<Self, BuildError> {
         let mut uses = HashMap::<&[u8], usize>::new();
         for rule in &rules {
-            if let Hosts::Regex(regex) = &rule.hosts {
+            if let HostMatcher::Regex(regex) = &rule.hosts {
                 regex.required.iter().for_each(|text| *uses.entry(text).or_default() += 1);
             }
         }
@@ -35,13 +35,13 @@ impl RuleSet {
         let mut by_trigger = HashMap::<&[u8], Bucket>::new();
         for (position, rule) in rules.iter().enumerate() {
             let bucket = match &rule.hosts {
-                Hosts::Pattern(HostPattern::Exact(host)) => {
+                HostMatcher::Pattern(HostPattern::Exact(host)) => {
                     set.exact.entry(host.clone()).or_default()
                 }
-                Hosts::Pattern(HostPattern::Subdomains(domain)) => {
+                HostMatcher::Pattern(HostPattern::Subdomains(domain)) => {
                     set.subdomains.entry(domain.as_str().into()).or_default()
                 }
-                Hosts::Regex(regex) => {
+                HostMatcher::Regex(regex) => {
                     let texts = regex.required.iter().map(|text| &**text);
                     match texts.min_by_key(|text| (uses[text], usize::MAX - text.len())) {
                         Some(rarest) => by_trigger.entry(rarest).or_default(),
@@ -75,8 +75,8 @@ impl RuleSet {
         found.sort_unstable();
         found.dedup();
         found.retain(|&position| match &self.rules[position].hosts {
-            Hosts::Regex(regex) => regex.matches(&text),
-            Hosts::Pattern(_) => true,
+            HostMatcher::Regex(regex) => regex.matches(&text),
+            HostMatcher::Pattern(_) => true,
         });
         found.into_iter().map(|position| &self.rules[position])
     }

@@ -8,7 +8,7 @@ use toml::Spanned;
 use crate::file::{AllowEntry, DenyEntry, GrantEntry, PolicyFile, Ports};
 use crate::index::RuleSet;
 use crate::pattern::HostRegex;
-use crate::rule::{Effect, Hosts, Terms};
+use crate::rule::{AddressMode, Effect, HostMatcher, Terms};
 use crate::{Grant, HostPattern, Injection, Policy, PolicyLimits, Rule, TestCase, preset};
 
 const MAX_PROBLEMS: usize = 20;
@@ -104,13 +104,13 @@ fn allow(source: &Source, entry: Spanned<AllowEntry>, limit: Size) -> Result<Rul
     let scopes = entry.scopes.map(Spanned::into_inner).unwrap_or_default();
     let terms = Terms {
         addresses: entry.addresses,
+        address_mode: AddressMode::Listed,
         tunnel: entry.tunnel,
         methods: unless_empty(source, entry.methods)?,
         paths: unless_empty(source, entry.paths)?,
         inject: entry.inject.map(|name| Injection { credential: name.trim().to_owned(), scopes }),
         scan: entry.scan,
         upload_limit: entry.upload_limit,
-        as_tinyproxy: false,
     };
     Ok(rule(source, hosts, entry.ports.unwrap_or(Ports::WEB), Effect::Allow(terms)))
 }
@@ -133,7 +133,7 @@ fn deny(source: &Source, entry: Spanned<DenyEntry>, limit: Size) -> Result<Rule,
 }
 
 /// The line that names a rule's hosts is its location.
-fn rule(source: &Source, hosts: Spanned<Hosts>, ports: Ports, effect: Effect) -> Rule {
+fn rule(source: &Source, hosts: Spanned<HostMatcher>, ports: Ports, effect: Effect) -> Rule {
     let span = hosts.span();
     let hosts = hosts.into_inner();
     Rule { location: source.locate(span.start), span, from_preset: false, hosts, ports, effect }
@@ -145,9 +145,11 @@ fn hosts(
     host: Option<Spanned<HostPattern>>,
     regex: Option<Spanned<String>>,
     limit: Size,
-) -> Result<Spanned<Hosts>, Problem> {
+) -> Result<Spanned<HostMatcher>, Problem> {
     match (host, regex) {
-        (Some(host), None) => Ok(Spanned::new(host.span(), Hosts::Pattern(host.into_inner()))),
+        (Some(host), None) => {
+            Ok(Spanned::new(host.span(), HostMatcher::Pattern(host.into_inner())))
+        }
         (None, Some(text)) if text.get_ref().trim().len() as u64 > limit.0 => {
             let mend = "split it into several rules, or raise pattern_size under [limits]";
             let message = format!("this pattern is longer than the limit of {limit}\n{mend}");
@@ -156,7 +158,7 @@ fn hosts(
         (None, Some(text)) => {
             let regex = HostRegex::new(text.get_ref())
                 .map_err(|message| source.error(text.span(), &message))?;
-            Ok(Spanned::new(text.span(), Hosts::Regex(regex)))
+            Ok(Spanned::new(text.span(), HostMatcher::Regex(regex)))
         }
         (Some(_), Some(text)) => Err(source.error(
             text.span(),

@@ -4,7 +4,7 @@ use portcullis_files::Size;
 
 use crate::Rule;
 use crate::file::Ports;
-use crate::rule::Hosts;
+use crate::rule::HostMatcher;
 
 #[derive(Debug, PartialEq)]
 #[non_exhaustive]
@@ -26,8 +26,8 @@ impl Rule {
         Outline {
             allows: terms.is_some(),
             hosts: match &self.hosts {
-                Hosts::Pattern(pattern) => pattern.to_string(),
-                Hosts::Regex(regex) => format!("/{}/", regex.text),
+                HostMatcher::Pattern(pattern) => pattern.to_string(),
+                HostMatcher::Regex(regex) => format!("/{}/", regex.text),
             },
             ports: match &self.ports {
                 Ports::Listed(ports) => ports.to_vec(),

@@ -122,7 +122,7 @@ impl fmt::Display for HostPattern {
 
 /// A regex that matches whole hosts, whatever the case that it was written in.
 #[derive(Debug)]
-pub(crate) struct HostRegex {
+pub struct HostRegex {
     pub(crate) text: Box<str>,
     /// Pieces of text that every matching host contains.
     pub(crate) required: Vec<Box<[u8]>>,
@@ -130,7 +130,7 @@ pub(crate) struct HostRegex {
 }
 
 impl HostRegex {
-    pub(crate) fn new(text: &str) -> Result<Self, String> {
+    pub fn new(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let hir = Self::parse(text)?;
         // On text as short as a host the DFAs gain nothing, and thousands of them cost time and memory.

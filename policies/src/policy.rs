@@ -9,10 +9,11 @@ use http::Uri;
 use crate::address::embedded_v4;
 use crate::file::{Mode, Tunnel};
 use crate::index::RuleSet;
-use crate::rule::{Effect, Terms};
+use crate::rule::{AddressMode, Effect, Terms};
 use crate::session::{Overlay, Quarantine};
-use crate::tinyproxy::{self, Prefilter};
-use crate::{Grant, Network, Reason, Rule, Target, TestCase, guards, is_public};
+use crate::{
+    Grant, Network, Prefilter, Reason, Rule, Target, TestCase, guards, is_metadata, is_public,
+};
 
 /// What a sandbox may do. The default one denies everything.
 #[derive(Clone, Debug, Default)]
@@ -22,7 +23,7 @@ pub struct Policy {
     pub(crate) grants: Arc<[Grant]>,
     pub(crate) quarantine: Quarantine,
     pub(crate) overlay: Option<Arc<Overlay>>,
-    pub(crate) prefilter: Option<Arc<Prefilter>>,
+    pub(crate) prefilter: Option<Prefilter>,
     pub(crate) tests: Arc<[TestCase]>,
 }
 
@@ -54,9 +55,18 @@ pub struct Denial {
 }
 
 impl Policy {
+    /// A policy that enforces these rules, and grants nothing.
+    pub fn from_rules(rules: Vec<Rule>, prefilter: Option<Prefilter>) -> Result<Self, String> {
+        let rules = RuleSet::new(rules).map_err(|error| error.to_string())?;
+        Ok(Self { rules: rules.into(), prefilter, ..Self::default() })
+    }
+
     /// What has to pass before [`Self::decide`] is asked. `url` is that of a plain request to the proxy.
     pub fn check_prefilter(&self, target: &Target, url: Option<&Uri>) -> Result<(), Denial> {
-        self.prefilter.iter().try_for_each(|prefilter| prefilter.check(target, url))
+        match &self.prefilter {
+            Some(prefilter) => prefilter.check(target, url),
+            None => Ok(()),
+        }
     }
 
     pub fn decide(&self, target: &Target) -> Result<Permit, Denial> {
@@ -168,9 +178,10 @@ impl Permit {
         self.terms().any(|terms| terms.tunnel == Tunnel::Tcp) && !self.intercepts_tls()
     }
 
-    /// Whether a tunnel that does not open with TLS may carry any protocol, as under tinyproxy.
+    /// Whether a tunnel that does not start with TLS may carry any protocol.
     pub fn checks_only_tls(&self) -> bool {
-        !matches!(self.target.port, 80 | 443) && self.terms().any(|terms| terms.as_tinyproxy)
+        !matches!(self.target.port, 80 | 443)
+            && self.terms().any(|terms| terms.tunnel == Tunnel::CheckOnlyTls)
     }
 
     /// The address guard: a non-public address must be listed by a rule or in `internal`. An address
@@ -181,7 +192,8 @@ impl Permit {
         internal: &[Network],
         is_own: impl Fn(IpAddr) -> bool,
     ) -> Result<(), Denial> {
-        if self.terms().any(|terms| terms.as_tinyproxy) && tinyproxy::may_reach(ip) {
+        let takes_any = self.terms().any(|terms| terms.address_mode == AddressMode::AnyButMetadata);
+        if takes_any && !is_metadata(ip) {
             return Ok(());
         }
         let mut listed = self.terms().flat_map(|terms| &terms.addresses).chain(internal);
@@ -212,7 +224,7 @@ impl Permit {
 }
 
 impl Denial {
-    pub(crate) fn new(reason: Reason, rule: Option<&Arc<Rule>>) -> Self {
+    pub fn new(reason: Reason, rule: Option<&Arc<Rule>>) -> Self {
         Self { reason, rule: rule.cloned(), alert: true, why: None }
     }
 }

@@ -17,13 +17,14 @@ pub struct Rule {
     /// Where the policy's own text names the hosts, or the preset that has this rule.
     pub(crate) span: Range<usize>,
     pub(crate) from_preset: bool,
-    pub(crate) hosts: Hosts,
+    pub(crate) hosts: HostMatcher,
     pub(crate) ports: Ports,
     pub(crate) effect: Effect,
 }
 
+/// The hosts that a rule applies to.
 #[derive(Debug)]
-pub(crate) enum Hosts {
+pub enum HostMatcher {
     Pattern(HostPattern),
     Regex(HostRegex),
 }
@@ -38,17 +39,51 @@ pub(crate) enum Effect {
 #[derive(Debug, Default)]
 pub(crate) struct Terms {
     pub(crate) addresses: Vec<Network>,
+    pub(crate) address_mode: AddressMode,
     pub(crate) tunnel: Tunnel,
     pub(crate) methods: Vec<MethodName>,
     pub(crate) paths: Vec<PathPattern>,
     pub(crate) inject: Option<Injection>,
     pub(crate) scan: bool,
     pub(crate) upload_limit: Option<Size>,
-    /// From a tinyproxy.conf, which limits neither addresses nor protocols.
-    pub(crate) as_tinyproxy: bool,
+}
+
+/// Which non-public addresses a rule's hosts may resolve to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum AddressMode {
+    /// Those in its `addresses`.
+    #[default]
+    Listed,
+    /// All but the link-local ones and those of metadata services. No policy file can ask for this.
+    AnyButMetadata,
 }
 
 impl Rule {
+    /// An allow for every port, from values and not from a policy's text.
+    pub fn allow(
+        location: Location,
+        hosts: HostMatcher,
+        address_mode: AddressMode,
+        tunnel: Tunnel,
+    ) -> Self {
+        let terms = Terms { address_mode, tunnel, ..Terms::default() };
+        Self::new(location, hosts, Ports::Any, Effect::Allow(terms))
+    }
+
+    /// A deny for every port, which alerts.
+    pub fn deny(location: Location, hosts: HostMatcher) -> Self {
+        Self::new(location, hosts, Ports::Any, Effect::Deny { alert: true })
+    }
+
+    pub(crate) fn new(
+        location: Location,
+        hosts: HostMatcher,
+        ports: Ports,
+        effect: Effect,
+    ) -> Self {
+        Self { location, span: 0..0, from_preset: false, hosts, ports, effect }
+    }
+
     pub fn location(&self) -> &Location {
         &self.location
     }
@@ -85,7 +120,7 @@ impl fmt::Display for Rule {
     }
 }
 
-impl fmt::Display for Hosts {
+impl fmt::Display for HostMatcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Pattern(pattern) => write!(f, "host = \"{pattern}\""),

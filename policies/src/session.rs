@@ -11,7 +11,7 @@ use toml::Spanned;
 use crate::file::{Mode, Ports};
 use crate::index::RuleSet;
 use crate::load::preset_rules;
-use crate::rule::{Effect, Hosts, Terms};
+use crate::rule::{Effect, HostMatcher, Terms};
 use crate::{HostPattern, Policy, Rule, preset};
 
 /// When a caller loses its network and its credentials without an operator's word.
@@ -63,13 +63,10 @@ impl Policy {
         denies_only: bool,
     ) -> Self {
         let file: Arc<str> = "session".into();
-        let rules = hosts.zip(1..).map(|((host, port), line)| Rule {
-            location: Location { file: file.clone(), line },
-            span: 0..0,
-            from_preset: false,
-            hosts: Hosts::Pattern(host),
-            ports: port.map_or(Ports::WEB, |port| Ports::Listed(vec![port].into())),
-            effect: Effect::Allow(Terms::default()),
+        let rules = hosts.zip(1..).map(|((host, port), line)| {
+            let location = Location { file: file.clone(), line };
+            let ports = port.map_or(Ports::WEB, |port| Ports::Listed(vec![port].into()));
+            Rule::new(location, HostMatcher::Pattern(host), ports, Effect::Allow(Terms::default()))
         });
         // Only a regex can fail to be indexed.
         let allows = RuleSet::new(rules.collect()).unwrap_or_default();

@@ -10,6 +10,8 @@ mod fuzz;
 mod import;
 mod line;
 mod listen;
+mod policy;
+mod prefilter;
 mod run;
 mod upstream;
 mod whitespace;
@@ -21,10 +23,12 @@ pub use fuzz::FUZZ_TARGETS;
 
 use std::path::{Path, PathBuf};
 
+use portcullis_config::Config;
 use portcullis_files::{Invalid, Problem, Source};
-use portcullis_policies::FilterPattern;
+use portcullis_policies::Policy;
 
 use conf::Conf;
+use filter::FilterPattern;
 
 /// A tinyproxy.conf and its filter file.
 pub struct Tinyproxy {
@@ -56,6 +60,20 @@ impl Tinyproxy {
             sha256 = source.sha256();
         }
         Ok(Self { path: path.to_owned(), conf, filter_path, patterns, sha256, warnings })
+    }
+
+    /// Lays these files over `config`, or over defaults. They alone say who may reach what.
+    pub fn config(&mut self, config: Option<&Path>) -> Result<Config, Invalid> {
+        run::config(self, config)
+    }
+
+    /// Writes a native config and policy into `folder`: all the files, or none. It overwrites nothing.
+    pub fn import(&mut self, folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
+        import::write(self, folder)
+    }
+
+    fn policy(&self) -> Result<Policy, Invalid> {
+        policy::build(&self.path.to_string_lossy(), &self.conf, &self.patterns)
     }
 
     /// Lines that do less than they seem to, or less than under tinyproxy.

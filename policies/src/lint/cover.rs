@@ -11,14 +11,14 @@ use regex_syntax::hir::HirKind;
 
 use crate::host::is_name_byte;
 use crate::pattern::HostRegex;
-use crate::rule::Hosts;
+use crate::rule::HostMatcher;
 use crate::{Host, HostName, HostPattern};
 
 const MAX_STATES: usize = 4096;
 
-pub(crate) fn covers(outer: &Hosts, inner: &Hosts) -> bool {
+pub(crate) fn covers(outer: &HostMatcher, inner: &HostMatcher) -> bool {
+    use HostMatcher::{Pattern, Regex};
     use HostPattern::{Exact, Subdomains};
-    use Hosts::{Pattern, Regex};
     match (outer, inner) {
         (Pattern(outer), Pattern(Exact(host))) => outer.matches(host),
         (Regex(outer), Pattern(Exact(host))) => outer.matches(&host.text()),

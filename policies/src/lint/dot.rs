@@ -7,7 +7,7 @@ use regex_syntax::ast::parse::Parser;
 use super::shape::Shape;
 use super::{matched, takes_effect};
 use crate::pattern::HostRegex;
-use crate::rule::Hosts;
+use crate::rule::HostMatcher;
 use crate::{Host, Policy, Rule};
 
 pub(super) struct Unescaped<'r> {
@@ -20,7 +20,7 @@ pub(super) struct Unescaped<'r> {
 
 impl<'r> Unescaped<'r> {
     pub(super) fn find(rule: &'r Rule) -> Option<Self> {
-        let Hosts::Regex(HostRegex { text, .. }) = &rule.hosts else { return None };
+        let HostMatcher::Regex(HostRegex { text, .. }) = &rule.hosts else { return None };
         let mut dots = Vec::new();
         lone_dots(&Parser::new().parse(text).ok()?, &mut dots);
         // Where no host can have a dot, as in `node.\.corp`, any character is what was meant.

@@ -12,7 +12,7 @@ pub(crate) use self::cover::covers;
 use portcullis_files::{Problem, Source};
 
 use crate::file::Ports;
-use crate::rule::Hosts;
+use crate::rule::HostMatcher;
 use crate::{Host, Policy, Rule, Target};
 
 /// More would not be read, and a policy of many copies of one rule would take quadratic time.
@@ -55,8 +55,8 @@ fn lint_rule(policy: &Policy, rule: &Rule, source: &Source) -> Vec<Problem> {
 fn matched(rule: &Rule, name: &str) -> Option<Host> {
     let host = Host::parse(name).or_else(|_| Host::parse(&format!("[{name}]"))).ok()?;
     let matches = match &rule.hosts {
-        Hosts::Pattern(pattern) => pattern.matches(&host),
-        Hosts::Regex(regex) => regex.matches(&host.text()),
+        HostMatcher::Pattern(pattern) => pattern.matches(&host),
+        HostMatcher::Regex(regex) => regex.matches(&host.text()),
     };
     matches.then_some(host)
 }

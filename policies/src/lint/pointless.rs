@@ -9,7 +9,7 @@ use super::matched;
 use super::shape::Shape;
 use crate::file::{Ports, Tunnel};
 use crate::request::PathPattern;
-use crate::rule::{Effect, Hosts, Terms};
+use crate::rule::{Effect, HostMatcher, Terms};
 use crate::{Host, HostPattern, Policy, Rule};
 
 pub(super) fn rule(policy: &Policy, rule: &Rule, source: &Source) -> Option<Problem> {
@@ -63,9 +63,11 @@ fn superseded_by<'p>(policy: &'p Policy, rule: &Rule) -> Option<&'p Rule> {
 
 pub(super) fn some_host(rule: &Rule) -> Option<Host> {
     match &rule.hosts {
-        Hosts::Pattern(HostPattern::Exact(host)) => Some(host.clone()),
-        Hosts::Pattern(HostPattern::Subdomains(domain)) => matched(rule, &format!("x.{domain}")),
-        Hosts::Regex(regex) => {
+        HostMatcher::Pattern(HostPattern::Exact(host)) => Some(host.clone()),
+        HostMatcher::Pattern(HostPattern::Subdomains(domain)) => {
+            matched(rule, &format!("x.{domain}"))
+        }
+        HostMatcher::Regex(regex) => {
             Shape::all(&regex.text).iter().find_map(|shape| matched(rule, &shape.name()))
         }
     }
@@ -97,7 +99,7 @@ fn covers_ports(outer: &Ports, inner: &Ports) -> bool {
 
 /// Takes `Terms` apart, so that a new term does not compile until it is weighed here.
 fn covers_terms(outer: &Terms, inner: &Terms) -> bool {
-    let Terms { addresses, tunnel, methods, paths, inject, scan, upload_limit, as_tinyproxy } =
+    let Terms { addresses, address_mode, tunnel, methods, paths, inject, scan, upload_limit } =
         inner;
     // These two hold whichever rule admits a request.
     let guards = (!scan || outer.scan)
@@ -110,8 +112,8 @@ fn covers_terms(outer: &Terms, inner: &Terms) -> bool {
         && covers_list(&outer.methods, methods, PartialEq::eq)
         && covers_list(&outer.paths, paths, PathPattern::covers)
         && (inject.is_none() || *inject == outer.inject)
-        && (*tunnel == Tunnel::Web || outer.tunnel == Tunnel::Tcp)
-        && *as_tinyproxy == outer.as_tinyproxy
+        && (*tunnel == Tunnel::Web || *tunnel == outer.tunnel || outer.tunnel == Tunnel::Tcp)
+        && *address_mode == outer.address_mode
         && addresses.iter().all(|inner| outer.addresses.iter().any(|outer| outer.covers(inner)))
 }
 

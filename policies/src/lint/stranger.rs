@@ -4,7 +4,7 @@ use portcullis_files::{Problem, Source};
 
 use super::shape::Shape;
 use super::{matched, takes_effect};
-use crate::rule::Hosts;
+use crate::rule::HostMatcher;
 use crate::suffix::{STRANGERS, owned_from, strangers_under};
 use crate::{HostPattern, Policy, Rule};
 
@@ -23,12 +23,12 @@ pub(super) fn warn(
 ) -> Option<Problem> {
     rule.terms()?;
     let (names, mend) = match &rule.hosts {
-        Hosts::Pattern(HostPattern::Exact(_)) => return None,
-        Hosts::Pattern(HostPattern::Subdomains(domain)) => (
+        HostMatcher::Pattern(HostPattern::Exact(_)) => return None,
+        HostMatcher::Pattern(HostPattern::Subdomains(domain)) => (
             strangers_under(domain).collect(),
             format!("{domain} is shared by many owners; name each host that you need"),
         ),
-        Hosts::Regex(regex) => (
+        HostMatcher::Regex(regex) => (
             Shape::all(meant.unwrap_or(&regex.text)).iter().flat_map(strangers).collect::<Vec<_>>(),
             "end the pattern with \\. and a domain that has one owner, or use `host`".to_owned(),
         ),

@@ -7,12 +7,21 @@ mod posix;
 
 use std::str::FromStr;
 
-use portcullis_files::{Invalid, Problem, Source};
-use portcullis_policies::FilterPattern;
+use portcullis_files::{Invalid, Location, Problem, Source};
+use portcullis_policies::HostPattern;
 
 use crate::whitespace::{is_space, refuse_hidden_line_breaks};
 
 const MAX_PROBLEMS: usize = 20;
+
+/// One line of a filter file.
+pub(crate) struct FilterPattern {
+    pub(crate) location: Location,
+    /// Matches the whole of a host or URL.
+    pub(crate) regex: String,
+    /// A `host` that matches the same hosts, and costs less.
+    pub(crate) plain: Option<HostPattern>,
+}
 
 /// Of several that a conf names, tinyproxy uses the greatest.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]

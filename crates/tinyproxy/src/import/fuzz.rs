@@ -34,11 +34,11 @@ pub(crate) fn check(input: &[u8]) -> bool {
         warnings: problems,
     };
     let Ok(run) = files.policy() else { return false };
-    if files.conf.options.urls || files.refuse_the_inexpressible().is_err() {
+    if files.conf.options.urls || super::refuse_unsupported(&files.conf).is_err() {
         return false;
     }
 
-    let imported = Policy::parse(&Source::new("policy.toml", &files.policy_text()));
+    let imported = Policy::parse(&Source::new("policy.toml", &super::policy_text(&files)));
     files.patterns.iter_mut().for_each(|pattern| pattern.plain = None);
     let hosts = probes(filter);
     let verdicts = |policy: &Policy| -> Vec<_> {
