@@ -3,7 +3,6 @@
 //! Start at [`Policy::decide`].
 
 mod address;
-mod case;
 mod file;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
@@ -27,6 +26,7 @@ mod session;
 mod strikes;
 mod suffix;
 mod target;
+mod test_case;
 
 #[cfg(test)]
 mod replay;
@@ -34,7 +34,6 @@ mod replay;
 pub use fuzz::FUZZ_TARGETS;
 
 pub use address::{Network, is_metadata, is_public};
-pub use case::{TestCase, Verdict};
 pub use file::Tunnel;
 pub use grant::{Grant, Scope};
 pub use host::{Host, HostName, InvalidHost};
@@ -52,3 +51,4 @@ pub use session::{Presets, Quarantine};
 pub use strikes::Strikes;
 pub use suffix::is_shared_suffix;
 pub use target::Target;
+pub use test_case::{TestCase, Verdict};

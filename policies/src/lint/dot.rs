@@ -4,7 +4,7 @@ use portcullis_files::{Problem, Source};
 use regex_syntax::ast::Ast;
 use regex_syntax::ast::parse::Parser;
 
-use super::shape::Shape;
+use super::template::Shape;
 use super::{matched, takes_effect};
 use crate::pattern::HostRegex;
 use crate::rule::HostMatcher;

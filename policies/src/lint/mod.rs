@@ -3,10 +3,10 @@
 mod cover;
 mod dot;
 mod line_break;
-mod narrowed;
-mod pointless;
-mod shape;
-mod stranger;
+mod overridden;
+mod redundant;
+mod shared_suffix;
+mod template;
 
 pub(crate) use self::cover::covers;
 use portcullis_files::{Problem, Source};
@@ -26,8 +26,8 @@ impl Policy {
         let found = entries.flat_map(|rules| match rules {
             [rule] if !rule.from_preset => lint_rule(self, rule, source),
             preset => {
-                let narrowed = preset.iter().find_map(|rule| narrowed::warn(self, rule, source));
-                Vec::from_iter(narrowed.or_else(|| pointless::preset(self, preset, source)))
+                let narrowed = preset.iter().find_map(|rule| overridden::warn(self, rule, source));
+                Vec::from_iter(narrowed.or_else(|| redundant::preset(self, preset, source)))
             }
         });
         let found = line_break::warn(source).into_iter().chain(found);
@@ -44,10 +44,10 @@ fn lint_rule(policy: &Policy, rule: &Rule, source: &Source) -> Vec<Problem> {
     let dots = dot::Unescaped::find(rule);
     // With its dots mended, so that one slip gets one warning.
     let meant = dots.as_ref().map(|dots| dots.mended.as_str());
-    let stranger = stranger::warn(policy, rule, meant, source);
+    let stranger = shared_suffix::warn(policy, rule, meant, source);
     let dot = dots.map(|dots| dots.warn(policy, rule, source));
     let overruled =
-        narrowed::warn(policy, rule, source).or_else(|| pointless::rule(policy, rule, source));
+        overridden::warn(policy, rule, source).or_else(|| redundant::rule(policy, rule, source));
     [dot, stranger, overruled].into_iter().flatten().collect()
 }
 

@@ -7,7 +7,7 @@ use portcullis_config::Snapshot;
 use portcullis_events::{Event, Kind};
 use portcullis_policies::{Host, HostName, Permit, Reason, Target, is_public, is_shared_suffix};
 
-use super::barred::Barred;
+use super::blocked::Barred;
 use crate::Proposal;
 use crate::proposal::{Allow, counted};
 

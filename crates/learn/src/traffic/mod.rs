@@ -1,6 +1,6 @@
 //! From an audit log to the tightest policy that would have allowed it, in bounded memory.
 
-mod barred;
+mod blocked;
 mod hosts;
 mod tokens;
 

@@ -6,7 +6,7 @@ use aho_corasick::Anchored;
 use aho_corasick::automaton::{Automaton, StateID};
 use aho_corasick::dfa::DFA;
 
-use super::forms::{Edges, FORMS, Form};
+use super::formats::{Edges, FORMS, Form};
 use super::{Leak, Search, token};
 
 const PRIVATE_KEY: &str = "a private key";

@@ -1,10 +1,10 @@
 //! Finds secrets in what a sandbox sends, before they have left.
 //!
-//! `body` (gzip, holding back) → `decode` (escapes, base64) → `matcher` (prefixes) → `forms` and `token`
+//! `body` (gzip, holding back) → `decode` (escapes, base64) → `matcher` (prefixes) → `formats` and `token`
 
 mod body;
 mod decode;
-mod forms;
+mod formats;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod matcher;
@@ -79,7 +79,7 @@ impl Search {
     }
 
     fn whole(&self, text: &[u8]) -> Result<(), Leak> {
-        if text.len() < forms::SHORTEST {
+        if text.len() < formats::SHORTEST {
             return Ok(());
         }
         let mut scanner = Scanner::default();

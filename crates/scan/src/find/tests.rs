@@ -6,7 +6,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 use flate2::{Compression, write::GzEncoder};
 
-use super::forms::FORMS;
+use super::formats::FORMS;
 use super::*;
 
 fn letters(rng: &mut Rng, length: usize) -> String {

@@ -1,12 +1,12 @@
 //! Kubernetes workloads. Each container of a pod, init and ephemeral ones too, is described on its own.
 
-mod given;
+mod inputs;
 mod network_policy;
 
 use super::{NO_CONFIG, engine, has_alerts};
 use crate::description::{Description, Fact, Platform, Profile, Way};
 use crate::node::{Node, is_yes};
-use given::{environment, volumes};
+use inputs::{environment, volumes};
 
 /// Where each kind of workload keeps its pod. A Pod is its own.
 const TEMPLATES: [&str; 4] =

@@ -2,7 +2,7 @@
 
 use portcullis_files::{Problem, Source};
 
-use super::shape::Shape;
+use super::template::Shape;
 use super::{matched, takes_effect};
 use crate::rule::HostMatcher;
 use crate::suffix::{STRANGERS, owned_from, strangers_under};

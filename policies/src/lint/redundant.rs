@@ -6,7 +6,7 @@ use portcullis_files::{Problem, Source};
 
 use super::cover::covers;
 use super::matched;
-use super::shape::Shape;
+use super::template::Shape;
 use crate::file::{Ports, Tunnel};
 use crate::request::PathPattern;
 use crate::rule::{Effect, HostMatcher, Terms};

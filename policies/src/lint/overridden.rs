@@ -3,7 +3,7 @@
 use portcullis_files::{Problem, Source};
 
 use super::cover::covers;
-use super::pointless::some_host;
+use super::redundant::some_host;
 use crate::file::Ports;
 use crate::{Policy, Rule};
 
