@@ -103,7 +103,7 @@ impl Network {
     ];
 
     /// As [`Self::contains`], but a metadata service inside a private range has to be named by itself.
-    pub(crate) fn opens(&self, ip: IpAddr) -> bool {
+    pub(crate) fn admits(&self, ip: IpAddr) -> bool {
         self.contains(ip)
             && (self.0.prefix_len() == self.0.max_prefix_len()
                 || !METADATA.contains(&ip.to_canonical()))

@@ -72,10 +72,10 @@ pub(crate) struct AllowEntry {
     pub(crate) addresses: Vec<Network>,
     #[serde(default)]
     pub(crate) tunnel: Tunnel,
-    /// The only methods that are allowed. The proxy opens the TLS to see them.
+    /// The only methods that are allowed. The proxy intercepts TLS to see them.
     #[schemars(with = "Option<Vec<MethodName>>")]
     pub(crate) methods: Option<Spanned<Vec<MethodName>>>,
-    /// The only paths that are allowed. The proxy opens the TLS to see them.
+    /// The only paths that are allowed. The proxy intercepts TLS to see them.
     #[schemars(with = "Option<Vec<PathPattern>>")]
     pub(crate) paths: Option<Spanned<Vec<PathPattern>>>,
     /// A credential of the config's, which the proxy sets in place of whatever the sandbox sent.
@@ -83,7 +83,7 @@ pub(crate) struct AllowEntry {
     /// The scopes of an injected jwt.
     #[schemars(with = "Option<Vec<Scope>>")]
     pub(crate) scopes: Option<Spanned<Vec<Scope>>>,
-    /// Stops a request that carries a secret. The proxy opens the TLS to look.
+    /// Stops a request that carries a secret. The proxy intercepts TLS to look.
     #[serde(default)]
     pub(crate) scan: bool,
     /// The bytes that a session may send in all, or a caller with none in an hour.
@@ -187,10 +187,10 @@ impl<'de> de::Visitor<'de> for PortsVisitor {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Ports, E> {
-        match text.trim().eq_ignore_ascii_case("any") {
-            true => Ok(Ports::Any),
-            false => Err(E::invalid_value(de::Unexpected::Str(text), &self)),
+        if text.trim().eq_ignore_ascii_case("any") {
+            return Ok(Ports::Any);
         }
+        Err(E::invalid_value(de::Unexpected::Str(text), &self))
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<Ports, A::Error> {

@@ -1,4 +1,6 @@
 //! The guards that a policy keeps on a host that a session adds, and such hosts written out as rules.
+//!
+//! A guard is an allow with `methods`, `paths`, `scan` or `upload_limit`.
 
 use std::fmt::Write as _;
 use std::sync::Arc;
@@ -8,7 +10,7 @@ use portcullis_files::Size;
 use crate::file::{Ports, Tunnel};
 use crate::lint::covers;
 use crate::request::PathPattern;
-use crate::rule::{HostMatcher, Terms};
+use crate::rule::{AllowOptions, HostMatcher};
 use crate::{HostPattern, Policy, Presets, Rule};
 
 /// Among a policy's allows for one host, those whose guards hold on `port`. A port that the policy
@@ -20,109 +22,121 @@ pub(crate) fn on_port<'r>(allows: &[&'r Arc<Rule>], port: u16) -> Vec<&'r Arc<Ru
 }
 
 fn is_guard(rule: &Rule) -> bool {
-    rule.terms().is_some_and(|it| it.is_narrow() || it.scan || it.upload_limit.is_some())
+    rule.allow_options().is_some_and(|it| it.is_narrow() || it.scan || it.upload_limit.is_some())
 }
 
-impl Policy {
-    /// The `[[allow]]`s that give a file this host as a session would have it. They never allow more.
-    pub fn rules_for_host(&self, host: &HostPattern, ports: &[u16], is_tcp: bool) -> String {
-        let hosts = HostMatcher::Pattern(host.clone());
-        let tunnel = if is_tcp { Tunnel::Tcp } else { Tunnel::Web };
-        let terms = Terms { tunnel, ..Terms::default() };
-        let mut text = self.guarded(&hosts, ports, &terms);
-        if matches!(host, HostPattern::Exact(_)) {
-            return text;
-        }
-        for guard in self.rules().iter().filter(|it| is_guard(it) && !covers(&it.hosts, &hosts)) {
-            if covers(&hosts, &guard.hosts) {
-                text += &self.guarded(&guard.hosts, ports, &terms);
-            } else if matches!(guard.hosts, HostMatcher::Regex(_)) {
-                let location = &guard.location;
-                return format!("\n# {host} is left out: it might undo the guards of {location}\n");
-            }
-        }
-        text
+/// See [`Policy::rules_for_host`].
+pub(crate) fn rules_for_host(
+    policy: &Policy,
+    host: &HostPattern,
+    ports: &[u16],
+    is_tcp: bool,
+) -> String {
+    let hosts = HostMatcher::Pattern(host.clone());
+    let tunnel = if is_tcp { Tunnel::Tcp } else { Tunnel::Web };
+    let options = AllowOptions { tunnel, ..AllowOptions::default() };
+    let mut text = guarded_rules(policy, &hosts, ports, &options);
+    if matches!(host, HostPattern::Exact(_)) {
+        return text;
     }
-
-    /// The same for a preset. `None` if this policy guards none of its hosts, so that its name will do.
-    pub fn rules_for_preset(&self, preset: &Presets) -> Option<String> {
-        let is_guarded =
-            |rule: &Arc<Rule>| self.allows_for(&rule.hosts).into_iter().any(|it| is_guard(it));
-        if !preset.rules().iter().any(is_guarded) {
-            return None;
+    for guard in policy.rules().iter().filter(|it| is_guard(it) && !covers(&it.hosts, &hosts)) {
+        if covers(&hosts, &guard.hosts) {
+            text += &guarded_rules(policy, &guard.hosts, ports, &options);
+        } else if matches!(guard.hosts, HostMatcher::Regex(_)) {
+            let location = &guard.location;
+            return format!("\n# {host} is left out: it might undo the guards of {location}\n");
         }
-        let written = preset.rules().iter().map(|rule| match (rule.terms(), &rule.ports) {
-            (Some(terms), Ports::Listed(ports)) => self.guarded(&rule.hosts, ports, terms),
-            (Some(terms), Ports::Any) => self.guarded(&rule.hosts, &[80, 443], terms),
-            (None, _) => format!("\n[[deny]]\n{rule}\n"),
-        });
-        Some(written.collect())
     }
-
-    fn allows_for(&self, hosts: &HostMatcher) -> Vec<&Arc<Rule>> {
-        let mut rules: Vec<_> = match hosts {
-            HostMatcher::Pattern(HostPattern::Exact(host)) => self.rules.matching(host).collect(),
-            _ => self.rules().iter().filter(|rule| covers(&rule.hosts, hosts)).collect(),
-        };
-        rules.retain(|rule| rule.terms().is_some());
-        rules
-    }
-
-    fn guarded(&self, hosts: &HostMatcher, ports: &[u16], terms: &Terms) -> String {
-        let allows = self.allows_for(hosts);
-        // Ports with the same terms share their rules.
-        let mut groups: Vec<(Vec<String>, Vec<u16>)> = Vec::new();
-        for &port in ports {
-            let guards: Vec<_> =
-                on_port(&allows, port).iter().filter_map(|it| it.terms()).collect();
-            let bodies = bodies(terms, &guards);
-            match groups.iter_mut().find(|(known, _)| *known == bodies) {
-                Some((_, ports)) => ports.push(port),
-                None => groups.push((bodies, vec![port])),
-            }
-        }
-        let mut text = String::new();
-        for (bodies, ports) in groups {
-            for body in bodies {
-                let _ = write!(text, "\n[[allow]]\n{hosts}\nports = {ports:?}\n{body}");
-            }
-        }
-        text
-    }
+    text
 }
 
-/// The keys after `ports`, for each rule that it takes to say "`terms`, within `guards`".
-fn bodies(terms: &Terms, guards: &[&Terms]) -> Vec<String> {
-    let all = || guards.iter().copied().chain([terms]);
+/// See [`Policy::rules_for_preset`].
+pub(crate) fn rules_for_preset(policy: &Policy, preset: &Presets) -> Option<String> {
+    let is_guarded =
+        |rule: &Arc<Rule>| allows_for(policy, &rule.hosts).into_iter().any(|it| is_guard(it));
+    if !preset.rules().iter().any(is_guarded) {
+        return None;
+    }
+    let written = preset.rules().iter().map(|rule| match (rule.allow_options(), &rule.ports) {
+        (Some(options), Ports::Listed(ports)) => guarded_rules(policy, &rule.hosts, ports, options),
+        (Some(options), Ports::Any) => guarded_rules(policy, &rule.hosts, &[80, 443], options),
+        (None, _) => format!("\n[[deny]]\n{rule}\n"),
+    });
+    Some(written.collect())
+}
+
+fn allows_for<'p>(policy: &'p Policy, hosts: &HostMatcher) -> Vec<&'p Arc<Rule>> {
+    let mut rules: Vec<_> = match hosts {
+        HostMatcher::Pattern(HostPattern::Exact(host)) => policy.rules.matching(host).collect(),
+        _ => policy.rules().iter().filter(|rule| covers(&rule.hosts, hosts)).collect(),
+    };
+    rules.retain(|rule| rule.is_allow());
+    rules
+}
+
+fn guarded_rules(
+    policy: &Policy,
+    hosts: &HostMatcher,
+    ports: &[u16],
+    options: &AllowOptions,
+) -> String {
+    let allows = allows_for(policy, hosts);
+    // Ports with the same options share their rules.
+    let mut groups: Vec<(Vec<String>, Vec<u16>)> = Vec::new();
+    for &port in ports {
+        let guards: Vec<_> =
+            on_port(&allows, port).iter().filter_map(|it| it.allow_options()).collect();
+        let bodies = bodies(options, &guards);
+        match groups.iter_mut().find(|(known, _)| *known == bodies) {
+            Some((_, ports)) => ports.push(port),
+            None => groups.push((bodies, vec![port])),
+        }
+    }
+    let mut text = String::new();
+    for (bodies, ports) in groups {
+        for body in bodies {
+            let _ = write!(text, "\n[[allow]]\n{hosts}\nports = {ports:?}\n{body}");
+        }
+    }
+    text
+}
+
+/// The keys after `ports`, for each rule that it takes to say "`options`, within `guards`".
+fn bodies(options: &AllowOptions, guards: &[&AllowOptions]) -> Vec<String> {
+    let all = || guards.iter().copied().chain([options]);
     let mut shared = String::new();
-    if terms.tunnel == Tunnel::Tcp {
+    if options.tunnel == Tunnel::Tcp {
         shared += "tunnel = \"tcp\"\n";
     }
-    if let Some(injection) = &terms.inject {
+    if let Some(injection) = &options.inject {
         let _ = writeln!(shared, "inject = {:?}", injection.credential);
     }
     if all().any(|it| it.scan) {
         shared += "scan = true\n";
     }
     if let Some(limit) = all().filter_map(|it| it.upload_limit).min() {
-        let _ = writeln!(shared, "upload_limit = \"{}\"", exactly(limit));
+        let _ = writeln!(shared, "upload_limit = \"{}\"", exact_size(limit));
     }
-    let any_request = Terms::default();
+    let any_request = AllowOptions::default();
     let mut narrow: Vec<_> = guards.iter().copied().filter(|it| it.is_narrow()).collect();
     if narrow.is_empty() {
         narrow.push(&any_request);
     }
-    let body = |guard: &Terms| {
-        let methods = in_both(&terms.methods, &guard.methods, PartialEq::eq)?;
-        let paths = in_both(&terms.paths, &guard.paths, PathPattern::covers)?;
-        let methods = list("methods", methods.iter().map(|method| method.0.to_string()));
-        Some(methods + &list("paths", paths.iter().map(|path| path.spelling())) + &shared)
+    let body = |guard: &AllowOptions| {
+        let methods = intersect(&options.methods, &guard.methods, PartialEq::eq)?;
+        let paths = intersect(&options.paths, &guard.paths, PathPattern::covers)?;
+        let methods = toml_list("methods", methods.iter().map(|method| method.0.to_string()));
+        Some(methods + &toml_list("paths", paths.iter().map(|path| path.text())) + &shared)
     };
     narrow.into_iter().filter_map(body).collect()
 }
 
 /// An empty list admits anything, so `None` is what admits nothing.
-fn in_both<'t, T>(one: &'t [T], other: &'t [T], covers: fn(&T, &T) -> bool) -> Option<Vec<&'t T>> {
+fn intersect<'t, T>(
+    one: &'t [T],
+    other: &'t [T],
+    covers: fn(&T, &T) -> bool,
+) -> Option<Vec<&'t T>> {
     if one.is_empty() || other.is_empty() {
         return Some(one.iter().chain(other).collect());
     }
@@ -137,7 +151,7 @@ fn in_both<'t, T>(one: &'t [T], other: &'t [T], covers: fn(&T, &T) -> bool) -> O
     (!both.is_empty()).then_some(both)
 }
 
-fn list(key: &str, items: impl Iterator<Item = String>) -> String {
+fn toml_list(key: &str, items: impl Iterator<Item = String>) -> String {
     match Vec::from_iter(items) {
         items if items.is_empty() => String::new(),
         items => format!("{key} = {}\n", toml::Value::from(items)),
@@ -145,7 +159,7 @@ fn list(key: &str, items: impl Iterator<Item = String>) -> String {
 }
 
 /// A size's usual spelling is rounded.
-fn exactly(size: Size) -> String {
+fn exact_size(size: Size) -> String {
     match size.to_string() {
         usual if usual.parse() == Ok(size) => usual,
         _ => format!("{} B", size.0),

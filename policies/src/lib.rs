@@ -1,8 +1,11 @@
 //! Host names, address classes, rules, and the allow-or-deny decision. Deciding does no I/O.
 //!
 //! Start at [`Policy::decide`].
+//!
+//! This crate's Rust API is internal to Portcullis.
 
 mod address;
+mod denial;
 mod file;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
@@ -15,6 +18,7 @@ mod lint;
 mod load;
 mod outline;
 mod pattern;
+mod permit;
 mod policy;
 mod prefilter;
 mod preset;
@@ -34,13 +38,15 @@ mod replay;
 pub use fuzz::FUZZ_TARGETS;
 
 pub use address::{Network, is_metadata, is_public};
+pub use denial::Denial;
 pub use file::Tunnel;
 pub use grant::{Grant, Scope};
 pub use host::{Host, HostName, InvalidHost};
 pub use limits::PolicyLimits;
 pub use outline::Outline;
 pub use pattern::{HostPattern, HostRegex};
-pub use policy::{Denial, Permit, Policy};
+pub use permit::Permit;
+pub use policy::Policy;
 pub use prefilter::Prefilter;
 pub use preset::PinnedPreset;
 pub use rate::PerMinute;

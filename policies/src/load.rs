@@ -8,75 +8,74 @@ use toml::Spanned;
 use crate::file::{AllowEntry, DenyEntry, GrantEntry, PolicyFile, Ports};
 use crate::index::RuleSet;
 use crate::pattern::HostRegex;
-use crate::rule::{AddressMode, Effect, HostMatcher, Terms};
+use crate::rule::{AddressMode, AllowOptions, Effect, HostMatcher};
 use crate::{Grant, HostPattern, Injection, Policy, PolicyLimits, Rule, TestCase, preset};
 
 const MAX_PROBLEMS: usize = 20;
 
-impl Policy {
-    /// Parses within the default limits.
-    pub fn parse(source: &Source) -> Result<Self, Invalid> {
-        Self::parse_within(source, PolicyLimits::default())
+pub(crate) fn policy(source: &Source, limits: PolicyLimits) -> Result<Policy, Invalid> {
+    if source.text().len() as u64 > limits.size.0 {
+        return Err(past_limit(source, &limits.size.to_string(), "policy_size"));
     }
-
-    pub fn parse_within(source: &Source, limits: PolicyLimits) -> Result<Self, Invalid> {
-        let name = source.name();
-        let whole = |message: String| Problem::about_file(name, message);
-        let past = |limit: String, key: &str| {
-            let mend = format!("raise {key} under [limits] in the config");
-            Invalid::from(whole(format!("{name} is past the limit of {limit}\n{mend}")))
-        };
-        if source.text().len() as u64 > limits.size.0 {
-            return Err(past(limits.size.to_string(), "policy_size"));
+    let file: PolicyFile = source.parse()?;
+    let mut rules = Vec::new();
+    let mut problems = Vec::new();
+    for name in &file.presets {
+        match preset_rules(source, name) {
+            Ok(more) => rules.extend(more),
+            Err(invalid) => problems.extend(invalid.0),
         }
-        let file: PolicyFile = source.parse()?;
-        let mut rules = Vec::new();
-        let mut problems = Vec::new();
-        for name in &file.presets {
-            match preset_rules(source, name) {
-                Ok(more) => rules.extend(more),
-                Err(invalid) => problems.extend(invalid.0),
-            }
-            if rules.len() > limits.rules as usize {
-                break;
-            }
+        if rules.len() > limits.rules as usize {
+            break;
         }
-        if rules.len() + file.allow.len() + file.deny.len() > limits.rules as usize {
-            return Err(past(format!("{} rules", limits.rules), "policy_rules"));
+    }
+    if rules.len() + file.allow.len() + file.deny.len() > limits.rules as usize {
+        return Err(past_limit(source, &format!("{} rules", limits.rules), "policy_rules"));
+    }
+    let allows = file.allow.into_iter().map(|entry| allow(source, entry, limits.pattern));
+    let denies = file.deny.into_iter().map(|entry| deny(source, entry, limits.pattern));
+    for parsed in allows.chain(denies) {
+        match parsed {
+            Ok(rule) => rules.push(rule),
+            Err(problem) => problems.push(problem),
         }
-        let allows = file.allow.into_iter().map(|entry| allow(source, entry, limits.pattern));
-        let denies = file.deny.into_iter().map(|entry| deny(source, entry, limits.pattern));
-        rules.extend(allows.chain(denies).filter_map(|it| it.map_err(|p| problems.push(p)).ok()));
-        let mut grants = Vec::new();
-        for entry in file.grant {
-            match grant(source, entry.into_inner(), &grants) {
-                Ok(grant) => grants.push(grant),
-                Err(problem) => problems.push(problem),
-            }
+    }
+    let mut grants = Vec::new();
+    for entry in file.grant {
+        match grant(source, entry.into_inner(), &grants) {
+            Ok(grant) => grants.push(grant),
+            Err(problem) => problems.push(problem),
         }
-        let tests = file.test.into_iter().map(|entry| TestCase::new(source, entry));
-        let tests = tests.filter_map(|test| test.map_err(|p| problems.push(p)).ok()).collect();
+    }
+    let mut tests = Vec::new();
+    for entry in file.test {
+        match TestCase::new(source, entry) {
+            Ok(test) => tests.push(test),
+            Err(problem) => problems.push(problem),
+        }
+    }
+    if !problems.is_empty() {
         problems.truncate(MAX_PROBLEMS);
-        let rules = RuleSet::new(Invalid::unless(problems, rules)?);
-        Ok(Self {
-            rules: rules.map_err(|error| whole(format!("cannot index the rules: {error}")))?.into(),
-            mode: file.mode,
-            grants: grants.into(),
-            quarantine: file.quarantine,
-            tests,
-            ..Self::default()
-        })
+        return Err(Invalid(problems));
     }
+    let rules = RuleSet::new(rules).map_err(|error| {
+        Problem::about_file(source.name(), format!("cannot index the rules: {error}"))
+    })?;
+    Ok(Policy {
+        rules: rules.into(),
+        mode: file.mode,
+        grants: grants.into(),
+        quarantine: file.quarantine,
+        tests: tests.into(),
+        ..Policy::default()
+    })
+}
 
-    /// The JSON Schema of a policy file.
-    pub fn schema() -> schemars::Schema {
-        schemars::schema_for!(PolicyFile)
-    }
-
-    /// The text of the policy that applies when there is no config.
-    pub fn starter() -> Source {
-        Source::new("starter policy", include_str!("../examples/starter.toml"))
-    }
+fn past_limit(source: &Source, limit: &str, key: &str) -> Invalid {
+    let name = source.name();
+    let message =
+        format!("{name} is past the limit of {limit}\nraise {key} under [limits] in the config");
+    Problem::about_file(name, message).into()
 }
 
 /// A preset's tests stay behind: they hold for it alone, and the policy may add to it or deny a part.
@@ -102,21 +101,21 @@ fn allow(source: &Source, entry: Spanned<AllowEntry>, limit: Size) -> Result<Rul
         ));
     }
     let scopes = entry.scopes.map(Spanned::into_inner).unwrap_or_default();
-    let terms = Terms {
+    let options = AllowOptions {
         addresses: entry.addresses,
         address_mode: AddressMode::Listed,
         tunnel: entry.tunnel,
-        methods: unless_empty(source, entry.methods)?,
-        paths: unless_empty(source, entry.paths)?,
+        methods: non_empty(source, entry.methods)?,
+        paths: non_empty(source, entry.paths)?,
         inject: entry.inject.map(|name| Injection { credential: name.trim().to_owned(), scopes }),
         scan: entry.scan,
         upload_limit: entry.upload_limit,
     };
-    Ok(rule(source, hosts, entry.ports.unwrap_or(Ports::WEB), Effect::Allow(terms)))
+    Ok(rule(source, hosts, entry.ports.unwrap_or(Ports::WEB), Effect::Allow(options)))
 }
 
 /// An empty list would read as "none", and mean "any".
-fn unless_empty<T>(source: &Source, list: Option<Spanned<Vec<T>>>) -> Result<Vec<T>, Problem> {
+fn non_empty<T>(source: &Source, list: Option<Spanned<Vec<T>>>) -> Result<Vec<T>, Problem> {
     match list {
         Some(list) if list.get_ref().is_empty() => Err(source
             .error(list.span(), "this list is empty\nfill it, or leave the key out to allow any")),
@@ -151,8 +150,8 @@ fn hosts(
             Ok(Spanned::new(host.span(), HostMatcher::Pattern(host.into_inner())))
         }
         (None, Some(text)) if text.get_ref().trim().len() as u64 > limit.0 => {
-            let mend = "split it into several rules, or raise pattern_size under [limits]";
-            let message = format!("this pattern is longer than the limit of {limit}\n{mend}");
+            let hint = "split it into several rules, or raise pattern_size under [limits]";
+            let message = format!("this pattern is longer than the limit of {limit}\n{hint}");
             Err(source.error(text.span(), &message))
         }
         (None, Some(text)) => {

@@ -4,10 +4,9 @@ use portcullis_files::Size;
 
 use crate::Rule;
 use crate::file::Ports;
-use crate::rule::HostMatcher;
+use crate::rule::{AllowOptions, HostMatcher};
 
 #[derive(Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Outline {
     pub allows: bool,
     /// A name, a wildcard, or a regex between slashes.
@@ -20,23 +19,24 @@ pub struct Outline {
     pub upload_limit: Option<Size>,
 }
 
-impl Rule {
-    pub fn outline(&self) -> Outline {
-        let terms = self.terms();
-        Outline {
-            allows: terms.is_some(),
-            hosts: match &self.hosts {
+impl Outline {
+    pub(crate) fn of(rule: &Rule) -> Self {
+        let no_options = AllowOptions::default();
+        let options = rule.allow_options().unwrap_or(&no_options);
+        Self {
+            allows: rule.is_allow(),
+            hosts: match &rule.hosts {
                 HostMatcher::Pattern(pattern) => pattern.to_string(),
                 HostMatcher::Regex(regex) => format!("/{}/", regex.text),
             },
-            ports: match &self.ports {
+            ports: match &rule.ports {
                 Ports::Listed(ports) => ports.to_vec(),
                 Ports::Any => Vec::new(),
             },
-            methods: terms.iter().flat_map(|it| &it.methods).map(|it| it.0.to_string()).collect(),
-            paths: terms.iter().flat_map(|it| &it.paths).map(|it| it.spelling()).collect(),
-            injects: terms.is_some_and(|it| it.inject.is_some()),
-            upload_limit: terms.and_then(|it| it.upload_limit),
+            methods: options.methods.iter().map(|method| method.0.to_string()).collect(),
+            paths: options.paths.iter().map(|path| path.text()).collect(),
+            injects: options.inject.is_some(),
+            upload_limit: options.upload_limit,
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::{Host, HostName, Target};
 
 const MAX_COMPILED: usize = 256 << 10;
 
-static IN_A_HOST: LazyLock<ClassBytes> = LazyLock::new(|| {
+static HOST_BYTES: LazyLock<ClassBytes> = LazyLock::new(|| {
     let bytes = (0..128).filter(|&byte| is_name_byte(byte) || byte == b':');
     ClassBytes::new(bytes.map(|byte| ClassBytesRange::new(byte, byte)))
 });
@@ -53,13 +53,13 @@ impl FromStr for HostPattern {
             (None, Err(_)) => Host::parse(text).map(Self::Exact),
         };
         parsed.map_err(|cause| {
-            mend(text).unwrap_or_else(|| format!("{text:?} is not a host\n{cause}"))
+            hint(text).unwrap_or_else(|| format!("{text:?} is not a host\n{cause}"))
         })
     }
 }
 
 /// Recognises what people write where a host belongs.
-fn mend(text: &str) -> Option<String> {
+fn hint(text: &str) -> Option<String> {
     if text.contains(['^', '$', '\\', '(', '|']) {
         return Some(format!("this is a regex, not a host\nwrite host_regex = '{text}'"));
     }
@@ -189,11 +189,11 @@ impl HostRegex {
         let hir = hir.map_err(|error| {
             let cause = error.to_string();
             let cause = cause.rsplit("error: ").next().unwrap_or_default();
-            let mend = match text.starts_with("*.") {
+            let hint = match text.starts_with("*.") {
                 true => format!("for a wildcard, write host = \"{text}\""),
                 false => "write a pattern like '^api\\.example\\.com$'".into(),
             };
-            format!("this is not a regex: {cause}\n{mend}")
+            format!("this is not a regex: {cause}\n{hint}")
         })?;
         Ok(Hir::concat(vec![Hir::look(Look::Start), narrow(hir), Hir::look(Look::End)]))
     }
@@ -207,7 +207,7 @@ impl HostRegex {
 fn narrow(hir: Hir) -> Hir {
     match hir.into_kind() {
         HirKind::Class(Class::Bytes(mut class)) => {
-            class.intersect(&IN_A_HOST);
+            class.intersect(&HOST_BYTES);
             Hir::class(Class::Bytes(class))
         }
         HirKind::Class(class) => Hir::class(class),

@@ -21,7 +21,6 @@ const PRESETS: [(&str, &str); 14] = [
 
 /// The form of a preset that injects a key, and the credential that the config must define for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct PinnedPreset {
     pub name: &'static str,
     pub credential: &'static str,
@@ -66,11 +65,11 @@ pub(crate) fn source(name: &str) -> Result<Source, String> {
     if let Some((name, text)) = PRESETS.iter().find(|(name, _)| *name == wanted) {
         return Ok(Source::new(&format!("preset {name}"), text));
     }
-    let mend = match nearest(&wanted, names()) {
+    let hint = match nearest(&wanted, names()) {
         Some(near) => format!("did you mean {near:?}?"),
         None => format!("the presets are: {}", names().join(", ")),
     };
-    Err(format!("there is no preset {name:?}\n{mend}"))
+    Err(format!("there is no preset {name:?}\n{hint}"))
 }
 
 #[cfg(test)]

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
 
+use http::Method;
 use portcullis_files::{Location, Size};
 
 use crate::file::{Ports, Tunnel};
 use crate::pattern::HostRegex;
-use crate::request::{MethodName, PathPattern};
-use crate::{HostPattern, Injection, Network};
+use crate::request::{Interpretations, MethodName, PathPattern};
+use crate::{HostPattern, Injection, Network, Outline};
 
 #[derive(Debug)]
 pub struct Rule {
@@ -31,13 +32,13 @@ pub enum HostMatcher {
 
 #[derive(Debug)]
 pub(crate) enum Effect {
-    Allow(Terms),
+    Allow(AllowOptions),
     Deny { alert: bool },
 }
 
 /// What an `[[allow]]` says beside host and port.
 #[derive(Debug, Default)]
-pub(crate) struct Terms {
+pub(crate) struct AllowOptions {
     pub(crate) addresses: Vec<Network>,
     pub(crate) address_mode: AddressMode,
     pub(crate) tunnel: Tunnel,
@@ -66,8 +67,8 @@ impl Rule {
         address_mode: AddressMode,
         tunnel: Tunnel,
     ) -> Self {
-        let terms = Terms { address_mode, tunnel, ..Terms::default() };
-        Self::new(location, hosts, Ports::Any, Effect::Allow(terms))
+        let options = AllowOptions { address_mode, tunnel, ..AllowOptions::default() };
+        Self::new(location, hosts, Ports::Any, Effect::Allow(options))
     }
 
     /// A deny for every port, which alerts.
@@ -89,7 +90,7 @@ impl Rule {
     }
 
     /// Its hosts and ports, spelled the same wherever it stands. Stored upload counts are keyed by this.
-    pub fn reach(&self) -> String {
+    pub fn hosts_and_ports(&self) -> String {
         let Ports::Listed(ports) = &self.ports else { return format!("{self}, ports = \"any\"") };
         let ports: BTreeSet<_> = ports.iter().collect();
         let ports: Vec<_> = ports.iter().map(ToString::to_string).collect();
@@ -97,19 +98,44 @@ impl Rule {
     }
 
     pub fn intercepts_tls(&self) -> bool {
-        self.terms().is_some_and(Terms::needs_requests)
+        self.allow_options().is_some_and(AllowOptions::needs_interception)
     }
 
     /// What it injects, and where the policy's text has it.
     pub fn injection(&self) -> Option<(&Injection, Range<usize>)> {
-        Some((self.terms()?.inject.as_ref()?, self.span.clone()))
+        Some((self.allow_options()?.inject.as_ref()?, self.span.clone()))
     }
 
-    pub(crate) fn terms(&self) -> Option<&Terms> {
+    pub fn outline(&self) -> Outline {
+        Outline::of(self)
+    }
+
+    pub(crate) fn is_allow(&self) -> bool {
+        matches!(self.effect, Effect::Allow(_))
+    }
+
+    pub(crate) fn allow_options(&self) -> Option<&AllowOptions> {
         match &self.effect {
-            Effect::Allow(terms) => Some(terms),
+            Effect::Allow(options) => Some(options),
             Effect::Deny { .. } => None,
         }
+    }
+}
+
+impl AllowOptions {
+    /// Whether it allows only some requests.
+    pub(crate) fn is_narrow(&self) -> bool {
+        !self.methods.is_empty() || !self.paths.is_empty()
+    }
+
+    pub(crate) fn needs_interception(&self) -> bool {
+        self.is_narrow() || self.inject.is_some() || self.scan
+    }
+
+    pub(crate) fn admits(&self, method: &Method, path: Option<&Interpretations>) -> bool {
+        let on_path = |pattern: &PathPattern| path.is_some_and(|path| pattern.matches(path));
+        (self.methods.is_empty() || self.methods.iter().any(|listed| listed.0 == method))
+            && (self.paths.is_empty() || self.paths.iter().any(on_path))
     }
 }
 

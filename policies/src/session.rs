@@ -8,13 +8,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::file::{Mode, Ports};
+use crate::file::Ports;
 use crate::index::RuleSet;
 use crate::load::preset_rules;
-use crate::rule::{Effect, HostMatcher, Terms};
-use crate::{HostPattern, Policy, Rule, preset};
+use crate::rule::{AllowOptions, Effect, HostMatcher};
+use crate::{Host, HostPattern, Rule, preset};
 
-/// When a caller loses its network and its credentials without an operator's word.
+/// When a caller loses its network and its credentials automatically.
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Quarantine {
@@ -53,11 +53,8 @@ impl Presets {
     }
 }
 
-impl Policy {
-    /// This policy with presets and more hosts, each on its one port or else on 80 and 443, all within
-    /// its guards. With `denies_only`, they are all that it allows, whatever its mode, and it grants nothing.
-    pub fn for_session(
-        &self,
+impl Overlay {
+    pub(crate) fn new(
         presets: &Presets,
         hosts: impl Iterator<Item = (HostPattern, Option<u16>)>,
         denies_only: bool,
@@ -66,21 +63,19 @@ impl Policy {
         let rules = hosts.zip(1..).map(|((host, port), line)| {
             let location = Location { file: file.clone(), line };
             let ports = port.map_or(Ports::WEB, |port| Ports::Listed(vec![port].into()));
-            Rule::new(location, HostMatcher::Pattern(host), ports, Effect::Allow(Terms::default()))
+            Rule::new(
+                location,
+                HostMatcher::Pattern(host),
+                ports,
+                Effect::Allow(AllowOptions::default()),
+            )
         });
         // Only a regex can fail to be indexed.
         let allows = RuleSet::new(rules.collect()).unwrap_or_default();
-        let grants = if denies_only { Arc::default() } else { self.grants.clone() };
-        let mode = if denies_only { Mode::Enforce } else { self.mode };
-        Self {
-            mode,
-            overlay: Some(Arc::new(Overlay { presets: presets.clone(), allows, denies_only })),
-            grants,
-            ..self.clone()
-        }
+        Self { presets: presets.clone(), allows, denies_only }
     }
 
-    pub fn quarantine(&self) -> Quarantine {
-        self.quarantine
+    pub(crate) fn matching(&self, host: &Host) -> impl Iterator<Item = &Arc<Rule>> + use<'_> {
+        self.presets.0.matching(host).chain(self.allows.matching(host))
     }
 }

@@ -15,7 +15,7 @@ impl Strikes {
         self.0.retain(|&(since, _)| now - since < MINUTE);
         match self.0.back_mut() {
             Some((since, count)) if (now - *since).as_secs() == 0 => {
-                *count = count.saturating_add(strikes)
+                *count = count.saturating_add(strikes);
             }
             _ => self.0.push_back((now, strikes)),
         }

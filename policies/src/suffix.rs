@@ -4,7 +4,7 @@ use crate::HostName;
 
 /// Labels to try in front of a domain. The list can be asked about a name but not searched, so a
 /// suffix that lies deeper (`s3.amazonaws.com` under `amazonaws.com`) is found only by asking for it.
-pub(crate) const STRANGERS: [&str; 9] = [
+pub(crate) const PROBE_LABELS: [&str; 9] = [
     "attacker",
     "attacker.s3",
     "attacker.s3.us-east-1",
@@ -19,17 +19,19 @@ pub(crate) const STRANGERS: [&str; 9] = [
 /// Whether strangers can get names under `domain`, as under `com`, `github.io` or `amazonaws.com`.
 /// A private name such as `test` or `corp.internal` is not shared.
 pub fn is_shared_suffix(domain: &HostName) -> bool {
-    strangers_under(domain).next().is_some()
+    registrable_under(domain).next().is_some()
 }
 
 /// Names under `domain` that anyone could hold.
-pub(crate) fn strangers_under(domain: &HostName) -> impl Iterator<Item = String> {
-    let names = STRANGERS.iter().map(move |labels| format!("{labels}.{domain}"));
-    names.filter(|name| owned_from(name).is_some_and(|at| at < name.len() - domain.as_str().len()))
+pub(crate) fn registrable_under(domain: &HostName) -> impl Iterator<Item = String> {
+    let names = PROBE_LABELS.iter().map(move |labels| format!("{labels}.{domain}"));
+    names.filter(|name| {
+        registered_part(name).is_some_and(|at| at < name.len() - domain.as_str().len())
+    })
 }
 
 /// Where in `name` the part starts that its holder registered. `None` for a private name.
-pub(crate) fn owned_from(name: &str) -> Option<usize> {
+pub(crate) fn registered_part(name: &str) -> Option<usize> {
     let suffix = psl::suffix(name.as_bytes())?;
     // The list has home.arpa, which RFC 8375 keeps for private networks.
     if !suffix.is_known() || suffix.as_bytes() == b"home.arpa" {

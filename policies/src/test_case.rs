@@ -51,8 +51,8 @@ impl TestCase {
         if verdict.allowed == allow && self.reason.is_none_or(|it| Some(it) == verdict.reason) {
             return Ok(());
         }
-        let expected = words(allow, self.reason);
-        let got = words(verdict.allowed, verdict.reason);
+        let expected = describe(allow, self.reason);
+        let got = describe(verdict.allowed, verdict.reason);
         let rule = match verdict.rule {
             Some(rule) => format!("the deciding rule is {rule}"),
             None if verdict.allowed => "no rule lists it, but the mode is \"report\"".into(),
@@ -62,7 +62,7 @@ impl TestCase {
     }
 }
 
-fn words(allowed: bool, reason: Option<Reason>) -> String {
+fn describe(allowed: bool, reason: Option<Reason>) -> String {
     match (allowed, reason) {
         (true, _) => "allow".into(),
         (false, None) => "deny".into(),

@@ -2,9 +2,11 @@
 
 use std::rc::Rc;
 
+use crate::finding::{Finding, Status};
+
 /// A file, and a line in it. Line 0 is the file as a whole.
 #[derive(Clone, Default)]
-pub(crate) struct At {
+pub(crate) struct Position {
     pub(crate) file: Rc<str>,
     pub(crate) line: usize,
 }
@@ -13,7 +15,7 @@ pub(crate) struct At {
 #[derive(Clone)]
 pub(crate) struct Fact<T> {
     pub(crate) value: Result<T, String>,
-    pub(crate) at: At,
+    pub(crate) at: Position,
 }
 
 #[derive(Default)]
@@ -21,7 +23,7 @@ pub(crate) struct Description {
     pub(crate) name: String,
     /// The containers of a pod share this, and are audited together.
     pub(crate) workload: String,
-    pub(crate) at: At,
+    pub(crate) at: Position,
     pub(crate) platform: Platform,
     pub(crate) image: String,
     pub(crate) command: Vec<Setting>,
@@ -42,7 +44,7 @@ pub(crate) struct Description {
     pub(crate) process_limit: Fact<bool>,
     pub(crate) deadline: Fact<bool>,
     pub(crate) restarts: Fact<bool>,
-    pub(crate) egress: Vec<Fact<Way>>,
+    pub(crate) egress: Vec<Fact<Egress>>,
     /// Secrets that the platform hands it, by name.
     pub(crate) secrets: Vec<Fact<String>>,
     pub(crate) alerts: Fact<bool>,
@@ -60,7 +62,7 @@ pub(crate) enum Platform {
 pub(crate) struct Setting {
     pub(crate) name: String,
     pub(crate) value: Option<String>,
-    pub(crate) at: At,
+    pub(crate) at: Position,
 }
 
 #[derive(Clone)]
@@ -84,11 +86,11 @@ pub(crate) enum Storage {
     UnsizedMemory,
     UnsizedDisk,
     /// It outlives the sandbox.
-    Lasting,
+    Persistent,
 }
 
 /// Where the network leads, with the reason in words.
-pub(crate) enum Way {
+pub(crate) enum Egress {
     Gate(String),
     /// To something that may or may not be a gate.
     Limited(String),
@@ -103,7 +105,7 @@ pub(crate) enum Role {
 }
 
 impl Description {
-    pub(crate) fn answers_to(&self, name: &str) -> bool {
+    pub(crate) fn has_name(&self, name: &str) -> bool {
         [self.name.as_str(), &self.workload].contains(&name)
             || self.workload.rsplit('/').next() == Some(name)
     }
@@ -146,12 +148,12 @@ pub(crate) fn has_own_kernel(runtime: &str) -> bool {
         .any(|it| runtime.to_lowercase().contains(it))
 }
 
-impl At {
+impl Position {
     pub(crate) fn file(name: &str) -> Self {
         Self { file: name.into(), line: 0 }
     }
 
-    pub(crate) fn says<T>(&self, value: T) -> Fact<T> {
+    pub(crate) fn known<T>(&self, value: T) -> Fact<T> {
         Fact { value: Ok(value), at: self.clone() }
     }
 
@@ -164,10 +166,27 @@ impl<T> Fact<T> {
     pub(crate) fn map<U>(self, change: impl FnOnce(T) -> U) -> Fact<U> {
         Fact { value: self.value.map(change), at: self.at }
     }
+
+    pub(crate) fn evaluate<M: Into<String>>(
+        &self,
+        rule: impl FnOnce(&T) -> (Status, M),
+    ) -> Finding {
+        let (status, message) = match self.value.as_ref().map(rule) {
+            Ok((status, message)) => (status, message.into()),
+            Err(why) => (Status::Unknown, why.clone()),
+        };
+        Finding { status, message, at: self.at.clone() }
+    }
+}
+
+impl Fact<bool> {
+    pub(crate) fn require(&self, yes: &str, otherwise: Status, no: &str) -> Finding {
+        self.evaluate(|holds| if *holds { (Status::Pass, yes) } else { (otherwise, no) })
+    }
 }
 
 impl<T> Default for Fact<T> {
     fn default() -> Self {
-        At::default().unknown("this source does not show it")
+        Position::default().unknown("this source does not show it")
     }
 }

@@ -2,9 +2,12 @@
 //!
 //! Each reader in `read` turns its format into a [`Description`] whose facts carry their file and line.
 //! The controls judge only that, so a rule is written once for every format.
+//!
+//! This crate's Rust API is internal to Portcullis.
 
 mod controls;
 mod description;
+mod finding;
 mod node;
 mod read;
 mod report;
@@ -42,9 +45,11 @@ impl Checklist {
     ) -> anyhow::Result<Self> {
         if let Some(config) = config {
             let alerts = read::alerts_in_file(config)?;
-            sandboxes.iter_mut().for_each(|it| it.alerts = alerts.clone());
+            for sandbox in &mut sandboxes {
+                sandbox.alerts = alerts.clone();
+            }
         }
-        Ok(Self::judge(&sandboxes, skipped))
+        Ok(Self::evaluate(&sandboxes, skipped))
     }
 }
 
@@ -56,7 +61,7 @@ fn choose(
     let found = Event::untrusted(&Vec::from_iter(all.iter().map(|it| it.name.as_str())).join(", "));
     let found = if found.is_empty() { "no workload" } else { &found };
     for name in named {
-        let is_there = all.iter().any(|it| it.answers_to(name));
+        let is_there = all.iter().any(|it| it.has_name(name));
         ensure!(is_there, "--sandbox {name} names nothing; the files hold {found}");
     }
     let marked = Vec::from_iter(
@@ -65,7 +70,7 @@ fn choose(
     let (sandboxes, skipped): (Vec<_>, Vec<_>) = all.into_iter().partition(|it| match named {
         [] if marked.is_empty() => it.role() != Role::Gate,
         [] => marked.contains(&it.workload),
-        named => named.iter().any(|name| it.answers_to(name)),
+        named => named.iter().any(|name| it.has_name(name)),
     });
     ensure!(
         !sandboxes.is_empty(),

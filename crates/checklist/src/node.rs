@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::description::{At, Fact, Setting};
+use crate::description::{Fact, Position, Setting};
 
 #[derive(Clone, Default)]
 pub(crate) struct Node {
     pub(crate) value: Value,
-    pub(crate) at: At,
+    pub(crate) at: Position,
     /// Compose's `!reset` and `!override`: it takes the place of an earlier file's value.
     pub(crate) replaces: bool,
 }
@@ -92,7 +92,7 @@ impl Node {
         paths
             .iter()
             .find_map(|path| self.get(path))
-            .map_or_else(|| self.at.says(String::new()), Node::own_fact)
+            .map_or_else(|| self.at.known(String::new()), Node::own_fact)
     }
 
     pub(crate) fn own_fact(&self) -> Fact<String> {
@@ -100,7 +100,7 @@ impl Node {
             Some((name, _)) => {
                 self.at.unknown(format!("it depends on ${{{name}}}, which is not set"))
             }
-            None => self.at.says(self.own_text().to_owned()),
+            None => self.at.known(self.own_text().to_owned()),
         }
     }
 

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context as _, anyhow, bail, ensure};
-use portcullis_events::Event as Logged;
+use portcullis_events::Event as AuditEvent;
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 
-use super::description::At;
-use super::node::{Node, Value};
+use crate::description::Position;
+use crate::node::{Node, Value};
 
 const MAX_DEPTH: usize = 64;
 /// What a file may take in memory once its aliases are expanded.
@@ -17,17 +17,19 @@ pub(crate) fn documents(name: &str, text: &str) -> anyhow::Result<Vec<Node>> {
     let mut builder = Builder {
         text,
         parser: Parser::new_from_str(text),
-        at: At::file(name),
+        at: Position::file(name),
         anchors: HashMap::new(),
         bytes: 0,
     };
-    builder.documents().with_context(|| format!("{}:{}", Logged::untrusted(name), builder.at.line))
+    builder
+        .documents()
+        .with_context(|| format!("{}:{}", AuditEvent::untrusted(name), builder.at.line))
 }
 
-/// The mend for a slip that the parser's message does not name. The parser often stumbles only on
+/// The hint for a mistake that the parser's message does not name. The parser often fails only on
 /// the line after one.
-fn slip(text: &str, stumbled_at: usize) -> Option<String> {
-    let mut lines = (1..=stumbled_at).zip(text.lines()).skip(stumbled_at.saturating_sub(2));
+fn hint(text: &str, error_line: usize) -> Option<String> {
+    let mut lines = (1..=error_line).zip(text.lines()).skip(error_line.saturating_sub(2));
     lines.find_map(|(number, line)| {
         if line.starts_with("```") {
             Some(format!("; remove the Markdown fence on line {number}"))
@@ -42,7 +44,7 @@ fn slip(text: &str, stumbled_at: usize) -> Option<String> {
 struct Builder<'t> {
     text: &'t str,
     parser: Parser<'t, StrInput<'t>>,
-    at: At,
+    at: Position,
     anchors: HashMap<usize, Node>,
     bytes: usize,
 }
@@ -63,8 +65,8 @@ impl<'t> Builder<'t> {
         let (event, span) =
             self.parser.next_event().context("the file ends early")?.map_err(|error| {
                 self.at.line = error.marker().line();
-                let mend = slip(self.text, self.at.line).unwrap_or_default();
-                anyhow!("this is not YAML or JSON: {}{mend}", Logged::untrusted(error.info()))
+                let fix = hint(self.text, self.at.line).unwrap_or_default();
+                anyhow!("this is not YAML or JSON: {}{fix}", AuditEvent::untrusted(error.info()))
             })?;
         self.at.line = span.start.line();
         Ok(event)
@@ -72,12 +74,12 @@ impl<'t> Builder<'t> {
 
     fn node(&mut self, event: Event<'t>, depth: usize) -> anyhow::Result<Node> {
         let at = self.at.clone();
-        charge(&Node::default(), depth, &mut self.bytes)?;
+        count_toward_limits(&Node::default(), depth, &mut self.bytes)?;
         let (value, anchor, tag) = match event {
             Event::Alias(id) => {
                 let node =
                     self.anchors.get(&id).context("this alias lies inside its own anchor")?;
-                charge(node, depth, &mut self.bytes)?;
+                count_toward_limits(node, depth, &mut self.bytes)?;
                 return Ok(node.clone());
             }
             Event::Scalar(text, ScalarStyle::Plain, anchor, tag)
@@ -95,7 +97,7 @@ impl<'t> Builder<'t> {
             tag => Node { value, at, replaces: tag == Some("override") },
         };
         if anchor != 0 {
-            charge(&node, depth, &mut self.bytes)?;
+            count_toward_limits(&node, depth, &mut self.bytes)?;
             self.anchors.insert(anchor, node.clone());
         }
         Ok(node)
@@ -142,15 +144,21 @@ impl<'t> Builder<'t> {
 }
 
 /// Counts a copy of `node` toward the bounds, before it is made.
-pub(crate) fn charge(node: &Node, depth: usize, bytes: &mut usize) -> anyhow::Result<()> {
+pub(crate) fn count_toward_limits(
+    node: &Node,
+    depth: usize,
+    bytes: &mut usize,
+) -> anyhow::Result<()> {
     *bytes += size_of::<Node>() + node.own_text().len();
     ensure!(depth <= MAX_DEPTH, "it is nested more than {MAX_DEPTH} deep");
     ensure!(*bytes <= MAX_BYTES, "with its aliases expanded it is over {} MiB", MAX_BYTES >> 20);
     match &node.value {
-        Value::List(items) => items.iter().try_for_each(|it| charge(it, depth + 1, bytes)),
+        Value::List(items) => {
+            items.iter().try_for_each(|it| count_toward_limits(it, depth + 1, bytes))
+        }
         Value::Map(map) => map.iter().try_for_each(|(key, it)| {
             *bytes += key.len();
-            charge(it, depth + 1, bytes)
+            count_toward_limits(it, depth + 1, bytes)
         }),
         Value::Null | Value::Text(_) => Ok(()),
     }

@@ -1,6 +1,8 @@
 //! Proposes a policy, for a person to review. Nothing here changes what a gate enforces.
 //!
 //! Start at [`from_log`] or [`from_registries`].
+//!
+//! This crate's Rust API is internal to Portcullis.
 
 mod proposal;
 mod registries;

@@ -11,9 +11,9 @@ use serde::Serialize;
 pub struct Proposal {
     pub(crate) about: Vec<String>,
     #[serde(flatten)]
-    pub(crate) rules: Rules,
+    pub(crate) rules: ProposedRules,
     /// Written as comments.
-    pub(crate) refused: Rules,
+    pub(crate) refused: ProposedRules,
     pub(crate) hints: Vec<String>,
     pub(crate) never_proposed: Vec<String>,
     /// What the proposal does not cover, and why.
@@ -21,13 +21,13 @@ pub struct Proposal {
 }
 
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Rules {
-    pub(crate) allow: Vec<Allow>,
-    pub(crate) grant: Vec<Grant>,
+pub(crate) struct ProposedRules {
+    pub(crate) allow: Vec<ProposedAllow>,
+    pub(crate) grant: Vec<ProposedGrant>,
 }
 
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Allow {
+pub(crate) struct ProposedAllow {
     pub(crate) host: String,
     pub(crate) ports: BTreeSet<u16>,
     pub(crate) addresses: BTreeSet<IpAddr>,
@@ -36,7 +36,7 @@ pub(crate) struct Allow {
 }
 
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Grant {
+pub(crate) struct ProposedGrant {
     pub(crate) credential: String,
     pub(crate) scopes: BTreeSet<String>,
     /// Seconds.
@@ -74,29 +74,33 @@ impl Display for Proposal {
     }
 }
 
-impl Rules {
-    fn write(&self, f: &mut Formatter<'_>, lead: &str) -> fmt::Result {
+impl ProposedRules {
+    fn write(&self, f: &mut Formatter<'_>, prefix: &str) -> fmt::Result {
         for allow in &self.allow {
             writeln!(f)?;
             comments(f, &allow.comments)?;
-            write!(f, "\n{lead}[[allow]]\n{lead}host = {}", quoted(&allow.host))?;
-            write!(f, "\n{lead}ports = [{}]", joined(&allow.ports))?;
+            write!(f, "\n{prefix}[[allow]]\n{prefix}host = {}", quoted(&allow.host))?;
+            write!(f, "\n{prefix}ports = [{}]", joined(&allow.ports))?;
             if !allow.addresses.is_empty() {
-                write!(f, "\n{lead}addresses = [{}]", joined(allow.addresses.iter().map(quoted)))?;
+                write!(
+                    f,
+                    "\n{prefix}addresses = [{}]",
+                    joined(allow.addresses.iter().map(quoted))
+                )?;
             }
             if allow.any_protocol {
-                write!(f, "\n{lead}tunnel = \"tcp\"")?;
+                write!(f, "\n{prefix}tunnel = \"tcp\"")?;
             }
         }
         for grant in &self.grant {
             writeln!(f)?;
             comments(f, &grant.comments)?;
-            write!(f, "\n{lead}[[grant]]\n{lead}credential = {}", quoted(&grant.credential))?;
+            write!(f, "\n{prefix}[[grant]]\n{prefix}credential = {}", quoted(&grant.credential))?;
             if !grant.scopes.is_empty() {
-                write!(f, "\n{lead}scopes = [{}]", joined(grant.scopes.iter().map(quoted)))?;
+                write!(f, "\n{prefix}scopes = [{}]", joined(grant.scopes.iter().map(quoted)))?;
             }
             if let Some(seconds) = grant.ttl {
-                write!(f, "\n{lead}ttl = \"{seconds}s\"")?;
+                write!(f, "\n{prefix}ttl = \"{seconds}s\"")?;
             }
         }
         Ok(())

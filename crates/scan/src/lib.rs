@@ -1,5 +1,7 @@
 //! Finding secrets in what a sandbox sends, and blanking an injected one from what it receives.
 //! No I/O.
+//!
+//! This crate's Rust API is internal to Portcullis.
 
 mod find;
 #[cfg(any(test, fuzzing))]

@@ -6,7 +6,7 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use portcullis_files::Problem;
 use portcullis_policies::HostName;
 
-use crate::line::Line;
+use crate::line::ConfLine;
 
 /// tinyproxy compares an IPv4 address in this form, so `::/0` covers it too.
 const MAPPED: Ipv6Net = Ipv6Net::new_assert(Ipv4Addr::UNSPECIFIED.to_ipv6_mapped(), 96);
@@ -16,11 +16,11 @@ pub(crate) struct ClientRule {
     networks: Vec<IpNet>,
     /// A name that has to be looked up.
     pub(crate) name: Option<HostName>,
-    pub(crate) line: Line,
+    pub(crate) line: ConfLine,
 }
 
 impl ClientRule {
-    pub(crate) fn parse(allow: bool, word: &str, line: Line) -> Result<Self, String> {
+    pub(crate) fn parse(allow: bool, word: &str, line: ConfLine) -> Result<Self, String> {
         if let Some(networks) = networks(word) {
             return Ok(Self { allow, networks, name: None, line });
         }
@@ -64,9 +64,10 @@ pub(crate) fn admitted(rules: &[ClientRule], warnings: &mut Vec<Problem>) -> Vec
     let mut admitted = Vec::new();
     for rule in rules.iter().rev() {
         for network in rule.networks(warnings) {
-            match rule.allow {
-                true => admitted.push(network),
-                false => admitted = admitted.iter().flat_map(|&n| subtract(n, network)).collect(),
+            if rule.allow {
+                admitted.push(network);
+            } else {
+                admitted = admitted.iter().flat_map(|&from| subtract(from, network)).collect();
             }
         }
     }

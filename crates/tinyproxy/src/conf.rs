@@ -7,8 +7,8 @@ use std::str::FromStr;
 use portcullis_files::{Invalid, Problem, Source};
 
 use crate::clients::ClientRule;
-use crate::filter::{Options, Syntax};
-use crate::line::{self, Directive, Line};
+use crate::filter::{FilterOptions, Syntax};
+use crate::line::{self, ConfLine, Directive};
 use crate::upstream::{Login, Upstream};
 use crate::whitespace::refuse_hidden_line_breaks;
 
@@ -21,15 +21,15 @@ pub(crate) struct Conf {
     pub(crate) clients: Vec<ClientRule>,
     pub(crate) users: Vec<Login>,
     pub(crate) upstreams: Vec<Upstream>,
-    pub(crate) connect_ports: Vec<(u16, Line)>,
+    pub(crate) connect_ports: Vec<(u16, ConfLine)>,
     pub(crate) timeout: Option<u32>,
-    pub(crate) filter: Option<(PathBuf, Line)>,
-    pub(crate) options: Options,
+    pub(crate) filter: Option<(PathBuf, ConfLine)>,
+    pub(crate) options: FilterOptions,
     /// The lines that turned these options on.
-    pub(crate) default_deny: Option<Line>,
-    pub(crate) filter_urls: Option<Line>,
+    pub(crate) default_deny: Option<ConfLine>,
+    pub(crate) filter_urls: Option<ConfLine>,
     /// `User` or `Group`.
-    pub(crate) account: Option<Line>,
+    pub(crate) run_as: Option<ConfLine>,
     /// Keywords that bear on no verdict and have no effect here.
     pub(crate) unused: Vec<String>,
 }
@@ -45,22 +45,26 @@ impl Conf {
                 problems.push(directive.line.error(&message));
             }
         }
-        let whole = |message: &str| {
+        let about_file = |message: &str| {
             Problem::about_file(source.name(), format!("{} {message}", source.name()))
         };
         if directives.is_empty() {
-            problems.push(whole("has no directives, which would make an open proxy"));
+            problems.push(about_file("has no directives, which would make an open proxy"));
         }
-        if let (Some(line), None, true) = (&conf.default_deny, &conf.filter, problems.is_empty()) {
+        if let Some(line) = &conf.default_deny
+            && conf.filter.is_none()
+            && problems.is_empty()
+        {
             problems.push(line.error(
                 "with no Filter line, tinyproxy ignores this and allows every host\n\
                  add Filter \"/etc/tinyproxy/filter\"; an empty file denies all",
             ));
         }
         if conf.filter.is_none() {
-            warnings.push(whole("has no Filter line, so every host is allowed").into_warning());
+            warnings
+                .push(about_file("has no Filter line, so every host is allowed").into_warning());
         }
-        if let Some(line) = &conf.account {
+        if let Some(line) = &conf.run_as {
             warnings.push(line.warning(
                 "Portcullis does not change its user or group: it runs as whoever starts it\n\
                  start it as that user, for example with User= in its systemd unit",
@@ -68,7 +72,7 @@ impl Conf {
         }
         if !conf.unused.is_empty() {
             let unused = format!("has lines with no effect here: {}", conf.unused.join(", "));
-            warnings.push(whole(&unused).into_warning());
+            warnings.push(about_file(&unused).into_warning());
         }
         conf.options.urls = conf.filter_urls.is_some();
         conf.options.allowlist = conf.default_deny.is_some();
@@ -81,44 +85,50 @@ impl Conf {
         let keyword = directive.keyword;
         let line = || directive.line.clone();
         let words = directive.arguments()?;
-        let one = || match words[..] {
+        let only_value = || match words[..] {
             [word] => Ok(word),
             _ => Err(format!("{keyword} takes one value")),
         };
-        let on = || match one()?.to_ascii_lowercase().as_str() {
+        let is_on = || match only_value()?.to_ascii_lowercase().as_str() {
             "yes" | "on" => Ok(true),
             "no" | "off" => Ok(false),
             _ => Err(format!("{keyword} takes Yes or No")),
         };
-        let lacks = |what: &str| {
+        let unsupported = |what: &str| {
             Err(format!("Portcullis does not {what}\nremove this line, if you can do without it"))
         };
         let options = &mut self.options;
         match keyword.to_ascii_lowercase().as_str() {
-            "port" => self.port = Some(value(one()?, "a port from 1 to 65535")?),
-            "listen" => self.listen.push(value(one()?, "an IP address")?),
-            "timeout" => self.timeout = Some(value(one()?, "a number of seconds")?),
-            "connectport" => self.connect_ports.push((value(one()?, "a port, or 0")?, line())),
-            "allow" => self.clients.push(ClientRule::parse(true, one()?, line())?),
-            "deny" => self.clients.push(ClientRule::parse(false, one()?, line())?),
+            "port" => self.port = Some(value(only_value()?, "a port from 1 to 65535")?),
+            "listen" => self.listen.push(value(only_value()?, "an IP address")?),
+            "timeout" => self.timeout = Some(value(only_value()?, "a number of seconds")?),
+            "connectport" => {
+                self.connect_ports.push((value(only_value()?, "a port, or 0")?, line()))
+            }
+            "allow" => self.clients.push(ClientRule::parse(true, only_value()?, line())?),
+            "deny" => self.clients.push(ClientRule::parse(false, only_value()?, line())?),
             "basicauth" => match words[..] {
                 [user, password] => self.users.push(Login::new(user, password)?),
                 _ => return Err("BasicAuth takes a user and a password".into()),
             },
             "upstream" => self.upstreams.push(Upstream::parse(&words)?),
-            "filter" => self.filter = Some((one()?.into(), line())),
-            "filterdefaultdeny" if on()? => self.default_deny = Some(line()),
-            "filterurls" if on()? => self.filter_urls = Some(line()),
-            "filtercasesensitive" => options.case_sensitive |= on()?,
-            "filterextended" if on()? => options.syntax = options.syntax.max(Syntax::Extended),
-            "filtertype" => options.syntax = options.syntax.max(one()?.parse()?),
-            "user" | "group" => self.account = self.account.take().or_else(|| Some(line())),
-            "reverseonly" | "reversemagic" if on()? => return lacks("work as a reverse proxy"),
-            "reversepath" | "reversebaseurl" => return lacks("work as a reverse proxy"),
-            "bindsame" if on()? => return lacks("choose the address that it connects from"),
-            "bind" => return lacks("choose the address that it connects from"),
-            "anonymous" => return lacks("filter a request's headers"),
-            "addheader" => return lacks("add headers to a request"),
+            "filter" => self.filter = Some((only_value()?.into(), line())),
+            "filterdefaultdeny" if is_on()? => self.default_deny = Some(line()),
+            "filterurls" if is_on()? => self.filter_urls = Some(line()),
+            "filtercasesensitive" => options.case_sensitive |= is_on()?,
+            "filterextended" if is_on()? => options.syntax = options.syntax.max(Syntax::Extended),
+            "filtertype" => options.syntax = options.syntax.max(only_value()?.parse()?),
+            "user" | "group" => self.run_as = self.run_as.take().or_else(|| Some(line())),
+            "reverseonly" | "reversemagic" if is_on()? => {
+                return unsupported("work as a reverse proxy");
+            }
+            "reversepath" | "reversebaseurl" => return unsupported("work as a reverse proxy"),
+            "bindsame" if is_on()? => {
+                return unsupported("choose the address that it connects from");
+            }
+            "bind" => return unsupported("choose the address that it connects from"),
+            "anonymous" => return unsupported("filter a request's headers"),
+            "addheader" => return unsupported("add headers to a request"),
             "filterdefaultdeny" | "filterurls" | "filterextended" | "reverseonly"
             | "reversemagic" | "bindsame" => {}
             // tinyproxy ignores these too.
@@ -131,11 +141,11 @@ impl Conf {
                 }
             }
             _ => {
-                let mend = match line::meant(keyword) {
+                let hint = match line::nearest_directive(keyword) {
                     Some(near) => format!("did you mean `{near}`?"),
                     None => "write a keyword, a space and a value, or start with #".into(),
                 };
-                return Err(format!("this is not a directive of tinyproxy\n{mend}"));
+                return Err(format!("this is not a directive of tinyproxy\n{hint}"));
             }
         }
         Ok(())

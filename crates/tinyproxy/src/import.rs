@@ -16,7 +16,7 @@ use secrecy::{ExposeSecret, SecretString};
 use toml::Value;
 
 use crate::conf::Conf;
-use crate::line::Line;
+use crate::line::ConfLine;
 use crate::upstream::{self, Login};
 use crate::{Tinyproxy, clients, listen};
 
@@ -29,7 +29,7 @@ const ANY_PORT_AND_ADDRESS: &str = r#"ports = "any"
 addresses = ["10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "::1", "fc00::/7"]
 "#;
 
-struct File {
+struct OutputFile {
     name: String,
     text: SecretString,
     mode: u32,
@@ -45,7 +45,7 @@ pub(crate) fn write(tinyproxy: &mut Tinyproxy, folder: &Path) -> anyhow::Result<
     Config::parse(&Source::new("portcullis.toml", &config), Path::new("portcullis.toml"))?;
     Policy::parse(&Source::new("policy.toml", &policy))?;
     for (name, text) in [("policy.toml", policy), ("portcullis.toml", config)] {
-        files.insert(0, File { name: name.into(), text: text.into(), mode: 0o644 });
+        files.insert(0, OutputFile { name: name.into(), text: text.into(), mode: 0o644 });
     }
     write_all(folder, &files)
 }
@@ -53,7 +53,7 @@ pub(crate) fn write(tinyproxy: &mut Tinyproxy, folder: &Path) -> anyhow::Result<
 /// Refuses what a native config cannot express.
 fn refuse_unsupported(conf: &Conf) -> Result<(), Invalid> {
     let mut problems = Vec::new();
-    let mut refuse = |line: &Line, what: &str| {
+    let mut refuse = |line: &ConfLine, what: &str| {
         let message = format!("a native config cannot {what}, or use `proxy --tinyproxy`");
         problems.push(line.error(&message));
     };
@@ -74,7 +74,7 @@ fn refuse_unsupported(conf: &Conf) -> Result<(), Invalid> {
     Invalid::unless(problems, ())
 }
 
-fn config_text(conf: &Conf, files: &mut Vec<File>, warnings: &mut Vec<Problem>) -> String {
+fn config_text(conf: &Conf, files: &mut Vec<OutputFile>, warnings: &mut Vec<Problem>) -> String {
     let mut text = format!(
         "policy = \"policy.toml\"\n\n[proxy]\nlisten = {}\nclients = {}\n",
         list(&listen::addresses(conf)),
@@ -83,7 +83,7 @@ fn config_text(conf: &Conf, files: &mut Vec<File>, warnings: &mut Vec<Problem>) 
     let mut login = |key: &str, name: String, Login { user, password }: &Login| {
         let keys = format!("{key} = {}\npassword_file = \"{name}\"\n", Value::from(&**user));
         let text = format!("{}\n", password.expose_secret()).into();
-        files.push(File { name, text, mode: 0o600 });
+        files.push(OutputFile { name, text, mode: 0o600 });
         keys
     };
     for (number, user) in (1..).zip(&conf.users) {
@@ -126,10 +126,10 @@ fn list(items: &[impl ToString]) -> Value {
     items.iter().map(ToString::to_string).collect::<Vec<_>>().into()
 }
 
-fn write_all(folder: &Path, files: &[File]) -> anyhow::Result<Vec<PathBuf>> {
+fn write_all(folder: &Path, files: &[OutputFile]) -> anyhow::Result<Vec<PathBuf>> {
     fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let mut written = Vec::new();
-    for File { name, text, mode } in files {
+    for OutputFile { name, text, mode } in files {
         let path = folder.join(name);
         let created = OpenOptions::new().write(true).create_new(true).mode(*mode).open(&path);
         let outcome = created.and_then(|mut file| {

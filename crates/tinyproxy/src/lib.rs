@@ -1,6 +1,8 @@
 //! Runs the proxy from tinyproxy's files, or turns them into a config and a policy.
 //!
 //! Start at [`Tinyproxy::read`]. The behaviour to match is that of tinyproxy 1.11 on glibc.
+//!
+//! This crate's Rust API is internal to Portcullis.
 
 mod clients;
 mod conf;
@@ -50,7 +52,7 @@ impl Tinyproxy {
         let mut filter_path = None;
         let mut patterns = Vec::new();
         if let Some((name, line)) = &conf.filter {
-            let found = find(name, path);
+            let found = find_filter(name, path);
             let source = Source::read(&found).map_err(|invalid| line.error(&invalid.one_line()))?;
             patterns = filter::parse(&source, conf.options, &mut warnings)?;
             if patterns.is_empty() && !conf.options.allowlist {
@@ -83,6 +85,6 @@ impl Tinyproxy {
 }
 
 /// tinyproxy looks for a relative name in the current folder. Failing that, it lies beside the conf.
-fn find(name: &Path, conf: &Path) -> PathBuf {
+fn find_filter(name: &Path, conf: &Path) -> PathBuf {
     if name.exists() { name.to_owned() } else { conf.with_file_name("").join(name) }
 }

@@ -11,38 +11,38 @@ const DIRECTIVES: &str = "addheader allow anonymous basicauth basicauthrealm bin
     reversemagic reverseonly reversepath startservers statfile stathost syslog timeout upstream \
     user viaproxyname xtinyproxy";
 
-const HOLD_SECRETS: [&str; 5] =
+const SECRET_DIRECTIVES: [&str; 5] =
     ["addheader", "basicauth", "reversebaseurl", "reversepath", "upstream"];
 
 /// Where a directive stands.
 #[derive(Clone)]
-pub(crate) struct Line {
+pub(crate) struct ConfLine {
     /// The file, with all that could be a secret blanked.
-    shown: Arc<Source>,
+    redacted: Arc<Source>,
     start: usize,
 }
 
 pub(crate) struct Directive<'s> {
-    pub(crate) line: Line,
+    pub(crate) line: ConfLine,
     /// As written.
     pub(crate) keyword: &'s str,
     rest: &'s str,
 }
 
 pub(crate) fn directives(source: &Source) -> Vec<Directive<'_>> {
-    let mut shown = String::new();
+    let mut redacted = String::new();
     let mut found = Vec::new();
     for line in source.text().lines() {
         let line = line.trim();
         let (keyword, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
         if !line.is_empty() && !line.starts_with('#') {
-            found.push((shown.len(), keyword, rest));
-            shown += &blank(keyword, rest);
+            found.push((redacted.len(), keyword, rest));
+            redacted += &redact(keyword, rest);
         }
-        shown.push('\n');
+        redacted.push('\n');
     }
-    let shown = Arc::new(Source::new(source.name(), &shown));
-    let line = |start| Line { shown: shown.clone(), start };
+    let redacted = Arc::new(Source::new(source.name(), &redacted));
+    let line = |start| ConfLine { redacted: redacted.clone(), start };
     found
         .into_iter()
         .map(|(at, keyword, rest)| Directive { line: line(at), keyword, rest })
@@ -50,27 +50,27 @@ pub(crate) fn directives(source: &Source) -> Vec<Directive<'_>> {
 }
 
 /// An unknown line may be a misspelt `BasicAuth`, or a password that was wrapped onto its own line.
-fn blank(keyword: &str, rest: &str) -> String {
+fn redact(keyword: &str, rest: &str) -> String {
     let name = keyword.to_ascii_lowercase();
     match DIRECTIVES.split(' ').any(|known| known == name) {
-        true if HOLD_SECRETS.contains(&name.as_str()) => format!("{keyword} ***"),
+        true if SECRET_DIRECTIVES.contains(&name.as_str()) => format!("{keyword} ***"),
         true => format!("{keyword} {}", rest.split(" #").next().unwrap_or_default()),
-        false if meant(keyword).is_some() => format!("{keyword} ***"),
+        false if nearest_directive(keyword).is_some() => format!("{keyword} ***"),
         false => "***".into(),
     }
 }
 
-/// The directive that an unknown keyword is most likely a slip for.
-pub(crate) fn meant(keyword: &str) -> Option<&'static str> {
+/// The directive that an unknown keyword is most likely a typo of.
+pub(crate) fn nearest_directive(keyword: &str) -> Option<&'static str> {
     let is_word = keyword.bytes().all(|byte| byte.is_ascii_alphabetic());
     nearest(keyword, DIRECTIVES.split(' '))
         .filter(|known| is_word && known.len().abs_diff(keyword.len()) < 3)
 }
 
-impl Line {
-    /// A second line in `message` is the mend.
+impl ConfLine {
+    /// A second line in `message` is the hint.
     pub(crate) fn error(&self, message: &str) -> Problem {
-        self.shown.error(self.start..self.start, message)
+        self.redacted.error(self.start..self.start, message)
     }
 
     pub(crate) fn warning(&self, message: &str) -> Problem {
@@ -78,7 +78,7 @@ impl Line {
     }
 
     pub(crate) fn location(&self) -> Location {
-        self.shown.locate(self.start)
+        self.redacted.locate(self.start)
     }
 }
 

@@ -5,7 +5,7 @@ use secrecy::SecretString;
 
 use crate::clients;
 
-const FORM: &str = "write Upstream http [user:password@]host:port [\"site\"], \
+const USAGE: &str = "write Upstream http [user:password@]host:port [\"site\"], \
     or Upstream none \"site\"";
 
 pub(crate) struct Login {
@@ -42,7 +42,7 @@ impl Upstream {
             ("socks4" | "socks5", _) => {
                 Err("Portcullis does not chain to a SOCKS proxy\nuse an HTTP parent".into())
             }
-            _ => Err(format!("this is not a parent proxy\n{FORM}")),
+            _ => Err(format!("this is not a parent proxy\n{USAGE}")),
         }
     }
 
@@ -56,7 +56,7 @@ impl Upstream {
         };
         let target = Target::parse(address, None).ok().filter(|_| !parent.contains("://"));
         let target =
-            target.ok_or_else(|| format!("the parent is not a host and a port\n{FORM}"))?;
+            target.ok_or_else(|| format!("the parent is not a host and a port\n{USAGE}"))?;
         Ok(Self { via: target.to_string(), login, hosts })
     }
 }

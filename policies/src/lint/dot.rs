@@ -4,7 +4,7 @@ use portcullis_files::{Problem, Source};
 use regex_syntax::ast::Ast;
 use regex_syntax::ast::parse::Parser;
 
-use super::template::Shape;
+use super::template::Template;
 use super::{matched, takes_effect};
 use crate::pattern::HostRegex;
 use crate::rule::HostMatcher;
@@ -15,7 +15,7 @@ pub(super) struct Unescaped<'r> {
     /// Offsets in `text`, at least one.
     dots: Vec<usize>,
     /// `text` with those dots escaped.
-    pub(super) mended: String,
+    pub(super) escaped: String,
 }
 
 impl<'r> Unescaped<'r> {
@@ -31,32 +31,33 @@ impl<'r> Unescaped<'r> {
             let ends_label = matches!(after, "" | "$") || after.starts_with("\\.");
             !starts_label && !ends_label
         });
-        (!dots.is_empty()).then(|| Self { text, mended: replace(text, &dots, "\\."), dots })
+        (!dots.is_empty()).then(|| Self { text, escaped: replace(text, &dots, "\\."), dots })
     }
 
     pub(super) fn warn(&self, policy: &Policy, rule: &Rule, source: &Source) -> Problem {
-        let verb = if rule.terms().is_some() { "allows" } else { "denies" };
+        let verb = if rule.is_allow() { "allows" } else { "denies" };
         let proof =
-            self.witness(policy, rule).map(|host| format!(", so the rule also {verb} \"{host}\""));
-        let plain = self.mended.trim_start_matches('^').trim_end_matches('$').replace("\\.", ".");
-        let mend = match Host::parse(&plain) {
+            self.example(policy, rule).map(|host| format!(", so the rule also {verb} \"{host}\""));
+        let plain = self.escaped.trim_start_matches('^').trim_end_matches('$').replace("\\.", ".");
+        let hint = match Host::parse(&plain) {
             Ok(host) => format!("write \\. or use host = \"{host}\""),
-            Err(_) => format!("write host_regex = '{}'", self.mended),
+            Err(_) => format!("write host_regex = '{}'", self.escaped),
         };
         // A string with escapes is not in the file as it is in the regex.
         let start = source.text().get(rule.span.clone()).and_then(|it| it.find(self.text));
         let at = rule.span.start + start.map_or(0, |start| start + self.dots[0]);
         let proof = proof.unwrap_or_default();
-        source.error(at..at + 1, &format!("this dot matches any character{proof}\n{mend}"))
+        source.error(at..at + 1, &format!("this dot matches any character{proof}\n{hint}"))
     }
 
     /// A host that the rule matches only because of its first such dot.
-    fn witness(&self, policy: &Policy, rule: &Rule) -> Option<Host> {
-        let meant = HostRegex::new(&self.mended).ok()?;
-        let slipped = replace(&replace(self.text, &self.dots[1..], "\\."), &self.dots[..1], "x");
-        (Shape::all(&slipped).iter())
-            .filter_map(|shape| matched(rule, &shape.name()))
-            .find(|host| !meant.matches(&host.text()) && takes_effect(policy, rule, host))
+    fn example(&self, policy: &Policy, rule: &Rule) -> Option<Host> {
+        let intended = HostRegex::new(&self.escaped).ok()?;
+        let with_wildcard =
+            replace(&replace(self.text, &self.dots[1..], "\\."), &self.dots[..1], "x");
+        (Template::all(&with_wildcard).iter())
+            .filter_map(|template| matched(rule, &template.name()))
+            .find(|host| !intended.matches(&host.text()) && takes_effect(policy, rule, host))
     }
 }
 

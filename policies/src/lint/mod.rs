@@ -8,47 +8,51 @@ mod redundant;
 mod shared_suffix;
 mod template;
 
-pub(crate) use self::cover::covers;
+use std::sync::Arc;
+
 use portcullis_files::{Problem, Source};
 
 use crate::file::Ports;
 use crate::rule::HostMatcher;
 use crate::{Host, Policy, Rule, Target};
 
+pub(crate) use cover::covers;
+
 /// More would not be read, and a policy of many copies of one rule would take quadratic time.
 const MAX_WARNINGS: usize = 100;
 
-impl Policy {
-    /// The warnings about this policy, which was parsed from `source`.
-    pub fn lint(&self, source: &Source) -> Vec<Problem> {
-        // A preset's rules share the span of its name, and every other rule has its own.
-        let entries = self.rules().chunk_by(|a, b| a.span == b.span);
-        let found = entries.flat_map(|rules| match rules {
-            [rule] if !rule.from_preset => lint_rule(self, rule, source),
-            preset => {
-                let narrowed = preset.iter().find_map(|rule| overridden::warn(self, rule, source));
-                Vec::from_iter(narrowed.or_else(|| redundant::preset(self, preset, source)))
-            }
-        });
-        let found = line_break::warn(source).into_iter().chain(found);
-        let mut warnings: Vec<_> = found.take(MAX_WARNINGS + 1).collect();
-        if let Some(last) = warnings.get_mut(MAX_WARNINGS) {
-            let message = format!("only the first {MAX_WARNINGS} warnings are shown");
-            *last = Problem::about_file(source.name(), message);
+pub(crate) fn warnings(policy: &Policy, source: &Source) -> Vec<Problem> {
+    let mut warnings = Vec::from_iter(line_break::warn(source));
+    // A preset's rules share the span of its name, and every other rule has its own.
+    for entry in policy.rules().chunk_by(|a, b| a.span == b.span) {
+        match entry {
+            [rule] if !rule.from_preset => warnings.extend(lint_rule(policy, rule, source)),
+            preset => warnings.extend(lint_preset(policy, preset, source)),
         }
-        warnings.into_iter().map(Problem::into_warning).collect()
+        if warnings.len() > MAX_WARNINGS {
+            warnings.truncate(MAX_WARNINGS);
+            let message = format!("only the first {MAX_WARNINGS} warnings are shown");
+            warnings.push(Problem::about_file(source.name(), message));
+            break;
+        }
     }
+    warnings.into_iter().map(Problem::into_warning).collect()
 }
 
 fn lint_rule(policy: &Policy, rule: &Rule, source: &Source) -> Vec<Problem> {
     let dots = dot::Unescaped::find(rule);
-    // With its dots mended, so that one slip gets one warning.
-    let meant = dots.as_ref().map(|dots| dots.mended.as_str());
-    let stranger = shared_suffix::warn(policy, rule, meant, source);
+    // With its dots escaped, so that one mistake gets one warning.
+    let intended = dots.as_ref().map(|dots| dots.escaped.as_str());
+    let shared_suffix = shared_suffix::warn(policy, rule, intended, source);
     let dot = dots.map(|dots| dots.warn(policy, rule, source));
-    let overruled =
+    let overridden =
         overridden::warn(policy, rule, source).or_else(|| redundant::rule(policy, rule, source));
-    [dot, stranger, overruled].into_iter().flatten().collect()
+    [dot, shared_suffix, overridden].into_iter().flatten().collect()
+}
+
+fn lint_preset(policy: &Policy, rules: &[Arc<Rule>], source: &Source) -> Option<Problem> {
+    let overridden = rules.iter().find_map(|rule| overridden::warn(policy, rule, source));
+    overridden.or_else(|| redundant::preset(policy, rules, source))
 }
 
 /// `name` as a host, if `rule` matches it.
@@ -68,5 +72,5 @@ fn takes_effect(policy: &Policy, rule: &Rule, host: &Host) -> bool {
         Ports::Listed(ports) => ports,
     };
     let allowed = |port| policy.decide(&Target { host: host.clone(), port }).is_ok();
-    ports.iter().any(|&port| allowed(port) == rule.terms().is_some())
+    ports.iter().any(|&port| allowed(port) == rule.is_allow())
 }

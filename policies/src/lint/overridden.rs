@@ -9,17 +9,17 @@ use crate::{Policy, Rule};
 
 /// A pair is reported once: at the broad rule if the narrow one has all of its hosts.
 pub(super) fn warn(policy: &Policy, rule: &Rule, source: &Source) -> Option<Problem> {
-    let terms = rule.terms()?;
-    if !terms.is_narrow() && terms.inject.is_none() && terms.addresses.is_empty() {
+    let options = rule.allow_options()?;
+    if !options.is_narrow() && options.inject.is_none() && options.addresses.is_empty() {
         return None;
     }
     let message = policy.rules.matching(&some_host(rule)?).find_map(|other| {
-        let (narrow, broad) = if terms.is_narrow() { (rule, &**other) } else { (&**other, rule) };
+        let (narrow, broad) = if options.is_narrow() { (rule, &**other) } else { (&**other, rule) };
         let key = lost_key(narrow, broad)?;
-        if terms.is_narrow() && covers(&narrow.hosts, &broad.hosts) {
+        if options.is_narrow() && covers(&narrow.hosts, &broad.hosts) {
             return None;
         }
-        let mend = match narrow.from_preset {
+        let hint = match narrow.from_preset {
             true if key == "inject" => "use that preset's -pinned form, or copy its rules",
             true => "list them under proxy.internal in the config",
             false => "repeat the key in the narrow rule",
@@ -27,7 +27,7 @@ pub(super) fn warn(policy: &Policy, rule: &Rule, source: &Source) -> Option<Prob
         let narrow = &narrow.location;
         let broad = &broad.location;
         Some(format!(
-            "{narrow} has `methods` or `paths`, so on its hosts the `{key}` of {broad} does not apply\n{mend}"
+            "{narrow} has `methods` or `paths`, so on its hosts the `{key}` of {broad} does not apply\n{hint}"
         ))
     })?;
     Some(source.error(rule.span.clone(), &message))
@@ -39,8 +39,8 @@ fn lost_key(narrow: &Rule, broad: &Rule) -> Option<&'static str> {
         Ports::Any => true,
         Ports::Listed(ports) => ports.iter().any(|&port| broad.ports.contains(port)),
     };
-    let narrow = narrow.terms()?;
-    let broad = broad.terms()?;
+    let narrow = narrow.allow_options()?;
+    let broad = broad.allow_options()?;
     if !share_a_port || !narrow.is_narrow() || broad.is_narrow() {
         None
     } else if broad.inject.is_some() && narrow.inject.is_none() {

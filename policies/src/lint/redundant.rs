@@ -1,4 +1,4 @@
-//! A rule that another makes pointless.
+//! A rule that another makes redundant.
 
 use std::sync::Arc;
 
@@ -6,10 +6,10 @@ use portcullis_files::{Problem, Source};
 
 use super::cover::covers;
 use super::matched;
-use super::template::Shape;
+use super::template::Template;
 use crate::file::{Ports, Tunnel};
 use crate::request::PathPattern;
-use crate::rule::{Effect, HostMatcher, Terms};
+use crate::rule::{AllowOptions, Effect, HostMatcher};
 use crate::{Host, HostPattern, Policy, Rule};
 
 pub(super) fn rule(policy: &Policy, rule: &Rule, source: &Source) -> Option<Problem> {
@@ -40,7 +40,7 @@ pub(super) fn rule(policy: &Policy, rule: &Rule, source: &Source) -> Option<Prob
     Some(source.error(rule.span.clone(), &message))
 }
 
-/// To deny a part of a preset is a fair use of it, so only a wholly pointless one gets a warning.
+/// To deny a part of a preset is a fair use of it, so only a wholly redundant one gets a warning.
 pub(super) fn preset(policy: &Policy, rules: &[Arc<Rule>], source: &Source) -> Option<Problem> {
     let others = rules.iter().map(|rule| superseded_by(policy, rule));
     let by = &others.collect::<Option<Vec<_>>>()?.first()?.location;
@@ -50,7 +50,7 @@ pub(super) fn preset(policy: &Policy, rules: &[Arc<Rule>], source: &Source) -> O
     Some(source.error(rules.first()?.span.clone(), &message))
 }
 
-/// Of two rules that say the same, the later is the pointless one.
+/// Of two rules that say the same, the later is the redundant one.
 fn superseded_by<'p>(policy: &'p Policy, rule: &Rule) -> Option<&'p Rule> {
     // Whatever covers a rule matches each of its hosts, so the index finds all candidates from one.
     let mut is_later = false;
@@ -68,21 +68,21 @@ pub(super) fn some_host(rule: &Rule) -> Option<Host> {
             matched(rule, &format!("x.{domain}"))
         }
         HostMatcher::Regex(regex) => {
-            Shape::all(&regex.text).iter().find_map(|shape| matched(rule, &shape.name()))
+            Template::all(&regex.text).iter().find_map(|template| matched(rule, &template.name()))
         }
     }
 }
 
 fn supersedes(outer: &Rule, inner: &Rule) -> bool {
     let effect = match (&outer.effect, &inner.effect) {
-        (Effect::Allow(outer), Effect::Allow(inner)) => covers_terms(outer, inner),
+        (Effect::Allow(outer), Effect::Allow(inner)) => covers_options(outer, inner),
         (Effect::Allow(_), Effect::Deny { .. }) => false,
         (Effect::Deny { .. }, Effect::Allow(_)) => true,
         (Effect::Deny { alert: outer }, Effect::Deny { alert: inner }) => *outer || !inner,
     };
     // Presets leave out port 80, which a rule that repeats one of their hosts gets by default.
     let repeats_preset = outer.from_preset
-        && outer.terms().is_some()
+        && outer.is_allow()
         && inner.ports == Ports::WEB
         && outer.ports.contains(443);
     effect
@@ -97,10 +97,18 @@ fn covers_ports(outer: &Ports, inner: &Ports) -> bool {
     }
 }
 
-/// Takes `Terms` apart, so that a new term does not compile until it is weighed here.
-fn covers_terms(outer: &Terms, inner: &Terms) -> bool {
-    let Terms { addresses, address_mode, tunnel, methods, paths, inject, scan, upload_limit } =
-        inner;
+/// Takes `AllowOptions` apart, so that a new option does not compile until it is weighed here.
+fn covers_options(outer: &AllowOptions, inner: &AllowOptions) -> bool {
+    let AllowOptions {
+        addresses,
+        address_mode,
+        tunnel,
+        methods,
+        paths,
+        inject,
+        scan,
+        upload_limit,
+    } = inner;
     // These two hold whichever rule admits a request.
     let guards = (!scan || outer.scan)
         && upload_limit

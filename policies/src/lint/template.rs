@@ -4,15 +4,15 @@ use regex_syntax::hir::{Class, ClassBytes, Hir, HirKind, Repetition};
 
 use crate::pattern::HostRegex;
 
-const MAX_SHAPES: usize = 128;
+const MAX_TEMPLATES: usize = 128;
 /// No host is longer.
 const MAX_PIECES: usize = 253;
 /// A class as wide as `\d` stands for whatever comes. A narrower one lists what its author knows.
 const WIDE: usize = 10;
 
-/// One way through a regex.
+/// One path through a regex: fixed bytes, and holes to fill in.
 #[derive(Clone, Default)]
-pub(super) struct Shape(Vec<Piece>);
+pub(super) struct Template(Vec<Piece>);
 
 #[derive(Clone)]
 enum Piece {
@@ -28,10 +28,10 @@ struct Hole {
     max: usize,
 }
 
-impl Shape {
-    /// Ways through `regex` that between them take each branch.
+impl Template {
+    /// Paths through `regex` that between them take each branch.
     pub(super) fn all(regex: &str) -> Vec<Self> {
-        HostRegex::parse(regex).map(|hir| shapes(&hir)).unwrap_or_default()
+        HostRegex::parse(regex).map(|hir| templates(&hir)).unwrap_or_default()
     }
 
     /// The positions of the holes.
@@ -41,7 +41,7 @@ impl Shape {
 
     /// A name with anything in its holes.
     pub(super) fn name(&self) -> String {
-        spell(&self.0, "x")
+        fill(&self.0, "x")
     }
 
     /// A name with `text` in one hole and `others` in the rest, and where `text` ends in it.
@@ -49,9 +49,9 @@ impl Shape {
         if !matches!(&self.0[hole], Piece::Hole(hole) if hole.takes(text)) {
             return None;
         }
-        let head = spell(&self.0[..hole], others) + text;
+        let head = fill(&self.0[..hole], others) + text;
         let end = head.len();
-        Some((head + &spell(&self.0[hole + 1..], others), end))
+        Some((head + &fill(&self.0[hole + 1..], others), end))
     }
 }
 
@@ -62,7 +62,7 @@ impl Hole {
     }
 }
 
-fn spell(pieces: &[Piece], filling: &str) -> String {
+fn fill(pieces: &[Piece], filling: &str) -> String {
     let mut name = String::new();
     for piece in pieces {
         match piece {
@@ -77,58 +77,64 @@ fn spell(pieces: &[Piece], filling: &str) -> String {
     name
 }
 
-fn shapes(hir: &Hir) -> Vec<Shape> {
-    let mut shapes = match hir.kind() {
-        HirKind::Empty | HirKind::Look(_) => vec![Shape::default()],
-        HirKind::Literal(text) => vec![Shape(text.0.iter().copied().map(Piece::Fixed).collect())],
+fn templates(hir: &Hir) -> Vec<Template> {
+    let mut templates = match hir.kind() {
+        HirKind::Empty | HirKind::Look(_) => vec![Template::default()],
+        HirKind::Literal(text) => {
+            vec![Template(text.0.iter().copied().map(Piece::Fixed).collect())]
+        }
         HirKind::Class(Class::Bytes(class)) => of_class(class),
         HirKind::Class(Class::Unicode(class)) => {
             class.to_byte_class().map(|class| of_class(&class)).unwrap_or_default()
         }
-        HirKind::Capture(group) => shapes(&group.sub),
+        HirKind::Capture(group) => templates(&group.sub),
         HirKind::Repetition(repeat) => of_repetition(repeat),
-        HirKind::Alternation(branches) => branches.iter().flat_map(shapes).collect(),
-        HirKind::Concat(parts) => side_by_side(&parts.iter().map(shapes).collect::<Vec<_>>()),
+        HirKind::Alternation(branches) => branches.iter().flat_map(templates).collect(),
+        HirKind::Concat(parts) => concatenate(&parts.iter().map(templates).collect::<Vec<_>>()),
     };
-    shapes.retain(|shape| shape.0.len() <= MAX_PIECES);
-    shapes.truncate(MAX_SHAPES);
-    shapes
+    templates.retain(|template| template.0.len() <= MAX_PIECES);
+    templates.truncate(MAX_TEMPLATES);
+    templates
 }
 
-fn of_class(class: &ClassBytes) -> Vec<Shape> {
+fn of_class(class: &ClassBytes) -> Vec<Template> {
     let bytes: Vec<u8> = class.iter().flat_map(|range| range.start()..=range.end()).collect();
     match bytes.len() < WIDE {
-        true => bytes.into_iter().map(|byte| Shape(vec![Piece::Fixed(byte)])).collect(),
-        false => vec![Shape(vec![Piece::Hole(Hole { bytes, min: 1, max: 1 })])],
+        true => bytes.into_iter().map(|byte| Template(vec![Piece::Fixed(byte)])).collect(),
+        false => vec![Template(vec![Piece::Hole(Hole { bytes, min: 1, max: 1 })])],
     }
 }
 
-fn of_repetition(repeat: &Repetition) -> Vec<Shape> {
+fn of_repetition(repeat: &Repetition) -> Vec<Template> {
     let min = repeat.min as usize;
     let max = repeat.max.map_or(usize::MAX, |max| max as usize);
-    let repeated = |shape: Shape| match shape.0.as_slice() {
-        [Piece::Hole(hole)] => Shape(vec![Piece::Hole(Hole {
+    let repeated = |template: Template| match template.0.as_slice() {
+        [Piece::Hole(hole)] => Template(vec![Piece::Hole(Hole {
             bytes: hole.bytes.clone(),
             min: min.saturating_mul(hole.min),
             max: max.saturating_mul(hole.max),
         })]),
         pieces => {
             let length = pieces.len().saturating_mul(min.max(1)).min(MAX_PIECES + 1);
-            Shape(pieces.iter().cycle().take(length).cloned().collect())
+            Template(pieces.iter().cycle().take(length).cloned().collect())
         }
     };
-    shapes(&repeat.sub).into_iter().map(repeated).chain((min == 0).then(Shape::default)).collect()
+    templates(&repeat.sub)
+        .into_iter()
+        .map(repeated)
+        .chain((min == 0).then(Template::default))
+        .collect()
 }
 
 /// Every part's first way, then each other way of one part at a time: a sum, not a product.
-fn side_by_side(parts: &[Vec<Shape>]) -> Vec<Shape> {
+fn concatenate(parts: &[Vec<Template>]) -> Vec<Template> {
     if parts.iter().any(Vec::is_empty) {
         return Vec::new();
     }
     let others = (0..parts.len()).flat_map(|at| (1..parts[at].len()).map(move |way| (at, way)));
     let join = |(varied, way): (usize, usize)| {
         let chosen = (0..parts.len()).map(|at| &parts[at][if at == varied { way } else { 0 }]);
-        Shape(chosen.flat_map(|shape| &shape.0).cloned().collect())
+        Template(chosen.flat_map(|template| &template.0).cloned().collect())
     };
-    std::iter::once((0, 0)).chain(others).take(MAX_SHAPES).map(join).collect()
+    std::iter::once((0, 0)).chain(others).take(MAX_TEMPLATES).map(join).collect()
 }

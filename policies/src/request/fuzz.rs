@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use percent_encoding::percent_decode_str;
 
-use super::path::{PathPattern, Readings};
+use super::path::{Interpretations, PathPattern};
 
 /// The input is a rule, a newline and a path.
 pub(crate) fn check(input: &[u8]) -> bool {
@@ -14,10 +14,12 @@ pub(crate) fn check(input: &[u8]) -> bool {
     let Some((rule, path)) = text.and_then(|text| text.split_once('\n')) else { return false };
     let Ok(rule) = PathPattern::try_from(rule.to_owned()) else { return false };
     // hyper has taken the query off.
-    if path.contains(['?', '#']) || !Readings::of(path).is_some_and(|path| rule.matches(&path)) {
+    if path.contains(['?', '#'])
+        || !Interpretations::of(path).is_some_and(|path| rule.matches(&path))
+    {
         return false;
     }
-    let rule = rule.spelling();
+    let rule = rule.text();
     let mut seen = BTreeSet::new();
     let mut todo = vec![(path.to_owned(), false)];
     while let Some((read, is_decoded)) = todo.pop() {
@@ -31,7 +33,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
 }
 
 fn next(path: &str) -> [String; 4] {
-    let before = |text: &str, sign| text.split(sign).next().unwrap_or_default().to_owned();
+    let before = |text: &str, symbol| text.split(symbol).next().unwrap_or_default().to_owned();
     let bare: Vec<_> = path.split('/').map(|segment| before(segment, ';')).collect();
     [path.replace('\\', "/"), bare.join("/"), before(path, '?'), before(path, '#')]
 }
@@ -56,11 +58,11 @@ fn is_within(rule: &str, path: &str) -> bool {
 fn glob(pattern: &str, text: &str) -> bool {
     // Where in the text the pattern so far can end.
     let mut ends = vec![0];
-    for sign in pattern.bytes() {
-        ends = match (sign, ends.first()) {
+    for symbol in pattern.bytes() {
+        ends = match (symbol, ends.first()) {
             (b'*', Some(&first)) => (first..=text.len()).collect(),
             _ => {
-                let fitting = ends.iter().filter(|&&at| text.as_bytes().get(at) == Some(&sign));
+                let fitting = ends.iter().filter(|&&at| text.as_bytes().get(at) == Some(&symbol));
                 fitting.map(|at| at + 1).collect()
             }
         };

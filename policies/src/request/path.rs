@@ -16,14 +16,14 @@ pub(crate) struct PathPattern {
     open_ended: bool,
 }
 
-/// Every reading of a request's path, each as its segments.
-pub(crate) struct Readings(Vec<Vec<String>>);
+/// Every way to interpret a request's path, each as its segments.
+pub(crate) struct Interpretations(Vec<Vec<String>>);
 
-impl Readings {
+impl Interpretations {
     /// `None` for a path that some origin could take to lead elsewhere.
     pub(crate) fn of(path: &str) -> Option<Self> {
         let mut segments = decode(path.strip_prefix('/')?.split('/'))?;
-        let mut readings = Vec::new();
+        let mut interpretations = Vec::new();
         for _ in 0..MAX_DECODINGS {
             // Some take a decoded slash or a backslash for a separator, some drop what follows a
             // semicolon, and some look for a query only after they have decoded.
@@ -39,15 +39,18 @@ impl Readings {
                     .collect();
                 let bare =
                     whole.iter().filter_map(|it| it.split(';').next()).map(str::to_owned).collect();
-                for reading in [whole.clone(), unqueried, bare] {
-                    if !readings.contains(&reading) {
-                        readings.push(reading);
+                for interpretation in [whole.clone(), unqueried, bare] {
+                    if !interpretations.contains(&interpretation) {
+                        interpretations.push(interpretation);
                     }
                 }
             }
             let again = decode(segments.iter().map(String::as_str))?;
             if again == segments {
-                return readings.iter().all(|reading| stays_put(reading)).then_some(Self(readings));
+                return interpretations
+                    .iter()
+                    .all(|interpretation| has_no_traversal(interpretation))
+                    .then_some(Self(interpretations));
             }
             segments = again;
         }
@@ -65,7 +68,7 @@ fn decode<'a>(segments: impl Iterator<Item = &'a str>) -> Option<Vec<String>> {
 }
 
 /// No dot segment, in any padding that a server might strip, and no empty segment but the last.
-fn stays_put(segments: &[String]) -> bool {
+fn has_no_traversal(segments: &[String]) -> bool {
     let is_dots = |segment: &String| {
         let segment = segment.split([';', '?', '#']).next().unwrap_or_default();
         segment.contains(['.', '．', '‥']) && segment.chars().all(|c| " .．‥".contains(c))
@@ -73,15 +76,15 @@ fn stays_put(segments: &[String]) -> bool {
     !segments.iter().any(is_dots) && !segments.iter().rev().skip(1).any(String::is_empty)
 }
 
-/// Whether an origin could act on some of the signs in these segments and pass over others, which
-/// no reading stands for. Slashes alone are safe: an origin takes all of one depth of encoding, or none.
-fn is_mixed(segments: &[String]) -> bool {
-    let signs = || segments.iter().flat_map(|it| it.matches(['/', '\\', ';', '?', '#']));
-    signs().nth(1).is_some() && signs().any(|sign| sign != "/")
+/// Whether an origin could act on some of the delimiters in these segments and pass over others, which
+/// no interpretation stands for. Slashes alone are safe: an origin takes all of one depth of encoding, or none.
+fn has_mixed_delimiters(segments: &[String]) -> bool {
+    let delimiters = || segments.iter().flat_map(|it| it.matches(['/', '\\', ';', '?', '#']));
+    delimiters().nth(1).is_some() && delimiters().any(|symbol| symbol != "/")
 }
 
 impl PathPattern {
-    pub(crate) fn spelling(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         let rest = self.open_ended.then_some("**");
         self.segments.iter().map(String::as_str).chain(rest).flat_map(|it| ["/", it]).collect()
     }
@@ -100,15 +103,15 @@ impl PathPattern {
             .all(|(outer, inner)| matches(outer, inner))
     }
 
-    pub(crate) fn matches(&self, path: &Readings) -> bool {
-        path.0.iter().all(|reading| {
-            let fits = reading.len() == self.segments.len()
-                || self.open_ended && reading.len() > self.segments.len();
-            fits && !is_mixed(&reading[..self.segments.len()])
+    pub(crate) fn matches(&self, path: &Interpretations) -> bool {
+        path.0.iter().all(|interpretation| {
+            let fits = interpretation.len() == self.segments.len()
+                || self.open_ended && interpretation.len() > self.segments.len();
+            fits && !has_mixed_delimiters(&interpretation[..self.segments.len()])
                 && self
                     .segments
                     .iter()
-                    .zip(reading)
+                    .zip(interpretation)
                     .all(|(pattern, segment)| matches(pattern, segment))
         })
     }
@@ -132,14 +135,15 @@ impl TryFrom<String> for PathPattern {
 
     fn try_from(text: String) -> Result<Self, String> {
         let text = text.trim();
-        let fail = |mend: &str| Err(format!("{text:?} is not a path rule\n{mend}"));
+        let fail = |hint: &str| Err(format!("{text:?} is not a path rule\n{hint}"));
         let Some(rest) = text.strip_prefix('/') else {
             return fail("start it with a slash, like \"/v1/messages\"");
         };
         if text.contains(['?', '#']) {
             return fail("a rule cannot match a query; leave it out");
         }
-        let Some(mut segments) = decode(rest.split('/')).filter(|segments| stays_put(segments))
+        let Some(mut segments) =
+            decode(rest.split('/')).filter(|segments| has_no_traversal(segments))
         else {
             return fail(
                 "it has a dot segment, a doubled slash or a control character, which no allowed request has",
@@ -164,7 +168,7 @@ mod tests {
 
     fn allows(pattern: &str, path: &str) -> bool {
         let pattern = PathPattern::try_from(pattern.to_owned()).unwrap();
-        Readings::of(path).is_some_and(|path| pattern.matches(&path))
+        Interpretations::of(path).is_some_and(|path| pattern.matches(&path))
     }
 
     #[test]

@@ -60,7 +60,7 @@ impl Meters {
     pub(super) fn of(&self, owner: &Owner, permit: &Permit) -> Option<Arc<Meter>> {
         let mut limits = BTreeMap::new();
         for (rule, size) in permit.upload_limits() {
-            let lowest = limits.entry(rule.reach()).or_insert((rule.clone(), size));
+            let lowest = limits.entry(rule.hosts_and_ports()).or_insert((rule.clone(), size));
             if size < lowest.1 {
                 *lowest = (rule.clone(), size);
             }

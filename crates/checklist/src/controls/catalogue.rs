@@ -1,7 +1,7 @@
-//! Each control's name, risk and mend.
+//! Each control's name, risk and fix.
 
-use super::super::description::Platform;
 use super::{Description, Finding, host, secrets};
+use crate::description::Platform;
 
 const DISCLOSURE: &str = "LLM02:2025 Sensitive Information Disclosure";
 const OUTPUT: &str = "LLM05:2025 Improper Output Handling";
@@ -12,14 +12,14 @@ pub(crate) struct Control {
     pub(crate) id: &'static str,
     pub(crate) title: &'static str,
     pub(crate) risk: &'static str,
-    pub(crate) judge: fn(&Description) -> Vec<Finding>,
+    pub(crate) evaluate: fn(&Description) -> Vec<Finding>,
     /// For a container, Kubernetes and Firecracker. The last one serves for those left out.
-    mends: &'static [&'static str],
+    fixes: &'static [&'static str],
 }
 
 impl Control {
-    pub(crate) fn mend(&self, platform: Platform) -> &'static str {
-        self.mends.get(platform as usize).or(self.mends.last()).unwrap_or(&"")
+    pub(crate) fn fix(&self, platform: Platform) -> &'static str {
+        self.fixes.get(platform as usize).or(self.fixes.last()).unwrap_or(&"")
     }
 }
 
@@ -28,8 +28,8 @@ pub(crate) const CONTROLS: [Control; 15] = [
         id: "kernel-isolation",
         title: "Kernel-level isolation",
         risk: OUTPUT,
-        judge: super::kernel,
-        mends: &[
+        evaluate: super::kernel,
+        fixes: &[
             "use gVisor (runtime: runsc), Kata or a microVM",
             "set runtimeClassName to gVisor's or Kata's",
         ],
@@ -38,8 +38,8 @@ pub(crate) const CONTROLS: [Control; 15] = [
         id: "non-root",
         title: "Not root",
         risk: AGENCY,
-        judge: super::non_root,
-        mends: &[
+        evaluate: super::non_root,
+        fixes: &[
             "set user: \"1001:1001\"",
             "set runAsNonRoot: true and runAsUser: 1001",
             "have the guest's init change to another user",
@@ -49,8 +49,8 @@ pub(crate) const CONTROLS: [Control; 15] = [
         id: "capabilities",
         title: "No capabilities",
         risk: AGENCY,
-        judge: super::capabilities,
-        mends: &[
+        evaluate: super::capabilities,
+        fixes: &[
             "set cap_drop: [ALL], and add none",
             "set capabilities: {drop: [ALL]}, and add none",
             "have the guest's init drop them all",
@@ -60,8 +60,8 @@ pub(crate) const CONTROLS: [Control; 15] = [
         id: "no-new-privileges",
         title: "No new privileges",
         risk: AGENCY,
-        judge: super::no_new_privileges,
-        mends: &[
+        evaluate: super::no_new_privileges,
+        fixes: &[
             "add no-new-privileges:true to security_opt",
             "set allowPrivilegeEscalation: false",
             "have the guest's init set no_new_privs",
@@ -71,8 +71,8 @@ pub(crate) const CONTROLS: [Control; 15] = [
         id: "seccomp",
         title: "A seccomp filter",
         risk: OUTPUT,
-        judge: super::seccomp,
-        mends: &[
+        evaluate: super::seccomp,
+        fixes: &[
             "add seccomp=FILE to security_opt, with a profile that denies by default",
             "set seccompProfile.type to RuntimeDefault or Localhost",
             "have the guest's init load a filter",
@@ -82,8 +82,8 @@ pub(crate) const CONTROLS: [Control; 15] = [
         id: "apparmor-selinux",
         title: "AppArmor or SELinux",
         risk: OUTPUT,
-        judge: super::access_control,
-        mends: &[
+        evaluate: super::access_control,
+        fixes: &[
             "add apparmor=PROFILE or label=type:TYPE to security_opt",
             "set appArmorProfile or seLinuxOptions",
             "confine Firecracker's process on the host",
@@ -93,8 +93,8 @@ pub(crate) const CONTROLS: [Control; 15] = [
         id: "read-only-root",
         title: "A read-only root",
         risk: OUTPUT,
-        judge: super::read_only_root,
-        mends: &[
+        evaluate: super::read_only_root,
+        fixes: &[
             "set read_only: true",
             "set readOnlyRootFilesystem: true",
             "set is_read_only on the root drive",
@@ -104,8 +104,8 @@ pub(crate) const CONTROLS: [Control; 15] = [
         id: "bounded-storage",
         title: "Bounded ephemeral storage",
         risk: CONSUMPTION,
-        judge: super::storage,
-        mends: &[
+        evaluate: super::storage,
+        fixes: &[
             "let it write only to a tmpfs with a size",
             "let it write only to an emptyDir with a sizeLimit",
             "make every drive read-only, and write to a tmpfs in the guest",
@@ -115,22 +115,22 @@ pub(crate) const CONTROLS: [Control; 15] = [
         id: "host-mounts",
         title: "No runtime socket or sensitive host mount",
         risk: AGENCY,
-        judge: host::mounts,
-        mends: &["remove the mount, or narrow it to a folder of the job's own"],
+        evaluate: host::mounts,
+        fixes: &["remove the mount, or narrow it to a folder of the job's own"],
     },
     Control {
         id: "host-namespaces",
         title: "No host namespace or privileged mode",
         risk: AGENCY,
-        judge: host::namespaces,
-        mends: &["remove the setting that shares it"],
+        evaluate: host::namespaces,
+        fixes: &["remove the setting that shares it"],
     },
     Control {
         id: "resource-limits",
         title: "Resource limits",
         risk: CONSUMPTION,
-        judge: super::limits,
-        mends: &[
+        evaluate: super::limits,
+        fixes: &[
             "set mem_limit, cpus and pids_limit",
             "set resources.limits for memory and cpu, and the kubelet's podPidsLimit",
         ],
@@ -139,8 +139,8 @@ pub(crate) const CONTROLS: [Control; 15] = [
         id: "bounded-life",
         title: "A bounded life with no reuse",
         risk: CONSUMPTION,
-        judge: super::life,
-        mends: &[
+        evaluate: super::lifetime,
+        fixes: &[
             "start it under timeout, with restart: \"no\"",
             "use a Pod or a Job with activeDeadlineSeconds and restartPolicy: Never",
             "start a VM for each job, under a time limit",
@@ -150,8 +150,8 @@ pub(crate) const CONTROLS: [Control; 15] = [
         id: "egress",
         title: "Egress only through a gate",
         risk: AGENCY,
-        judge: super::egress,
-        mends: &[
+        evaluate: super::egress,
+        fixes: &[
             "join only a network with internal: true that it shares with the gate, or none",
             "select the pod with a NetworkPolicy whose only egress is the gate, with no DNS",
             "remove network-interfaces, and reach the gate over vsock",
@@ -161,8 +161,8 @@ pub(crate) const CONTROLS: [Control; 15] = [
         id: "secrets",
         title: "No secret in environment or manifest",
         risk: DISCLOSURE,
-        judge: secrets::secrets,
-        mends: &[
+        evaluate: secrets::secrets,
+        fixes: &[
             "have the proxy inject it, or ask the mediator for a token",
             "have the proxy inject it, and set automountServiceAccountToken: false",
             "have the proxy inject it, or ask the mediator for a token",
@@ -172,7 +172,7 @@ pub(crate) const CONTROLS: [Control; 15] = [
         id: "alerts",
         title: "Alerts wired",
         risk: AGENCY,
-        judge: super::alerts,
-        mends: &["add [[alerts]] to the gate's config, and try it with portcullis alert-test"],
+        evaluate: super::alerts,
+        fixes: &["add [[alerts]] to the gate's config, and try it with portcullis alert-test"],
     },
 ];

@@ -2,8 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::Status::{Fail, Pass};
-use super::{Description, Finding, Storage, unless};
+use super::{Description, Finding, Storage, with_default_pass};
+use crate::finding::Status::{Fail, Pass};
 
 /// Under /run.
 pub(crate) const SOCKETS: [&str; 6] = [
@@ -15,7 +15,7 @@ pub(crate) const SOCKETS: [&str; 6] = [
     "buildkit/buildkitd.sock",
 ];
 /// Neither these, nor what is in them, nor a folder above them.
-const CLOSED: &str = "/proc /sys /dev /boot /etc/shadow /etc/sudoers /etc/ssh /etc/ssl/private /etc/kubernetes /etc/docker \
+const SENSITIVE: &str = "/proc /sys /dev /boot /etc/shadow /etc/sudoers /etc/ssh /etc/ssl/private /etc/kubernetes /etc/docker \
     /var/lib/docker /var/lib/containerd /var/lib/containers /var/lib/kubelet /var/lib/etcd /run/docker /run/containerd \
     /run/crio /run/podman /run/k3s /run/buildkit /run/systemd /run/dbus /run/secrets /var/lib/rancher";
 /// The host runs, or trusts, what is in these.
@@ -24,17 +24,17 @@ const KEY_FOLDERS: &str =
     ".ssh .aws .azure .gnupg .kube .docker .netrc .vault-token .git-credentials gcloud";
 const HARMLESS: [&str; 4] = ["/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"];
 
-pub(super) fn mounts(it: &Description) -> Vec<Finding> {
-    let findings = it.mounts.iter().map(|mount| {
-        mount.judge(|mount| {
-            let path = normal(mount.host_path.as_deref().unwrap_or(""));
-            match danger(&path, mount.storage != Storage::ReadOnly) {
+pub(super) fn mounts(sandbox: &Description) -> Vec<Finding> {
+    let findings = sandbox.mounts.iter().map(|mount| {
+        mount.evaluate(|mount| {
+            let path = normalize(mount.host_path.as_deref().unwrap_or(""));
+            match risk_of_mounting(&path, mount.storage != Storage::ReadOnly) {
                 Some(why) => (Fail, format!("it mounts {}, {why}", path.display())),
                 None => (Pass, String::new()),
             }
         })
     });
-    let remote = it.environment.iter().filter(|it| {
+    let remote = sandbox.environment.iter().filter(|it| {
         ["DOCKER_HOST", "CONTAINER_HOST"].contains(&it.name.as_str())
             && it.value.as_deref().is_some_and(|it| !it.is_empty())
     });
@@ -46,15 +46,16 @@ pub(super) fn mounts(it: &Description) -> Vec<Finding> {
         ),
         at: it.at.clone(),
     });
-    unless(it, "it mounts nothing sensitive", findings.chain(remote))
+    with_default_pass(sandbox, "it mounts nothing sensitive", findings.chain(remote))
 }
 
-pub(super) fn namespaces(it: &Description) -> Vec<Finding> {
-    let findings = it.shared.iter().map(|it| it.judge(|what| (Fail, format!("it has {what}"))));
-    unless(it, "it has no namespace or device of the host's", findings)
+pub(super) fn namespaces(sandbox: &Description) -> Vec<Finding> {
+    let findings =
+        sandbox.shared.iter().map(|it| it.evaluate(|what| (Fail, format!("it has {what}"))));
+    with_default_pass(sandbox, "it has no namespace or device of the host's", findings)
 }
 
-fn danger(path: &Path, is_writable: bool) -> Option<&'static str> {
+fn risk_of_mounting(path: &Path, is_writable: bool) -> Option<&'static str> {
     let parts = Vec::from_iter(path.iter().filter_map(|it| it.to_str()));
     let name = *parts.last()?;
     let is_socket = SOCKETS.iter().any(|it| it.rsplit('/').next() == Some(name))
@@ -85,7 +86,7 @@ fn danger(path: &Path, is_writable: bool) -> Option<&'static str> {
         Some("where a user's keys are")
     } else if HARMLESS.iter().any(|it| path == Path::new(it)) {
         None
-    } else if CLOSED
+    } else if SENSITIVE
         .split_whitespace()
         .any(|it| path.starts_with(it) || Path::new(it).starts_with(path))
     {
@@ -97,16 +98,16 @@ fn danger(path: &Path, is_writable: bool) -> Option<&'static str> {
 }
 
 /// One spelling for each path: no dots, no doubled slashes, and /run for its link /var/run.
-fn normal(path: &str) -> PathBuf {
-    let mut normal = PathBuf::new();
+fn normalize(path: &str) -> PathBuf {
+    let mut normalize = PathBuf::new();
     for part in Path::new(path).components() {
         match part {
-            Component::ParentDir => drop(normal.pop()),
-            part => normal.push(part),
+            Component::ParentDir => drop(normalize.pop()),
+            part => normalize.push(part),
         }
-        if normal == Path::new("/var/run") {
-            normal = "/run".into();
+        if normalize == Path::new("/var/run") {
+            normalize = "/run".into();
         }
     }
-    normal
+    normalize
 }

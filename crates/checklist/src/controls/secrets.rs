@@ -2,43 +2,56 @@
 
 use portcullis_scan::looks_secret;
 
-use super::Status::Fail;
-use super::{Description, Finding, unless};
+use super::{Description, Finding, with_default_pass};
+use crate::description::Setting;
+use crate::finding::Status::Fail;
 
 /// Stands for a value that comes from outside the files, so that the name alone decides.
-const UNSEEN: &str = "a value from outside";
+const EXTERNAL_VALUE: &str = "a value from outside";
 /// Stands for a secret that a `${VAR}` would have brought in.
 pub(crate) const WITHHELD: &str = "<a secret>";
 /// Images set these to public fingerprints.
 const PUBLIC: [&str; 2] = ["GPG_KEY", "GPG_KEYS"];
 
-pub(super) fn secrets(it: &Description) -> Vec<Finding> {
-    let settings =
-        it.environment.iter().chain(&it.labels).filter(|it| !PUBLIC.contains(&it.name.as_str()));
-    let settings = settings.filter(|it| is_secret(&it.name, it.value.as_deref())).map(|setting| {
-        // A pasted key can stand where a name should.
-        let name = if looks_secret("", &setting.name) { "a setting" } else { &setting.name };
-        Finding { status: Fail, message: format!("{name} holds a secret"), at: setting.at.clone() }
-    });
-    let words = Vec::from_iter(it.command.iter().map(|it| it.value.as_deref().unwrap_or("")));
-    let arguments = it.command.iter().zip(&words).enumerate().filter(|(position, (_, word))| {
-        let next =
-            words.get(position + 1).filter(|next| word.starts_with("--") && !next.starts_with('-'));
-        let (name, value) =
-            word.split_once('=').or(next.map(|next| (**word, *next))).unwrap_or(("", word));
-        is_secret(name, Some(value))
-    });
-    let arguments = arguments.map(|(_, (it, _))| Finding {
-        status: Fail,
-        message: "an argument holds a secret".into(),
-        at: it.at.clone(),
-    });
-    let given = it.secrets.iter().map(|it| it.judge(|what| (Fail, format!("it is given {what}"))));
-    unless(it, "no secret was found", settings.chain(arguments).chain(given))
+pub(super) fn secrets(sandbox: &Description) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let mut fail = |message: String, setting: &Setting| {
+        findings.push(Finding { status: Fail, message, at: setting.at.clone() });
+    };
+    for setting in sandbox.environment.iter().chain(&sandbox.labels) {
+        let name = setting.name.as_str();
+        if !PUBLIC.contains(&name) && is_secret(name, setting.value.as_deref()) {
+            // A pasted key can stand where a name should.
+            let name = if looks_secret("", name) { "a setting" } else { name };
+            fail(format!("{name} holds a secret"), setting);
+        }
+    }
+    let words = Vec::from_iter(sandbox.command.iter().map(|it| it.value.as_deref().unwrap_or("")));
+    for (position, argument) in sandbox.command.iter().enumerate() {
+        let (name, value) = name_and_value(words[position], words.get(position + 1).copied());
+        if is_secret(name, Some(value)) {
+            fail("an argument holds a secret".into(), argument);
+        }
+    }
+    for secret in &sandbox.secrets {
+        findings.push(secret.evaluate(|what| (Fail, format!("it is given {what}"))));
+    }
+    with_default_pass(sandbox, "no secret was found", findings.into_iter())
+}
+
+/// Reads `name=value` and `--name value`. Any other argument is a value with no name.
+fn name_and_value<'a>(argument: &'a str, next: Option<&'a str>) -> (&'a str, &'a str) {
+    if let Some(pair) = argument.split_once('=') {
+        return pair;
+    }
+    match next {
+        Some(next) if argument.starts_with("--") && !next.starts_with('-') => (argument, next),
+        _ => ("", argument),
+    }
 }
 
 pub(crate) fn is_secret(name: &str, value: Option<&str>) -> bool {
-    let value = value.unwrap_or(UNSEEN);
+    let value = value.unwrap_or(EXTERNAL_VALUE);
     let name = name.to_uppercase().replace(['-', '.'], "_");
     let is_about_one = name.starts_with("GIT_CONFIG_KEY_")
         || ["_FILE", "_PATH", "_URL", "_NAME", "_ID"].iter().any(|it| name.ends_with(it));

@@ -1,37 +1,37 @@
 //! Options that a compose file and `docker inspect` spell alike.
 
-use super::super::description::{At, Description, Fact, Mount, Profile, Storage, Way};
-use super::super::node::{Node, is_amount, is_yes};
+use crate::description::{Description, Egress, Fact, Mount, Position, Profile, Storage};
+use crate::node::{Node, is_amount, is_yes};
 
-pub(super) fn capabilities(at: &At, added: &[Node], dropped: &[Node]) -> Fact<Vec<String>> {
+pub(super) fn capabilities(at: &Position, added: &[Node], dropped: &[Node]) -> Fact<Vec<String>> {
     let mut held = Vec::from_iter(added.iter().map(|it| it.own_text().to_owned()));
     if !dropped.iter().any(|it| it.own_text().eq_ignore_ascii_case("all")) {
         held.push("the runtime's defaults".into());
     }
-    added.iter().chain(dropped).next().map_or(at, |it| &it.at).says(held)
+    added.iter().chain(dropped).next().map_or(at, |it| &it.at).known(held)
 }
 
 /// A later option beats an earlier one.
-pub(super) fn security_options(options: &[Node], it: &mut Description) {
-    it.no_new_privileges = it.at.says(false);
-    it.seccomp = it.at.says(Profile::Unset);
-    it.access_control = it.at.says(Profile::Unset);
+pub(super) fn security_options(options: &[Node], sandbox: &mut Description) {
+    sandbox.no_new_privileges = sandbox.at.known(false);
+    sandbox.seccomp = sandbox.at.known(Profile::Unset);
+    sandbox.access_control = sandbox.at.known(Profile::Unset);
     for option in options {
         let text = option.own_text();
         let fact = option.own_fact();
         let (name, value) = text.split_once(['=', ':']).unwrap_or((text, "true"));
         match (name, value) {
-            ("no-new-privileges", _) => it.no_new_privileges = fact.map(|_| is_yes(value)),
-            ("seccomp", _) => it.seccomp = fact.map(|_| profile(value)),
-            ("apparmor", _) => it.access_control = fact.map(|_| profile(value)),
+            ("no-new-privileges", _) => sandbox.no_new_privileges = fact.map(|_| is_yes(value)),
+            ("seccomp", _) => sandbox.seccomp = fact.map(|_| profile(value)),
+            ("apparmor", _) => sandbox.access_control = fact.map(|_| profile(value)),
             ("label", "disable" | "type:spc_t" | "type:unconfined_t") => {
-                it.access_control = fact.map(|_| Profile::Unconfined)
+                sandbox.access_control = fact.map(|_| Profile::Unconfined)
             }
-            ("label", _) => it.access_control = fact.map(|_| profile(value)),
+            ("label", _) => sandbox.access_control = fact.map(|_| profile(value)),
             ("systempaths" | "unmask", _) => {
-                it.shared.push(fact.map(|_| "the unmasked /proc and /sys".into()))
+                sandbox.shared.push(fact.map(|_| "the unmasked /proc and /sys".into()))
             }
-            _ if fact.value.is_err() => it.shared.push(fact),
+            _ if fact.value.is_err() => sandbox.shared.push(fact),
             _ => {}
         }
     }
@@ -77,11 +77,11 @@ pub(super) fn shared(node: &Node, modes: &[&str], grants: &[&str]) -> Vec<Fact<S
 }
 
 /// Privileged mode undoes these, whatever else is set.
-pub(super) fn apply_privileged(flag: &Fact<bool>, it: &mut Description) {
+pub(super) fn apply_privileged(flag: &Fact<bool>, sandbox: &mut Description) {
     if flag.value == Ok(true) {
-        it.capabilities = flag.at.says(vec!["all, by privileged mode".into()]);
-        it.seccomp = flag.at.says(Profile::Unconfined);
-        it.access_control = flag.at.says(Profile::Unconfined);
+        sandbox.capabilities = flag.at.known(vec!["all, by privileged mode".into()]);
+        sandbox.seccomp = flag.at.known(Profile::Unconfined);
+        sandbox.access_control = flag.at.known(Profile::Unconfined);
     }
 }
 
@@ -96,22 +96,24 @@ pub(super) fn tmpfs(target: &str, options: &str) -> Mount {
     Mount { host_path: None, target: target.into(), storage }
 }
 
-pub(super) fn network_mode(mode: &str) -> Option<Way> {
+pub(super) fn network_mode(mode: &str) -> Option<Egress> {
     Some(match mode {
         "" => return None,
-        "none" => Way::Gate("it has no network".into()),
+        "none" => Egress::Gate("it has no network".into()),
         _ if mode.contains(':') && !mode.starts_with("slirp") && !mode.starts_with("pasta") => {
-            Way::Limited(format!("it uses the network of {mode}, and reaches all that that does"))
+            Egress::Limited(format!(
+                "it uses the network of {mode}, and reaches all that that does"
+            ))
         }
-        _ => Way::Open(format!("its network mode is {mode}")),
+        _ => Egress::Open(format!("its network mode is {mode}")),
     })
 }
 
 /// `timeout` as the first process bounds a container's life, which the engine cannot.
-pub(super) fn deadline(it: &Description) -> Fact<bool> {
-    let first = it
+pub(super) fn deadline(sandbox: &Description) -> Fact<bool> {
+    let first = sandbox
         .command
         .first()
         .filter(|it| it.value.as_ref().is_some_and(|it| it.rsplit('/').next() == Some("timeout")));
-    first.map_or_else(|| it.at.says(false), |it| it.at.says(true))
+    first.map_or_else(|| sandbox.at.known(false), |it| it.at.known(true))
 }

@@ -1,8 +1,8 @@
 //! The output of `docker inspect`, for containers and their networks.
 
-use super::super::description::{Description, Fact, Mount, Storage, Way};
-use super::super::node::Node;
 use super::{NO_CONFIG, engine};
+use crate::description::{Description, Egress, Fact, Mount, Storage};
+use crate::node::Node;
 
 pub(super) fn describe(objects: &[Node]) -> Vec<Description> {
     objects.iter().filter_map(|it| Some(container(it, it.get("HostConfig")?, objects))).collect()
@@ -11,7 +11,7 @@ pub(super) fn describe(objects: &[Node]) -> Vec<Description> {
 fn container(node: &Node, host: &Node, objects: &[Node]) -> Description {
     let name = node.text("Name").trim_start_matches('/');
     let modes = ["NetworkMode", "PidMode", "IpcMode", "UTSMode", "UsernsMode"];
-    let mut it = Description {
+    let mut sandbox = Description {
         name: name.into(),
         workload: name.into(),
         at: node.at.clone(),
@@ -37,23 +37,23 @@ fn container(node: &Node, host: &Node, objects: &[Node]) -> Description {
         alerts: node.at.unknown(NO_CONFIG),
         ..Description::default()
     };
-    it.deadline = engine::deadline(&it);
-    engine::security_options(host.list("SecurityOpt"), &mut it);
+    sandbox.deadline = engine::deadline(&sandbox);
+    engine::security_options(host.list("SecurityOpt"), &mut sandbox);
     if !node.text("AppArmorProfile").is_empty() {
-        it.access_control = node.fact(&["AppArmorProfile"]).map(|it| engine::profile(&it));
+        sandbox.access_control = node.fact(&["AppArmorProfile"]).map(|it| engine::profile(&it));
     }
     if let Some(masked) = host.get("MaskedPaths").filter(|_| host.list("MaskedPaths").is_empty()) {
-        it.shared.push(masked.at.says("the unmasked /proc and /sys".into()));
+        sandbox.shared.push(masked.at.known("the unmasked /proc and /sys".into()));
     }
-    engine::apply_privileged(&host.flag("Privileged"), &mut it);
-    it
+    engine::apply_privileged(&host.flag("Privileged"), &mut sandbox);
+    sandbox
 }
 
 fn mounts(node: &Node, host: &Node) -> Vec<Fact<Mount>> {
     let memory = host
         .entries("Tmpfs")
         .into_iter()
-        .map(|(target, it)| it.at.says(engine::tmpfs(target, it.own_text())));
+        .map(|(target, it)| it.at.known(engine::tmpfs(target, it.own_text())));
     let others = node.list("Mounts").iter().map(|it| {
         let target = it.text("Destination");
         let asked = host.list("Mounts").iter().find(|it| it.text("Target") == target);
@@ -66,38 +66,38 @@ fn mounts(node: &Node, host: &Node) -> Vec<Fact<Mount>> {
                 Storage::Sized
             }
             "tmpfs" => Storage::UnsizedMemory,
-            _ => Storage::Lasting,
+            _ => Storage::Persistent,
         };
         let host_path =
             (it.text("Type") == "bind").then(|| it.text("Source")).or(device).map(Into::into);
-        it.get("Source").unwrap_or(it).at.says(Mount { host_path, target: target.into(), storage })
+        it.get("Source").unwrap_or(it).at.known(Mount { host_path, target: target.into(), storage })
     });
     memory.chain(others).collect()
 }
 
-fn egress(node: &Node, host: &Node, objects: &[Node]) -> Vec<Fact<Way>> {
+fn egress(node: &Node, host: &Node, objects: &[Node]) -> Vec<Fact<Egress>> {
     let joined = node.entries("NetworkSettings.Networks");
     if joined.is_empty() {
         return vec![host.fact(&["NetworkMode"]).map(|it| {
-            engine::network_mode(&it).unwrap_or(Way::Open("it has the default network".into()))
+            engine::network_mode(&it).unwrap_or(Egress::Open("it has the default network".into()))
         })];
     }
-    let ways = joined.into_iter().map(|(name, endpoint)| {
+    let routes = joined.into_iter().map(|(name, endpoint)| {
         let network =
             objects.iter().find(|it| it.get("Internal").is_some() && it.text("Name") == name);
         match (name, network) {
-            ("none", _) => endpoint.at.says(Way::Gate("it has no network".into())),
-            ("host", _) => endpoint.at.says(Way::Open("it has the host's network".into())),
+            ("none", _) => endpoint.at.known(Egress::Gate("it has no network".into())),
+            ("host", _) => endpoint.at.known(Egress::Open("it has the host's network".into())),
             (_, Some(network)) if network.is("Internal") => {
-                network.at.says(Way::Gate(format!("network {name} is internal")))
+                network.at.known(Egress::Gate(format!("network {name} is internal")))
             }
             ("bridge", _) | (_, Some(_)) => {
-                endpoint.at.says(Way::Open(format!("network {name} is a plain bridge")))
+                endpoint.at.known(Egress::Open(format!("network {name} is a plain bridge")))
             }
             _ => endpoint.at.unknown(format!(
                 "network {name} is not in the input; name it to docker inspect too"
             )),
         }
     });
-    ways.collect()
+    routes.collect()
 }

@@ -15,9 +15,9 @@ use anyhow::{Context as _, anyhow, bail, ensure};
 use portcullis_events::Event;
 use portcullis_files::decode;
 
-use super::description::{At, Description, Fact};
-use super::node::{Node, Value};
-use super::yaml;
+use crate::description::{Description, Fact, Position};
+use crate::node::{Node, Value};
+use crate::yaml;
 pub(crate) use inside::inside;
 
 const MAX_FILE: u64 = 16 << 20;
@@ -31,10 +31,12 @@ pub(crate) fn files(paths: &[PathBuf]) -> anyhow::Result<Vec<Description>> {
     for path in paths {
         let (name, text) = match path.to_str() {
             Some("-") => ("stdin".into(), read_all("stdin", std::io::stdin())?),
-            _ => (path.to_string_lossy(), text_of(path)?),
+            _ => (path.to_string_lossy(), read_file(path)?),
         };
         let mut documents = Vec::new();
-        yaml::documents(&name, &text)?.into_iter().for_each(|it| flatten(it, &mut documents));
+        for document in yaml::documents(&name, &text)? {
+            flatten(document, &mut documents);
+        }
         ensure!(!documents.is_empty(), "{} is empty", Event::untrusted(&name));
         for node in documents {
             let has = |keys: &[&str]| keys.iter().any(|key| node.get(key).is_some());
@@ -49,7 +51,7 @@ pub(crate) fn files(paths: &[PathBuf]) -> anyhow::Result<Vec<Description>> {
             } else {
                 bail!(
                     "{}: this is not a compose file, a Kubernetes manifest, a Firecracker config or the output of docker inspect",
-                    place(&node.at)
+                    file_and_line(&node.at)
                 );
             }
         }
@@ -66,22 +68,24 @@ fn flatten(node: Node, into: &mut Vec<Node>) {
     match items.unwrap_or(node) {
         Node { value: Value::Null, .. } => {}
         Node { value: Value::List(items), .. } => {
-            items.into_iter().for_each(|it| flatten(it, into))
+            for item in items {
+                flatten(item, into);
+            }
         }
         node => into.push(node),
     }
 }
 
-fn place(at: &At) -> String {
+fn file_and_line(at: &Position) -> String {
     format!("{}:{}", Event::untrusted(&at.file), at.line)
 }
 
 /// A path as the file at `at` means it.
-fn beside(at: &At, path: &str) -> PathBuf {
+fn relative_to(at: &Position, path: &str) -> PathBuf {
     Path::new(&*at.file).parent().unwrap_or(Path::new("")).join(path).components().collect()
 }
 
-fn text_of(path: &Path) -> anyhow::Result<String> {
+fn read_file(path: &Path) -> anyhow::Result<String> {
     let name = path.to_string_lossy();
     let file =
         File::open(path).with_context(|| format!("cannot read {}", Event::untrusted(&name)))?;
@@ -91,7 +95,7 @@ fn text_of(path: &Path) -> anyhow::Result<String> {
 /// A file that another names. It could name a pipe or a device, which is never opened.
 fn named_file(path: &Path) -> anyhow::Result<String> {
     ensure!(path.is_file(), "there is no file {}", Event::untrusted(&path.to_string_lossy()));
-    text_of(path)
+    read_file(path)
 }
 
 /// A file that the audit can do without. One that is there but is not text is an error, since the
@@ -125,10 +129,10 @@ fn read_all(name: &str, input: impl Read) -> anyhow::Result<String> {
 }
 
 pub(crate) fn alerts_in_file(path: &Path) -> anyhow::Result<Fact<bool>> {
-    let at = At::file(&path.to_string_lossy());
+    let at = Position::file(&path.to_string_lossy());
     let wired = has_alerts(&named_file(path)?)
         .with_context(|| format!("{} is not TOML", Event::untrusted(&at.file)))?;
-    Ok(at.says(wired))
+    Ok(at.known(wired))
 }
 
 fn has_alerts(config: &str) -> Option<bool> {

@@ -7,8 +7,9 @@ use std::fmt;
 use portcullis_events::Event;
 use serde::Serialize;
 
-use super::controls::{CONTROLS, Status};
-use super::description::{Description, Role};
+use crate::controls::CONTROLS;
+use crate::description::{Description, Role};
+use crate::finding::Status;
 
 /// What an audit found.
 #[derive(Serialize)]
@@ -16,28 +17,29 @@ pub struct Checklist {
     version: u32,
     /// No control failed.
     pub ok: bool,
-    sandboxes: Vec<Audited>,
+    sandboxes: Vec<SandboxReport>,
     skipped: Vec<Skipped>,
 }
 
 #[derive(Serialize)]
-struct Audited {
+struct SandboxReport {
     name: String,
-    controls: Vec<Verdict>,
+    controls: Vec<ControlResult>,
 }
 
 #[derive(Serialize)]
-struct Verdict {
+struct ControlResult {
     id: &'static str,
     status: Status,
     owasp: &'static str,
-    mend: Option<&'static str>,
+    #[serde(rename = "mend")]
+    fix: Option<&'static str>,
     /// The worst comes first.
-    findings: Vec<Line>,
+    findings: Vec<ReportedFinding>,
 }
 
 #[derive(Serialize)]
-struct Line {
+struct ReportedFinding {
     status: Status,
     message: String,
     file: String,
@@ -51,7 +53,7 @@ struct Skipped {
 }
 
 impl Checklist {
-    pub(crate) fn judge(sandboxes: &[Description], skipped: &[Description]) -> Self {
+    pub(crate) fn evaluate(sandboxes: &[Description], skipped: &[Description]) -> Self {
         let sandboxes = Vec::from_iter(sandboxes.iter().map(audit));
         let skipped = skipped.iter().map(|it| Skipped {
             name: Event::untrusted(&it.name),
@@ -66,9 +68,9 @@ impl Checklist {
     }
 }
 
-fn audit(sandbox: &Description) -> Audited {
+fn audit(sandbox: &Description) -> SandboxReport {
     let controls = CONTROLS.iter().map(|control| {
-        let mut findings = (control.judge)(sandbox);
+        let mut findings = (control.evaluate)(sandbox);
         findings.sort_by_key(|it| std::cmp::Reverse(it.status));
         let status = findings.first().map_or(Status::Unknown, |it| it.status);
         findings.truncate(findings.iter().filter(|it| it.status != Status::Pass).count().max(1));
@@ -79,35 +81,41 @@ fn audit(sandbox: &Description) -> Audited {
                 .file
                 .chars()
                 .map(|it| if it.is_alphanumeric() || matches!(it, ' '..='~') { it } else { '?' });
-            Line {
+            ReportedFinding {
                 status: it.status,
                 message: Event::untrusted(&it.message),
                 file: file.collect(),
                 line: Some(at.line).filter(|it| *it > 0),
             }
         });
-        let mend = (status != Status::Pass).then(|| control.mend(sandbox.platform));
-        Verdict { id: control.id, status, owasp: control.risk, mend, findings: findings.collect() }
+        let fix = (status != Status::Pass).then(|| control.fix(sandbox.platform));
+        ControlResult {
+            id: control.id,
+            status,
+            owasp: control.risk,
+            fix,
+            findings: findings.collect(),
+        }
     });
-    Audited { name: Event::untrusted(&sandbox.name), controls: controls.collect() }
+    SandboxReport { name: Event::untrusted(&sandbox.name), controls: controls.collect() }
 }
 
 impl fmt::Display for Checklist {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         for sandbox in &self.sandboxes {
             writeln!(out, "{}", sandbox.name)?;
-            for Verdict { id, status, owasp, mend, findings } in &sandbox.controls {
+            for ControlResult { id, status, owasp, fix, findings } in &sandbox.controls {
                 let risk = owasp.split(':').next().unwrap_or(owasp);
-                for Line { status, message, file, line } in findings {
+                for ReportedFinding { status, message, file, line } in findings {
                     let line = line.map(|it| format!(":{it}")).unwrap_or_default();
                     writeln!(
                         out,
                         "  {:7}  {id:17}  {risk}  {message} ({file}{line})",
-                        word(*status)
+                        label(*status)
                     )?;
                 }
-                if let Some(mend) = mend.filter(|_| *status >= Status::Warn) {
-                    writeln!(out, "{:37}mend: {mend}", "")?;
+                if let Some(fix) = fix.filter(|_| *status >= Status::Warn) {
+                    writeln!(out, "{:37}mend: {fix}", "")?;
                 }
             }
             writeln!(out)?;
@@ -122,13 +130,13 @@ impl fmt::Display for Checklist {
                 .flat_map(|it| &it.controls)
                 .filter(|it| it.status == status)
                 .count();
-            format!("{count} {}", word(status))
+            format!("{count} {}", label(status))
         });
         write!(out, "{}", counts.join(", "))
     }
 }
 
-fn word(status: Status) -> &'static str {
+fn label(status: Status) -> &'static str {
     match status {
         Status::Pass => "pass",
         Status::Unknown => "unknown",

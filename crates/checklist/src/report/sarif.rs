@@ -3,7 +3,7 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::{CONTROLS, Checklist, Line, Status, Verdict};
+use super::{CONTROLS, Checklist, ControlResult, ReportedFinding, Status};
 
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
@@ -12,9 +12,9 @@ impl Checklist {
         let rules = CONTROLS.map(|it| json!({ "id": it.id, "shortDescription": { "text": it.title }, "properties": { "tags": ["security", it.risk] } }));
         let mut results = Vec::new();
         for sandbox in &self.sandboxes {
-            for verdict in &sandbox.controls {
+            for control in &sandbox.controls {
                 results.extend(
-                    verdict.findings.iter().filter_map(|it| result(&sandbox.name, verdict, it)),
+                    control.findings.iter().filter_map(|it| result(&sandbox.name, control, it)),
                 );
             }
         }
@@ -30,7 +30,7 @@ impl Checklist {
     }
 }
 
-fn result(sandbox: &str, verdict: &Verdict, finding: &Line) -> Option<Value> {
+fn result(sandbox: &str, control: &ControlResult, finding: &ReportedFinding) -> Option<Value> {
     let level = match finding.status {
         Status::Pass => return None,
         Status::Unknown => "note",
@@ -40,9 +40,9 @@ fn result(sandbox: &str, verdict: &Verdict, finding: &Line) -> Option<Value> {
     let scheme = if finding.file.starts_with('/') { "file://" } else { "" };
     let uri = format!("{scheme}{}", utf8_percent_encode(&finding.file, IN_PATH));
     Some(json!({
-        "ruleId": verdict.id,
+        "ruleId": control.id,
         "level": level,
-        "message": message(&format!("{sandbox}: {}. Mend: {}.", finding.message, verdict.mend?)),
+        "message": message(&format!("{sandbox}: {}. Mend: {}.", finding.message, control.fix?)),
         "locations": [{ "physicalLocation": { "artifactLocation": { "uri": uri }, "region": { "startLine": finding.line.unwrap_or(1) } } }],
     }))
 }

@@ -5,12 +5,12 @@ use std::path::Path;
 use anyhow::anyhow;
 use portcullis_files::read_text;
 
-use super::tool::ask;
+use super::tool::run;
 
 pub(super) async fn indexes() -> anyhow::Result<Vec<String>> {
-    let update = ask("apt-get update --print-uris").await?;
+    let update = run("apt-get update --print-uris").await?;
     // Some mirrors redirect only their packages. With no package lists yet, there is none to try.
-    let package = ask("apt-get download --print-uris apt").await.unwrap_or_default();
+    let package = run("apt-get download --print-uris apt").await.unwrap_or_default();
     let releases = uris(&update).filter(|uri| uri.ends_with("/InRelease"));
     let mut indexes = Vec::new();
     for uri in releases.chain(uris(&package)) {

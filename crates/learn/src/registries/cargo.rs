@@ -13,14 +13,14 @@ use tokio::net::TcpListener;
 use url::Url;
 
 use super::index::Index;
-use super::tool::{PATIENCE, ask, command};
+use super::tool::{TOOL_TIMEOUT, command, run};
 
 /// cargo's name for the source that a dependency comes from unless it names another.
 const DEFAULT: &str = "crates-io";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Settings {
+struct CargoSettings {
     source: BTreeMap<String, Entry>,
     registries: BTreeMap<String, Entry>,
 }
@@ -34,10 +34,10 @@ struct Entry {
 }
 
 pub(super) async fn indexes() -> anyhow::Result<Vec<String>> {
-    ask("cargo --version").await?;
+    run("cargo --version").await?;
     let mut urls = BTreeMap::new();
     let mut replaced = BTreeMap::new();
-    for Settings { source, registries } in settings()? {
+    for CargoSettings { source, registries } in settings()? {
         for (name, entry) in source.into_iter().chain(registries) {
             urls.extend(entry.index.map(|url| (name.clone(), url)));
             replaced.extend(entry.replace_with.map(|other| (name, other)));
@@ -55,7 +55,7 @@ pub(super) async fn indexes() -> anyhow::Result<Vec<String>> {
 }
 
 /// Weakest first: cargo's home, and then each folder from the root down to this one.
-fn settings() -> anyhow::Result<Vec<Settings>> {
+fn settings() -> anyhow::Result<Vec<CargoSettings>> {
     let home = env::var_os("CARGO_HOME").map(PathBuf::from);
     let home = home.or_else(|| Some(env::home_dir()?.join(".cargo")));
     let here = env::current_dir()?;
@@ -66,7 +66,7 @@ fn settings() -> anyhow::Result<Vec<Settings>> {
     files.map(|file| read_settings(&file)).collect()
 }
 
-fn read_settings(file: &Path) -> anyhow::Result<Settings> {
+fn read_settings(file: &Path) -> anyhow::Result<CargoSettings> {
     let text = read_text(file).map_err(|invalid| anyhow!(invalid.one_line()))?;
     // The parser's own message would quote a line, which may hold a token.
     toml::from_str(&text).map_err(|_| anyhow!("cannot read {}", file.display()))
@@ -84,10 +84,10 @@ async fn built_in() -> anyhow::Result<String> {
     }
     let mut cargo = cargo.spawn()?;
     let mut line = String::new();
-    let heard =
+    let read_request =
         async { BufReader::new(proxy.accept().await?.0.take(1024)).read_line(&mut line).await };
     tokio::select! {
-        heard = tokio::time::timeout(PATIENCE, heard) => drop(heard),
+        read_request = tokio::time::timeout(TOOL_TIMEOUT, read_request) => drop(read_request),
         _ = cargo.wait() => {}
     }
     // Before its home is removed.

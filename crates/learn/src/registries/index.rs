@@ -72,18 +72,22 @@ impl<'s, 'c> Index<'s, 'c> {
         let mut seen = HashSet::new();
         downloads.retain(|url| url.has_host() && seen.insert(url.origin()));
         ensure!(!downloads.is_empty(), "it links to no download");
-        let mut outcome = match downloads.len() > MAX_DOWNLOAD_HOSTS {
-            true => Err(anyhow!("only the first {MAX_DOWNLOAD_HOSTS} were followed")),
-            false => Ok(()),
-        };
-        for url in downloads.into_iter().take(MAX_DOWNLOAD_HOSTS) {
-            let status = self.get(url, "downloads").await.map(|response| response.status());
-            outcome = outcome.and(status.and_then(|status| match status.as_u16() {
-                401 | 407 | 500.. => bail!("a download was answered {status}"),
-                _ => Ok(()),
-            }));
+        let mut first_error = None;
+        if downloads.len() > MAX_DOWNLOAD_HOSTS {
+            first_error = Some(anyhow!("only the first {MAX_DOWNLOAD_HOSTS} were followed"));
         }
-        outcome
+        for url in downloads.into_iter().take(MAX_DOWNLOAD_HOSTS) {
+            if let Err(error) = self.start_download(url).await {
+                first_error.get_or_insert(error);
+            }
+        }
+        first_error.map_or(Ok(()), Err)
+    }
+
+    async fn start_download(&mut self, url: Url) -> anyhow::Result<()> {
+        let status = self.get(url, "downloads").await?.status();
+        ensure!(!matches!(status.as_u16(), 401 | 407 | 500..), "a download was answered {status}");
+        Ok(())
     }
 
     async fn get(&mut self, mut url: Url, role: &str) -> anyhow::Result<Response> {
@@ -91,7 +95,8 @@ impl<'s, 'c> Index<'s, 'c> {
             let target = target(&url)?;
             let addresses = self.survey.resolve(&target).await;
             ensure!(
-                target == self.target || addresses.iter().all(|&ip| may_lead(self.is_private, ip)),
+                target == self.target
+                    || addresses.iter().all(|&ip| may_point_to(self.is_private, ip)),
                 "it points to {target}, whose address is not public, so that was not followed"
             );
             self.survey.keep(&target, &addresses, format!("{}: {role}", self.tool));
@@ -114,7 +119,8 @@ impl<'s, 'c> Index<'s, 'c> {
             .tls_certs_merge(self.survey.roots.clone())
             .resolve_to_addrs(url.host_str().unwrap_or_default(), &sockets);
         let mut bare = url.clone();
-        let _ = (bare.set_username(""), bare.set_password(None));
+        let _ = bare.set_username("");
+        let _ = bare.set_password(None);
         let mut request = client.build().map_err(cause)?.get(bare);
         if url.origin() == self.url.origin() && !self.url.username().is_empty() {
             let plain = |text| percent_decode_str(text).decode_utf8_lossy();
@@ -127,7 +133,7 @@ impl<'s, 'c> Index<'s, 'c> {
 
 /// A registry's answer must not open this host's networks: only a private index may lead to a
 /// private address, and none to where cloud metadata lives.
-fn may_lead(from_private: bool, to: IpAddr) -> bool {
+fn may_point_to(from_private: bool, to: IpAddr) -> bool {
     is_public(to) || from_private && !is_metadata(to)
 }
 
@@ -147,7 +153,7 @@ mod tests {
 
     #[test]
     fn only_a_private_index_leads_to_a_private_address_and_none_to_metadata() {
-        let verdicts = |ip: &str| [false, true].map(|it| may_lead(it, ip.parse().unwrap()));
+        let verdicts = |ip: &str| [false, true].map(|it| may_point_to(it, ip.parse().unwrap()));
         assert_eq!(verdicts("1.1.1.1"), [true, true]);
         assert_eq!(verdicts("10.0.0.5"), [false, true]);
         for ip in ["169.254.169.254", "::ffff:169.254.169.254", "fd00:ec2::254", "fe80::1"] {

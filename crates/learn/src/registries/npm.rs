@@ -4,11 +4,11 @@ use regex::Regex;
 use url::Url;
 
 use super::index::Index;
-use super::tool::ask;
+use super::tool::run;
 
 /// npm's JSON leaves out a URL that holds a password, where this listing only masks the password.
 pub(super) async fn indexes() -> anyhow::Result<Vec<String>> {
-    let listing = ask("npm config list --long --no-update-notifier").await?;
+    let listing = run("npm config list --long --no-update-notifier").await?;
     let setting = Regex::new(r#"(?m)^(?:@\S+:)?registry = "(.+)"$"#)?;
     let masked = Regex::new(r"//[^/]*\*\*\*@")?;
     Ok(setting.captures_iter(&listing).map(|it| masked.replace(&it[1], "//").into()).collect())

@@ -7,12 +7,12 @@ use regex::Regex;
 use url::Url;
 
 use super::index::{Index, Page};
-use super::tool::ask;
+use super::tool::run;
 
 pub(super) async fn indexes() -> anyhow::Result<Vec<String>> {
-    let (listing, help) = match ask("pip config list").await {
+    let (listing, help) = match run("pip config list").await {
         Ok(listing) => (listing, "pip install --help"),
-        Err(cause) => (ask("pip3 config list").await.map_err(|_| cause)?, "pip3 install --help"),
+        Err(cause) => (run("pip3 config list").await.map_err(|_| cause)?, "pip3 install --help"),
     };
     let settings: HashMap<_, _> = listing.lines().filter_map(|it| it.split_once('=')).collect();
     // Each value is a Python string, and the first of these sections to have a key wins.
@@ -26,7 +26,7 @@ pub(super) async fn indexes() -> anyhow::Result<Vec<String>> {
     };
     let mut indexes = urls(&["index-url", "pypi-url"]);
     if indexes.is_empty() {
-        let help = ask(help).await?;
+        let help = run(help).await?;
         let default = Regex::new(r"--index-url .*?\(default (\S+)\)")?;
         indexes.push(default.captures(&help).context("its help names no default index")?[1].into());
     }

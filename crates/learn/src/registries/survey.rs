@@ -8,13 +8,13 @@ use portcullis_files::read_certificates;
 use portcullis_policies::{Host, HostPattern, Target, is_public};
 use reqwest::Certificate;
 
-use crate::proposal::Allow;
+use crate::proposal::ProposedAllow;
 
 pub(super) struct Survey<'c> {
     config: &'c Config,
     pub(super) offline: bool,
     pub(super) roots: Vec<Certificate>,
-    rules: BTreeMap<String, Allow>,
+    rules: BTreeMap<String, ProposedAllow>,
 }
 
 impl<'c> Survey<'c> {
@@ -28,7 +28,7 @@ impl<'c> Survey<'c> {
         Ok(Self { config, offline, roots, rules: BTreeMap::new() })
     }
 
-    pub(super) fn into_rules(self) -> Vec<Allow> {
+    pub(super) fn into_rules(self) -> Vec<ProposedAllow> {
         self.rules.into_values().collect()
     }
 

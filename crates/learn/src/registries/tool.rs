@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context as _, anyhow, ensure};
 use tokio::process::Command;
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const TOOL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
@@ -42,9 +42,9 @@ impl fmt::Display for Tool {
     }
 }
 
-/// `words` are constant, so no secret reaches an argument list. Errors go unread: they quote URLs.
-pub(super) fn command(words: &'static str) -> Command {
-    let mut words = words.split(' ');
+/// `command_line` is constant, so no secret reaches an argument list. Errors go unread: they quote URLs.
+pub(super) fn command(command_line: &'static str) -> Command {
+    let mut words = command_line.split(' ');
     let mut command = Command::new(words.next().unwrap_or_default());
     command.args(words).stdin(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
     // pip wraps its help at this width, even inside a URL.
@@ -52,10 +52,11 @@ pub(super) fn command(words: &'static str) -> Command {
     command
 }
 
-pub(super) async fn ask(words: &'static str) -> anyhow::Result<String> {
-    let output = tokio::time::timeout(PATIENCE, command(words).output()).await;
-    let output = output.with_context(|| format!("`{words}` gave no answer in {PATIENCE:?}"))?;
-    let output = output.map_err(|cause| anyhow!("cannot run `{words}`: {cause}"))?;
-    ensure!(output.status.success(), "`{words}` failed; run it to see why");
+pub(super) async fn run(command_line: &'static str) -> anyhow::Result<String> {
+    let output = tokio::time::timeout(TOOL_TIMEOUT, command(command_line).output()).await;
+    let output =
+        output.with_context(|| format!("`{command_line}` gave no answer in {TOOL_TIMEOUT:?}"))?;
+    let output = output.map_err(|cause| anyhow!("cannot run `{command_line}`: {cause}"))?;
+    ensure!(output.status.success(), "`{command_line}` failed; run it to see why");
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

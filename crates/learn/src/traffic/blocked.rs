@@ -14,7 +14,7 @@ const FILTER_BYTES: usize = 1 << 24;
 const HASHES: u8 = 4;
 
 #[derive(Default)]
-pub(super) struct Barred {
+pub(super) struct BlockedHosts {
     named: BTreeMap<String, (u64, BTreeSet<Reason>)>,
     /// A Bloom filter of the rest, which errs only toward leaving a host out.
     filter: Vec<u8>,
@@ -23,7 +23,7 @@ pub(super) struct Barred {
     keys: RandomState,
 }
 
-impl Barred {
+impl BlockedHosts {
     pub(super) fn add(&mut self, host: String, reason: Reason, count: u64) {
         if self.named.len() < MAX_NAMED || self.named.contains_key(&host) {
             let (total, reasons) = self.named.entry(host).or_default();
@@ -34,15 +34,15 @@ impl Barred {
         self.unnamed = self.unnamed.saturating_add(count);
         self.filter.resize(FILTER_BYTES, 0);
         for round in 0..HASHES {
-            let (byte, bit) = self.place(&host, round);
+            let (byte, bit) = self.bit_position(&host, round);
             self.filter[byte] |= bit;
         }
     }
 
     pub(super) fn contains(&self, host: &str) -> bool {
-        let mut places = (0..HASHES).map(|round| self.place(host, round));
+        let mut positions = (0..HASHES).map(|round| self.bit_position(host, round));
         self.named.contains_key(host)
-            || places.all(|(byte, bit)| self.filter.get(byte).is_some_and(|it| it & bit != 0))
+            || positions.all(|(byte, bit)| self.filter.get(byte).is_some_and(|it| it & bit != 0))
     }
 
     pub(super) fn report(&self, proposal: &mut Proposal) {
@@ -56,7 +56,7 @@ impl Barred {
         }
     }
 
-    fn place(&self, host: &str, round: u8) -> (usize, u8) {
+    fn bit_position(&self, host: &str, round: u8) -> (usize, u8) {
         let hash = self.keys.hash_one((round, host));
         ((hash >> 3) as usize % FILTER_BYTES, 1 << (hash & 7))
     }

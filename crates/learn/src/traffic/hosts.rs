@@ -7,9 +7,9 @@ use portcullis_config::Snapshot;
 use portcullis_events::{Event, Kind};
 use portcullis_policies::{Host, HostName, Permit, Reason, Target, is_public, is_shared_suffix};
 
-use super::blocked::Barred;
+use super::blocked::BlockedHosts;
 use crate::Proposal;
-use crate::proposal::{Allow, counted};
+use crate::proposal::{ProposedAllow, counted};
 
 /// Each table has its own room, so that a storm of refusals pushes out nothing that passed.
 const MAX_PASSED: usize = 10_000;
@@ -19,28 +19,28 @@ const MAX_ADDRESSES: usize = 8;
 const SIBLINGS: usize = 5;
 
 #[derive(Default)]
-pub(super) struct Hosts {
-    passed: Table,
-    refused: Table,
-    barred: Barred,
+pub(super) struct HostCounts {
+    passed: HostTable,
+    refused: HostTable,
+    blocked: BlockedHosts,
 }
 
 #[derive(Default)]
-struct Table {
-    rows: BTreeMap<(String, u16), Tally>,
+struct HostTable {
+    rows: BTreeMap<(String, u16), HostTally>,
     /// Requests for which there was no row.
     dropped: u64,
 }
 
 #[derive(Default)]
-struct Tally {
+struct HostTally {
     requests: u64,
     reported: u64,
     /// The non-public ones, and one more than is proposed if there were more.
     addresses: BTreeSet<IpAddr>,
 }
 
-impl Hosts {
+impl HostCounts {
     pub(super) fn add(&mut self, event: &Event) {
         use Reason::{ClientNotAllowed, HostNotAllowed, PortNotAllowed, Quarantined, RateLimited};
         let Some(host) = event.host.as_deref().and_then(canonical) else { return };
@@ -53,25 +53,34 @@ impl Hosts {
             }
             // These judge the caller, and say nothing of the host.
             (_, Some(ClientNotAllowed | Quarantined | RateLimited)) => {}
-            (Kind::EgressDenied, Some(reason)) => self.barred.add(host, reason, event.count),
+            (Kind::EgressDenied, Some(reason)) => self.blocked.add(host, reason, event.count),
             _ => {}
         }
     }
 
-    pub(super) fn propose(&self, to: &mut Proposal, refused_too: bool, current: Option<&Snapshot>) {
-        self.barred.report(to);
-        let passed = self.rules(self.passed.rows.iter(), "request", to, current);
-        to.hints = hints(&passed);
-        to.rules.allow = passed;
+    pub(super) fn propose(
+        &self,
+        proposal: &mut Proposal,
+        include_refused: bool,
+        current: Option<&Snapshot>,
+    ) {
+        self.blocked.report(proposal);
+        let passed = self.rules(self.passed.rows.iter(), "request", proposal, current);
+        proposal.hints = hints(&passed);
+        proposal.rules.allow = passed;
         let refused = self.refused.rows.iter().filter(|row| !self.passed.rows.contains_key(row.0));
-        let refused = self.rules(refused, "refused request", to, current);
-        if refused_too { &mut to.rules } else { &mut to.refused }.allow.extend(refused);
+        let refused = self.rules(refused, "refused request", proposal, current);
+        if include_refused {
+            proposal.rules.allow.extend(refused);
+        } else {
+            proposal.refused.allow.extend(refused);
+        }
         for (table, noun, limit) in
             [(&self.passed, "request", MAX_PASSED), (&self.refused, "refused request", MAX_REFUSED)]
         {
             if table.dropped > 0 {
                 let requests = counted(table.dropped, noun);
-                to.left_out.push(format!(
+                proposal.left_out.push(format!(
                     "{requests} past the first {limit} hosts and ports; narrow the log with --session"
                 ));
             }
@@ -80,15 +89,15 @@ impl Hosts {
 
     fn rules<'a>(
         &self,
-        rows: impl Iterator<Item = (&'a (String, u16), &'a Tally)>,
+        rows: impl Iterator<Item = (&'a (String, u16), &'a HostTally)>,
         noun: &str,
         proposal: &mut Proposal,
         current: Option<&Snapshot>,
-    ) -> Vec<Allow> {
-        let mut rules = BTreeMap::<_, Allow>::new();
+    ) -> Vec<ProposedAllow> {
+        let mut rules = BTreeMap::<_, ProposedAllow>::new();
         for ((host, port), tally) in rows {
             let requests = counted(tally.requests, noun);
-            let permits = match self.barred.contains(host) {
+            let permits = match self.blocked.contains(host) {
                 true => Err("a deny or a guard refused this host".into()),
                 false => permits(current, host, *port),
             };
@@ -100,7 +109,8 @@ impl Hosts {
                 }
             };
             let any_protocol = permits.iter().any(Permit::any_protocol);
-            let new = || Allow { host: host.clone(), any_protocol, ..Allow::default() };
+            let new =
+                || ProposedAllow { host: host.clone(), any_protocol, ..ProposedAllow::default() };
             let rule = rules.entry((host, any_protocol)).or_insert_with(new);
             rule.ports.insert(*port);
             rule.addresses.extend(tally.addresses.iter().take(MAX_ADDRESSES));
@@ -125,7 +135,7 @@ impl Hosts {
     }
 }
 
-impl Table {
+impl HostTable {
     fn add(&mut self, host: String, event: &Event, limit: usize) {
         let Some(key) = event.port.filter(|&port| port != 0).map(|port| (host, port)) else {
             return;
@@ -167,7 +177,7 @@ fn permits(current: Option<&Snapshot>, host: &str, port: u16) -> Result<Vec<Perm
     Ok(permits)
 }
 
-fn hints(rules: &[Allow]) -> Vec<String> {
+fn hints(rules: &[ProposedAllow]) -> Vec<String> {
     let mut domains = BTreeMap::<_, usize>::new();
     for (_, domain) in rules.iter().filter_map(|rule| rule.host.split_once('.')) {
         *domains.entry(domain).or_default() += 1;

@@ -31,8 +31,8 @@ pub fn from_log(selection: &Selection, current: Option<&Snapshot>) -> anyhow::Re
     if archive.files().next().is_none() {
         bail!("there is no audit log in {}", joined(selection.paths.iter().map(|it| it.display())));
     }
-    let mut hosts = hosts::Hosts::default();
-    let mut tokens = tokens::Tokens::default();
+    let mut hosts = hosts::HostCounts::default();
+    let mut tokens = tokens::TokenCounts::default();
     let mut events = 0;
     let mut span = None;
     let damage = archive.scan(|event| {

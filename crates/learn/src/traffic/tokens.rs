@@ -7,7 +7,7 @@ use portcullis_events::{Event, Kind};
 use portcullis_policies::{Reason, Scope};
 
 use crate::Proposal;
-use crate::proposal::{Grant, counted, joined};
+use crate::proposal::{ProposedGrant, counted, joined};
 
 const MAX_CREDENTIALS: usize = 200;
 const MAX_SCOPES: usize = 100;
@@ -17,31 +17,31 @@ const MAX_LENGTH: usize = 256;
 const MAX_SCOPE_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
-pub(super) struct Tokens {
-    issued: Table,
-    refused: Table,
+pub(super) struct TokenCounts {
+    issued: TokenTable,
+    refused: TokenTable,
     /// Events of which a credential or a scope had no room, or is not valid.
     dropped: u64,
 }
 
 #[derive(Default)]
-struct Table {
-    rows: BTreeMap<String, Tally>,
+struct TokenTable {
+    rows: BTreeMap<String, TokenTally>,
     scope_bytes: usize,
 }
 
 #[derive(Default)]
-struct Tally {
+struct TokenTally {
     count: u64,
     scopes: BTreeSet<String>,
     ttl: Option<u64>,
 }
 
-impl Tokens {
+impl TokenCounts {
     pub(super) fn add(&mut self, event: &Event) {
         // With a host, the proxy injected it, and the sandbox must not be granted it.
         let (Some(name), None) = (&event.credential, &event.host) else { return };
-        let Table { rows, scope_bytes } = match (event.kind, event.reason) {
+        let TokenTable { rows, scope_bytes } = match (event.kind, event.reason) {
             (Kind::TokenIssued, _) => &mut self.issued,
             (_, Some(Reason::CredentialNotGranted | Reason::ScopeNotGranted)) => &mut self.refused,
             _ => return,
@@ -73,11 +73,17 @@ impl Tokens {
         self.dropped += u64::from(!is_whole);
     }
 
-    pub(super) fn propose(self, to: &mut Proposal, refused_too: bool, current: Option<&Snapshot>) {
-        let mut granted = BTreeMap::<_, Grant>::new();
+    pub(super) fn propose(
+        self,
+        proposal: &mut Proposal,
+        include_refused: bool,
+        current: Option<&Snapshot>,
+    ) {
+        let mut granted = BTreeMap::<_, ProposedGrant>::new();
         let mut refused = BTreeMap::new();
         let issued = self.issued.rows.into_iter().map(|row| (row, "token", true));
-        let asked = self.refused.rows.into_iter().map(|row| (row, "refused request", refused_too));
+        let asked =
+            self.refused.rows.into_iter().map(|row| (row, "refused request", include_refused));
         for ((name, tally), noun, is_wanted) in issued.chain(asked) {
             let name = name.trim().to_owned();
             let count = counted(tally.count, noun);
@@ -86,7 +92,9 @@ impl Tokens {
                 Some(Some(known)) if !known.is_lasting() => known.max_ttl().as_secs(),
                 Some(_) => {
                     let why = "the config has no such credential to grant";
-                    to.never_proposed.push(format!("credential {name:?}: {count}, but {why}"));
+                    proposal
+                        .never_proposed
+                        .push(format!("credential {name:?}: {count}, but {why}"));
                     continue;
                 }
             };
@@ -100,10 +108,10 @@ impl Tokens {
             grant.scopes.extend(tally.scopes);
             grant.ttl = grant.ttl.max(tally.ttl.map(|ttl| ttl.min(longest)));
         }
-        to.rules.grant.extend(granted.into_values());
-        to.refused.grant.extend(refused.into_values());
+        proposal.rules.grant.extend(granted.into_values());
+        proposal.refused.grant.extend(refused.into_values());
         if self.dropped > 0 {
-            to.left_out.push(format!(
+            proposal.left_out.push(format!(
                 "{} with an invalid scope, or past {MAX_CREDENTIALS} credentials, {MAX_SCOPES} scopes each or {} KiB of scopes",
                 counted(self.dropped, "token request"),
                 MAX_SCOPE_BYTES >> 10

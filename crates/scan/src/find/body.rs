@@ -13,10 +13,10 @@ use crate::ScanError;
 const MAX_HELD: usize = 256 << 10;
 /// A gzip body is held back in steps of this size.
 const STEP: usize = 4 << 10;
-/// Each byte of gzip earns the scanning of so many, beyond a first allowance and up to a most.
+/// Each byte of gzip earns the scanning of so many, beyond an initial budget and up to a maximum.
 const RATIO: usize = 100;
-const FIRST_CREDIT: usize = 256 << 10;
-const MAX_CREDIT: usize = 8 << 20;
+const INITIAL_BUDGET: usize = 256 << 10;
+const MAX_BUDGET: usize = 8 << 20;
 
 const UNREADABLE: ScanError = ScanError::Unreadable(
     "its rule says `scan`, and the body's encoding is neither plain nor gzip",
@@ -39,8 +39,8 @@ struct Gzip {
 struct Inflated {
     search: Search,
     scanner: Scanner,
-    credit: usize,
-    refusal: Option<ScanError>,
+    budget: usize,
+    error: Option<ScanError>,
 }
 
 impl BodyScan {
@@ -61,7 +61,7 @@ impl BodyScan {
             [coding] if coding == "gzip" || coding == "x-gzip" => {
                 let search = search.clone();
                 let scanner = Scanner::default();
-                let inflated = Inflated { search, scanner, credit: FIRST_CREDIT, refusal: None };
+                let inflated = Inflated { search, scanner, budget: INITIAL_BUDGET, error: None };
                 Some(Box::new(Gzip { decoder: MultiGzDecoder::new(inflated), held_from: None }))
             }
             _ => return Err(UNREADABLE),
@@ -74,7 +74,9 @@ impl BodyScan {
         for step in piece.chunks(STEP) {
             let start = self.raw.fed();
             self.raw.feed(step, &self.search)?;
-            self.gzip.iter_mut().try_for_each(|gzip| gzip.feed(step, start))?;
+            if let Some(gzip) = &mut self.gzip {
+                gzip.feed(step, start)?;
+            }
         }
         let inflated = self.gzip.as_ref().and_then(|gzip| gzip.held_from);
         let from = self.raw.held_from().into_iter().chain(inflated).min();
@@ -99,9 +101,11 @@ impl BodyScan {
             let ended = gzip.decoder.try_finish();
             let inflated = gzip.decoder.get_mut();
             inflated.scanner.finish(&self.search)?;
-            ended.map_err(|_| inflated.refusal.take().unwrap_or(UNREADABLE))?;
+            ended.map_err(|_| inflated.error.take().unwrap_or(UNREADABLE))?;
         }
-        trailers.map_or(Ok(()), |trailers| self.search.fields(trailers))?;
+        if let Some(trailers) = trailers {
+            self.search.fields(trailers)?;
+        }
         Ok(self.held.split().freeze())
     }
 }
@@ -110,11 +114,11 @@ impl Gzip {
     /// `start` is where `step` lies in the raw stream.
     fn feed(&mut self, step: &[u8], start: u64) -> Result<(), ScanError> {
         let inflated = self.decoder.get_mut();
-        inflated.credit = MAX_CREDIT.min(inflated.credit + step.len() * RATIO);
+        inflated.budget = MAX_BUDGET.min(inflated.budget + step.len() * RATIO);
         let before = inflated.scanner.fed();
         let written = self.decoder.write_all(step).and_then(|()| self.decoder.flush());
         let inflated = self.decoder.get_mut();
-        written.map_err(|_| inflated.refusal.take().unwrap_or(UNREADABLE))?;
+        written.map_err(|_| inflated.error.take().unwrap_or(UNREADABLE))?;
         let older = |from| self.held_from.filter(|_| from <= before);
         self.held_from = inflated.scanner.held_from().map(|from| older(from).unwrap_or(start));
         Ok(())
@@ -123,15 +127,15 @@ impl Gzip {
 
 impl Write for Inflated {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let scanned = match self.credit.checked_sub(bytes.len()) {
+        let scanned = match self.budget.checked_sub(bytes.len()) {
             Some(left) => {
-                self.credit = left;
+                self.budget = left;
                 self.scanner.feed(bytes, &self.search).map_err(ScanError::from)
             }
             None => Err(ScanError::Unreadable("the gzip body expands too far to be scanned")),
         };
-        scanned.map(|()| bytes.len()).map_err(|refusal| {
-            self.refusal.get_or_insert(refusal);
+        scanned.map(|()| bytes.len()).map_err(|error| {
+            self.error.get_or_insert(error);
             io::ErrorKind::InvalidData.into()
         })
     }

@@ -1,26 +1,26 @@
-//! The well-known forms of secret. Each starts with a prefix that is no secret itself.
+//! The well-known formats of secret. Each starts with a prefix that is no secret itself.
 
 use super::Search;
 
-/// No form is shorter, with its prefix.
-pub(super) const SHORTEST: usize = 20;
+/// No format is shorter, with its prefix.
+pub(super) const MIN_LENGTH: usize = 20;
 
-pub(super) struct Form {
+pub(super) struct SecretFormat {
     pub(super) kind: &'static str,
     pub(super) prefixes: &'static [&'static str],
     /// What may follow the prefix beside letters and digits.
-    pub(super) signs: &'static [u8],
+    pub(super) punctuation: &'static [u8],
     /// How many such characters make it a secret.
     pub(super) length: usize,
-    pub(super) edges: Edges,
+    pub(super) boundary: Boundary,
     /// The domains of its provider, where it is a credential and not a leak.
-    homes: &'static [&'static str],
+    provider_domains: &'static [&'static str],
 }
 
 /// A short prefix also turns up inside names and encoded data, so it needs more around it.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Edges {
-    Open,
+pub(super) enum Boundary {
+    None,
     /// The word must end with the secret.
     End,
     /// It must also start with it.
@@ -35,56 +35,56 @@ const AZURE: &[&str] = &["microsoftonline.com", "azure.com", "windows.net"];
 const GITHUB: &[&str] = &["github.com", "githubusercontent.com", "githubcopilot.com"];
 
 #[rustfmt::skip]
-pub(super) const FORMS: &[Form] = &[
-    form(AWS_KEY, &["AKIA", "ASIA"], b"", 16, Edges::Both, AWS),
-    form("a Google API key", &["AIzaSy"], b"_-", 33, Edges::Both, GOOGLE),
-    form("a Google client secret", &["GOCSPX-"], b"_-", 28, Edges::Open, GOOGLE),
-    form("a Google access token", &["ya29."], b"_-.", 60, Edges::Open, GOOGLE),
-    form("an Azure client secret", &["8Q~"], b"_-.~", 34, Edges::End, AZURE),
-    form("an Azure storage key", &["AccountKey="], b"+/", 86, Edges::Open, AZURE),
-    form("a GitHub token", &["ghp_", "gho_", "ghu_", "ghs_"], b"", 36, Edges::End, GITHUB),
-    form("a GitHub token", &["github_pat_"], b"_", 82, Edges::Open, GITHUB),
-    form("a GitLab token", &["glpat-"], b"_-", 20, Edges::Open, &["gitlab.com"]),
-    form(VAULT_TOKEN, &["hvs.", "hvb."], b"_-", 24, Edges::Open, &[]),
-    form("a Slack token", &["xoxb-", "xoxp-"], b"-", 40, Edges::Open, &["slack.com"]),
-    form("an Anthropic key", &["sk-ant-api03-", "sk-ant-admin01-", "sk-ant-oat01-"], b"_-", 80, Edges::Open, &["anthropic.com"]),
-    form("an OpenAI key", &["sk-proj-", "sk-svcacct-", "sk-admin-"], b"_-", 48, Edges::Open, &["openai.com"]),
+pub(super) const FORMATS: &[SecretFormat] = &[
+    format(AWS_KEY, &["AKIA", "ASIA"], b"", 16, Boundary::Both, AWS),
+    format("a Google API key", &["AIzaSy"], b"_-", 33, Boundary::Both, GOOGLE),
+    format("a Google client secret", &["GOCSPX-"], b"_-", 28, Boundary::None, GOOGLE),
+    format("a Google access token", &["ya29."], b"_-.", 60, Boundary::None, GOOGLE),
+    format("an Azure client secret", &["8Q~"], b"_-.~", 34, Boundary::End, AZURE),
+    format("an Azure storage key", &["AccountKey="], b"+/", 86, Boundary::None, AZURE),
+    format("a GitHub token", &["ghp_", "gho_", "ghu_", "ghs_"], b"", 36, Boundary::End, GITHUB),
+    format("a GitHub token", &["github_pat_"], b"_", 82, Boundary::None, GITHUB),
+    format("a GitLab token", &["glpat-"], b"_-", 20, Boundary::None, &["gitlab.com"]),
+    format(VAULT_TOKEN, &["hvs.", "hvb."], b"_-", 24, Boundary::None, &[]),
+    format("a Slack token", &["xoxb-", "xoxp-"], b"-", 40, Boundary::None, &["slack.com"]),
+    format("an Anthropic key", &["sk-ant-api03-", "sk-ant-admin01-", "sk-ant-oat01-"], b"_-", 80, Boundary::None, &["anthropic.com"]),
+    format("an OpenAI key", &["sk-proj-", "sk-svcacct-", "sk-admin-"], b"_-", 48, Boundary::None, &["openai.com"]),
     // The mark in the middle of an older key, whose `sk-` is too common to wait at.
-    form("an OpenAI key", &["T3BlbkFJ"], b"", 20, Edges::End, &["openai.com"]),
-    form("a Hugging Face token", &["hf_"], b"", 34, Edges::Both, &["huggingface.co", "hf.co"]),
+    format("an OpenAI key", &["T3BlbkFJ"], b"", 20, Boundary::End, &["openai.com"]),
+    format("a Hugging Face token", &["hf_"], b"", 34, Boundary::Both, &["huggingface.co", "hf.co"]),
 ];
 
 /// What documentation and templates put where a key belongs. The last is the Azure emulator's key.
 #[rustfmt::skip]
-const STAND_INS: &[&str] = &[
+const PLACEHOLDERS: &[&str] = &[
     "example", "placeholder", "redacted", "dummy", "your_", "your-", "xxxxx", "123456", "abcdef",
     "eby8vdm02xnocqfl",
 ];
 
-const fn form(
+const fn format(
     kind: &'static str,
     prefixes: &'static [&'static str],
-    signs: &'static [u8],
+    punctuation: &'static [u8],
     length: usize,
-    edges: Edges,
-    homes: &'static [&'static str],
-) -> Form {
-    Form { kind, prefixes, signs, length, edges, homes }
+    boundary: Boundary,
+    provider_domains: &'static [&'static str],
+) -> SecretFormat {
+    SecretFormat { kind, prefixes, punctuation, length, boundary, provider_domains }
 }
 
-impl Form {
-    pub(super) fn is_sought(&self, search: &Search) -> bool {
+impl SecretFormat {
+    pub(super) fn is_searched_for(&self, search: &Search) -> bool {
         let is_under = |domain: &&str| {
             let front = search.host.as_ref().and_then(|host| host.strip_suffix(domain));
             front.is_some_and(|front| front.is_empty() || front.ends_with('.'))
         };
-        let at_home =
-            self.homes.iter().any(is_under) || self.kind == VAULT_TOKEN && search.is_vault;
-        !search.only_tokens && !at_home
+        let goes_to_provider = self.provider_domains.iter().any(is_under)
+            || self.kind == VAULT_TOKEN && search.is_vault;
+        !search.only_tokens && !goes_to_provider
     }
 
     /// Whether what follows the prefix could have been issued.
-    pub(super) fn is_real(&self, text: &[u8]) -> bool {
+    pub(super) fn is_plausible(&self, text: &[u8]) -> bool {
         let lower = String::from_utf8_lossy(text).to_ascii_lowercase();
         let is_filler = text.windows(8).any(|run| run.iter().all(|&byte| byte == run[0]));
         let fits = match self.kind {
@@ -92,6 +92,6 @@ impl Form {
             // Not a name in the manner of `hvs.read_secret_version_by_path`.
             _ => text.iter().any(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit()),
         };
-        fits && !is_filler && !STAND_INS.iter().any(|word| lower.contains(word))
+        fits && !is_filler && !PLACEHOLDERS.iter().any(|word| lower.contains(word))
     }
 }

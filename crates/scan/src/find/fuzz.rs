@@ -7,11 +7,11 @@ use super::{Scanner, Search};
 
 /// The input is an encoding, and noise. The noise goes before the encoded text, and inside it too.
 pub(crate) fn check(input: &[u8]) -> bool {
-    let Some((way, noise)) = input.split_first() else { return false };
+    let Some((encoding, noise)) = input.split_first() else { return false };
     let key: String = "ghp_".chars().chain(('A'..='Z').chain('0'..='9').rev()).collect();
     let text = [noise, b" ", key.as_bytes(), b" "].concat();
     let each = |spell: fn(&u8) -> String, text: &[u8]| text.iter().map(spell).collect::<String>();
-    let encoded = match way % 7 {
+    let encoded = match encoding % 7 {
         0 => text,
         1 => each(|byte| format!("%{byte:02X}"), &text).into(),
         2 => each(|byte| format!("\\u{byte:04x}"), &text).into(),

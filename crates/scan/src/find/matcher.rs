@@ -6,7 +6,7 @@ use aho_corasick::Anchored;
 use aho_corasick::automaton::{Automaton, StateID};
 use aho_corasick::dfa::DFA;
 
-use super::formats::{Edges, FORMS, Form};
+use super::formats::{Boundary, FORMATS, SecretFormat};
 use super::{Leak, Search, token};
 
 const PRIVATE_KEY: &str = "a private key";
@@ -21,12 +21,12 @@ struct Prefixes {
     automaton: DFA,
     start: StateID,
     /// By the number of the prefix.
-    shapes: Vec<Shape>,
+    kinds: Vec<SecretKind>,
 }
 
 #[derive(Clone, Copy)]
-enum Shape {
-    Known(&'static Form),
+enum SecretKind {
+    Known(&'static SecretFormat),
     PrivateKey { gap: usize },
     Token { claims_at: Option<usize> },
 }
@@ -36,13 +36,13 @@ pub(super) struct Matcher {
     state: StateID,
     /// A bit for each of the last bytes, set for a letter or a digit.
     in_word: u64,
-    /// Oldest first. Each ends within its shape's length, so they are few.
+    /// Oldest first. Each ends within its kind's length, so they are few.
     candidates: Vec<Candidate>,
 }
 
 /// What has followed a prefix, and could still become a secret.
 struct Candidate {
-    shape: Shape,
+    kind: SecretKind,
     from: u64,
     text: Vec<u8>,
 }
@@ -51,20 +51,24 @@ impl Prefixes {
     #[expect(clippy::expect_used, reason = "the patterns are constants")]
     fn new() -> Self {
         let mut all = Vec::new();
-        for form in FORMS {
-            all.extend(form.prefixes.iter().map(|&prefix| (prefix.into(), Shape::Known(form))));
+        for format in FORMATS {
+            all.extend(
+                format.prefixes.iter().map(|&prefix| (prefix.into(), SecretKind::Known(format))),
+            );
         }
         let labels = ["", "RSA ", "EC ", "DSA ", "OPENSSH ", "ENCRYPTED "].map(|label| (label, ""));
         for (label, block) in labels.into_iter().chain([("PGP ", " BLOCK")]) {
             let header = format!("BEGIN {label}PRIVATE KEY{block}-----");
-            let in_a_form = header.replace(' ', "+");
-            all.extend([header, in_a_form].map(|header| (header, Shape::PrivateKey { gap: 0 })));
+            let form_encoded = header.replace(' ', "+");
+            all.extend(
+                [header, form_encoded].map(|header| (header, SecretKind::PrivateKey { gap: 0 })),
+            );
         }
-        all.extend(token::prefixes().map(|prefix| (prefix, Shape::Token { claims_at: None })));
-        let (patterns, shapes): (Vec<String>, _) = all.into_iter().unzip();
+        all.extend(token::prefixes().map(|prefix| (prefix, SecretKind::Token { claims_at: None })));
+        let (patterns, kinds): (Vec<String>, _) = all.into_iter().unzip();
         let automaton = DFA::new(patterns).expect("a few short patterns fit");
         let start = automaton.start_state(Anchored::No).expect("it is built unanchored");
-        Self { automaton, start, shapes }
+        Self { automaton, start, kinds }
     }
 }
 
@@ -95,23 +99,23 @@ impl Matcher {
     }
 
     fn begin(&mut self, from: u64, search: &Search) {
-        let Prefixes { automaton, shapes, .. } = self.prefixes;
+        let Prefixes { automaton, kinds, .. } = self.prefixes;
         let prefix = automaton.match_pattern(self.state, 0);
-        let shape = shapes[prefix.as_usize()];
-        let is_sought = match shape {
-            Shape::Known(form) => {
+        let kind = kinds[prefix.as_usize()];
+        let is_searched_for = match kind {
+            SecretKind::Known(format) => {
                 let mid_word = self.in_word >> automaton.pattern_len(prefix) & 1 == 1;
-                form.is_sought(search) && !(mid_word && form.edges == Edges::Both)
+                format.is_searched_for(search) && !(mid_word && format.boundary == Boundary::Both)
             }
-            Shape::PrivateKey { .. } => !search.only_tokens,
-            Shape::Token { .. } => {
+            SecretKind::PrivateKey { .. } => !search.only_tokens,
+            SecretKind::Token { .. } => {
                 // No token holds another's header, and following each would take quadratic time.
-                self.candidates.retain(|older| !matches!(older.shape, Shape::Token { .. }));
+                self.candidates.retain(|older| !matches!(older.kind, SecretKind::Token { .. }));
                 true
             }
         };
-        if is_sought {
-            self.candidates.push(Candidate { shape, from, text: Vec::new() });
+        if is_searched_for {
+            self.candidates.push(Candidate { kind, from, text: Vec::new() });
         }
     }
 
@@ -128,24 +132,30 @@ impl Candidate {
     /// Whether it could still become a secret.
     fn push(&mut self, byte: u8, search: &Search) -> Result<bool, Leak> {
         let verdict = |is_secret, kind| if is_secret { Err(Leak(kind)) } else { Ok(false) };
-        let is_in = |signs: &[u8]| byte.is_ascii_alphanumeric() || signs.contains(&byte);
+        let is_in =
+            |punctuation: &[u8]| byte.is_ascii_alphanumeric() || punctuation.contains(&byte);
         let text = &mut self.text;
-        match &mut self.shape {
-            Shape::Known(form) if text.len() == form.length => {
-                verdict(!is_in(b"_-") && form.is_real(text), form.kind)
+        match &mut self.kind {
+            SecretKind::Known(format) if text.len() == format.length => {
+                verdict(!is_in(b"_-") && format.is_plausible(text), format.kind)
             }
-            Shape::Known(form) => {
+            SecretKind::Known(format) => {
                 text.push(byte);
-                if is_in(form.signs) && text.len() == form.length && form.edges == Edges::Open {
-                    return verdict(form.is_real(text), form.kind);
+                if is_in(format.punctuation)
+                    && text.len() == format.length
+                    && format.boundary == Boundary::None
+                {
+                    return verdict(format.is_plausible(text), format.kind);
                 }
-                Ok(is_in(form.signs))
+                Ok(is_in(format.punctuation))
             }
-            Shape::PrivateKey { gap } if text.is_empty() && b" \t\r\n+\\nr\"',".contains(&byte) => {
+            SecretKind::PrivateKey { gap }
+                if text.is_empty() && b" \t\r\n+\\nr\"',".contains(&byte) =>
+            {
                 *gap += 1;
                 Ok(*gap <= KEY_GAP)
             }
-            Shape::PrivateKey { .. } => {
+            SecretKind::PrivateKey { .. } => {
                 text.push(byte);
                 // DER starts with a sequence, OpenSSH's format with its name, PGP with a key packet.
                 let is_material = is_in(b"+/") && matches!(text[0], b'M' | b'b' | b'l' | b'x');
@@ -154,16 +164,16 @@ impl Candidate {
                     _ => Ok(is_material),
                 }
             }
-            Shape::Token { claims_at: Some(at) } if byte == b'.' => {
-                verdict(token::is_astray(&text[*at..], search), token::KIND)
+            SecretKind::Token { claims_at: Some(at) } if byte == b'.' => {
+                verdict(token::is_for_other_audience(&text[*at..], search), token::KIND)
             }
-            Shape::Token { claims_at } if byte == b'.' => {
+            SecretKind::Token { claims_at } if byte == b'.' => {
                 *claims_at = Some(text.len());
                 Ok(true)
             }
-            Shape::Token { .. } => {
+            SecretKind::Token { .. } => {
                 text.push(byte);
-                Ok(is_in(b"_-") && text.len() < token::LONGEST)
+                Ok(is_in(b"_-") && text.len() < token::MAX_LENGTH)
             }
         }
     }

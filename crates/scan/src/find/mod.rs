@@ -23,7 +23,7 @@ use decode::Scanner;
 /// What is looked for, and where it is going.
 #[derive(Clone, Default)]
 pub struct Search {
-    /// With none, no secret is at home there.
+    /// With none, a secret is a leak even if it is its provider's own.
     host: Option<String>,
     is_vault: bool,
     issuer: Option<Arc<str>>,
@@ -46,13 +46,14 @@ pub enum ScanError {
 /// Looks only for our own tokens. Few heads have a part long enough to need `search`.
 pub fn own_tokens(uri: &Uri, headers: &HeaderMap, search: impl Fn() -> Search) -> Result<(), Leak> {
     let fields = headers.iter().flat_map(|(name, value)| [name.as_ref(), value.as_bytes()]);
-    let mut long = fields.chain([rest(uri)]).filter(|part| part.len() >= token::SHORTEST);
-    long.try_for_each(|part| Search { only_tokens: true, ..search() }.whole(part))
+    let mut long =
+        fields.chain([path_and_query(uri)]).filter(|part| part.len() >= token::MIN_LENGTH);
+    long.try_for_each(|part| Search { only_tokens: true, ..search() }.scan_text(part))
 }
 
-/// Whether text holds no secret of a form that we know.
+/// Whether text holds no secret of a format that we know.
 pub fn is_clean(text: &str) -> bool {
-    Search::default().whole(text.as_bytes()).is_ok()
+    Search::default().scan_text(text.as_bytes()).is_ok()
 }
 
 impl Search {
@@ -67,19 +68,21 @@ impl Search {
     }
 
     pub fn head(&self, method: &Method, uri: &Uri, headers: &HeaderMap) -> Result<(), Leak> {
-        self.whole(method.as_str().as_bytes())?;
-        self.whole(rest(uri))?;
+        self.scan_text(method.as_str().as_bytes())?;
+        self.scan_text(path_and_query(uri))?;
         self.fields(headers)
     }
 
     fn fields(&self, fields: &HeaderMap) -> Result<(), Leak> {
-        fields.iter().try_for_each(|(name, value)| {
-            self.whole(name.as_ref()).and_then(|()| self.whole(value.as_bytes()))
-        })
+        for (name, value) in fields {
+            self.scan_text(name.as_ref())?;
+            self.scan_text(value.as_bytes())?;
+        }
+        Ok(())
     }
 
-    fn whole(&self, text: &[u8]) -> Result<(), Leak> {
-        if text.len() < formats::SHORTEST {
+    fn scan_text(&self, text: &[u8]) -> Result<(), Leak> {
+        if text.len() < formats::MIN_LENGTH {
             return Ok(());
         }
         let mut scanner = Scanner::default();
@@ -88,8 +91,8 @@ impl Search {
     }
 }
 
-fn rest(uri: &Uri) -> &[u8] {
-    uri.path_and_query().map_or(&[], |rest| rest.as_str().as_bytes())
+fn path_and_query(uri: &Uri) -> &[u8] {
+    uri.path_and_query().map_or(&[], |it| it.as_str().as_bytes())
 }
 
 impl From<Leak> for ScanError {

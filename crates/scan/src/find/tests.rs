@@ -6,7 +6,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 use flate2::{Compression, write::GzEncoder};
 
-use super::formats::FORMS;
+use super::formats::FORMATS;
 use super::*;
 
 fn letters(rng: &mut Rng, length: usize) -> String {
@@ -22,10 +22,10 @@ fn token(audience: &str, issuer: &str) -> String {
 
 /// A secret's public start, the rest of it, and its kind.
 fn sample(rng: &mut Rng) -> (String, String, &'static str) {
-    match FORMS.get(rng.usize(..FORMS.len() + 2)) {
-        Some(form) => {
-            let prefix = form.prefixes[rng.usize(..form.prefixes.len())];
-            (prefix.into(), letters(rng, form.length), form.kind)
+    match FORMATS.get(rng.usize(..FORMATS.len() + 2)) {
+        Some(format) => {
+            let prefix = format.prefixes[rng.usize(..format.prefixes.len())];
+            (prefix.into(), letters(rng, format.length), format.kind)
         }
         None if rng.bool() => (token("https://a.test", "us"), letters(rng, 86), token::KIND),
         None => {
@@ -38,12 +38,12 @@ fn sample(rng: &mut Rng) -> (String, String, &'static str) {
 }
 
 /// Every one of these encodes a text's start as the start of the text's encoding, but for its end.
-fn encode(way: usize, text: &str) -> Vec<u8> {
+fn encode(encoding: usize, text: &str) -> Vec<u8> {
     let each = |spell: fn(u8) -> String, text: &str| text.bytes().map(spell).collect::<String>();
     let wrapped = |newline: &str| {
         STANDARD.encode(text).as_bytes().chunks(20).collect::<Vec<_>>().join(newline.as_bytes())
     };
-    match way {
+    match encoding {
         0 => text.into(),
         1 => each(|byte| format!("%{byte:02X}"), text).into(),
         2 => each(|byte| format!("\\u{byte:04x}"), text).into(),
@@ -81,11 +81,11 @@ fn send(rng: &mut Rng, coding: &'static str, mut body: &[u8]) -> (Vec<u8>, Optio
         let piece = body.split_off(..rng.usize(1..=most).min(body.len())).unwrap();
         match scan.pass(Bytes::copy_from_slice(piece)) {
             Ok(bytes) => passed.extend(bytes),
-            Err(refusal) => return (passed, Some(refusal)),
+            Err(error) => return (passed, Some(error)),
         }
     }
-    let refusal = scan.finish(None).map(|bytes| passed.extend(bytes)).err();
-    (passed, refusal)
+    let error = scan.finish(None).map(|bytes| passed.extend(bytes)).err();
+    (passed, error)
 }
 
 #[test]
@@ -93,22 +93,22 @@ fn no_secret_leaves_in_any_encoding_or_split() {
     for seed in 0..3000 {
         let rng = &mut Rng::with_seed(seed);
         let (public, private, kind) = sample(rng);
-        let way = rng.usize(..10);
+        let encoding = rng.usize(..10);
         let start = " ".repeat(rng.usize(..7)) + &public;
-        let body = encode(way, &format!("{start}{private}{}", " ".repeat(rng.usize(..3))));
-        let (passed, refusal) = if seed % 4 == 0 {
-            let (passed, refusal) = send(rng, "gzip", &gzip(&body));
+        let body = encode(encoding, &format!("{start}{private}{}", " ".repeat(rng.usize(..3))));
+        let (passed, error) = if seed % 4 == 0 {
+            let (passed, error) = send(rng, "gzip", &gzip(&body));
             let mut decoder = flate2::write::GzDecoder::new(Vec::new());
             decoder.write_all(&passed).and_then(|()| decoder.flush()).unwrap();
-            (decoder.get_ref().clone(), refusal)
+            (decoder.get_ref().clone(), error)
         } else {
             send(rng, "identity", &body)
         };
         assert!(
-            matches!(refusal, Some(ScanError::Leak(Leak(found))) if found == kind),
+            matches!(error, Some(ScanError::Leak(Leak(found))) if found == kind),
             "seed {seed}"
         );
-        assert!(passed.len() <= encode(way, &start).len(), "seed {seed}");
+        assert!(passed.len() <= encode(encoding, &start).len(), "seed {seed}");
     }
 }
 
@@ -121,8 +121,8 @@ fn harmless_bodies_pass_byte_for_byte() {
         let near_miss = format!("{noise} {}{}", public.trim_end_matches('.'), &private[..9]);
         let body = encode(rng.usize(..10), &near_miss);
         for (coding, body) in [("gzip", gzip(&body)), ("identity", body)] {
-            let (passed, refusal) = send(rng, coding, &body);
-            assert!(refusal.is_none() && passed == body, "seed {seed}: {refusal:?}");
+            let (passed, error) = send(rng, coding, &body);
+            assert!(error.is_none() && passed == body, "seed {seed}: {error:?}");
         }
     }
 }
@@ -149,19 +149,19 @@ fn examples_and_placeholders_are_no_alarm() {
         token("https://B.test:8443/v1", "us"),
         token("billing", "us"),
     ] {
-        assert_eq!(toward("b.test").whole(text.as_bytes()), Ok(()), "{text}");
+        assert_eq!(toward("b.test").scan_text(text.as_bytes()), Ok(()), "{text}");
     }
 }
 
 #[test]
-fn a_key_is_at_home_only_at_its_provider() {
+fn a_key_may_go_only_to_its_provider() {
     let rng = &mut Rng::with_seed(1);
     let signed = format!("AWS4-HMAC-SHA256 Credential=AKIA{}/20260101/s3", letters(rng, 16));
-    assert!(toward("s3.amazonaws.com").whole(signed.as_bytes()).is_ok());
-    assert!(toward("notamazonaws.com").whole(signed.as_bytes()).is_err());
+    assert!(toward("s3.amazonaws.com").scan_text(signed.as_bytes()).is_ok());
+    assert!(toward("notamazonaws.com").scan_text(signed.as_bytes()).is_err());
     let github = format!("ghp_{}", letters(rng, 36));
-    assert!(toward("github.com").whole(github.as_bytes()).is_ok());
-    assert!(toward("s3.amazonaws.com").whole(github.as_bytes()).is_err());
+    assert!(toward("github.com").scan_text(github.as_bytes()).is_ok());
+    assert!(toward("s3.amazonaws.com").scan_text(github.as_bytes()).is_err());
 }
 
 #[test]

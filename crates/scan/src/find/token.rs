@@ -11,8 +11,8 @@ use super::Search;
 
 pub(super) const KIND: &str = "a Portcullis token for another audience";
 /// Its header and claims alone are longer.
-pub(super) const SHORTEST: usize = 256;
-pub(super) const LONGEST: usize = 32 << 10;
+pub(super) const MIN_LENGTH: usize = 256;
+pub(super) const MAX_LENGTH: usize = 32 << 10;
 
 #[derive(Deserialize)]
 struct Claims {
@@ -30,7 +30,7 @@ pub(super) fn prefixes() -> [String; 3] {
 }
 
 /// Whether these encoded claims are ours, and name another host than the one they are going to.
-pub(super) fn is_astray(claims: &[u8], search: &Search) -> bool {
+pub(super) fn is_for_other_audience(claims: &[u8], search: &Search) -> bool {
     let claims = URL_SAFE_NO_PAD.decode(claims).unwrap_or_default();
     let Ok(Claims { iss, sub, aud, client_id, jti }) = serde_json::from_slice(&claims) else {
         return false;
@@ -38,7 +38,8 @@ pub(super) fn is_astray(claims: &[u8], search: &Search) -> bool {
     let is_uuid_v7 = jti.len() == 36 && jti.get(13..15) == Some("-7");
     let is_ours =
         is_uuid_v7 && sub == client_id && search.issuer.as_deref().is_none_or(|ours| ours == iss);
-    let is_elsewhere = |host: &String| host_of(&aud).is_some_and(|home| home.text() != **host);
+    let is_elsewhere =
+        |host: &String| host_of(&aud).is_some_and(|audience_host| audience_host.text() != **host);
     is_ours && search.host.as_ref().is_none_or(is_elsewhere)
 }
 

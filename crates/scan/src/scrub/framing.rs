@@ -37,7 +37,7 @@ impl Framing {
                 self.left = length;
             } else {
                 let passed = self.left.min(bytes.len() as u64);
-                self.left = self.left - passed;
+                self.left -= passed;
                 bytes = &bytes[passed as usize..];
             }
             if self.left == 0 {

@@ -1,4 +1,4 @@
-//! Decodes an answer that was compressed unasked, a little at a time, so that it can be blanked.
+//! Decodes a response that was compressed unasked, a little at a time, so that it can be blanked.
 
 use std::io::{self, Write};
 

@@ -17,28 +17,29 @@ use spellings::BLANK;
 pub use spellings::Spellings;
 
 pub struct Scrubber {
-    forms: Arc<Spellings>,
+    spellings: Arc<Spellings>,
     framing: Option<Framing>,
-    /// As it came, and shorter than the longest form.
+    /// As it came, and shorter than the longest spelling.
     held: Vec<u8>,
-    /// How many of those bytes end a form whose start has passed.
-    owed: usize,
+    /// How many of those bytes end a spelling whose start has passed.
+    to_blank: usize,
 }
 
 impl Scrubber {
-    pub fn new(forms: Arc<Spellings>, framing: Option<Framing>) -> Self {
-        Self { forms, framing, held: Vec::new(), owed: 0 }
+    pub fn new(spellings: Arc<Spellings>, framing: Option<Framing>) -> Self {
+        Self { spellings, framing, held: Vec::new(), to_blank: 0 }
     }
 
     /// Takes the next piece, and gives what may pass now: after the last piece, all that is left.
     pub fn push(&mut self, piece: &[u8], is_last: bool) -> Bytes {
         let mut text = [&self.held, piece].concat();
         let since_end = self.framing.as_mut().and_then(|framing| framing.since_end(piece));
-        let open = self.forms.open_end(&text).min(since_end.unwrap_or(usize::MAX));
+        let open = self.spellings.partial_match_len(&text).min(since_end.unwrap_or(usize::MAX));
         let passing = text.len() - if is_last { 0 } else { open };
-        let mut found: Vec<_> = self.forms.find(&text).filter(|it| it.start < passing).collect();
-        found.push(0..self.owed);
-        self.owed = found.iter().map(|it| it.end.saturating_sub(passing)).max().unwrap_or(0);
+        let mut found: Vec<_> =
+            self.spellings.find(&text).filter(|it| it.start < passing).collect();
+        found.push(0..self.to_blank);
+        self.to_blank = found.iter().map(|it| it.end.saturating_sub(passing)).max().unwrap_or(0);
         self.held = text.split_off(passing);
         for range in found {
             text[range.start..range.end.min(passing)].fill(BLANK);
@@ -51,7 +52,7 @@ impl Scrubber {
     }
 
     pub fn blank_trailers(&self, trailers: &mut HeaderMap) {
-        self.forms.blank_headers(trailers);
+        self.spellings.blank_headers(trailers);
     }
 }
 
@@ -105,7 +106,7 @@ mod tests {
             }
             passed.extend(scrubber.push(rest, true));
             prop_assert!(!String::from_utf8_lossy(&passed).contains(SECRET));
-            prop_assert_eq!(passed, scrubber.forms.blanked(&text).unwrap_or(text));
+            prop_assert_eq!(passed, scrubber.spellings.blanked(&text).unwrap_or(text));
         }
     }
 

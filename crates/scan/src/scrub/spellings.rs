@@ -16,8 +16,8 @@ const RESERVED_IN_PATH: &AsciiSet = &RESERVED.remove(b'/');
 const PUNCTUATION: &[u8] = b"-_.~+/=%\\";
 
 pub struct Spellings {
-    forms: Vec<Zeroizing<String>>,
-    /// The bytes that a form may hold. For an ordinary key, this says nothing of the key.
+    spellings: Vec<Zeroizing<String>>,
+    /// The bytes that a spelling may hold. For an ordinary key, this says nothing of the key.
     alphabet: [bool; 256],
     shortest: usize,
 }
@@ -25,11 +25,11 @@ pub struct Spellings {
 impl Spellings {
     /// `sent` is what stood for the secret in the request.
     pub fn of(secret: &str, sent: &str) -> Self {
-        let mut forms = Vec::new();
-        let mut add = |form: String| {
-            let form = Zeroizing::new(form);
-            if !form.is_empty() && !forms.contains(&form) {
-                forms.push(form);
+        let mut spellings = Vec::new();
+        let mut add = |spelling: String| {
+            let spelling = Zeroizing::new(spelling);
+            if !spelling.is_empty() && !spellings.contains(&spelling) {
+                spellings.push(spelling);
             }
         };
         for text in [secret, sent] {
@@ -51,33 +51,34 @@ impl Spellings {
         }
         let mut alphabet: [bool; 256] =
             std::array::from_fn(|byte| (byte as u8).is_ascii_alphanumeric());
-        for &byte in forms.iter().flat_map(|form| form.as_bytes()).chain(PUNCTUATION) {
+        for &byte in spellings.iter().flat_map(|spelling| spelling.as_bytes()).chain(PUNCTUATION) {
             alphabet[usize::from(byte)] = true;
         }
-        let shortest = forms.iter().map(|form| form.len()).min().unwrap_or(1);
-        Self { forms, alphabet, shortest }
+        let shortest = spellings.iter().map(|spelling| spelling.len()).min().unwrap_or(1);
+        Self { spellings, alphabet, shortest }
     }
 
-    /// Every place where a form stands, overlapping ones too.
+    /// Every place where a spelling stands, overlapping ones too.
     pub(super) fn find<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
-        let forms = if self.has_room(text) { &self.forms[..] } else { &[] };
-        forms.iter().flat_map(move |form| {
-            let from = move |at: usize| Some(at + memmem::find(&text[at..], form.as_bytes())?);
-            std::iter::successors(from(0), move |last| from(last + 1)).map(|at| at..at + form.len())
+        let spellings = if self.may_hold_one(text) { &self.spellings[..] } else { &[] };
+        spellings.iter().flat_map(move |spelling| {
+            let from = move |at: usize| Some(at + memmem::find(&text[at..], spelling.as_bytes())?);
+            std::iter::successors(from(0), move |last| from(last + 1))
+                .map(|at| at..at + spelling.len())
         })
     }
 
-    /// False for most text, whose words are too short. Cut into pieces of half a form's length, a text
-    /// that holds the form has one piece wholly within it.
-    fn has_room(&self, text: &[u8]) -> bool {
+    /// False for most text, whose words are too short. Cut into pieces of half a spelling's length, a text
+    /// that holds the spelling has one piece wholly within it.
+    fn may_hold_one(&self, text: &[u8]) -> bool {
         let mut pieces = text.chunks_exact(self.shortest.div_ceil(2));
         pieces.any(|piece| piece.iter().all(|&byte| self.alphabet[usize::from(byte)]))
     }
 
-    /// How many bytes at the end of `text` could begin a form. They are not compared with it: a
+    /// How many bytes at the end of `text` could begin a spelling. They are not compared with it: a
     /// sandbox that saw which bytes were held back could guess the secret, one byte at a time.
-    pub(super) fn open_end(&self, text: &[u8]) -> usize {
-        let longest = self.forms.iter().map(|form| form.len() - 1).max().unwrap_or(0);
+    pub(super) fn partial_match_len(&self, text: &[u8]) -> usize {
+        let longest = self.spellings.iter().map(|spelling| spelling.len() - 1).max().unwrap_or(0);
         text.iter()
             .rev()
             .take(longest)
@@ -96,9 +97,9 @@ impl Spellings {
 
     pub fn blank_headers(&self, headers: &mut HeaderMap) {
         let has_secret = |name: &&HeaderName| {
-            self.forms.iter().any(|form| {
-                let mut parts = name.as_str().as_bytes().windows(form.len());
-                parts.any(|part| part.eq_ignore_ascii_case(form.as_bytes()))
+            self.spellings.iter().any(|spelling| {
+                let mut parts = name.as_str().as_bytes().windows(spelling.len());
+                parts.any(|part| part.eq_ignore_ascii_case(spelling.as_bytes()))
             })
         };
         for name in headers.keys().filter(has_secret).cloned().collect::<Vec<_>>() {
@@ -120,11 +121,11 @@ mod tests {
     fn a_secret_of_any_length_is_found_at_any_place() {
         const KEY: &str = "Zq7-Lm2_Xv9.Tb4~Hs6+Kd1/";
         for secret in (1..=KEY.len()).map(|length| &KEY[..length]) {
-            let forms = Spellings::of(secret, secret);
+            let spellings = Spellings::of(secret, secret);
             for (before, after) in (0..30).flat_map(|before| [(before, 0), (before, 30)]) {
                 let text = [&" ".repeat(before), secret, &" ".repeat(after)].concat();
                 let place = before..before + secret.len();
-                assert!(forms.find(text.as_bytes()).any(|found| found == place), "{text:?}");
+                assert!(spellings.find(text.as_bytes()).any(|found| found == place), "{text:?}");
             }
         }
     }

@@ -14,20 +14,20 @@ pub(super) enum Dialect {
 
 /// Takes what follows a `[` from `rest`, up to and with the `]`.
 pub(super) fn translate(rest: &mut &[u8], dialect: Dialect) -> Result<String, &'static str> {
-    let negated = eat(rest, b"^") || (dialect == Dialect::Glob && eat(rest, b"!"));
+    let negated = consume(rest, b"^") || (dialect == Dialect::Glob && consume(rest, b"!"));
     // glibc ignores case by raising both the pattern and the text, the ends of ranges included.
     let ignore_case = dialect == Dialect::Regex { ignore_case: true };
     let fold = |byte: u8| if ignore_case { byte.to_ascii_uppercase() } else { byte };
     let mut members = Vec::new();
     let mut first = true;
-    while std::mem::take(&mut first) || !eat(rest, b"]") {
-        if eat(rest, b"[:") {
-            let is_member = class(until(rest, b":]")?)?;
+    while std::mem::take(&mut first) || !consume(rest, b"]") {
+        if consume(rest, b"[:") {
+            let is_member = class(take_until(rest, b":]")?)?;
             members.extend((0..=u8::MAX).filter(is_member).map(fold));
             continue;
         }
         let low = fold(element(rest, dialect)?);
-        let is_range = !rest.starts_with(b"-]") && eat(rest, b"-");
+        let is_range = !rest.starts_with(b"-]") && consume(rest, b"-");
         let high = if is_range { fold(element(rest, dialect)?) } else { low };
         if low > high && dialect != Dialect::Glob {
             return Err("a range in this pattern runs backwards");
@@ -56,15 +56,15 @@ fn render(members: &[u8], negated: bool) -> String {
 
 fn element(rest: &mut &[u8], dialect: Dialect) -> Result<u8, &'static str> {
     for (open, close) in [(b"[.", b".]"), (b"[=", b"=]")] {
-        if eat(rest, open) {
-            let &[byte] = until(rest, close)? else {
+        if consume(rest, open) {
+            let &[byte] = take_until(rest, close)? else {
                 return Err("[. .] and [= =] hold one character");
             };
             return Ok(byte);
         }
     }
     if dialect == Dialect::Glob {
-        eat(rest, b"\\");
+        consume(rest, b"\\");
     }
     rest.split_off_first().copied().ok_or(UNCLOSED)
 }
@@ -88,12 +88,12 @@ fn class(name: &[u8]) -> Result<fn(&u8) -> bool, &'static str> {
 }
 
 /// Takes `start` from `rest`, if it is there.
-pub(super) fn eat(rest: &mut &[u8], start: &[u8]) -> bool {
+pub(super) fn consume(rest: &mut &[u8], start: &[u8]) -> bool {
     rest.strip_prefix(start).map(|after| *rest = after).is_some()
 }
 
 /// Takes all up to `end` from `rest`, and `end` too.
-pub(super) fn until<'p>(rest: &mut &'p [u8], end: &[u8]) -> Result<&'p [u8], &'static str> {
+pub(super) fn take_until<'p>(rest: &mut &'p [u8], end: &[u8]) -> Result<&'p [u8], &'static str> {
     let at = rest.windows(end.len()).position(|window| window == end);
     let (inside, after) = rest.split_at(at.ok_or("a bracket in this pattern is never closed")?);
     *rest = &after[end.len()..];

@@ -15,20 +15,20 @@ pub(super) fn can_match(regex: &str) -> bool {
     else {
         return true;
     };
-    can_spell(&hir, NAME) || can_spell(&hir, IPV6)
+    can_match_within(&hir, NAME) || can_match_within(&hir, IPV6)
 }
 
-fn can_spell(hir: &Hir, alphabet: &[u8]) -> bool {
+fn can_match_within(hir: &Hir, alphabet: &[u8]) -> bool {
     match hir.kind() {
         HirKind::Empty | HirKind::Look(_) | HirKind::Class(Class::Unicode(_)) => true,
         HirKind::Literal(literal) => literal.0.iter().all(|byte| alphabet.contains(byte)),
         HirKind::Class(Class::Bytes(class)) => class
             .iter()
             .any(|range| alphabet.iter().any(|byte| (range.start()..=range.end()).contains(byte))),
-        HirKind::Repetition(repeat) => repeat.min == 0 || can_spell(&repeat.sub, alphabet),
-        HirKind::Capture(group) => can_spell(&group.sub, alphabet),
-        HirKind::Concat(parts) => parts.iter().all(|part| can_spell(part, alphabet)),
-        HirKind::Alternation(parts) => parts.iter().any(|part| can_spell(part, alphabet)),
+        HirKind::Repetition(repeat) => repeat.min == 0 || can_match_within(&repeat.sub, alphabet),
+        HirKind::Capture(group) => can_match_within(&group.sub, alphabet),
+        HirKind::Concat(parts) => parts.iter().all(|part| can_match_within(part, alphabet)),
+        HirKind::Alternation(parts) => parts.iter().any(|part| can_match_within(part, alphabet)),
     }
 }
 

@@ -33,7 +33,7 @@ pub(crate) enum Syntax {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Options {
+pub(crate) struct FilterOptions {
     pub(crate) syntax: Syntax,
     pub(crate) case_sensitive: bool,
     pub(crate) urls: bool,
@@ -42,7 +42,7 @@ pub(crate) struct Options {
 
 pub(crate) fn parse(
     source: &Source,
-    options: Options,
+    options: FilterOptions,
     warnings: &mut Vec<Problem>,
 ) -> Result<Vec<FilterPattern>, Invalid> {
     refuse_hidden_line_breaks(source)?;
@@ -91,7 +91,7 @@ fn split(line: &str) -> (&str, &str) {
     (pattern, rest.trim_start())
 }
 
-fn translate(pattern: &str, options: Options) -> Result<String, &'static str> {
+fn translate(pattern: &str, options: FilterOptions) -> Result<String, &'static str> {
     // tinyproxy would cut a longer line in two.
     if pattern.len() > 511 {
         return Err("this pattern is longer than tinyproxy's limit of 511 bytes\nsplit it");

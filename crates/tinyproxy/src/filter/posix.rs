@@ -1,6 +1,6 @@
 //! POSIX regexes, basic and extended, with glibc's extensions. They are searches, not whole matches.
 
-use super::bracket::{self, Dialect, eat, until};
+use super::bracket::{self, Dialect, consume, take_until};
 use super::{NOTHING, literal};
 
 const MAX_DEPTH: usize = 15;
@@ -111,14 +111,14 @@ impl Parser<'_> {
     }
 
     fn repetition(&mut self) -> Result<Option<String>, &'static str> {
-        if eat(&mut self.rest, b"*") {
+        if consume(&mut self.rest, b"*") {
             return Ok(Some("*".into()));
         } else if let Some(sign) = [b'+', b'?'].into_iter().find(|&sign| self.operator(sign)) {
             return Ok(Some(char::from(sign).into()));
         } else if !self.operator(b'{') {
             return Ok(None);
         }
-        let inside = until(&mut self.rest, if self.extended { b"}" } else { br"\}" })?;
+        let inside = take_until(&mut self.rest, if self.extended { b"}" } else { br"\}" })?;
         let inside = str::from_utf8(inside).map_err(|_| BAD_COUNT)?;
         let count = |digits: &str| digits.parse::<u16>().map_err(|_| BAD_COUNT);
         let Some((least, most)) = inside.split_once(',') else {
@@ -133,7 +133,7 @@ impl Parser<'_> {
 
     /// Takes an operator that a basic regex writes with a backslash.
     fn operator(&mut self, sign: u8) -> bool {
-        eat(&mut self.rest, &[b'\\', sign][usize::from(self.extended)..])
+        consume(&mut self.rest, &[b'\\', sign][usize::from(self.extended)..])
     }
 
     fn next(&mut self) -> Result<u8, &'static str> {

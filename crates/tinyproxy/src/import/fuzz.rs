@@ -16,8 +16,8 @@ pub(crate) fn check(input: &[u8]) -> bool {
     let mut problems = Vec::new();
     let conf = Conf::parse(&Source::new("tinyproxy.conf", &conf.join("\n")), &mut problems);
     let conf = conf.map_err(|invalid| problems.extend(invalid.0));
-    for shown in problems.iter().map(Problem::to_string) {
-        assert!(!shown.contains(PASSWORD), "{shown}");
+    for redacted in problems.iter().map(Problem::to_string) {
+        assert!(!redacted.contains(PASSWORD), "{redacted}");
     }
     let Ok(conf) = conf else { return false };
     let Ok(patterns) = filter::parse(&Source::new("filter", filter), conf.options, &mut problems)

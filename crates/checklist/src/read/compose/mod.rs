@@ -7,7 +7,7 @@ mod variables;
 
 use std::path::Path;
 
-use super::{NO_CONFIG, alerts_in_file, beside, engine, optional_file};
+use super::{NO_CONFIG, alerts_in_file, engine, optional_file, relative_to};
 use crate::description::{Description, Fact, Profile, Role};
 use crate::node::Node;
 use mounts::mounts;
@@ -35,7 +35,7 @@ fn service(name: &str, node: &Node, project: &Node) -> Description {
         "gpus",
         "deploy.resources.reservations.devices",
     ];
-    let mut it = Description {
+    let mut sandbox = Description {
         name: name.into(),
         workload: name.into(),
         at: node.at.clone(),
@@ -61,33 +61,33 @@ fn service(name: &str, node: &Node, project: &Node) -> Description {
             .map(|it| !["", "no", "none", "false"].contains(&&*it)),
         ..Description::default()
     };
-    it.deadline = engine::deadline(&it);
-    engine::security_options(node.list("security_opt"), &mut it);
-    read_seccomp_profile(&mut it.seccomp);
-    engine::apply_privileged(&node.flag("privileged"), &mut it);
+    sandbox.deadline = engine::deadline(&sandbox);
+    engine::security_options(node.list("security_opt"), &mut sandbox);
+    read_seccomp_profile(&mut sandbox.seccomp);
+    engine::apply_privileged(&node.flag("privileged"), &mut sandbox);
     for hook in node.list("post_start").iter().chain(node.list("pre_stop")) {
-        it.shared.extend(engine::shared(hook, &[], &["privileged"]));
+        sandbox.shared.extend(engine::shared(hook, &[], &["privileged"]));
     }
     for secret in node.list("secrets") {
-        it.secrets.push(
+        sandbox.secrets.push(
             secret
                 .at
-                .says(format!("the secret {}", secret.get("source").unwrap_or(secret).own_text())),
+                .known(format!("the secret {}", secret.get("source").unwrap_or(secret).own_text())),
         );
     }
     for file in node.list("env_file") {
         match variables::env_file(&file.at, file.get("path").unwrap_or(file).own_text()) {
-            Ok(settings) => it.environment.extend(settings),
-            Err(error) => it.secrets.push(file.at.unknown(error.to_string())),
+            Ok(settings) => sandbox.environment.extend(settings),
+            Err(error) => sandbox.secrets.push(file.at.unknown(error.to_string())),
         }
     }
-    it
+    sandbox
 }
 
 /// A named profile that allows by default confines nothing.
 fn read_seccomp_profile(seccomp: &mut Fact<Profile>) {
     let Ok(Profile::Named(path)) = &seccomp.value else { return };
-    match optional_file(&beside(&seccomp.at, path)) {
+    match optional_file(&relative_to(&seccomp.at, path)) {
         Ok(Some(rules)) if matches!(engine::profile(&rules), Profile::Unconfined) => {
             seccomp.value = Ok(Profile::Unconfined);
         }

@@ -2,7 +2,7 @@
 
 use crate::description::{Fact, Mount, Storage};
 use crate::node::Node;
-use crate::read::{beside, engine};
+use crate::read::{engine, relative_to};
 
 pub(super) fn mounts(node: &Node, project: &Node) -> Vec<Fact<Mount>> {
     let memory = node.list("tmpfs").iter().map(|it| {
@@ -35,7 +35,7 @@ pub(super) fn mounts(node: &Node, project: &Node) -> Vec<Fact<Mount>> {
     );
     if let Some(flag) = node.get("use_api_socket").filter(|_| node.is("use_api_socket")) {
         let socket = "/var/run/docker.sock".to_owned();
-        mounts.push(flag.at.says(Mount {
+        mounts.push(flag.at.known(Mount {
             host_path: Some(socket.clone()),
             target: socket,
             storage: Storage::ReadOnly,
@@ -65,12 +65,12 @@ fn volume(node: &Node, project: &Node) -> Fact<Mount> {
         "tmpfs" => engine::tmpfs(target, &format!("size={}", node.text("tmpfs.size"))).storage,
         _ if option("type") == "tmpfs" => engine::tmpfs(target, option("o")).storage,
         _ if source.is_empty() => Storage::UnsizedDisk,
-        _ => Storage::Lasting,
+        _ => Storage::Persistent,
     };
     let host_path = path.map(|path| on_host(node, path));
     // A socket is known by its name, whatever folder a variable puts it in.
     let fact = if source.ends_with(".sock") || source == "${SSH_AUTH_SOCK}" {
-        node.at.says(String::new())
+        node.at.known(String::new())
     } else {
         node.get("source").unwrap_or(node).own_fact()
     };
@@ -79,7 +79,7 @@ fn volume(node: &Node, project: &Node) -> Fact<Mount> {
 
 fn on_host(node: &Node, path: &str) -> String {
     match path.starts_with('.') {
-        true => std::path::absolute(beside(&node.at, path))
+        true => std::path::absolute(relative_to(&node.at, path))
             .map_or(path.into(), |it| it.to_string_lossy().into()),
         false => path.into(),
     }

@@ -1,10 +1,10 @@
 //! Where a service's networks lead.
 
-use crate::description::{Fact, Way};
+use crate::description::{Egress, Fact};
 use crate::node::Node;
 use crate::read::engine;
 
-pub(super) fn egress(node: &Node, project: &Node, gates: &[String]) -> Vec<Fact<Way>> {
+pub(super) fn egress(node: &Node, project: &Node, gates: &[String]) -> Vec<Fact<Egress>> {
     let owner = node.text("network_mode").strip_prefix("service:");
     let node = project
         .entries("services")
@@ -19,9 +19,9 @@ pub(super) fn egress(node: &Node, project: &Node, gates: &[String]) -> Vec<Fact<
     let services = project.entries("services");
     let network = |name: &str| declared.iter().find(|it| it.0 == name).map(|it| it.1);
     let is_internal = |name: &str| network(name).is_some_and(|it| it.is("internal"));
-    let ways = networks(node).into_iter().map(|(name, joined)| {
+    let routes = networks(node).into_iter().map(|(name, joined)| {
         let Some(network) = network(name) else {
-            return joined.at.says(Way::Open(format!("network {name} is a plain bridge")));
+            return joined.at.known(Egress::Open(format!("network {name} is a plain bridge")));
         };
         if network.is("external") || network.get("external.name").is_some() {
             return network.at.unknown(format!("network {name} is made elsewhere"));
@@ -33,14 +33,14 @@ pub(super) fn egress(node: &Node, project: &Node, gates: &[String]) -> Vec<Fact<
                 && joined.iter().any(|it| !is_internal(it.0))
         };
         network.flag("internal").map(|internal| match services.iter().find(leads_out) {
-            _ if !internal => Way::Open(format!("network {name} is a plain bridge")),
-            Some((peer, _)) => Way::Limited(format!(
+            _ if !internal => Egress::Open(format!("network {name} is a plain bridge")),
+            Some((peer, _)) => Egress::Limited(format!(
                 "it shares network {name} with {peer}, which can reach outside"
             )),
-            None => Way::Gate(format!("network {name} is internal")),
+            None => Egress::Gate(format!("network {name} is internal")),
         })
     });
-    ways.collect()
+    routes.collect()
 }
 
 fn networks(service: &Node) -> Vec<(&str, &Node)> {

@@ -4,7 +4,7 @@ use anyhow::{Context as _, ensure};
 
 use super::variables::Variables;
 use crate::node::{Node, Value};
-use crate::read::{beside, named_file, place};
+use crate::read::{file_and_line, named_file, relative_to};
 use crate::yaml;
 
 /// How often `include` and `extends` may be followed, which also ends a cycle.
@@ -63,9 +63,10 @@ impl Loader {
         let name = link.get("service").unwrap_or(link).own_text();
         let base = file.entries("services").into_iter().find(|it| it.0 == name);
         let (_, base) = base.with_context(|| {
-            format!("{}: it extends a service that is not there", place(&link.at))
+            format!("{}: it extends a service that is not there", file_and_line(&link.at))
         })?;
-        yaml::charge(base, 0, &mut self.copied).with_context(|| place(&link.at))?;
+        yaml::count_toward_limits(base, 0, &mut self.copied)
+            .with_context(|| file_and_line(&link.at))?;
         let mut base = Node { at: own.at.clone(), ..self.extended(base, file)? };
         merge(&mut base, own);
         Ok(base)
@@ -76,21 +77,22 @@ impl Loader {
         ensure!(
             self.links <= MAX_LINKS,
             "{}: over {MAX_LINKS} uses of include and extends; is there a cycle?",
-            place(&link.at)
+            file_and_line(&link.at)
         );
         Ok(())
     }
 
     fn load(&mut self, path: &Node) -> anyhow::Result<Node> {
         self.follow(path)?;
-        let name = beside(&path.at, path.own_text());
-        let text = named_file(&name).with_context(|| place(&path.at))?;
+        let name = relative_to(&path.at, path.own_text());
+        let text = named_file(&name).with_context(|| file_and_line(&path.at))?;
         let mut file = Node::default();
-        yaml::documents(&name.to_string_lossy(), &text)?
-            .into_iter()
-            .for_each(|it| merge(&mut file, it));
+        for document in yaml::documents(&name.to_string_lossy(), &text)? {
+            merge(&mut file, document);
+        }
         self.variables.fill(&mut file, &mut self.grown)?;
-        yaml::charge(&file, 0, &mut self.copied).with_context(|| place(&path.at))?;
+        yaml::count_toward_limits(&file, 0, &mut self.copied)
+            .with_context(|| file_and_line(&path.at))?;
         Ok(file)
     }
 }
@@ -119,7 +121,9 @@ fn normalised(mut service: Node) -> Node {
 fn merge(base: &mut Node, over: Node) {
     match (&mut base.value, over.value) {
         (Value::Map(map), Value::Map(more)) if !over.replaces => {
-            more.into_iter().for_each(|(key, node)| merge(map.entry(key).or_default(), node));
+            for (key, node) in more {
+                merge(map.entry(key).or_default(), node);
+            }
         }
         (Value::List(items), Value::List(more)) if !over.replaces => items.extend(more),
         (Value::Map(_) | Value::List(_), Value::Null) if !over.replaces => {}

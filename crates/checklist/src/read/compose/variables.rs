@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::ensure;
 
 use crate::controls::{WITHHELD, is_secret};
-use crate::description::{At, Setting};
+use crate::description::{Position, Setting};
 use crate::node::{Node, Value};
-use crate::read::{beside, named_file, optional_file, place};
+use crate::read::{file_and_line, named_file, optional_file, relative_to};
 
 /// Bounds both nested defaults and what a file can grow to.
 const MAX_DEPTH: usize = 16;
@@ -18,8 +18,8 @@ const MAX_GROWTH: usize = 16 << 20;
 pub(super) struct Variables(BTreeMap<String, String>);
 
 impl Variables {
-    pub(super) fn of_project(first: &At) -> anyhow::Result<Self> {
-        let path = beside(first, ".env");
+    pub(super) fn of_project(first: &Position) -> anyhow::Result<Self> {
+        let path = relative_to(first, ".env");
         let settings = parse_env(&path, &optional_file(&path)?.unwrap_or_default());
         let stored = settings.into_iter().filter_map(|it| Some((it.name, it.value?)));
         let own = std::env::vars_os()
@@ -35,7 +35,7 @@ impl Variables {
                 ensure!(
                     *grown <= MAX_GROWTH,
                     "{}: variables add over {} MiB",
-                    place(&node.at),
+                    file_and_line(&node.at),
                     MAX_GROWTH >> 20
                 );
                 *text = filled;
@@ -96,13 +96,13 @@ fn braced(text: &str) -> Option<(&str, &str)> {
     Some((&text[..end], &text[end + 1..]))
 }
 
-pub(super) fn env_file(from: &At, path: &str) -> anyhow::Result<Vec<Setting>> {
-    let path = beside(from, path);
+pub(super) fn env_file(from: &Position, path: &str) -> anyhow::Result<Vec<Setting>> {
+    let path = relative_to(from, path);
     Ok(parse_env(&path, &named_file(&path)?))
 }
 
 fn parse_env(path: &Path, text: &str) -> Vec<Setting> {
-    let file = At::file(&path.to_string_lossy());
+    let file = Position::file(&path.to_string_lossy());
     let lines = text.lines().map(str::trim).zip(1..).filter(|(it, _)| !it.starts_with('#'));
     let settings = lines.filter_map(|(text, line)| {
         let (name, value) = text.trim_start_matches("export ").split_once('=')?;
@@ -110,7 +110,7 @@ fn parse_env(path: &Path, text: &str) -> Vec<Setting> {
         Some(Setting {
             name: name.trim().into(),
             value: Some(value.into()),
-            at: At { line, ..file.clone() },
+            at: Position { line, ..file.clone() },
         })
     });
     settings.collect()

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::Context as _;
 
-use crate::description::{At, Description, Fact, Profile, Setting, Storage};
+use crate::description::{Description, Fact, Position, Profile, Setting, Storage};
 use crate::node::is_amount;
 use mounts::{mount, sockets};
 use routes::egress;
@@ -29,12 +29,12 @@ pub(crate) fn inside() -> anyhow::Result<Description> {
     let field = |name: &str| {
         let found = status.lines().zip(1..).find_map(|(text, line)| {
             Some(
-                At { line, ..At::file(STATUS) }
-                    .says(text.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next()?),
+                Position { line, ..Position::file(STATUS) }
+                    .known(text.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next()?),
             )
         });
         found.unwrap_or_else(|| {
-            At::file(STATUS).unknown(format!("this kernel does not show {name}"))
+            Position::file(STATUS).unknown(format!("this kernel does not show {name}"))
         })
     };
     // gVisor gives every sandbox this one build date.
@@ -42,16 +42,13 @@ pub(crate) fn inside() -> anyhow::Result<Description> {
         .iter()
         .any(|it| read("/proc/version").contains(it));
     let is_microvm = read("/proc/cmdline").contains("virtio_mmio.device");
-    let kernel = At::file("/proc/version");
-    let own = At::file("/proc/self/environ");
-    let mounts = Vec::from_iter(
-        table
-            .lines()
-            .zip(1..)
-            .filter_map(|(text, line)| Some(At { line, ..At::file(MOUNTS) }.says(mount(text)?))),
-    );
+    let kernel = Position::file("/proc/version");
+    let own = Position::file("/proc/self/environ");
+    let mounts = Vec::from_iter(table.lines().zip(1..).filter_map(|(text, line)| {
+        Some(Position { line, ..Position::file(MOUNTS) }.known(mount(text)?))
+    }));
     let root = mounts.iter().rev().find_map(|it| {
-        Some(it.at.says(
+        Some(it.at.known(
             it.value.as_ref().ok().filter(|it| it.target == "/")?.storage == Storage::ReadOnly,
         ))
     });
@@ -71,12 +68,12 @@ pub(crate) fn inside() -> anyhow::Result<Description> {
     let token = "/var/run/secrets/kubernetes.io/serviceaccount/token";
     Ok(Description {
         name: "this sandbox".into(),
-        at: At::file(STATUS),
+        at: Position::file(STATUS),
         environment: environment.collect(),
         runtime: match (is_gvisor, is_microvm) {
-            (true, _) => kernel.says("gVisor".into()),
+            (true, _) => kernel.known("gVisor".into()),
             (_, true) => kernel.unknown("this is a microVM, which others may share"),
-            _ => kernel.says(String::new()),
+            _ => kernel.known(String::new()),
         },
         user: field("Uid").map(Into::into),
         // A setuid program can take any of the bounding set.
@@ -86,7 +83,7 @@ pub(crate) fn inside() -> anyhow::Result<Description> {
         seccomp: field("Seccomp").map(|it| {
             if it == "0" { Profile::Unconfined } else { Profile::Named("in force".into()) }
         }),
-        access_control: At::file("/proc/self/attr/current").says(
+        access_control: Position::file("/proc/self/attr/current").known(
             match read("/proc/self/attr/current").trim_matches(['\0', '\n']) {
                 label if label.ends_with("(enforce)") || label.contains(":container_t:") => {
                     Profile::Named(label.into())
@@ -108,7 +105,7 @@ pub(crate) fn inside() -> anyhow::Result<Description> {
         secrets: Vec::from_iter(
             Path::new(token)
                 .exists()
-                .then(|| At::file(token).says("a service account token".into())),
+                .then(|| Position::file(token).known("a service account token".into())),
         ),
         ..Description::default()
     })
@@ -126,21 +123,22 @@ fn shared(is_microvm: bool) -> Vec<Fact<String>> {
     let namespaces = FIRST_NAMESPACES.iter().filter_map(|(name, first)| {
         let path = format!("/proc/self/ns/{name}");
         (fs::metadata(&path).ok()?.ino() == *first)
-            .then(|| (At::file(&path), format!("the first {name} namespace")))
+            .then(|| (Position::file(&path), format!("the first {name} namespace")))
     });
     let devices = fs::read_dir("/dev").into_iter().flatten().flatten().filter(|it| {
         it.file_type().is_ok_and(|it| it.is_block_device())
             || ["mem", "kvm", "kmsg"].iter().any(|name| it.file_name() == *name)
     });
-    let devices =
-        devices.take(3).map(|it| (At::file("/dev"), format!("the device {}", it.path().display())));
-    let judge = |(at, what): (At, String)| match is_microvm {
+    let devices = devices
+        .take(3)
+        .map(|it| (Position::file("/dev"), format!("the device {}", it.path().display())));
+    let evaluate = |(at, what): (Position, String)| match is_microvm {
         true => {
             at.unknown(format!("it has {what}, which is harmless only if this microVM is its own"))
         }
-        false => at.says(what),
+        false => at.known(what),
     };
-    namespaces.chain(devices).map(judge).collect()
+    namespaces.chain(devices).map(evaluate).collect()
 }
 
 /// `files` are those of cgroup v2 and v1. A limit may be on a parent that is out of sight.
@@ -155,7 +153,7 @@ fn limit(files: [&str; 2]) -> Fact<bool> {
         read(path).split_whitespace().next().is_some_and(|it| is_amount(it) && it.len() < 19)
     });
     set.map_or_else(
-        || At::file("/proc/self/cgroup").unknown(format!("no {} is in sight", files[0])),
-        |it| At::file(it).says(true),
+        || Position::file("/proc/self/cgroup").unknown(format!("no {} is in sight", files[0])),
+        |it| Position::file(it).known(true),
     )
 }

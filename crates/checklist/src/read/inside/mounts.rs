@@ -5,13 +5,13 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use crate::controls::SOCKETS;
-use crate::description::{At, Fact, Mount, Storage};
+use crate::description::{Fact, Mount, Position, Storage};
 use crate::read::engine;
 
 const KERNEL_FILES: [&str; 7] =
     ["proc", "sysfs", "devpts", "mqueue", "cgroup", "cgroup2", "devtmpfs"];
 /// What an engine keeps for this one container, in a folder of its own.
-const ENGINES_OWN: [&str; 4] = ["/containers/", "/volumes/", "/kubelet/pods/", "/sandboxes/"];
+const ENGINE_FOLDERS: [&str; 4] = ["/containers/", "/volumes/", "/kubelet/pods/", "/sandboxes/"];
 
 pub(super) fn mount(line: &str) -> Option<Mount> {
     let (own, system) = line.split_once(" - ")?;
@@ -30,12 +30,12 @@ pub(super) fn mount(line: &str) -> Option<Mount> {
     let is_hosts = if source == "/" {
         Path::new(&target).join("etc/shadow").exists()
     } else {
-        !ENGINES_OWN.iter().any(|it| source.contains(it))
+        !ENGINE_FOLDERS.iter().any(|it| source.contains(it))
     };
     let storage = if is_read_only || !Path::new(&target).is_dir() {
         Storage::ReadOnly
     } else {
-        Storage::Lasting
+        Storage::Persistent
     };
     let is_kernels = KERNEL_FILES.contains(&kind) || kind == "tmpfs" || target == "/dev";
     (!is_kernels).then(|| Mount { host_path: is_hosts.then(|| source.into()), target, storage })
@@ -53,7 +53,7 @@ pub(super) fn sockets(mounts: &[Fact<Mount>]) -> Vec<Fact<Mount>> {
         .map(|it| it.to_string_lossy().into_owned());
     found
         .map(|path| {
-            At::file(&path).says(Mount {
+            Position::file(&path).known(Mount {
                 host_path: Some(path.clone()),
                 target: path,
                 storage: Storage::ReadOnly,

@@ -3,12 +3,13 @@
 use crate::description::{Description, Mount, Setting, Storage};
 use crate::node::Node;
 
-pub(super) fn volumes(spec: &Node, container: &Node, it: &mut Description) {
+pub(super) fn volumes(spec: &Node, container: &Node, sandbox: &mut Description) {
     for mount in container.list("volumeMounts") {
         let Some(volume) =
             spec.list("volumes").iter().find(|it| it.text("name") == mount.text("name"))
         else {
-            it.mounts
+            sandbox
+                .mounts
                 .push(mount.at.unknown(format!("volume {} is not declared", mount.text("name"))));
             continue;
         };
@@ -21,33 +22,35 @@ pub(super) fn volumes(spec: &Node, container: &Node, it: &mut Description) {
             }
             _ if has(&["emptyDir.sizeLimit", "ephemeral"]) => Storage::Sized,
             "Memory" => Storage::UnsizedMemory,
-            _ if !has(&["emptyDir"]) => Storage::Lasting,
+            _ if !has(&["emptyDir"]) => Storage::Persistent,
             _ if container.get("resources.limits.ephemeral-storage").is_some() => Storage::Sized,
             _ => Storage::UnsizedDisk,
         };
         let path = volume.get("hostPath.path");
         let host_path = path.map(|it| format!("{}/{}", it.own_text(), mount.text("subPath")));
-        it.mounts.push(path.unwrap_or(volume).at.says(Mount {
+        sandbox.mounts.push(path.unwrap_or(volume).at.known(Mount {
             host_path,
             target: mount.text("mountPath").into(),
             storage,
         }));
         let mut sources = volume.list("projected.sources").iter().chain([volume]);
         if sources.any(|it| it.get("secret").or(it.get("serviceAccountToken")).is_some()) {
-            it.secrets.push(volume.at.says(format!("the secret volume {}", volume.text("name"))));
+            sandbox
+                .secrets
+                .push(volume.at.known(format!("the secret volume {}", volume.text("name"))));
         }
     }
 }
 
-pub(super) fn environment(container: &Node, objects: &[Node], it: &mut Description) {
+pub(super) fn environment(container: &Node, objects: &[Node], sandbox: &mut Description) {
     for variable in container.list("env") {
         let name = variable.text("name").to_owned();
         if variable.get("valueFrom.secretKeyRef").is_some() {
-            it.secrets.push(variable.at.says(format!("a Secret in {name}")));
+            sandbox.secrets.push(variable.at.known(format!("a Secret in {name}")));
         } else {
             let value =
                 variable.get("valueFrom").is_none().then(|| variable.text("value").to_owned());
-            it.environment.push(Setting { name, value, at: variable.at.clone() });
+            sandbox.environment.push(Setting { name, value, at: variable.at.clone() });
         }
     }
     for source in container.list("envFrom") {
@@ -56,11 +59,11 @@ pub(super) fn environment(container: &Node, objects: &[Node], it: &mut Descripti
             .iter()
             .find(|it| it.text("kind") == "ConfigMap" && it.text("metadata.name") == name)
         {
-            _ if source.get("secretRef").is_some() => it
+            _ if source.get("secretRef").is_some() => sandbox
                 .secrets
-                .push(source.at.says(format!("the Secret {}", source.text("secretRef.name")))),
-            Some(map) => it.environment.extend(map.settings("data")),
-            None => it
+                .push(source.at.known(format!("the Secret {}", source.text("secretRef.name")))),
+            Some(map) => sandbox.environment.extend(map.settings("data")),
+            None => sandbox
                 .secrets
                 .push(source.at.unknown(format!("ConfigMap {name} is not among these files"))),
         }

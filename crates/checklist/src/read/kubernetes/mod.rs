@@ -4,7 +4,7 @@ mod inputs;
 mod network_policy;
 
 use super::{NO_CONFIG, engine, has_alerts};
-use crate::description::{Description, Fact, Platform, Profile, Way};
+use crate::description::{Description, Egress, Fact, Platform, Profile};
 use crate::node::{Node, is_yes};
 use inputs::{environment, volumes};
 
@@ -17,7 +17,7 @@ pub(super) fn describe(objects: &[Node]) -> Vec<Description> {
         objects.iter().flat_map(|it| [it.entries("data"), it.entries("stringData")]).flatten();
     let configs =
         files.filter(|(name, it)| name.ends_with(".toml") && it.own_text().contains("[proxy"));
-    let alerts = configs.filter_map(|(_, it)| Some(it.at.says(has_alerts(it.own_text())?))).next();
+    let alerts = configs.filter_map(|(_, it)| Some(it.at.known(has_alerts(it.own_text())?))).next();
     let mut all = Vec::new();
     for object in objects {
         let pod = TEMPLATES.iter().find_map(|it| object.get(it)).unwrap_or(object);
@@ -26,15 +26,17 @@ pub(super) fn describe(objects: &[Node]) -> Vec<Description> {
             .iter()
             .flat_map(|it| spec.list(it))
         {
-            let mut it = container(object, pod, spec, node, objects);
-            it.egress = network_policy::egress(object, &it.labels, objects);
+            let mut sandbox = container(object, pod, spec, node, objects);
+            sandbox.egress = network_policy::egress(object, &sandbox.labels, objects);
             if let Some(flag) = spec.get("hostNetwork").filter(|it| is_yes(it.own_text())) {
-                it.egress.push(
-                    flag.at.says(Way::Open("no NetworkPolicy holds on the host's network".into())),
-                );
+                sandbox
+                    .egress
+                    .push(flag.at.known(Egress::Open(
+                        "no NetworkPolicy holds on the host's network".into(),
+                    )));
             }
-            it.alerts = alerts.clone().unwrap_or_else(|| it.at.unknown(NO_CONFIG));
-            all.push(it);
+            sandbox.alerts = alerts.clone().unwrap_or_else(|| sandbox.at.unknown(NO_CONFIG));
+            all.push(sandbox);
         }
     }
     all
@@ -72,7 +74,7 @@ fn container(object: &Node, pod: &Node, spec: &Node, node: &Node, objects: &[Nod
     let deadlines = ["spec.activeDeadlineSeconds", "spec.jobTemplate.spec.activeDeadlineSeconds"];
     let added = node.list("securityContext.capabilities.add");
     let dropped = node.list("securityContext.capabilities.drop");
-    let mut it = Description {
+    let mut sandbox = Description {
         name: format!("{workload}/{}", node.text("name")),
         workload,
         at: node.at.clone(),
@@ -83,8 +85,8 @@ fn container(object: &Node, pod: &Node, spec: &Node, node: &Node, objects: &[Nod
         runtime: class.map_or_else(|| spec.fact(&["runtimeClassName"]), |it| it.fact(&["handler"])),
         user: match (inherited("runAsUser"), inherited("runAsNonRoot")) {
             (Some(user), _) => user.own_fact(),
-            (_, Some(flag)) if is_yes(flag.own_text()) => flag.at.says("any user but root".into()),
-            _ => node.at.says(String::new()),
+            (_, Some(flag)) if is_yes(flag.own_text()) => flag.at.known("any user but root".into()),
+            _ => node.at.known(String::new()),
         },
         capabilities: engine::capabilities(&node.at, added, dropped),
         no_new_privileges: node
@@ -92,8 +94,8 @@ fn container(object: &Node, pod: &Node, spec: &Node, node: &Node, objects: &[Nod
             .map(|it| !it.is_empty() && !is_yes(&it)),
         // Unlike an engine, the kubelet applies no filter unless it is asked to.
         seccomp: inherited("seccompProfile")
-            .map_or_else(|| node.at.says(Profile::Unconfined), profile),
-        access_control: profiles.pop().unwrap_or_else(|| node.at.says(Profile::Unset)),
+            .map_or_else(|| node.at.known(Profile::Unconfined), profile),
+        access_control: profiles.pop().unwrap_or_else(|| node.at.known(Profile::Unset)),
         read_only_root: node.flag("securityContext.readOnlyRootFilesystem"),
         shared: engine::shared(spec, &[], &["hostNetwork", "hostPID", "hostIPC"]),
         memory_limit: limit(spec, node, "resources.limits.memory"),
@@ -107,7 +109,7 @@ fn container(object: &Node, pod: &Node, spec: &Node, node: &Node, objects: &[Nod
         restarts: spec.fact(&["restartPolicy"]).map(|it| it != "Never"),
         ..Description::default()
     };
-    it.shared.extend(engine::shared(
+    sandbox.shared.extend(engine::shared(
         node,
         &[],
         &[
@@ -119,11 +121,11 @@ fn container(object: &Node, pod: &Node, spec: &Node, node: &Node, objects: &[Nod
     if let Some(mode) =
         node.get("securityContext.procMount").filter(|it| it.own_text() == "Unmasked")
     {
-        it.shared.push(mode.at.says("the unmasked /proc".into()));
+        sandbox.shared.push(mode.at.known("the unmasked /proc".into()));
     }
-    engine::apply_privileged(&node.flag("securityContext.privileged"), &mut it);
-    volumes(spec, node, &mut it);
-    environment(node, objects, &mut it);
+    engine::apply_privileged(&node.flag("securityContext.privileged"), &mut sandbox);
+    volumes(spec, node, &mut sandbox);
+    environment(node, objects, &mut sandbox);
     let account = spec.get("serviceAccountName").or(spec.get("serviceAccount"));
     let account = objects.iter().find(|it| {
         it.text("kind") == "ServiceAccount"
@@ -135,12 +137,13 @@ fn container(object: &Node, pod: &Node, spec: &Node, node: &Node, objects: &[Nod
         .flatten()
         .find_map(|it| it.get("automountServiceAccountToken"));
     if token.is_none_or(|it| is_yes(it.own_text())) {
-        it.secrets.push(token.unwrap_or(spec).at.says("a service account token".into()));
+        sandbox.secrets.push(token.unwrap_or(spec).at.known("a service account token".into()));
     }
-    it
+    sandbox
 }
 
 fn limit(spec: &Node, container: &Node, path: &str) -> Fact<bool> {
-    if container.get(path).is_none() && spec.get(path).is_some() { spec } else { container }
-        .limit(&[path])
+    let is_set_on_pod = container.get(path).is_none() && spec.get(path).is_some();
+    let holder = if is_set_on_pod { spec } else { container };
+    holder.limit(&[path])
 }

@@ -2,13 +2,13 @@
 
 use std::net::IpAddr;
 
-use crate::description::{Fact, Setting, Way};
+use crate::description::{Egress, Fact, Setting};
 use crate::node::Node;
 
 const KINDS: [&str; 3] = ["NetworkPolicy", "CiliumNetworkPolicy", "CiliumClusterwideNetworkPolicy"];
 
-pub(super) fn egress(workload: &Node, labels: &[Setting], objects: &[Node]) -> Vec<Fact<Way>> {
-    let mut ways = Vec::new();
+pub(super) fn egress(workload: &Node, labels: &[Setting], objects: &[Node]) -> Vec<Fact<Egress>> {
+    let mut routes = Vec::new();
     let mut is_closed = false;
     let mut missed = None;
     let mut has_unread = false;
@@ -16,12 +16,12 @@ pub(super) fn egress(workload: &Node, labels: &[Setting], objects: &[Node]) -> V
         let name = policy.text("metadata.name");
         let kind = policy.text("kind");
         if !KINDS.contains(&kind) || policy.text("apiVersion").contains("calico") {
-            ways.push(policy.at.unknown(format!("the checklist cannot read {kind} {name}")));
+            routes.push(policy.at.unknown(format!("the checklist cannot read {kind} {name}")));
             has_unread = true;
             continue;
         }
         let namespaces = [policy, workload].map(|it| it.text("metadata.namespace"));
-        let is_near = namespaces[0] == namespaces[1] || kind.contains("Clusterwide");
+        let is_same_namespace = namespaces[0] == namespaces[1] || kind.contains("Clusterwide");
         for spec in policy.list("spec").iter().chain(policy.list("specs")) {
             let selector = spec.get("podSelector").or(spec.get("endpointSelector"));
             let is_selected =
@@ -30,28 +30,28 @@ pub(super) fn egress(workload: &Node, labels: &[Setting], objects: &[Node]) -> V
                 [] => !spec.list("egress").is_empty() || !spec.list("egressDeny").is_empty(),
                 types => types.iter().any(|it| it.own_text() == "Egress"),
             };
-            if !(is_selected && limits_egress && (is_near || namespaces.contains(&""))) {
+            if !(is_selected && limits_egress && (is_same_namespace || namespaces.contains(&""))) {
                 missed = Some(selector.unwrap_or(spec));
                 continue;
             }
             is_closed |= spec.get("enableDefaultDeny.egress").is_none()
                 || spec.is("enableDefaultDeny.egress");
-            ways.push(spec.at.says(match is_near {
-                true => Way::Gate(format!("{kind} {name} leaves no way out but the gate")),
-                false => Way::Limited(format!(
+            routes.push(spec.at.known(match is_same_namespace {
+                true => Egress::Gate(format!("{kind} {name} leaves no way out but the gate")),
+                false => Egress::Limited(format!(
                     "{kind} {name} holds only if it is put in the pod's namespace"
                 )),
             }));
-            ways.extend(
+            routes.extend(
                 spec.list("egress").iter().flat_map(|it| rule(it, name, kind != "NetworkPolicy")),
             );
         }
     }
     if !is_closed && !has_unread {
         let why = "no NetworkPolicy in these files selects this pod for egress";
-        ways.push(missed.unwrap_or(workload).at.says(Way::Open(why.into())));
+        routes.push(missed.unwrap_or(workload).at.known(Egress::Open(why.into())));
     }
-    ways
+    routes
 }
 
 fn selects(selector: &Node, labels: &[Setting], namespace: &str) -> bool {
@@ -74,13 +74,13 @@ fn selects(selector: &Node, labels: &[Setting], namespace: &str) -> bool {
         && selector.list("matchExpressions").iter().all(holds)
 }
 
-/// The ways that a rule opens, other than to the gate.
-fn rule(rule: &Node, policy: &str, is_cilium: bool) -> Vec<Fact<Way>> {
+/// The routes that a rule opens, other than to the gate.
+fn rule(rule: &Node, policy: &str, is_cilium: bool) -> Vec<Fact<Egress>> {
     let open = |node: &Node, what: &str| {
-        Some(node.at.says(Way::Open(format!("policy {policy} allows {what}"))))
+        Some(node.at.known(Egress::Open(format!("policy {policy} allows {what}"))))
     };
     let limited = |node: &Node, what: &str| {
-        Some(node.at.says(Way::Limited(format!(
+        Some(node.at.known(Egress::Limited(format!(
             "policy {policy} allows {what}, which must be only the gate"
         ))))
     };
@@ -129,7 +129,7 @@ fn rule(rule: &Node, policy: &str, is_cilium: bool) -> Vec<Fact<Way>> {
     // An empty rule allows all in a NetworkPolicy, and nothing in Cilium's.
     let anywhere = open(rule, "every destination")
         .filter(|_| peers.is_empty() && !(is_cilium && ports.is_empty()));
-    let ways = peers.into_iter().filter_map(|(key, peer)| match key {
+    let routes = peers.into_iter().filter_map(|(key, peer)| match key {
         "to" if peer.get("ipBlock").is_some() => addresses(peer, peer.text("ipBlock.cidr")),
         "to" => pods(peer, peer.get("podSelector")),
         "toEndpoints" => pods(peer, Some(peer)),
@@ -142,21 +142,20 @@ fn rule(rule: &Node, policy: &str, is_cilium: bool) -> Vec<Fact<Way>> {
     dns.and_then(|it| open(it, "DNS, which carries data out"))
         .into_iter()
         .chain(anywhere)
-        .chain(ways)
+        .chain(routes)
         .collect()
 }
 
 fn is_private(range: &str) -> bool {
     let Some((address, bits)) = range.split_once('/') else { return false };
     match (address.parse(), bits.parse::<u8>()) {
-        (Ok(IpAddr::V4(it)), Ok(bits)) => {
-            it.is_private()
-                && bits
-                    >= match it.octets()[0] {
-                        10 => 8,
-                        172 => 12,
-                        _ => 16,
-                    }
+        (Ok(IpAddr::V4(ip)), Ok(bits)) => {
+            let private_bits = match ip.octets()[0] {
+                10 => 8,
+                172 => 12,
+                _ => 16,
+            };
+            ip.is_private() && bits >= private_bits
         }
         (Ok(IpAddr::V6(it)), Ok(bits)) => it.is_unique_local() && bits >= 7,
         _ => false,
