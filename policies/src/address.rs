@@ -53,7 +53,7 @@ const SPECIAL_V6: [Ipv6Net; 4] = [
 ];
 
 /// The metadata services of AWS, Alibaba and Azure that lie outside the link-local ranges.
-pub(crate) const METADATA: [IpAddr; 3] = [
+const METADATA: [IpAddr; 3] = [
     IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
     IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)),
     IpAddr::V4(Ipv4Addr::new(168, 63, 129, 16)),
@@ -103,7 +103,7 @@ impl Network {
     ];
 
     /// As [`Self::contains`], but a metadata service inside a private range has to be named by itself.
-    pub(crate) fn opens(&self, ip: IpAddr) -> bool {
+    pub(crate) fn admits(&self, ip: IpAddr) -> bool {
         self.contains(ip)
             && (self.0.prefix_len() == self.0.max_prefix_len()
                 || !METADATA.contains(&ip.to_canonical()))

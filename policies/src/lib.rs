@@ -1,9 +1,11 @@
 //! Host names, address classes, rules, and the allow-or-deny decision. Deciding does no I/O.
 //!
 //! Start at [`Policy::decide`].
+//!
+//! This crate's Rust API is internal to Portcullis.
 
 mod address;
-mod case;
+mod denial;
 mod file;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
@@ -16,7 +18,9 @@ mod lint;
 mod load;
 mod outline;
 mod pattern;
+mod permit;
 mod policy;
+mod prefilter;
 mod preset;
 mod rate;
 mod reason;
@@ -26,7 +30,7 @@ mod session;
 mod strikes;
 mod suffix;
 mod target;
-mod tinyproxy;
+mod test_case;
 
 #[cfg(test)]
 mod replay;
@@ -34,20 +38,23 @@ mod replay;
 pub use fuzz::FUZZ_TARGETS;
 
 pub use address::{Network, is_metadata, is_public};
-pub use case::{TestCase, Verdict};
+pub use denial::Denial;
+pub use file::Tunnel;
 pub use grant::{Grant, Scope};
 pub use host::{Host, HostName, InvalidHost};
 pub use limits::PolicyLimits;
 pub use outline::Outline;
-pub use pattern::HostPattern;
-pub use policy::{Denial, Permit, Policy};
+pub use pattern::{HostPattern, HostRegex};
+pub use permit::Permit;
+pub use policy::Policy;
+pub use prefilter::Prefilter;
 pub use preset::PinnedPreset;
 pub use rate::PerMinute;
 pub use reason::Reason;
 pub use request::Injection;
-pub use rule::Rule;
+pub use rule::{AddressMode, HostMatcher, Rule};
 pub use session::{Presets, Quarantine};
 pub use strikes::Strikes;
 pub use suffix::is_shared_suffix;
 pub use target::Target;
-pub use tinyproxy::{Filter, FilterPattern};
+pub use test_case::{TestCase, Verdict};

@@ -1,6 +1,8 @@
 //! Runs the proxy from tinyproxy's files, or turns them into a config and a policy.
 //!
 //! Start at [`Tinyproxy::read`]. The behaviour to match is that of tinyproxy 1.11 on glibc.
+//!
+//! This crate's Rust API is internal to Portcullis.
 
 mod clients;
 mod conf;
@@ -10,8 +12,11 @@ mod fuzz;
 mod import;
 mod line;
 mod listen;
+mod policy;
+mod prefilter;
 mod run;
 mod upstream;
+mod whitespace;
 
 #[cfg(test)]
 mod replay;
@@ -20,11 +25,12 @@ pub use fuzz::FUZZ_TARGETS;
 
 use std::path::{Path, PathBuf};
 
+use portcullis_config::Config;
 use portcullis_files::{Invalid, Problem, Source};
-use portcullis_policies::FilterPattern;
+use portcullis_policies::Policy;
 
 use conf::Conf;
-use line::Line;
+use filter::FilterPattern;
 
 /// A tinyproxy.conf and its filter file.
 pub struct Tinyproxy {
@@ -46,8 +52,8 @@ impl Tinyproxy {
         let mut filter_path = None;
         let mut patterns = Vec::new();
         if let Some((name, line)) = &conf.filter {
-            let found = find(name, path);
-            let source = Source::read(&found).map_err(|invalid| about(line, &invalid))?;
+            let found = find_filter(name, path);
+            let source = Source::read(&found).map_err(|invalid| line.error(&invalid.one_line()))?;
             patterns = filter::parse(&source, conf.options, &mut warnings)?;
             if patterns.is_empty() && !conf.options.allowlist {
                 warnings.push(line.warning("this blocklist is empty, so every host is allowed"));
@@ -58,6 +64,20 @@ impl Tinyproxy {
         Ok(Self { path: path.to_owned(), conf, filter_path, patterns, sha256, warnings })
     }
 
+    /// Lays these files over `config`, or over defaults. They alone say who may reach what.
+    pub fn config(&mut self, config: Option<&Path>) -> Result<Config, Invalid> {
+        run::config(self, config)
+    }
+
+    /// Writes a native config and policy into `folder`: all the files, or none. It overwrites nothing.
+    pub fn import(&mut self, folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
+        import::write(self, folder)
+    }
+
+    fn policy(&self) -> Result<Policy, Invalid> {
+        policy::build(&self.path.to_string_lossy(), &self.conf, &self.patterns)
+    }
+
     /// Lines that do less than they seem to, or less than under tinyproxy.
     pub fn warnings(&self) -> &[Problem] {
         &self.warnings
@@ -65,10 +85,6 @@ impl Tinyproxy {
 }
 
 /// tinyproxy looks for a relative name in the current folder. Failing that, it lies beside the conf.
-fn find(name: &Path, conf: &Path) -> PathBuf {
+fn find_filter(name: &Path, conf: &Path) -> PathBuf {
     if name.exists() { name.to_owned() } else { conf.with_file_name("").join(name) }
-}
-
-fn about(line: &Line, invalid: &Invalid) -> Invalid {
-    Invalid(invalid.0.iter().map(|problem| line.error(&problem.message)).collect())
 }

@@ -11,12 +11,13 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, anyhow, bail, ensure};
 use portcullis_events::Event;
+use portcullis_files::decode;
 
-use super::description::{At, Description, Fact};
-use super::node::{Node, Value};
-use super::yaml;
+use crate::description::{Description, Fact, Position};
+use crate::node::{Node, Value};
+use crate::yaml;
 pub(crate) use inside::inside;
 
 const MAX_FILE: u64 = 16 << 20;
@@ -29,13 +30,13 @@ pub(crate) fn files(paths: &[PathBuf]) -> anyhow::Result<Vec<Description>> {
     let mut found = vec![];
     for path in paths {
         let (name, text) = match path.to_str() {
-            Some("-") => {
-                ("stdin".into(), decode(std::io::stdin()).context("cannot read standard input")?)
-            }
-            _ => (path.to_string_lossy(), text_of(path)?),
+            Some("-") => ("stdin".into(), read_all("stdin", std::io::stdin())?),
+            _ => (path.to_string_lossy(), read_file(path)?),
         };
         let mut documents = Vec::new();
-        yaml::documents(&name, &text)?.into_iter().for_each(|it| flatten(it, &mut documents));
+        for document in yaml::documents(&name, &text)? {
+            flatten(document, &mut documents);
+        }
         ensure!(!documents.is_empty(), "{} is empty", Event::untrusted(&name));
         for node in documents {
             let has = |keys: &[&str]| keys.iter().any(|key| node.get(key).is_some());
@@ -50,7 +51,7 @@ pub(crate) fn files(paths: &[PathBuf]) -> anyhow::Result<Vec<Description>> {
             } else {
                 bail!(
                     "{}: this is not a compose file, a Kubernetes manifest, a Firecracker config or the output of docker inspect",
-                    place(&node.at)
+                    file_and_line(&node.at)
                 );
             }
         }
@@ -67,55 +68,71 @@ fn flatten(node: Node, into: &mut Vec<Node>) {
     match items.unwrap_or(node) {
         Node { value: Value::Null, .. } => {}
         Node { value: Value::List(items), .. } => {
-            items.into_iter().for_each(|it| flatten(it, into))
+            for item in items {
+                flatten(item, into);
+            }
         }
         node => into.push(node),
     }
 }
 
-fn place(at: &At) -> String {
+fn file_and_line(at: &Position) -> String {
     format!("{}:{}", Event::untrusted(&at.file), at.line)
 }
 
 /// A path as the file at `at` means it.
-fn beside(at: &At, path: &str) -> PathBuf {
+fn relative_to(at: &Position, path: &str) -> PathBuf {
     Path::new(&*at.file).parent().unwrap_or(Path::new("")).join(path).components().collect()
 }
 
-fn text_of(path: &Path) -> anyhow::Result<String> {
-    let text = File::open(path).map_err(Into::into).and_then(decode);
-    text.with_context(|| format!("cannot read {}", Event::untrusted(&path.to_string_lossy())))
+fn read_file(path: &Path) -> anyhow::Result<String> {
+    let name = path.to_string_lossy();
+    let file =
+        File::open(path).with_context(|| format!("cannot read {}", Event::untrusted(&name)))?;
+    read_all(&name, file)
 }
 
 /// A file that another names. It could name a pipe or a device, which is never opened.
 fn named_file(path: &Path) -> anyhow::Result<String> {
     ensure!(path.is_file(), "there is no file {}", Event::untrusted(&path.to_string_lossy()));
-    text_of(path)
+    read_file(path)
 }
 
-/// PowerShell's `>` writes UTF-16.
-fn decode(source: impl Read) -> anyhow::Result<String> {
+/// A file that the audit can do without. One that is there but is not text is an error, since the
+/// engine would still act on it.
+fn optional_file(path: &Path) -> anyhow::Result<Option<String>> {
+    if !path.is_file() {
+        return Ok(None);
+    }
+    match File::open(path) {
+        Ok(file) => read_all(&path.to_string_lossy(), file).map(Some),
+        Err(_) => Ok(None),
+    }
+}
+
+fn read_all(name: &str, input: impl Read) -> anyhow::Result<String> {
+    let name = Event::untrusted(name);
     let mut bytes = Vec::new();
-    source.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_FILE, "it is over {} MiB", MAX_FILE >> 20);
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&Vec::from_iter(bytes.as_chunks().0.iter().map(|it| unit(*it))))
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(&bytes).into_owned(),
-    };
-    // The parser would take it for the end of the file, and miss the rest.
-    ensure!(!text.contains('\0'), "it holds a NUL byte; save it as UTF-8");
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    input
+        .take(MAX_FILE + 1)
+        .read_to_end(&mut bytes)
+        .with_context(|| format!("cannot read {name}"))?;
+    ensure!(
+        bytes.len() as u64 <= MAX_FILE,
+        "cannot read {name}: it is over {} MiB",
+        MAX_FILE >> 20
+    );
+    let text = decode(&name, &bytes).map_err(|invalid| anyhow!(invalid.one_line()))?;
+    // The YAML parser would take it for the end of the file, and miss the rest.
+    ensure!(!text.contains('\0'), "cannot read {name}: it holds a NUL byte; save it as UTF-8");
+    Ok(text)
 }
 
 pub(crate) fn alerts_in_file(path: &Path) -> anyhow::Result<Fact<bool>> {
-    let at = At::file(&path.to_string_lossy());
+    let at = Position::file(&path.to_string_lossy());
     let wired = has_alerts(&named_file(path)?)
         .with_context(|| format!("{} is not TOML", Event::untrusted(&at.file)))?;
-    Ok(at.says(wired))
+    Ok(at.known(wired))
 }
 
 fn has_alerts(config: &str) -> Option<bool> {

@@ -3,32 +3,32 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use anyhow::Context as _;
 use portcullis_config::Config;
+use portcullis_files::read_certificates;
 use portcullis_policies::{Host, HostPattern, Target, is_public};
 use reqwest::Certificate;
 
-use crate::proposal::Allow;
+use crate::proposal::ProposedAllow;
 
 pub(super) struct Survey<'c> {
     config: &'c Config,
     pub(super) offline: bool,
     pub(super) roots: Vec<Certificate>,
-    rules: BTreeMap<String, Allow>,
+    rules: BTreeMap<String, ProposedAllow>,
 }
 
 impl<'c> Survey<'c> {
     pub(super) fn new(config: &'c Config, offline: bool) -> anyhow::Result<Self> {
         let mut roots = Vec::new();
         if let Some(file) = &config.live.upstream_ca {
-            let cannot = || format!("cannot read {}", file.display());
-            let pem = std::fs::read(file).with_context(cannot)?;
-            roots = Certificate::from_pem_bundle(&pem).with_context(cannot)?;
+            for certificate in read_certificates(file)? {
+                roots.push(Certificate::from_der(&certificate)?);
+            }
         }
         Ok(Self { config, offline, roots, rules: BTreeMap::new() })
     }
 
-    pub(super) fn into_rules(self) -> Vec<Allow> {
+    pub(super) fn into_rules(self) -> Vec<ProposedAllow> {
         self.rules.into_values().collect()
     }
 

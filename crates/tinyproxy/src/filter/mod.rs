@@ -7,10 +7,21 @@ mod posix;
 
 use std::str::FromStr;
 
-use portcullis_files::{Invalid, Problem, Source};
-use portcullis_policies::FilterPattern;
+use portcullis_files::{Invalid, Location, Problem, Source};
+use portcullis_policies::HostPattern;
+
+use crate::whitespace::{is_space, refuse_hidden_line_breaks};
 
 const MAX_PROBLEMS: usize = 20;
+
+/// One line of a filter file.
+pub(crate) struct FilterPattern {
+    pub(crate) location: Location,
+    /// Matches the whole of a host or URL.
+    pub(crate) regex: String,
+    /// A `host` that matches the same hosts, and costs less.
+    pub(crate) plain: Option<HostPattern>,
+}
 
 /// Of several that a conf names, tinyproxy uses the greatest.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +33,7 @@ pub(crate) enum Syntax {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Options {
+pub(crate) struct FilterOptions {
     pub(crate) syntax: Syntax,
     pub(crate) case_sensitive: bool,
     pub(crate) urls: bool,
@@ -31,9 +42,10 @@ pub(crate) struct Options {
 
 pub(crate) fn parse(
     source: &Source,
-    options: Options,
+    options: FilterOptions,
     warnings: &mut Vec<Problem>,
 ) -> Result<Vec<FilterPattern>, Invalid> {
+    refuse_hidden_line_breaks(source)?;
     let mut patterns = Vec::new();
     let mut problems = Vec::new();
     let mut next = 0;
@@ -73,14 +85,13 @@ const NO_HOST: &str = "this pattern matches no host, so it has no effect\n\
 
 /// A line's pattern, which ends at white space or an unescaped `#`, and what follows it.
 fn split(line: &str) -> (&str, &str) {
-    let line = line.trim();
-    let ends =
-        |&(at, c): &(usize, char)| c.is_whitespace() || (c == '#' && !line[..at].ends_with('\\'));
+    let line = line.trim_matches(is_space);
+    let ends = |&(at, c): &(usize, char)| is_space(c) || (c == '#' && !line[..at].ends_with('\\'));
     let (pattern, rest) = line.split_at(line.char_indices().find(ends).map_or(line.len(), |e| e.0));
     (pattern, rest.trim_start())
 }
 
-fn translate(pattern: &str, options: Options) -> Result<String, &'static str> {
+fn translate(pattern: &str, options: FilterOptions) -> Result<String, &'static str> {
     // tinyproxy would cut a longer line in two.
     if pattern.len() > 511 {
         return Err("this pattern is longer than tinyproxy's limit of 511 bytes\nsplit it");

@@ -16,8 +16,8 @@ pub(crate) fn check(input: &[u8]) -> bool {
     let mut problems = Vec::new();
     let conf = Conf::parse(&Source::new("tinyproxy.conf", &conf.join("\n")), &mut problems);
     let conf = conf.map_err(|invalid| problems.extend(invalid.0));
-    for shown in problems.iter().map(Problem::to_string) {
-        assert!(!shown.contains(PASSWORD), "{shown}");
+    for redacted in problems.iter().map(Problem::to_string) {
+        assert!(!redacted.contains(PASSWORD), "{redacted}");
     }
     let Ok(conf) = conf else { return false };
     let Ok(patterns) = filter::parse(&Source::new("filter", filter), conf.options, &mut problems)
@@ -34,11 +34,11 @@ pub(crate) fn check(input: &[u8]) -> bool {
         warnings: problems,
     };
     let Ok(run) = files.policy() else { return false };
-    if files.conf.options.urls || files.refuse_the_inexpressible().is_err() {
+    if files.conf.options.urls || super::refuse_unsupported(&files.conf).is_err() {
         return false;
     }
 
-    let imported = Policy::parse(&Source::new("policy.toml", &files.policy_text()));
+    let imported = Policy::parse(&Source::new("policy.toml", &super::policy_text(&files)));
     files.patterns.iter_mut().for_each(|pattern| pattern.plain = None);
     let hosts = probes(filter);
     let verdicts = |policy: &Policy| -> Vec<_> {

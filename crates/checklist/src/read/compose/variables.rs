@@ -1,13 +1,14 @@
 //! Compose's `${VAR}`, from the environment and then the project's `.env`.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::ensure;
 
 use crate::controls::{WITHHELD, is_secret};
-use crate::description::{At, Setting};
+use crate::description::{Position, Setting};
 use crate::node::{Node, Value};
-use crate::read::{beside, named_file, place};
+use crate::read::{file_and_line, named_file, optional_file, relative_to};
 
 /// Bounds both nested defaults and what a file can grow to.
 const MAX_DEPTH: usize = 16;
@@ -17,14 +18,13 @@ const MAX_GROWTH: usize = 16 << 20;
 pub(super) struct Variables(BTreeMap<String, String>);
 
 impl Variables {
-    pub(super) fn of_project(first: &At) -> Self {
-        let stored = env_file(first, ".env")
-            .unwrap_or_default()
-            .into_iter()
-            .filter_map(|it| Some((it.name, it.value?)));
+    pub(super) fn of_project(first: &Position) -> anyhow::Result<Self> {
+        let path = relative_to(first, ".env");
+        let settings = parse_env(&path, &optional_file(&path)?.unwrap_or_default());
+        let stored = settings.into_iter().filter_map(|it| Some((it.name, it.value?)));
         let own = std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        Self(stored.chain(own).collect())
+        Ok(Self(stored.chain(own).collect()))
     }
 
     pub(super) fn fill(&self, node: &mut Node, grown: &mut usize) -> anyhow::Result<()> {
@@ -35,7 +35,7 @@ impl Variables {
                 ensure!(
                     *grown <= MAX_GROWTH,
                     "{}: variables add over {} MiB",
-                    place(&node.at),
+                    file_and_line(&node.at),
                     MAX_GROWTH >> 20
                 );
                 *text = filled;
@@ -96,10 +96,13 @@ fn braced(text: &str) -> Option<(&str, &str)> {
     Some((&text[..end], &text[end + 1..]))
 }
 
-pub(super) fn env_file(from: &At, path: &str) -> anyhow::Result<Vec<Setting>> {
-    let path = beside(from, path);
-    let text = named_file(&path)?;
-    let file = At::file(&path.to_string_lossy());
+pub(super) fn env_file(from: &Position, path: &str) -> anyhow::Result<Vec<Setting>> {
+    let path = relative_to(from, path);
+    Ok(parse_env(&path, &named_file(&path)?))
+}
+
+fn parse_env(path: &Path, text: &str) -> Vec<Setting> {
+    let file = Position::file(&path.to_string_lossy());
     let lines = text.lines().map(str::trim).zip(1..).filter(|(it, _)| !it.starts_with('#'));
     let settings = lines.filter_map(|(text, line)| {
         let (name, value) = text.trim_start_matches("export ").split_once('=')?;
@@ -107,8 +110,8 @@ pub(super) fn env_file(from: &At, path: &str) -> anyhow::Result<Vec<Setting>> {
         Some(Setting {
             name: name.trim().into(),
             value: Some(value.into()),
-            at: At { line, ..file.clone() },
+            at: Position { line, ..file.clone() },
         })
     });
-    Ok(settings.collect())
+    settings.collect()
 }
