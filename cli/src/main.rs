@@ -110,7 +110,9 @@ enum Command {
     /// Write a man page for each command into a folder
     Man(man::Args),
     #[command(hide = true)]
-    SandboxStage { orders: PathBuf },
+    SandboxSupervisor(run::SupervisorArgs),
+    #[command(hide = true)]
+    SandboxStage { fifo: PathBuf },
     #[command(hide = true)]
     SandboxInit,
     #[command(hide = true)]
@@ -145,9 +147,10 @@ fn main() -> ExitCode {
 
 fn dispatch(config: ConfigFlag, command: Command) -> anyhow::Result<Answer> {
     match command {
-        Command::Run(args) => run::run(&config, *args),
-        Command::SandboxStage { orders } => {
-            portcullis_sandbox::stage(&orders).map(|never| match never {})
+        Command::Run(_) => portcullis_sandbox::launch().map(Answer::Status),
+        Command::SandboxSupervisor(args) => run::supervise(args),
+        Command::SandboxStage { fifo } => {
+            portcullis_sandbox::stage(&fifo).map(|never| match never {})
         }
         Command::SandboxInit => portcullis_sandbox::init().map(Answer::Status),
         Command::DeliverAlerts => deliver_alerts::run(&config),

@@ -1,13 +1,15 @@
 //! `portcullis run`.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
+use clap::Parser;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use portcullis_api::SessionId;
 use portcullis_files::{Period, Size};
 use portcullis_sandbox::{Forward, Mount, Options, Profile, RuntimeName};
 
-use crate::{Answer, ConfigFlag, session};
+use crate::{Answer, Cli, Command, ConfigFlag, session};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -94,21 +96,32 @@ pub(crate) struct Bounds {
     timeout: Option<u64>,
 }
 
+// What `run` starts its supervisor with.
+#[derive(clap::Args)]
+pub(crate) struct SupervisorArgs {
+    /// The launcher's pid
+    launcher: i32,
+    /// The launcher's own arguments, unchanged
+    #[arg(last = true)]
+    arguments: Vec<OsString>,
+}
+
 impl Bounds {
     pub(crate) fn options(self, config: &ConfigFlag) -> Options {
-        let mut options = Options::default();
-        options.config.clone_from(&config.path);
-        options.policy = self.policy;
-        options.allow = self.allow;
-        options.presets = self.preset;
-        options.offline = self.network == "none";
-        options.work = self.work;
-        options.profile = self.profile;
-        options.cpus = self.cpus;
-        options.memory = self.memory;
-        options.pids = self.pids;
-        options.timeout = self.timeout.map(Period::seconds);
-        options
+        Options {
+            config: config.path.clone(),
+            policy: self.policy,
+            allow: self.allow,
+            presets: self.preset,
+            offline: self.network == "none",
+            work: self.work,
+            profile: self.profile,
+            cpus: self.cpus,
+            memory: self.memory,
+            pids: self.pids,
+            timeout: self.timeout.map(Period::seconds),
+            ..Options::default()
+        }
     }
 }
 
@@ -117,21 +130,28 @@ fn runtimes() -> impl TypedValueParser<Value = RuntimeName> {
     PossibleValuesParser::new(["bwrap", "gvisor", "podman", "docker"]).try_map(|name| name.parse())
 }
 
-pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
-    let mut options = args.bounds.options(config);
-    options.command = args.command;
-    options.runtime = args.runtime;
-    options.image = args.image;
-    options.scratch = args.scratch;
-    options.mounts = args.mount;
-    options.env = args.env;
-    options.forwards = args.forward;
-    options.id = args.id;
-    options.strict = args.strict;
-    options.learn = args.learn;
-    options.report = args.report;
-    options.shown = args.show;
-    options.hidden = args.hide;
-    options.labels = args.label.into_iter().collect();
-    portcullis_sandbox::run(&options).map(Answer::Status)
+pub(crate) fn supervise(supervisor: SupervisorArgs) -> anyhow::Result<Answer> {
+    let program = OsString::from("portcullis");
+    let cli = Cli::parse_from(std::iter::once(program).chain(supervisor.arguments));
+    let Command::Run(args) = cli.command else {
+        anyhow::bail!("only `portcullis run` starts a supervisor");
+    };
+    let options = Options {
+        command: args.command,
+        runtime: args.runtime,
+        image: args.image,
+        scratch: args.scratch,
+        mounts: args.mount,
+        env: args.env,
+        forwards: args.forward,
+        id: args.id,
+        strict: args.strict,
+        learn: args.learn,
+        report: args.report,
+        shown: args.show,
+        hidden: args.hide,
+        labels: args.label.into_iter().collect(),
+        ..args.bounds.options(&cli.config)
+    };
+    portcullis_sandbox::supervise(&options, supervisor.launcher).map(Answer::Status)
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::oneshot;
@@ -17,11 +17,11 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::control::{self, Ending, Order, Start};
 use crate::gate::{Gate, Services, Wishes};
 use crate::init::seccomp;
-use crate::launcher::{ORPHANED, Signals, exit_code};
 use crate::plan::{Limit, Limits, Plan, name_of};
 use crate::record::{self, Recorder};
 use crate::runtime::stage::Waiting;
 use crate::runtime::{Invocation, Sandbox};
+use crate::signals::{ORPHANED, Signals, exit_code, killed_by};
 use crate::streams::Streams;
 use crate::summary::{Outcome, Summary};
 use crate::work::Work;
@@ -47,7 +47,20 @@ struct Keeper<'a> {
     over: Option<oneshot::Sender<()>>,
 }
 
-pub(crate) async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Result<u8> {
+/// Runs the command for the launcher with this pid, and gives its exit status.
+pub fn supervise(options: &Options, launcher: i32) -> anyhow::Result<u8> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let mut signals = Signals::listen()?;
+        // In a session of its own, it also outlives a kill of the launcher's whole group.
+        rustix::process::setsid()?;
+        rustix::process::set_parent_process_death_signal(Some(ORPHANED))?;
+        let parent = Pid::as_raw(rustix::process::getppid());
+        anyhow::ensure!(parent == launcher, "the launcher has ended");
+        keep(options, &mut signals).await
+    })
+}
+
+async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Result<u8> {
     anyhow::ensure!(
         !options.offline || options.forwards.is_empty(),
         "--forward leads through the gate, and with --network none there is no gate"
@@ -259,8 +272,4 @@ impl Keeper<'_> {
         let was_killed = is_vague && self.hit.contains(&Limit::Memory);
         Ok(if was_killed { killed_by(Signal::KILL) } else { status })
     }
-}
-
-fn killed_by(signal: Signal) -> u8 {
-    128 + signal.as_raw() as u8
 }

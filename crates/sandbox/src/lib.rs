@@ -7,7 +7,7 @@
 //!
 //! The launcher only passes signals on. The keeper does the work and outlives a launcher that is killed,
 //! so there is one way to clean up. `init` is this same program as the sandbox's first process: it is
-//! what makes every runtime behave alike. Start at [`run`].
+//! what makes every runtime behave alike. Start at [`launch`] and [`supervise`].
 
 mod cgroup;
 mod control;
@@ -23,12 +23,14 @@ mod prompt;
 mod record;
 mod runtime;
 mod search;
+mod signals;
 mod streams;
 mod summary;
 mod work;
 
 pub use init::init;
-pub use launcher::run;
+pub use keeper::supervise;
+pub use launcher::launch;
 pub use options::{Forward, Mount, Options, Profile, RuntimeName};
 pub use prompt::{Language, prompt};
 pub use record::{GateRecord, RunRecord, RunState, runs};

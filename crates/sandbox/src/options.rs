@@ -10,7 +10,6 @@ use portcullis_policies::Target;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Default)]
-#[non_exhaustive]
 pub struct Options {
     pub command: Vec<String>,
     pub config: Option<PathBuf>,
@@ -44,7 +43,6 @@ pub struct Options {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum RuntimeName {
     #[default]
     Bwrap,
@@ -55,7 +53,6 @@ pub enum RuntimeName {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Profile {
     #[default]
     Default,
