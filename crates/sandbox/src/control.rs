@@ -19,7 +19,7 @@ use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stderr, stdin, stdout}
 use serde::{Deserialize, Serialize};
 
 use crate::Forward;
-use crate::plan::Limit;
+use crate::limits::Limit;
 
 pub(crate) const SOCKET: &str = "control.sock";
 
@@ -50,6 +50,8 @@ pub(crate) struct Start {
     /// Set if the command gets a terminal.
     pub(crate) window: Option<Window>,
     pub(crate) stderr_is_terminal: bool,
+    /// True under gVisor, whose pipes and `/proc` are not the host's.
+    pub(crate) has_own_kernel: bool,
     pub(crate) watch: Watch,
 }
 
@@ -68,7 +70,6 @@ pub(crate) struct Watch {
     pub(crate) max_memory: Option<u64>,
     /// The folders whose files are in memory.
     pub(crate) tmpfs: Vec<PathBuf>,
-    pub(crate) has_own_kernel: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

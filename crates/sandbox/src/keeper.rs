@@ -15,9 +15,11 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::control::{self, Ending, Order, Start};
+use crate::folders::name_of;
 use crate::gate::{Gate, Services, Wishes};
 use crate::init::seccomp;
-use crate::plan::{Limit, Limits, Plan, name_of};
+use crate::limits::{Limit, Limits};
+use crate::plan::Plan;
 use crate::record::{self, Recorder};
 use crate::runtime::stage::Waiting;
 use crate::runtime::{Invocation, Sandbox};
@@ -176,6 +178,7 @@ impl Keeper<'_> {
                 forwards: gate.map(|_| options.forwards.clone()),
                 window: self.streams.window(),
                 stderr_is_terminal: std::io::stderr().is_terminal(),
+                has_own_kernel: options.runtime == RuntimeName::Gvisor,
                 watch,
             };
             control

@@ -1,15 +1,12 @@
 //! What every runtime has to build: the same files, user and limits.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, ensure};
-use portcullis_files::{Period, Size};
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
 
 use crate::control::Programs;
+use crate::folders::{make_folder, name_of};
 use crate::work::{Work, raw_path};
 use crate::{Options, Profile};
 
@@ -68,64 +65,6 @@ pub(crate) enum Origin {
     /// Root's, which the sandbox is to treat as its own.
     Root,
     Other,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Limits {
-    pub(crate) cpus: f64,
-    pub(crate) memory: Size,
-    pub(crate) pids: u32,
-    pub(crate) timeout: Period,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Limit {
-    Memory,
-    Pids,
-    Timeout,
-}
-
-impl Limits {
-    /// What `init`, its threads and the runtime take, on top of the command's own processes.
-    pub(crate) const OUR_TASKS: u32 = 4;
-
-    pub(crate) fn of(options: &Options) -> anyhow::Result<Self> {
-        let (cpus, memory, pids, seconds) = match options.profile {
-            Profile::Default => (1.0, 512 << 20, 100, 300),
-            Profile::Build => {
-                (std::thread::available_parallelism()?.get().min(4) as f64, 4 << 30, 1024, 3600)
-            }
-        };
-        let limits = Self {
-            cpus: options.cpus.unwrap_or(cpus),
-            memory: options.memory.unwrap_or(Size(memory)),
-            pids: options.pids.unwrap_or(pids),
-            timeout: options.timeout.unwrap_or(Period::seconds(seconds)),
-        };
-        ensure!((0.01..=4096.0).contains(&limits.cpus), "--cpus must be from 0.01 to 4096");
-        ensure!(limits.memory.0 >= 16 << 20, "--memory must be at least 16MiB");
-        ensure!((1..=4_000_000).contains(&limits.pids), "--pids must be from 1 to 4000000");
-        ensure!(
-            (1..=365 * 86_400).contains(&limits.timeout.0.as_secs()),
-            "--timeout must be from 1 second to 365 days"
-        );
-        Ok(limits)
-    }
-
-    pub(crate) fn was_hit(self, limit: Limit) -> String {
-        match limit {
-            Limit::Memory => {
-                format!("the memory limit of {} was hit; --memory changes it", self.memory)
-            }
-            Limit::Pids => {
-                format!("the limit of {} processes was hit; --pids changes it", self.pids)
-            }
-            Limit::Timeout => {
-                format!("the time limit of {} was hit; --timeout changes it", self.timeout)
-            }
-        }
-    }
 }
 
 impl Plan {
@@ -223,21 +162,4 @@ impl Volume {
     pub(crate) fn flags(&self) -> &'static str {
         if self.executable { "nosuid,nodev,exec" } else { "nosuid,nodev,noexec" }
     }
-}
-
-/// With this very mode, whatever the umask.
-pub(crate) fn make_folder(path: &Path, mode: u32) -> std::io::Result<()> {
-    fs::create_dir(path).and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)))
-}
-
-/// Others may pass through it, as a runtime has to, but not look.
-pub(crate) fn temporary_folder(parent: &str) -> std::io::Result<TempDir> {
-    let folder =
-        tempfile::Builder::new().prefix("portcullis-").rand_bytes(10).tempdir_in(parent)?;
-    fs::set_permissions(&folder, Permissions::from_mode(0o711)).map(|()| folder)
-}
-
-/// A sandbox is named for the keeper's folder.
-pub(crate) fn name_of(folder: &Path) -> anyhow::Result<String> {
-    Ok(folder.file_name().context("the sandbox has no name")?.to_string_lossy().into_owned())
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::{ROOT, folder_of, number, read, write};
-use crate::plan::{Limit, Limits};
+use crate::limits::{Limit, Limits};
 
 /// The period of a CPU quota. It is also the kernel's default, and the engines'.
 const PERIOD_US: u64 = 100_000;

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
 
-use crate::plan::{Limit, Limits};
+use crate::limits::{Limit, Limits};
 pub(crate) use engine::{podman_controllers, unit_with_limits};
 pub(crate) use group::Controller;
 use group::{Group, Version};

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, getuid, kill_process};
 
 use super::{ROOT, read};
+use crate::folders::entries;
 
 /// A process that waits for a dead disk cannot be killed.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,7 +27,7 @@ pub(crate) fn sweep(name: &str) {
 }
 
 fn sweep_below(folder: &Path, name: &str) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+    for entry in entries(folder) {
         if !entry.file_type().is_ok_and(|it| it.is_dir()) {
             continue;
         }
@@ -66,7 +67,8 @@ mod tests {
 
     use super::*;
     use crate::cgroup::Cgroups;
-    use crate::plan::{Limits, name_of, temporary_folder};
+    use crate::folders::{name_of, temporary_folder};
+    use crate::limits::Limits;
 
     fn sandbox() -> (String, Child, Cgroups) {
         let name = name_of(temporary_folder("/tmp").unwrap().path()).unwrap();

@@ -30,8 +30,8 @@ pub async fn exec(
     seconds: u32,
     out: impl Write,
 ) -> anyhow::Result<u8> {
-    let words = command.iter().map(|word| format!(" '{}'", word.replace('\'', r"'\''")));
-    let command = format!("exec{}", words.collect::<String>());
+    let words = shlex::try_join(command.iter().map(String::as_str))?;
+    let command = format!("exec {words}");
     ensure!(command.len() <= MAX_COMMAND, "the command is longer than {MAX_COMMAND} bytes");
     let mut guest = timeout(BOOT_TIME, reach(folder)).await.ok().with_context(|| {
         format!("no guest in {} waited for a job within {BOOT_TIME:?}", folder.display())
@@ -95,7 +95,7 @@ async fn follow(
 fn random_hex<const BYTES: usize>() -> std::io::Result<String> {
     let mut bytes = [0; BYTES];
     File::open("/dev/urandom")?.read_exact(&mut bytes)?;
-    Ok(bytes.map(|byte| format!("{byte:02x}")).concat())
+    Ok(hex::encode(bytes))
 }
 
 #[cfg(test)]

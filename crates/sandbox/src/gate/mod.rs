@@ -21,7 +21,7 @@ use tempfile::TempDir;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
-use crate::plan::Limits;
+use crate::limits::Limits;
 use crate::record::{GateRecord, Recorder};
 use crate::{Options, say};
 use services::Kind;

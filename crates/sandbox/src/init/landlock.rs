@@ -9,6 +9,7 @@ use landlock::{
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
 use crate::control::Programs;
+use crate::folders::paths_in;
 use crate::plan::SESSION;
 
 /// `noexec` for the folders that the runtime could not mount so. Says whether they all have it now.
@@ -25,10 +26,9 @@ pub(super) fn refuse_programs(programs: &Programs) -> anyhow::Result<bool> {
         refused.iter().flat_map(|it| it.ancestors()).filter(|it| !is_refused(it)).collect();
     above.sort();
     above.dedup();
-    let beside = above.iter().flat_map(|folder| folder.read_dir().into_iter().flatten().flatten());
-    let beside = beside
-        .map(|it| it.path())
-        .filter(|path| !refused.iter().any(|it| it.starts_with(path)) && !path.is_symlink());
+    let beside = above.iter().flat_map(|folder| paths_in(folder));
+    let beside =
+        beside.filter(|path| !refused.iter().any(|it| it.starts_with(path)) && !path.is_symlink());
     allow_only(AccessFs::Execute, beside.chain(programs.allowed.iter().cloned()))
 }
 

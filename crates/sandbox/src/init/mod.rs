@@ -21,6 +21,7 @@ use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::control::{self, Ending, Order, Start};
+use crate::folders::entries;
 use crate::plan::{OURS, WORK};
 use crate::say;
 pub(crate) use landlock::can_scope_sockets;
@@ -64,10 +65,13 @@ pub fn init() -> anyhow::Result<u8> {
 
 /// Whatever the user's shell left open must not reach the command.
 fn close_inherited() {
-    let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let open: Vec<i32> =
-        open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    open.into_iter().filter(|&fd| fd > 2).for_each(|fd| _ = nix::unistd::close(fd));
+    let names = entries("/proc/self/fd".as_ref()).map(|entry| entry.file_name());
+    let open: Vec<i32> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
+    for fd in open {
+        if fd > 2 {
+            let _ = nix::unistd::close(fd);
+        }
+    }
 }
 
 async fn next(orders: &mut Lines<BufReader<UnixStream>>) -> Option<Order> {
@@ -80,7 +84,7 @@ async fn run(
     ending: &mut Ending,
 ) -> anyhow::Result<u8> {
     process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
-    let mut watcher = Watcher::start(&start.watch);
+    let mut watcher = Watcher::start(&start.watch, start.has_own_kernel);
     if let (true, Ok(image), Some(path)) =
         (start.has_image, std::env::var("PATH"), start.environment.get_mut("PATH"))
     {
@@ -94,7 +98,7 @@ async fn run(
         .envs(&start.environment)
         .current_dir(&start.folder)
         .process_group(0);
-    let pipes = start.watch.has_own_kernel.then(|| Pipes::open(&mut command)).transpose()?;
+    let pipes = start.has_own_kernel.then(|| Pipes::open(&mut command)).transpose()?;
     // It takes the place of the pipes.
     let pty = start
         .window

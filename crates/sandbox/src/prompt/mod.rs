@@ -11,7 +11,8 @@ use portcullis_files::Source;
 use portcullis_policies::{Outline, Policy};
 
 use crate::gate::{Rules, Wishes};
-use crate::plan::{HOME, Limits};
+use crate::limits::Limits;
+use crate::plan::HOME;
 use crate::{Options, Profile, say};
 use words::Words;
 

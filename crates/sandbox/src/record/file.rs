@@ -2,6 +2,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -10,6 +11,7 @@ use portcullis_files::user_state_dir;
 use serde::{Deserialize, Serialize};
 
 use super::{Leftovers, RunRecord, RunState};
+use crate::folders::paths_in;
 
 const VERSION: u32 = 1;
 const MAX_PAST: usize = 200;
@@ -36,7 +38,9 @@ pub fn runs() -> anyhow::Result<Vec<RunRecord>> {
     let state = user_state_dir()?;
     let mut runs = Vec::new();
     // In the direction in which records move, so that none is missed.
-    for path in paths(&state.join(LIVE)).into_iter().chain(paths(&state.join(PAST))) {
+    let mut paths: Vec<PathBuf> = paths_in(&state.join(LIVE)).collect();
+    paths.extend(paths_in(&state.join(PAST)));
+    for path in paths {
         let Some(Line { mut run, .. }) = read(&path) else { continue };
         let is_abandoned = || File::open(&path).is_ok_and(|file| file.try_lock_shared().is_ok());
         if run.state == RunState::Running && is_abandoned() {
@@ -56,7 +60,8 @@ impl RecordFile {
         let fault = || format!("cannot keep this run's record in {}", live.display());
         let _alone = lock_folder(&live).with_context(fault)?;
         let suffix = format!(".{}.jsonl", run.id);
-        for other in paths(&live).iter().filter(|it| it.to_string_lossy().ends_with(&suffix)) {
+        let has_same_id = |path: &PathBuf| path.as_os_str().as_bytes().ends_with(suffix.as_bytes());
+        for other in paths_in(&live).filter(has_same_id) {
             let is_over = File::open(other).map_or(true, |file| file.try_lock_shared().is_ok());
             ensure!(is_over, "a run with the id {} is still going; choose another", run.id);
         }
@@ -83,7 +88,7 @@ impl RecordFile {
             }
             Some(Self { line: read(&path)?, file, path, past: state.join(PAST) })
         };
-        Ok(paths(&live).into_iter().filter_map(take).collect())
+        Ok(paths_in(&live).filter_map(take).collect())
     }
 
     pub(super) fn save(&mut self) -> anyhow::Result<()> {
@@ -116,15 +121,11 @@ fn lock_folder(folder: &Path) -> io::Result<File> {
 }
 
 fn prune(past: &Path) {
-    let mut paths = paths(past);
+    let mut paths: Vec<PathBuf> = paths_in(past).collect();
     paths.sort();
     for oldest in &paths[..paths.len().saturating_sub(MAX_PAST)] {
         let _ = fs::remove_file(oldest);
     }
-}
-
-fn paths(folder: &Path) -> Vec<PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 
 /// `None` also for a later release's record, which is left alone.
@@ -144,7 +145,7 @@ mod tests {
         let path = |number: usize| past.path().join(format!("{number:020}.run.jsonl"));
         (0..MAX_PAST + 5).for_each(|number| fs::write(path(number), "").unwrap());
         prune(past.path());
-        assert_eq!(paths(past.path()).len(), MAX_PAST);
+        assert_eq!(paths_in(past.path()).count(), MAX_PAST);
         assert!(!path(4).exists() && path(5).exists());
     }
 }

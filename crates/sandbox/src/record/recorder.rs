@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::file::RecordFile;
 use super::{Engine, GateRecord, RunRecord, RunState, sweep};
-use crate::plan::temporary_folder;
+use crate::folders::temporary_folder;
 use crate::summary::Outcome;
 use crate::{Options, say};
 

@@ -8,7 +8,8 @@ use tokio::process::Command;
 
 use super::{gvisor, is_root, portable, text};
 use crate::cgroup::{self, Controller};
-use crate::plan::{Content, Limits, Plan, UID, Volume};
+use crate::limits::Limits;
+use crate::plan::{Content, Plan, UID, Volume};
 use crate::search;
 
 const SEALED: &str = "run --rm --interactive --sig-proxy=false --log-driver=none --network=none --read-only --cap-drop=ALL \

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use super::host_root::HostRoot;
 use super::namespace::{self, RootsMapping};
 use super::text;
-use crate::plan::{Content, Limits, Origin, PROGRAM, Plan, Volume};
+use crate::limits::Limits;
+use crate::plan::{Content, Origin, PROGRAM, Plan, Volume};
 
 /// With `host-uds`, the sandbox can connect to the host's sockets that are mounted in it.
 pub(super) const FLAGS: [&str; 3] = ["network=none", "host-uds=open", "overlay2=none"];
@@ -54,7 +55,7 @@ impl Bundle {
         let root = plan.folder.join("root");
         let within = |path: &Path| super::within(&root, path);
         for folder in ["/", "/etc", "/proc", "/dev", "/sys", "/home", "/run"] {
-            crate::plan::make_folder(&within(folder.as_ref()), 0o755)?;
+            crate::folders::make_folder(&within(folder.as_ref()), 0o755)?;
         }
         host.links
             .iter()

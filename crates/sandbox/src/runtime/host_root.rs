@@ -1,10 +1,12 @@
 //! A root made of the host's programs, without its homes, its settings or its secrets.
 
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::environment::write;
-use crate::plan::{Content, HOME, OURS, PROGRAM, Plan, UID, Volume, make_folder};
+use crate::folders::make_folder;
+use crate::plan::{Content, HOME, OURS, PROGRAM, Plan, UID, Volume};
 use crate::work::Work;
 
 pub(super) const PROGRAMS: [&str; 7] =
@@ -50,7 +52,9 @@ impl HostRoot {
         for name in SETTINGS {
             match name.strip_suffix('*').map(|prefix| format!("/etc/{prefix}")) {
                 Some(prefix) => shown.extend(
-                    etc.iter().filter(|it| it.to_string_lossy().starts_with(&prefix)).cloned(),
+                    etc.iter()
+                        .filter(|it| it.as_os_str().as_bytes().starts_with(prefix.as_bytes()))
+                        .cloned(),
                 ),
                 None => shown.push(Path::new("/etc").join(name)),
             }

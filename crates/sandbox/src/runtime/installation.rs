@@ -4,6 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::Invocation;
 use super::host_root::PROGRAMS;
+use crate::folders::paths_in;
 use crate::plan::Plan;
 use crate::work::Work;
 use crate::{say, search};
@@ -32,10 +33,8 @@ pub(super) fn show(
             .first()
             .and_then(|it| it.join(name).join("bin/python").canonicalize().ok());
         // A sandbox may have made the link, so it counts only if it leads to a Python's own library.
-        let has_library = |prefix: &PathBuf| {
-            let entries = prefix.join("lib").read_dir().into_iter().flatten().flatten();
-            entries.into_iter().any(|it| it.path().join("os.py").is_file())
-        };
+        let has_library =
+            |prefix: &PathBuf| paths_in(&prefix.join("lib")).any(|it| it.join("os.py").is_file());
         for prefix in python.iter().flat_map(|it| installations(it)).filter(has_library) {
             show_one(plan, work, &prefix, name);
         }

@@ -6,7 +6,8 @@ use anyhow::bail;
 
 use crate::cgroup::{Cgroups, Controller};
 use crate::control::Watch;
-use crate::plan::{Content, Limits, Plan};
+use crate::limits::Limits;
+use crate::plan::{Content, Plan};
 use crate::{Options, RuntimeName, say};
 
 /// What has to be known of a sandbox to check its limits once it has started.
@@ -51,7 +52,6 @@ impl Check {
             max_tasks: counts_tasks.then_some((self.limits.pids + Limits::OUR_TASKS).into()),
             max_memory: (!cgroups.has(Controller::Memory)).then_some(self.limits.memory.0),
             tmpfs: self.tmpfs.clone(),
-            has_own_kernel,
         })
     }
 

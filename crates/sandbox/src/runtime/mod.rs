@@ -24,7 +24,8 @@ use tokio::process::{Child, Command};
 
 use crate::cgroup::Cgroups;
 use crate::control::{Programs, Watch};
-use crate::plan::{Limit, Limits, Plan};
+use crate::limits::{Limit, Limits};
+use crate::plan::Plan;
 use crate::streams::Streams;
 use crate::work::Work;
 use crate::{Options, RuntimeName};

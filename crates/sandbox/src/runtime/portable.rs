@@ -6,7 +6,8 @@ use std::path::Path;
 
 use anyhow::Context as _;
 
-use crate::plan::{OURS, PROGRAM, Plan, make_folder};
+use crate::folders::make_folder;
+use crate::plan::{OURS, PROGRAM, Plan};
 
 /// Brings our loader and libraries along, and a script that uses them.
 pub(super) fn provide(plan: &mut Plan) -> anyhow::Result<()> {

@@ -15,7 +15,8 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use super::bwrap::Bwrap;
 use super::gvisor::Bundle;
 use crate::cgroup::Cgroups;
-use crate::plan::{Limits, name_of};
+use crate::folders::name_of;
+use crate::limits::Limits;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Stage {

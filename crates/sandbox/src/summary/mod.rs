@@ -11,7 +11,7 @@ use portcullis_api::summary::Summary as SessionSummary;
 use serde_json::{Value, json};
 
 use crate::gate::{Gate, Wishes};
-use crate::plan::{Limit, Limits};
+use crate::limits::{Limit, Limits};
 use crate::{Options, say};
 use destination::Destination;
 use proposal::Missing;

@@ -1,7 +1,7 @@
 //! The files in a folder that this host runs by itself, beyond those with a well-known name.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
@@ -13,6 +13,7 @@ use super::names;
 use super::scripts::{Scripts, module_of, modules_in, text_of};
 use super::survey::Survey;
 use super::text::{Name, shown};
+use crate::folders::{entries, paths_in};
 use crate::say;
 
 /// Settings that name scripts, and the word that marks a line which does.
@@ -83,7 +84,7 @@ impl Autorun {
         for repository in repositories {
             let hooks = repository.hooks();
             let husky = repository.top().join(".husky");
-            let files = entries(&hooks).chain(entries(&husky)).map(|it| it.path());
+            let files = paths_in(&hooks).chain(paths_in(&husky));
             for hook in files.filter(|it| it.extension().is_none_or(|end| end != "sample")) {
                 scripts.add_named_in(&hook, "", repository.top());
                 run.push(hook);
@@ -160,8 +161,4 @@ fn module_at(path: &Path, may_be_link: bool) -> Option<&str> {
 
 fn links_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     entries(folder).filter(|it| it.file_type().is_ok_and(|it| it.is_symlink())).map(|it| it.path())
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten()
 }

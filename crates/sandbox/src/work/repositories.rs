@@ -1,5 +1,6 @@
 //! The repositories in and around a shared folder, and the git directories that a sandbox gets for them.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
@@ -97,10 +98,12 @@ fn make_one(
         |path: &Path| Some(share.source.join(path).strip_prefix(top).ok()?.to_owned());
     let masks = survey.covers.iter().filter(|(_, cover)| matches!(cover, Cover::Mask(_)));
     let masked: Vec<PathBuf> = masks.filter_map(|(path, _)| in_repository(path)).collect();
-    let pathspec = |path: &PathBuf| format!(":(literal){}", path.display());
-    let mut unseen = Vec::from_iter(masked.chunks(500).map(|it| it.iter().map(pathspec).collect()));
+    let mut unseen: Vec<Vec<OsString>> = Vec::new();
+    for batch in masked.chunks(500) {
+        unseen.push(batch.iter().map(|path| pathspec(":(literal)", path)).collect());
+    }
     if let Some(part) = in_repository("".as_ref()).filter(|it| !it.as_os_str().is_empty()) {
-        unseen.push(vec![format!(":(literal,exclude){}", part.display())]);
+        unseen.push(vec![pathspec(":(literal,exclude)", &part)]);
     }
     let dot_git = top.join(".git");
     let is_folder = dot_git.is_dir();
@@ -111,6 +114,12 @@ fn make_one(
         survey.cover(path, Cover::Git(source));
     }
     Ok(private)
+}
+
+fn pathspec(magic: &str, path: &Path) -> OsString {
+    let mut pathspec = OsString::from(magic);
+    pathspec.push(path);
+    pathspec
 }
 
 /// Those of its mounts that are no covers.

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::Context as _;
 
 use super::tree::remove_all;
-use crate::plan::{Content, Volume, WORK, make_folder};
+use crate::folders::make_folder;
+use crate::plan::{Content, Volume, WORK};
 use crate::say;
 
 pub(super) struct Scratch {

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::text::utf8_lines;
 use super::{names, secrets};
+use crate::folders::entries;
 
 const ENDINGS: &[&str] =
     &["*.sh", "*.bash", "*.py", "*.js", "*.mjs", "*.cjs", "*.ts", "*.rb", "*.pl"];
@@ -154,13 +156,14 @@ fn words(line: &str) -> impl Iterator<Item = &str> + Clone {
 pub(super) fn text_of(file: &Path) -> String {
     let is_fit =
         fs::metadata(file).is_ok_and(|it| it.is_file() && it.len() <= secrets::MAX_SCANNED);
-    is_fit.then(|| fs::read_to_string(file).ok()).flatten().unwrap_or_default()
+    if !is_fit {
+        return String::new();
+    }
+    let content = fs::read(file).unwrap_or_default();
+    let is_binary = content.contains(&0) && str::from_utf8(&content).is_err();
+    if is_binary { String::new() } else { utf8_lines(&content) }
 }
 
 fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {
-    fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|it| it.file_name().into_string().ok())
+    entries(folder).filter_map(|it| it.file_name().into_string().ok())
 }

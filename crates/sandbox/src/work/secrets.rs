@@ -33,9 +33,9 @@ pub(super) fn holds_one(name: &OsStr, content: &[u8]) -> bool {
     if content.len() as u64 > MAX_SCANNED || content.iter().take(8000).any(|&byte| byte == 0) {
         return false;
     }
+    // A search, and no decoding: a key is ASCII, and has to be found among bytes of any encoding.
     let text = String::from_utf8_lossy(content);
-    !portcullis_scan::is_clean(&text)
-        || names::is_any(name, SETTINGS) && text.lines().any(sets_a_secret)
+    !portcullis_scan::is_clean(&text) || names::is_any(name, SETTINGS) && text.lines().any(sets_a_secret)
         // The scan does not know a key with header lines.
         || text.starts_with("-----BEGIN ") && text.contains("PRIVATE KEY")
 }

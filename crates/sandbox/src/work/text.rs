@@ -97,12 +97,19 @@ pub(crate) fn some_of(names: impl IntoIterator<Item = String>, separator: &str) 
     first.join(separator)
 }
 
-/// As one word of a shell's command.
+/// As one word of a shell command that we show to the user. Quotes do not stop a terminal from
+/// obeying control characters, so those are escaped first.
 pub fn quoted(word: &str) -> String {
-    match word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-./:".contains(&byte)) {
-        true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
-    }
+    let word = escaped(word.as_bytes(), "");
+    // Quoting fails only on a NUL, which is escaped by now.
+    shlex::try_quote(&word).unwrap_or_default().into_owned()
+}
+
+/// The lines that are UTF-8. Git's files and shell scripts have no encoding, so one line in another
+/// must neither hide the rest nor be read as something that it does not say.
+pub(crate) fn utf8_lines(bytes: &[u8]) -> String {
+    let lines = bytes.split_inclusive(|&byte| byte == b'\n');
+    lines.filter_map(|line| str::from_utf8(line).ok()).collect()
 }
 
 #[cfg(test)]
@@ -115,5 +122,19 @@ mod tests {
         let stored = serde_json::to_string(&name).unwrap();
         assert_eq!(serde_json::from_str::<Name>(&stored).unwrap(), name);
         assert_eq!(name.to_string(), r"a%41\n\u{1b}[2J\xff\u{202e}é");
+    }
+
+    #[test]
+    fn a_quoted_word_is_one_argument_and_holds_no_control_character() {
+        assert_eq!(quoted("refs/heads/main"), "refs/heads/main");
+        for word in ["", "a b", "it's $(x) `y`", "*.example.com", "!!"] {
+            assert_eq!(shlex::split(&quoted(word)).unwrap(), [word]);
+        }
+        assert_eq!(shlex::split(&quoted("a\0\n\x1b[2J")).unwrap(), [r"a\u{0}\n\u{1b}[2J"]);
+    }
+
+    #[test]
+    fn a_line_in_another_encoding_is_left_out_and_the_rest_stay() {
+        assert_eq!(utf8_lines(b"first\r\n# caf\xe9\nlast"), "first\r\nlast");
     }
 }

@@ -16,13 +16,8 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub(super) fn new(limit: u64, watch: &Watch) -> Self {
-        Self {
-            limit,
-            tmpfs: watch.tmpfs.clone(),
-            has_own_kernel: watch.has_own_kernel,
-            others_shared: shared_on_host(),
-        }
+    pub(super) fn new(limit: u64, watch: &Watch, has_own_kernel: bool) -> Self {
+        Self { limit, tmpfs: watch.tmpfs.clone(), has_own_kernel, others_shared: shared_on_host() }
     }
 
     /// At least so many bytes are left. `None` if the sandbox is over its limit.

@@ -10,7 +10,7 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use tokio::time::{Instant, sleep_until};
 
 use crate::control::{Ending, Watch};
-use crate::plan::Limits;
+use crate::limits::Limits;
 use memory::Meter;
 use process::Process;
 
@@ -30,8 +30,8 @@ pub(super) struct Watcher {
 
 impl Watcher {
     /// Before the command starts, since it inherits a limit.
-    pub(super) fn start(watch: &Watch) -> Self {
-        let kernel_caps_tasks = watch.has_own_kernel || nproc_counts_only_the_sandbox();
+    pub(super) fn start(watch: &Watch, has_own_kernel: bool) -> Self {
+        let kernel_caps_tasks = has_own_kernel || nproc_counts_only_the_sandbox();
         if kernel_caps_tasks && watch.max_tasks.is_some() {
             let most = Rlimit { current: watch.max_tasks, maximum: watch.max_tasks };
             // It fails only where the limit is already lower.
@@ -40,7 +40,7 @@ impl Watcher {
         Self {
             max_tasks: watch.max_tasks,
             kernel_caps_tasks,
-            memory: watch.max_memory.map(|limit| Meter::new(limit, watch)),
+            memory: watch.max_memory.map(|limit| Meter::new(limit, watch, has_own_kernel)),
             next: Instant::now(),
         }
     }
@@ -93,19 +93,22 @@ impl Watcher {
     }
 }
 
-/// The largest, as under a cgroup. But a large one that is still growing goes before one that has all it needs.
 fn kill_for_memory() {
     let before = Process::all();
     std::thread::sleep(GROWTH_SAMPLE);
-    let mut candidates = Process::all();
-    candidates.retain(|it| !it.is_init());
-    let largest = candidates.iter().map(Process::size).max().unwrap_or(0);
-    candidates.retain(|it| it.size() >= largest / 4);
-    let is_growing =
-        |now: &Process| before.iter().any(|it| it.has_same_program(now) && it.size() < now.size());
-    if let Some(victim) = candidates.iter().max_by_key(|it| (is_growing(it), it.size())) {
+    if let Some(victim) = choose_victim(&before, &Process::all()) {
         victim.kill();
     }
+}
+
+/// The largest, as under a cgroup. But a large one that is still growing goes before one that has all it needs.
+fn choose_victim<'p>(before: &[Process], now: &'p [Process]) -> Option<&'p Process> {
+    let candidates = now.iter().filter(|process| !process.is_init());
+    let largest = candidates.clone().map(Process::size).max()?;
+    let large = candidates.filter(|process| process.size() >= largest / 4);
+    let is_growing =
+        |now: &Process| before.iter().any(|it| it.has_same_program(now) && it.size() < now.size());
+    large.max_by_key(|process| (is_growing(process), process.size()))
 }
 
 /// Outside a user namespace, and before Linux 5.14, `RLIMIT_NPROC` counts all that the user runs on
@@ -132,4 +135,37 @@ fn number(text: &str, key: &str) -> Option<u64> {
 /// What has ended meanwhile reads as empty. A process chooses its name, which need not be UTF-8.
 fn read(file: impl AsRef<std::path::Path>) -> String {
     String::from_utf8_lossy(&std::fs::read(file).unwrap_or_default()).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each process is its pid, its size before and its size now. Gives the victim's pid.
+    fn victim(processes: &[(i32, u64, u64)]) -> Option<i32> {
+        let before: Vec<_> =
+            processes.iter().map(|&(pid, size, _)| Process::sized(pid, size)).collect();
+        let now: Vec<_> =
+            processes.iter().map(|&(pid, _, size)| Process::sized(pid, size)).collect();
+        choose_victim(&before, &now).map(Process::raw_pid)
+    }
+
+    #[test]
+    fn the_largest_process_is_killed_but_never_init() {
+        assert_eq!(victim(&[(1, 800, 900), (2, 100, 100), (3, 200, 200), (4, 150, 150)]), Some(3));
+        assert_eq!(victim(&[(1, 800, 900)]), None);
+    }
+
+    #[test]
+    fn a_growing_process_is_killed_first_unless_it_is_small() {
+        assert_eq!(victim(&[(2, 400, 400), (3, 90, 100)]), Some(3));
+        assert_eq!(victim(&[(2, 400, 400), (3, 90, 99)]), Some(2));
+        assert_eq!(victim(&[(2, 390, 400), (3, 100, 300)]), Some(2));
+    }
+
+    #[test]
+    fn a_process_that_has_just_started_does_not_count_as_growing() {
+        let now = [Process::sized(2, 400), Process::sized(3, 300)];
+        assert_eq!(choose_victim(&now[..1], &now).map(Process::raw_pid), Some(2));
+    }
 }

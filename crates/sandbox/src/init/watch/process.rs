@@ -1,11 +1,11 @@
 //! A process of the sandbox, as `/proc` shows it.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{bytes, number, read};
+use crate::folders::paths_in;
 
 pub(super) struct Process {
     pid: Pid,
@@ -25,14 +25,14 @@ impl Process {
     /// In the order of their ids.
     pub(super) fn all() -> Vec<Self> {
         let pid = |folder: PathBuf| Pid::from_raw(folder.file_name()?.to_str()?.parse().ok()?);
-        entries("/proc".as_ref()).filter_map(pid).filter_map(Self::read).collect()
+        paths_in("/proc".as_ref()).filter_map(pid).filter_map(Self::read).collect()
     }
 
     fn read(pid: Pid) -> Option<Self> {
         let mut folder = PathBuf::from(format!("/proc/{}", pid.as_raw_nonzero()));
         let mut status = read(folder.join("status"));
         if bytes(&status, "VmSize").is_none()
-            && let Some(thread) = entries(&folder.join("task")).last()
+            && let Some(thread) = paths_in(&folder.join("task")).last()
         {
             status = read(thread.join("status"));
             folder = thread;
@@ -72,7 +72,7 @@ impl Process {
         let is_waiting = |thread: PathBuf| read(thread.join("status")).contains("\nState:\tD");
         let Some(parent) = all.iter().find(|it| Some(it.pid) == self.parent) else { return false };
         parent.address_space == self.address_space
-            && entries(&parent.folder.join("task")).any(is_waiting)
+            && paths_in(&parent.folder.join("task")).any(is_waiting)
     }
 
     pub(super) fn has_same_program(&self, other: &Self) -> bool {
@@ -88,6 +88,23 @@ impl Process {
     }
 }
 
-pub(super) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+#[cfg(test)]
+impl Process {
+    /// One that does not exist, with this much private memory.
+    pub(super) fn sized(pid: i32, private: u64) -> Self {
+        Self {
+            pid: Pid::from_raw(pid).unwrap(),
+            parent: None,
+            folder: PathBuf::new(),
+            threads: 1,
+            private,
+            shared: 0,
+            page_tables: 0,
+            address_space: 1 << 30,
+        }
+    }
+
+    pub(super) fn raw_pid(&self) -> i32 {
+        self.pid.as_raw_nonzero().get()
+    }
 }

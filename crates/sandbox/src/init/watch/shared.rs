@@ -6,8 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use super::process::{Process, entries};
+use super::process::Process;
 use super::{bytes, read};
+use crate::folders::paths_in;
 
 /// About what the kernel spends on a file, however empty.
 const INODE_SIZE: u64 = 1024;
@@ -62,7 +63,7 @@ pub(super) fn memfds(processes: &[Process]) -> Sizes {
     let is_memfd = |link: &PathBuf| {
         fs::read_link(link).is_ok_and(|it| it.as_os_str().as_bytes().starts_with(b"/memfd:"))
     };
-    let open = processes.iter().flat_map(|it| entries(&it.folder.join("fd")));
+    let open = processes.iter().flat_map(|it| paths_in(&it.folder.join("fd")));
     let files = open.filter(is_memfd).filter_map(|link| link.metadata().ok());
     files.map(|file| (file.ino(), file.blocks() * 512)).collect()
 }

@@ -1,8 +1,9 @@
 //! The host's git, on the host's repository. It is never pointed at a git directory of a sandbox's.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{Read, Seek, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -72,18 +73,23 @@ impl Git {
     }
 
     /// Without the line's end.
-    pub(super) fn text(&self, arguments: &[&str]) -> anyhow::Result<String> {
+    pub(super) fn text(&self, arguments: &[impl AsRef<OsStr>]) -> anyhow::Result<String> {
         let output = self.bytes(arguments, b"")?;
-        Ok(String::from_utf8_lossy(&output).trim_end_matches('\n').to_owned())
+        let output = String::from_utf8(output).context("git's answer is not UTF-8")?;
+        Ok(output.trim_end_matches('\n').to_owned())
     }
 
-    pub(super) fn bytes(&self, arguments: &[&str], input: &[u8]) -> anyhow::Result<Vec<u8>> {
+    pub(super) fn bytes(
+        &self,
+        arguments: &[impl AsRef<OsStr>],
+        input: &[u8],
+    ) -> anyhow::Result<Vec<u8>> {
         self.run(arguments, in_memory(input)?, Stdio::piped())
     }
 
     pub(super) fn run(
         &self,
-        arguments: &[&str],
+        arguments: &[impl AsRef<OsStr>],
         input: File,
         output: Stdio,
     ) -> anyhow::Result<Vec<u8>> {
@@ -115,23 +121,22 @@ impl Git {
         let said = said.split(|&byte| byte == b'\n').next().unwrap_or_default();
         bail!(
             "git {} failed: {}",
-            arguments[0],
+            arguments[0].as_ref().display(),
             if said.is_empty() { status.to_string() } else { escaped(said, "") }
         )
     }
 
-    fn command(&self, arguments: &[&str]) -> Command {
+    fn command(&self, arguments: &[impl AsRef<OsStr>]) -> Command {
         let mut git = Command::new(&self.program);
         for (name, _) in std::env::vars_os() {
-            let name = name.to_string_lossy();
-            if name.starts_with("GIT_") && !PASSED_ON.contains(&&*name) {
-                git.env_remove(&*name);
+            if name.as_bytes().starts_with(b"GIT_") && !PASSED_ON.iter().any(|kept| name == *kept) {
+                git.env_remove(name);
             }
         }
         git.envs(self.environment.iter().cloned()).current_dir(&self.folder);
         git.env("GIT_NO_LAZY_FETCH", "1").env("GIT_ALLOC_LIMIT", "1g").env("LC_ALL", "C");
         // `config` is to show the user's own.
-        if arguments[0] != "config" {
+        if arguments[0].as_ref() != "config" {
             git.args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
         }
         git.arg("--no-replace-objects").args(arguments);

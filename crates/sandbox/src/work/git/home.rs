@@ -1,6 +1,7 @@
 //! Brings a sandbox's commits, branches and index home, once the sandbox has ended.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -316,8 +317,9 @@ impl Homecoming<'_> {
 
     fn move_index(&mut self, changes: Vec<IndexChange>) -> anyhow::Result<()> {
         let committed = |path: &Path| {
-            let name = format!("HEAD:{}", path.to_string_lossy());
-            self.git.text(&["rev-parse", "--quiet", "--verify", &name]).ok()
+            let mut name = OsString::from("HEAD:");
+            name.push(path);
+            self.git.text(&["rev-parse".into(), "--quiet".into(), "--verify".into(), name]).ok()
         };
         let is_held = |change: &IndexChange| {
             let is_news = |id: Option<&str>, is_link| {

@@ -34,7 +34,7 @@ pub(super) fn read(git: &Git) -> anyhow::Result<Index> {
 pub(super) fn for_each(git: &Git, mut take: impl FnMut(&OsStr, String)) -> anyhow::Result<()> {
     for record in records(&git.bytes(&["ls-files", "--stage", "-z"], b"")?) {
         if let Some(tab) = record.iter().position(|&byte| byte == b'\t') {
-            let entry = String::from_utf8_lossy(&record[..tab]).into_owned();
+            let entry = str::from_utf8(&record[..tab])?.to_owned();
             take(OsStr::from_bytes(&record[tab + 1..]), entry);
         }
     }

@@ -46,7 +46,13 @@ pub(in crate::work) fn config(content: &[u8]) -> Option<Vec<u8>> {
 fn harmless_lines(content: &[u8]) -> Vec<String> {
     let mut section = None;
     let mut kept = Vec::new();
-    for line in String::from_utf8_lossy(content).split('\n') {
+    for line in content.split(|&byte| byte == b'\n') {
+        let Ok(line) = str::from_utf8(line) else {
+            if line.trim_ascii_start().starts_with(b"[") {
+                section = None;
+            }
+            continue;
+        };
         let is_harmless = if line.trim_start().starts_with('[') {
             section = section_of(line);
             section.is_some()
@@ -104,6 +110,12 @@ mod tests {
     #[test]
     fn a_plain_clone_keeps_its_config() {
         assert_eq!(config(CLONE.as_bytes()), None);
+    }
+
+    #[test]
+    fn a_section_that_is_not_utf8_is_dropped_with_its_settings() {
+        let extra = b"[remote \"caf\xe9\"]\n\turl = https://other.test/app\n";
+        assert_eq!(config(&[CLONE.as_bytes(), extra].concat()).unwrap(), CLONE.as_bytes());
     }
 
     #[test]

@@ -20,10 +20,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::text::Name;
+use super::text::{Name, utf8_lines};
 use super::tree::Tree;
 use super::walk::{Listing, walk};
 use command::Git;
+use config::HostConfig;
 pub(super) use outcome::{GitOutcome, Reason};
 pub(crate) use private::INSIDE;
 pub(super) use private::Private;
@@ -47,8 +48,7 @@ pub(super) struct Location {
 pub(super) struct Repository {
     location: Location,
     git: Git,
-    settings: config::Settings,
-    config_files: Vec<String>,
+    config: HostConfig,
 }
 
 impl Repository {
@@ -77,8 +77,8 @@ impl Repository {
             "it is another user's"
         );
         let git = location.git(writable)?;
-        let (settings, config_files) = config::read(&git)?;
-        Ok(Self { location, git, settings, config_files })
+        let config = HostConfig::read(&git)?;
+        Ok(Self { location, git, config })
     }
 
     /// The nearest whose top lies above `folder`.
@@ -97,7 +97,7 @@ impl Repository {
     }
 
     pub(super) fn hooks(&self) -> PathBuf {
-        match config::last(&self.settings, "core.hookspath") {
+        match self.config.path("core.hookspath") {
             Some(path) => self.top().join(expand(path)),
             None => self.location.common_dir.join("hooks"),
         }
@@ -106,19 +106,18 @@ impl Repository {
     /// Also those that are included only on a condition, or are missing.
     pub(super) fn config_files(&self) -> Vec<PathBuf> {
         let mut files: Vec<PathBuf> =
-            self.config_files.iter().map(|it| self.top().join(it)).collect();
-        let is_include = |key: &str| key.starts_with("include") && key.ends_with(".path");
-        let includes = self.settings.iter().filter(|(key, _)| is_include(key));
+            self.config.files.iter().map(|it| self.top().join(it)).collect();
+
         let folders: Vec<PathBuf> =
             files.iter().filter_map(|it| Some(it.parent()?.to_owned())).collect();
-        for (_, path) in includes {
+        for path in self.config.includes() {
             files.extend(folders.iter().map(|folder| folder.join(expand(path))));
         }
         files
     }
 
     pub(super) fn commands(&self) -> impl Iterator<Item = &str> {
-        self.settings.iter().filter(|(key, _)| config::is_command(key)).map(|(_, it)| it.as_str())
+        self.config.commands()
     }
 
     /// The id of each file in the index, by its path below the top.
@@ -133,15 +132,14 @@ impl Repository {
     /// Patterns that ignore files, beside those of each `.gitignore`.
     pub(super) fn excludes(&self) -> String {
         let config_home =
-            std::env::var_os("XDG_CONFIG_HOME").map_or(expand("~/.config"), PathBuf::from);
-        let global =
-            config::last(&self.settings, "core.excludesfile").map(|it| self.top().join(expand(it)));
+            std::env::var_os("XDG_CONFIG_HOME").map_or(expand("~/.config".as_ref()), PathBuf::from);
+        let global = self.config.path("core.excludesfile").map(|it| self.top().join(expand(it)));
         let files = [
             global.unwrap_or(config_home.join("git/ignore")),
             self.location.common_dir.join("info/exclude"),
         ];
         let files = files.iter().filter(|it| it.is_file());
-        files.filter_map(|file| Some(std::fs::read_to_string(file).ok()? + "\n")).collect()
+        files.filter_map(|file| Some(utf8_lines(&std::fs::read(file).ok()?) + "\n")).collect()
     }
 
     /// Changes when the objects are no longer the same store.
@@ -170,7 +168,7 @@ impl Location {
                 git.bytes(&["cat-file", "--batch"], (batch.join("\n") + "\n").as_bytes())?;
             let mut rest = &output[..];
             while let Some(end) = rest.iter().position(|&byte| byte == b'\n') {
-                let head = String::from_utf8_lossy(&rest[..end]).into_owned();
+                let head = str::from_utf8(&rest[..end])?;
                 rest = &rest[end + 1..];
                 if let [id, _, size] = head.split(' ').collect::<Vec<_>>()[..] {
                     let (content, after) =
@@ -206,37 +204,35 @@ pub(super) fn is_object_of(id: &str, content: &[u8]) -> bool {
     let mut hash = Context::new(if id.len() == 64 { &SHA256 } else { &SHA1_FOR_LEGACY_USE_ONLY });
     hash.update(format!("blob {}\0", content.len()).as_bytes());
     hash.update(content);
-    super::history::hex(hash.finish().as_ref()) == id
+    hex::encode(hash.finish()) == id
 }
 
 /// The user's settings outside any repository.
-pub(super) struct Global(config::Settings);
+pub(super) struct Global(HostConfig);
 
 impl Global {
     /// Empty on a host with no git.
     pub(super) fn read(writable: &[PathBuf]) -> Self {
-        let read = Git::new(Path::new("/"), writable).and_then(|git| config::read(&git));
-        Self(read.map(|(settings, _)| settings).unwrap_or_default())
+        let read = Git::new(Path::new("/"), writable).and_then(|git| HostConfig::read(&git));
+        Self(read.unwrap_or_default())
     }
 
     pub(super) fn hooks(&self) -> Option<&Path> {
-        config::last(&self.0, "core.hookspath").filter(|it| !it.starts_with('~')).map(Path::new)
+        self.0.path("core.hookspath").filter(|it| !it.as_os_str().as_bytes().starts_with(b"~"))
     }
 
     /// The config for every repository in a sandbox, also one that it makes itself.
     pub(super) fn for_sandbox(&self, repository: Option<&Repository>) -> String {
-        let own = repository.map_or(&self.0, |it| &it.settings);
+        let own = repository.map_or(&self.0, |it| &it.config);
         let mut settings = config::Settings::new();
         for ((key, nobody), variable) in
             NOBODY.into_iter().zip(["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL"])
         {
             let value = std::env::var(variable).ok();
-            settings.push((
-                key.into(),
-                value.as_deref().or(config::last(own, key)).unwrap_or(nobody).into(),
-            ));
+            settings
+                .push((key.into(), value.as_deref().or(own.text(key)).unwrap_or(nobody).into()));
         }
-        let branch = config::last(own, "init.defaultbranch");
+        let branch = own.text("init.defaultbranch");
         settings.extend(branch.map(|name| ("init.defaultbranch".to_owned(), name.to_owned())));
         // A runtime makes the folders above a mount, and they are not the sandbox's user's.
         settings.push(("safe.directory".into(), "*".into()));
@@ -244,9 +240,9 @@ impl Global {
     }
 }
 
-fn expand(path: &str) -> PathBuf {
-    match (path.strip_prefix("~/"), std::env::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest),
+fn expand(path: &Path) -> PathBuf {
+    match (path.as_os_str().as_bytes().strip_prefix(b"~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(OsStr::from_bytes(rest)),
         _ => path.into(),
     }
 }

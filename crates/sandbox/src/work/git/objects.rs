@@ -12,7 +12,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 
 use super::command::{Git, in_memory, records};
 use super::{Location, list_within_bound, refs};
-use crate::work::history::hex;
+
 use crate::work::tree::Tree;
 
 /// Files of a sandbox's git directory, where the host's git can read them. Nothing else that git
@@ -71,7 +71,7 @@ impl Staging {
 pub(super) fn types<'n>(git: &Git, names: &[&'n str]) -> anyhow::Result<HashMap<&'n str, String>> {
     let input: String = names.iter().map(|name| format!("{name}\n")).collect();
     let output = git.bytes(&["cat-file", "--batch-check=%(objecttype)"], input.as_bytes())?;
-    let output = String::from_utf8_lossy(&output);
+    let output = String::from_utf8(output)?;
     let found = names.iter().copied().zip(output.lines().map(str::to_owned));
     Ok(found.filter(|(_, kind)| !kind.contains(' ')).collect())
 }
@@ -108,14 +108,19 @@ pub(super) fn touched(
     ];
     let output = git.bytes(&asked, &commits)?;
     let records: Vec<&[u8]> = records(&output).collect();
-    let touched = records.as_chunks::<2>().0.iter().map(|[about, path]| {
+    let mut touched = Vec::new();
+    for [about, path] in records.as_chunks::<2>().0 {
         // The last field is the status, and the one before it the new object.
-        let about = String::from_utf8_lossy(about);
+        let about = str::from_utf8(about)?;
         let object = about.rsplit(' ').nth(1).filter(|id| id.bytes().any(|digit| digit != b'0'));
         let is_link = about.split([' ', ':']).any(|it| it == super::index::LINK);
-        Touched { path: OsStr::from_bytes(path).into(), object: object.map(str::to_owned), is_link }
-    });
-    Ok(touched.collect())
+        touched.push(Touched {
+            path: OsStr::from_bytes(path).into(),
+            object: object.map(str::to_owned),
+            is_link,
+        });
+    }
+    Ok(touched)
 }
 
 /// Git LFS keeps large files beside git's objects, each named for its SHA-256.
@@ -138,7 +143,7 @@ fn hash_of(mut file: File) -> std::io::Result<String> {
     let mut buffer = vec![0; 1 << 16];
     loop {
         match file.read(&mut buffer)? {
-            0 => return Ok(hex(hash.finish().as_ref())),
+            0 => return Ok(hex::encode(hash.finish())),
             length => hash.update(&buffer[..length]),
         }
     }
@@ -161,5 +166,5 @@ fn copy_to(mut from: File, to: &Path) -> std::io::Result<()> {
 }
 
 fn make_folder(path: &Path) -> std::io::Result<()> {
-    if path.is_dir() { Ok(()) } else { crate::plan::make_folder(path, 0o755) }
+    if path.is_dir() { Ok(()) } else { crate::folders::make_folder(path, 0o755) }
 }

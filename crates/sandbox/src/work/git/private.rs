@@ -1,6 +1,6 @@
 //! A git directory of the sandbox's own, which starts as a copy of the host's refs and index.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -51,7 +51,7 @@ impl Private {
         repository: &Repository,
         folder: &Path,
         inside: Option<PathBuf>,
-        unseen: &[Vec<String>],
+        unseen: &[Vec<OsString>],
         untracked: &[PathBuf],
     ) -> anyhow::Result<Self> {
         let Repository { location, git, .. } = repository;
@@ -80,7 +80,10 @@ impl Private {
         fs::write(dir.join("HEAD"), format!("{head}\n"))?;
         let settings = settings(repository);
         fs::write(dir.join("config"), config::to_text(&settings))?;
-        fs::write(dir.join("info/exclude"), repository.excludes() + &excludes(untracked))?;
+        fs::write(
+            dir.join("info/exclude"),
+            [repository.excludes().into_bytes(), excludes(untracked)].concat(),
+        )?;
         let own_files = OWN_FILES.iter().map(|name| (&location.git_dir, name));
         for (from, name) in
             own_files.chain(COMMON_FILES.iter().map(|it| (&location.common_dir, it)))
@@ -154,7 +157,7 @@ fn settings(repository: &Repository) -> Settings {
     ];
     own.extend(repository.location.is_sha256.then_some(("extensions.objectformat", "sha256")));
     let own = own.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned()));
-    own.chain(config::for_sandbox(&repository.settings)).collect()
+    own.chain(config::for_sandbox(&repository.config.settings())).collect()
 }
 
 fn write_refs(dir: &Path, refs: &Refs) -> std::io::Result<()> {
@@ -171,12 +174,22 @@ fn write_refs(dir: &Path, refs: &Refs) -> std::io::Result<()> {
     fs::write(dir.join("packed-refs"), packed)
 }
 
-fn excludes(untracked: &[PathBuf]) -> String {
-    let literal = |path: &PathBuf| {
-        let escaped = path.to_string_lossy().replace('\\', "\\\\").replace('\n', "?");
-        format!("/{}\n", escaped.replace('*', "\\*").replace('[', "\\[").replace(' ', "\\ "))
-    };
-    untracked.iter().map(literal).chain([format!("*{}\n", crate::work::guard::HELD)]).collect()
+/// A pattern for each path, and one for the files that are held back.
+fn excludes(untracked: &[PathBuf]) -> Vec<u8> {
+    let mut patterns = Vec::new();
+    for path in untracked {
+        patterns.push(b'/');
+        for &byte in path.as_os_str().as_bytes() {
+            match byte {
+                b'\n' => patterns.push(b'?'),
+                b'\\' | b'*' | b'[' | b' ' => patterns.extend([b'\\', byte]),
+                _ => patterns.push(byte),
+            }
+        }
+        patterns.push(b'\n');
+    }
+    patterns.extend(format!("*{}\n", crate::work::guard::HELD).bytes());
+    patterns
 }
 
 /// The repository's own, and those that it borrows from in turn.
@@ -200,7 +213,7 @@ fn object_folders(own: &Path) -> Vec<PathBuf> {
 fn copy_index(
     repository: &Repository,
     folder: &Path,
-    unseen: &[Vec<String>],
+    unseen: &[Vec<OsString>],
 ) -> anyhow::Result<Vec<PathBuf>> {
     let Repository { location, git, .. } = repository;
     let mut index = location.git_dir.join("index");
@@ -209,8 +222,9 @@ fn copy_index(
     }
     let mut skipped = Vec::new();
     for batch in unseen {
-        let asked = ["ls-files", "-z", "--"].into_iter().chain(batch.iter().map(String::as_str));
-        skipped.extend(git.bytes(&asked.collect::<Vec<_>>(), b"")?);
+        let mut asked = Vec::from(["ls-files", "-z", "--"].map(OsStr::new));
+        asked.extend(batch.iter().map(OsString::as_os_str));
+        skipped.extend(git.bytes(&asked, b"")?);
     }
     let mut files = fs::read_dir(&*location.git_dir)?.flatten();
     let is_split = files.any(|it| it.file_name().as_bytes().starts_with(b"sharedindex."));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::command::Git;
+use crate::work::text::utf8_lines;
 use crate::work::tree::Tree;
 use crate::work::walk::walk;
 
@@ -23,11 +24,13 @@ pub(super) fn of_host(git: &Git) -> anyhow::Result<Refs> {
         &["for-each-ref", format, "refs/remotes/", CARRIED[0], CARRIED[1], CARRIED[2]],
         b"",
     )?;
-    let lines = output.split(|&byte| byte == b'\n').filter_map(|line| str::from_utf8(line).ok());
-    Ok(lines
-        .filter_map(|line| line.split_once(' '))
-        .map(|(name, it)| (name.into(), it.into()))
-        .collect())
+    let mut refs = Refs::new();
+    for line in utf8_lines(&output).lines() {
+        if let Some((name, value)) = line.split_once(' ') {
+            refs.insert(name.to_owned(), value.to_owned());
+        }
+    }
+    Ok(refs)
 }
 
 pub(super) fn head_of_host(git: &Git) -> anyhow::Result<String> {
@@ -39,7 +42,7 @@ pub(super) fn head_of_host(git: &Git) -> anyhow::Result<String> {
 
 /// The branches that some worktree of the host's has checked out.
 pub(super) fn checked_out(git: &Git) -> anyhow::Result<Vec<String>> {
-    let worktrees = git.text(&["worktree", "list", "--porcelain"])?;
+    let worktrees = utf8_lines(&git.bytes(&["worktree", "list", "--porcelain"], b"")?);
     Ok(worktrees.lines().filter_map(|it| it.strip_prefix("branch ")).map(str::to_owned).collect())
 }
 
@@ -74,13 +77,17 @@ pub(super) fn head_of_sandbox(private: &Tree) -> Option<String> {
 
 /// Each commit with its message, oldest first.
 pub(super) fn stashes(private: &Tree) -> Vec<(String, String)> {
-    let log = text(private, "logs/refs/stash".as_ref(), MAX_SMALL);
-    let stashes = log.lines().filter_map(|line| {
-        let id = line.split(' ').nth(1).filter(|it| is_id(it))?;
-        let message = line.split_once('\t')?.1.chars().filter(|it| !it.is_control()).take(200);
-        Some((id.to_owned(), message.collect()))
-    });
-    stashes.collect()
+    let path = Path::new("logs/refs/stash");
+    let log = private.forcing(path, || private.read(path, MAX_SMALL)).unwrap_or_default();
+    let mut stashes = Vec::new();
+    // A message is only shown, and one in another encoding must not cost the user a stash.
+    for line in String::from_utf8_lossy(&log).trim_end().lines() {
+        let Some(id) = line.split(' ').nth(1).filter(|it| is_id(it)) else { continue };
+        let Some((_, message)) = line.split_once('\t') else { continue };
+        let message = message.chars().filter(|it| !it.is_control()).take(200);
+        stashes.push((id.to_owned(), message.collect()));
+    }
+    stashes
 }
 
 /// The other parents of a merge that is under way.
@@ -109,5 +116,5 @@ fn is_carried(name: &str) -> bool {
 
 fn text(tree: &Tree, path: &Path, limit: u64) -> String {
     let content = tree.forcing(path, || tree.read(path, limit)).unwrap_or_default();
-    String::from_utf8_lossy(&content).trim_end().to_owned()
+    utf8_lines(&content).trim_end().to_owned()
 }

@@ -1,7 +1,7 @@
 //! Copies of files, each under the hash of its content.
 
 use std::collections::HashSet;
-use std::fmt::Write as _;
+
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -108,14 +108,7 @@ impl Version {
 }
 
 pub(super) fn hash(content: &[u8]) -> String {
-    hex(digest(&SHA256, content).as_ref())
-}
-
-pub(in crate::work) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
+    hex::encode(digest(&SHA256, content))
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::work::names;
-use crate::work::text::Name;
+use crate::work::text::{Name, utf8_lines};
 use crate::work::tree::Tree;
 
 pub(super) const GITIGNORE: &str = ".gitignore";
@@ -65,10 +65,10 @@ impl<'a> Ignores<'a> {
         }
         let own = folder.join(GITIGNORE);
         if let Some(text) = self.assumed.get(&own) {
-            patterns.extend(compile(&whole, &String::from_utf8_lossy(text)));
+            patterns.extend(compile(&whole, &utf8_lines(text)));
         } else if self.tree.stat(&own).is_ok_and(|it| it.is_some_and(|it| it.is_file())) {
             let text = self.tree.read(&own, MAX_PATTERNS).unwrap_or_default();
-            patterns.extend(compile(&whole, &String::from_utf8_lossy(&text)));
+            patterns.extend(compile(&whole, &utf8_lines(&text)));
         }
         Some(patterns)
     }
@@ -79,7 +79,7 @@ impl<'a> Ignores<'a> {
         let around = self.repositories.iter().find(|(top, _)| folder.starts_with(&**top));
         let Some((top, excludes)) = around else { return Vec::new() };
         let above = folder.ancestors().skip(1).take_while(|it| it.starts_with(&**top));
-        let own = |it: &Path| compile(it, &std::fs::read_to_string(it.join(GITIGNORE)).ok()?);
+        let own = |it: &Path| compile(it, &utf8_lines(&std::fs::read(it.join(GITIGNORE)).ok()?));
         let mut patterns: Vec<_> = above.filter_map(own).chain(compile(top, excludes)).collect();
         patterns.reverse();
         patterns

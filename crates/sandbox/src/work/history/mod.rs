@@ -23,8 +23,9 @@ use anyhow::Context as _;
 
 use super::tree::{Tree, remove_all};
 use super::walk::walk;
+use crate::folders::paths_in;
 pub use accept::accept;
-pub(super) use blobs::{Blobs, Version, hex};
+pub(super) use blobs::{Blobs, Version};
 pub(super) use changes::{Change, Changes, Held, Outcome};
 pub use diff::diff;
 pub(super) use ignores::Ignores;
@@ -79,7 +80,7 @@ impl History {
 
     /// The folder of each journal, the latest first.
     pub(super) fn journals(&self) -> Vec<PathBuf> {
-        let mut all = folders_in(&self.runs());
+        let mut all: Vec<PathBuf> = paths_in(&self.runs()).collect();
         all.sort_by(|a, b| b.cmp(a));
         all
     }
@@ -101,7 +102,7 @@ impl History {
     pub(super) fn prune(&self) {
         let in_use: Vec<PathBuf> =
             self.folders_in_use("".as_ref()).iter().map(|it| self.snapshot_of(it)).collect();
-        let mut snapshots = folders_in(&self.0.join("folders"));
+        let mut snapshots: Vec<PathBuf> = paths_in(&self.0.join("folders")).collect();
         snapshots.sort_by_cached_key(|it| {
             std::cmp::Reverse(it.metadata().and_then(|it| it.modified()).ok())
         });
@@ -119,10 +120,6 @@ impl History {
             }
         }
     }
-}
-
-fn folders_in(parent: &Path) -> Vec<PathBuf> {
-    fs::read_dir(parent).into_iter().flatten().flatten().map(|it| it.path()).collect()
 }
 
 fn noted_size(folder: &Path) -> u64 {

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
@@ -286,15 +287,12 @@ fn context(
 ) -> (Vec<u64>, String) {
     let files =
         survey.listing.folders.values().filter_map(|it| crate::work::walk::find(it, GITIGNORE));
-    let mut patterns: Vec<String> =
-        files.map(|it| format!("{} {}", it.inode, it.changed)).collect();
+    let mut patterns: Vec<Vec<u8>> =
+        files.map(|it| format!("{} {}", it.inode, it.changed).into_bytes()).collect();
     patterns.sort();
-    patterns.extend(excludes.iter().map(|(_, text)| text.clone()));
-    patterns.extend(survey.shown.iter().map(|it| it.to_string_lossy().into_owned()));
-    (
-        repositories.iter().map(Repository::identity).collect(),
-        blobs::hash(patterns.join("\n").as_bytes()),
-    )
+    patterns.extend(excludes.iter().map(|(_, text)| text.as_bytes().to_vec()));
+    patterns.extend(survey.shown.iter().map(|it| it.as_os_str().as_bytes().to_vec()));
+    (repositories.iter().map(Repository::identity).collect(), blobs::hash(&patterns.join(&b'\n')))
 }
 
 pub(super) fn find<'i>(items: &'i [Item], name: &OsStr) -> Option<&'i Item> {
