@@ -38,13 +38,7 @@ pub(crate) fn diff(args: &Diff) -> anyhow::Result<Answer> {
     let written = portcullis_sandbox::diff(args.id.as_deref(), args.names, &mut out);
     match written.and_then(|()| Ok(out.flush()?)) {
         // The reader has seen enough.
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|it: &io::Error| it.kind() == ErrorKind::BrokenPipe) =>
-        {
-            Ok(Answer::Yes)
-        }
+        Err(error) if is_broken_pipe(&error) => Ok(Answer::Yes),
         written => written.map(|()| Answer::Yes),
     }
 }
@@ -55,4 +49,8 @@ pub(crate) fn undo(args: &Undo) -> anyhow::Result<Answer> {
 
 pub(crate) fn accept(args: &Accept) -> anyhow::Result<Answer> {
     portcullis_sandbox::accept(args.run.as_deref(), &args.names).map(|()| Answer::Yes)
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }

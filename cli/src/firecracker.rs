@@ -74,8 +74,10 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
 
 async fn prepare(config: &ConfigFlag, args: Prepare) -> anyhow::Result<Answer> {
     let Prepare { session: id, folder, image, vcpus, memory_mib, jail: is_jail, .. } = args;
-    let socket =
-        args.admin_socket.map_or_else(|| config.load().map(|it| it.fixed.admin_socket()), Ok)?;
+    let socket = match args.admin_socket {
+        Some(socket) => socket,
+        None => config.load()?.fixed.admin_socket(),
+    };
     let path = format!("/v1/sessions/{id}");
     let session = Client::new(socket).call(Method::GET, &path, None::<&()>).await?;
     let file = firecracker::prepare(&Vm { image, folder, vcpus, memory_mib, is_jail }, &session)?;

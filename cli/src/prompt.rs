@@ -24,9 +24,10 @@ pub(crate) struct Args {
 pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
     let prompt =
         portcullis_sandbox::prompt(args.bounds.options(config), args.session.as_ref(), args.lang)?;
-    match args.json {
-        true => output::json(&serde_json::json!({ "prompt": prompt }))?,
-        false => output::line(prompt)?,
+    if args.json {
+        output::json(&serde_json::json!({ "prompt": prompt }))?
+    } else {
+        output::line(prompt)?
     }
     Ok(Answer::Yes)
 }

@@ -93,15 +93,16 @@ struct Create {
     label: Vec<(String, String)>,
 }
 
+/// Where to look for sessions.
+struct Discovery {
+    socket: PathBuf,
+    runs: Runs,
+    /// The flag that led there, with its value, for the commands that we suggest.
+    flag: Option<(&'static str, PathBuf)>,
+}
+
 pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
-    let (socket, runs, flag) = match &args.admin_socket {
-        Some(socket) => (socket.clone(), Runs::default(), Some(("--admin-socket", socket.clone()))),
-        None => {
-            let loaded = config.load()?;
-            let flag = config.path.clone().map(|file| ("--config", file));
-            (loaded.fixed.admin_socket(), Runs::find(&loaded), flag)
-        }
-    };
+    let Discovery { socket, runs, flag } = discover(config, &args)?;
     if matches!(args.action, Action::List) {
         return list(config, &socket, &runs, args.json);
     }
@@ -131,6 +132,16 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
         _ => print::state(&from_value(answer)?),
     })?;
     Ok(Answer::Yes)
+}
+
+fn discover(config: &ConfigFlag, args: &Args) -> anyhow::Result<Discovery> {
+    if let Some(socket) = &args.admin_socket {
+        let flag = Some(("--admin-socket", socket.clone()));
+        return Ok(Discovery { socket: socket.clone(), runs: Runs::default(), flag });
+    }
+    let loaded = config.load()?;
+    let flag = config.path.clone().map(|file| ("--config", file));
+    Ok(Discovery { socket: loaded.fixed.admin_socket(), runs: Runs::find(&loaded), flag })
 }
 
 fn list(config: &ConfigFlag, socket: &Path, runs: &Runs, as_json: bool) -> anyhow::Result<Answer> {

@@ -47,7 +47,9 @@ pub(super) fn session(session: &Session, flag: Option<(&str, PathBuf)>) -> Strin
     rows.extend(allowances(session).map(|it| ("allow", it)));
     rows.push(("expires", format!("{:.0} ({})", session.expires_at, when(session.expires_at))));
     rows.extend(session.address.map(|ip| ("address", ip.to_string())));
-    rows.extend((!session.labels.is_empty()).then(|| ("labels", labels(session))));
+    if !session.labels.is_empty() {
+        rows.push(("labels", labels(session)));
+    }
     rows.push(("proxy socket", session.proxy_socket.display().to_string()));
     rows.push(("mediator socket", session.mediator_socket.display().to_string()));
     rows.extend(session.proxy_url.clone().map(|url| ("proxy URL", url)));
@@ -67,23 +69,34 @@ pub(super) fn session(session: &Session, flag: Option<(&str, PathBuf)>) -> Strin
             commands.push(command);
         }
     }
-    parts.extend((!commands.is_empty()).then(|| format!("To allow one:\n{}", commands.join("\n"))));
+    if !commands.is_empty() {
+        parts.push(format!("To allow one:\n{}", commands.join("\n")));
+    }
     parts.join("\n\n")
 }
 
 pub(super) fn refusals(hosts: &[RefusedHost], credentials: &[RefusedCredential]) -> Option<String> {
-    let hosts = hosts.iter().map(|it| {
-        let port = it.port.map(|port| format!(":{port}")).unwrap_or_default();
-        (format!("{}{port}", it.host), it.reason, it.count, it.last_at)
-    });
-    let credentials = credentials.iter().map(|it| {
-        let scope = it.scope.as_ref().map(|scope| format!(" ({scope})")).unwrap_or_default();
-        (format!("credential {}{scope}", it.credential), it.reason, it.count, it.last_at)
-    });
     let mut rows = vec![["REFUSED", "REASON", "TIMES", "LAST"].map(String::from)];
-    rows.extend(hosts.chain(credentials).map(|(what, reason, count, last)| {
-        [what, reason.to_string(), count.to_string(), when(last)]
-    }));
+    for refused in hosts {
+        let port = refused.port.map(|port| format!(":{port}")).unwrap_or_default();
+        let what = format!("{}{port}", refused.host);
+        rows.push([
+            what,
+            refused.reason.to_string(),
+            refused.count.to_string(),
+            when(refused.last_at),
+        ]);
+    }
+    for refused in credentials {
+        let scope = refused.scope.as_ref().map(|scope| format!(" ({scope})")).unwrap_or_default();
+        let what = format!("credential {}{scope}", refused.credential);
+        rows.push([
+            what,
+            refused.reason.to_string(),
+            refused.count.to_string(),
+            when(refused.last_at),
+        ]);
+    }
     (rows.len() > 1).then(|| table(&rows))
 }
 

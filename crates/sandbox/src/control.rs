@@ -101,9 +101,10 @@ pub(crate) fn receive_streams(socket: impl AsFd) -> io::Result<()> {
         }
     }
     // gVisor makes them non-blocking, which few programs survive.
-    [stdin(), stdout(), stderr()]
-        .into_iter()
-        .try_for_each(|it| Ok(rustix::io::ioctl_fionbio(it, false)?))
+    for stream in [stdin(), stdout(), stderr()] {
+        rustix::io::ioctl_fionbio(stream, false)?;
+    }
+    Ok(())
 }
 
 impl Order {

@@ -1,14 +1,14 @@
 //! The sandbox's environment: empty, but for what clients need to use the gate and what the user names.
 
 use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Context as _, bail};
 use portcullis_scan::{PLACEHOLDER, looks_secret};
 
 use crate::Options;
+use crate::folders::write_readable;
 use crate::gate::{Gate, Wishes};
 use crate::plan::{HOME, OURS, PROXY_PORT, SESSION};
 use crate::work::Work;
@@ -29,8 +29,9 @@ pub(crate) fn of(
     ours: &Path,
 ) -> anyhow::Result<BTreeMap<String, String>> {
     let mut environment = BTreeMap::new();
-    let mut set =
-        |name: &str, value: &str| drop(environment.insert(name.to_owned(), value.to_owned()));
+    let mut set = |name: &str, value: &str| {
+        environment.insert(name.to_owned(), value.to_owned());
+    };
     set("PATH", &format!("/usr/local/bin:/usr/bin:/bin:{HOME}/.local/bin:{OURS}/bin"));
     set("HOME", HOME);
     set("USER", "agent");
@@ -39,31 +40,39 @@ pub(crate) fn of(
         set("TERM", &std::env::var("TERM").unwrap_or_else(|_| "xterm".into()));
     }
     if let Some(config) = &work.git_config {
-        write(&ours.join("gitconfig"), config)?;
+        write_readable(&ours.join("gitconfig"), config)?;
         set("GIT_CONFIG_SYSTEM", &format!("{OURS}/gitconfig"));
         // A `.git` may lie on another mount than the folder that git starts in.
         set("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
     }
     if let Some(gate) = gate {
-        PROXY.iter().for_each(|name| set(name, &format!("http://127.0.0.1:{PROXY_PORT}")));
-        ["no_proxy", "NO_PROXY"].iter().for_each(|name| set(name, "localhost,127.0.0.1,::1"));
+        for name in PROXY {
+            set(name, &format!("http://127.0.0.1:{PROXY_PORT}"));
+        }
+        for name in ["no_proxy", "NO_PROXY"] {
+            set(name, "localhost,127.0.0.1,::1");
+        }
         set("NODE_USE_ENV_PROXY", "1");
         let java = ["http", "https"]
             .map(|it| format!("-D{it}.proxyHost=127.0.0.1 -D{it}.proxyPort={PROXY_PORT}"));
         set("JAVA_TOOL_OPTIONS", &java.join(" "));
         // A large push can hang git over HTTP/2, which opened TLS offers.
-        [("COUNT", "1"), ("KEY_0", "http.version"), ("VALUE_0", "HTTP/1.1")]
-            .iter()
-            .for_each(|(name, value)| set(&format!("GIT_CONFIG_{name}"), value));
+        set("GIT_CONFIG_COUNT", "1");
+        set("GIT_CONFIG_KEY_0", "http.version");
+        set("GIT_CONFIG_VALUE_0", "HTTP/1.1");
         set("PORTCULLIS_SOCKET", &format!("{SESSION}/mediator.sock"));
-        wishes.placeholders.iter().for_each(|name| set(name, PLACEHOLDER));
+        for name in &wishes.placeholders {
+            set(name, PLACEHOLDER);
+        }
         if let Some(trusted) = gate.roots(wishes)? {
             let system = SYSTEM_ROOTS
                 .iter()
                 .find_map(|file| fs::read_to_string(file).ok())
                 .unwrap_or_default();
-            write(&ours.join("ca.pem"), format!("{trusted}\n{system}"))?;
-            ROOTS.split_whitespace().for_each(|name| set(name, &format!("{OURS}/ca.pem")));
+            write_readable(&ours.join("ca.pem"), format!("{trusted}\n{system}"))?;
+            for name in ROOTS.split_whitespace() {
+                set(name, &format!("{OURS}/ca.pem"));
+            }
         }
     }
     for entry in &options.env {
@@ -85,8 +94,4 @@ pub(crate) fn of(
         set(name, &value);
     }
     Ok(environment)
-}
-
-pub(crate) fn write(path: &Path, content: impl AsRef<[u8]>) -> std::io::Result<()> {
-    fs::write(path, content).and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o644)))
 }

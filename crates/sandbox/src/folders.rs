@@ -1,4 +1,4 @@
-//! Listing and making folders.
+//! Listing and making folders, and the files in them that a sandbox has to read.
 
 use std::fs::{self, DirEntry, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -33,4 +33,9 @@ pub(crate) fn temporary_folder(parent: &str) -> std::io::Result<TempDir> {
 pub(crate) fn name_of(folder: &Path) -> anyhow::Result<String> {
     let name = folder.file_name().and_then(|name| name.to_str());
     Ok(name.context("the sandbox has no name")?.to_owned())
+}
+
+/// Readable by all, whatever the umask.
+pub(crate) fn write_readable(path: &Path, content: impl AsRef<[u8]>) -> std::io::Result<()> {
+    fs::write(path, content).and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o644)))
 }

@@ -9,10 +9,12 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use rustix::process::{Pid, Signal};
+use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
+use tracing::{Instrument as _, debug, debug_span};
 
 use crate::control::{self, Ending, Order, Start};
 use crate::folders::name_of;
@@ -58,7 +60,7 @@ pub fn supervise(options: &Options, launcher: i32) -> anyhow::Result<u8> {
         rustix::process::set_parent_process_death_signal(Some(ORPHANED))?;
         let parent = Pid::as_raw(rustix::process::getppid());
         anyhow::ensure!(parent == launcher, "the launcher has ended");
-        keep(options, &mut signals).await
+        keep(options, &mut signals).instrument(debug_span!("run", id = tracing::field::Empty)).await
     })
 }
 
@@ -71,11 +73,9 @@ async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Result<u8> {
     let wishes = Wishes::of(options)?;
     record::sweep().await;
     let mut record = Recorder::begin(options)?;
-    // Making and deleting it on a disk takes a tenth of a short run. But for an image it holds
-    // our libraries, and /dev/shm may be noexec.
-    let in_memory =
-        options.image.is_none().then(|| record.temporary_folder("/dev/shm").ok()).flatten();
-    let folder = in_memory.map_or_else(|| record.temporary_folder("/tmp"), Ok)?;
+    tracing::Span::current().record("id", record.id().as_str());
+    debug!(cpus = limits.cpus, memory = %limits.memory, pids = limits.pids, timeout = %limits.timeout, "limits chosen");
+    let folder = make_run_folder(options, &mut record)?;
     let mut streams = Streams::open().context("cannot relay the standard streams")?;
     let waiting = Sandbox::prepare(options, limits, folder.path(), &streams)?;
     let services = Services::find(options, &wishes.config).await?;
@@ -87,8 +87,7 @@ async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Result<u8> {
         None => None,
     };
     let (over, is_over) = oneshot::channel();
-    let hit = BTreeSet::new();
-    let over = Some(over);
+
     let mut keeper = Keeper {
         options,
         limits,
@@ -96,9 +95,9 @@ async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Result<u8> {
         signals,
         streams: &mut streams,
         work: &mut work,
-        hit,
+        hit: BTreeSet::new(),
         stopped_because: None,
-        over,
+        over: Some(over),
     };
     let contained = async {
         let status = match summary.begin(gate.as_ref()) {
@@ -116,9 +115,21 @@ async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Result<u8> {
     }
     record.session_ended(session.as_ref());
     let outcome = Outcome { status: status?, limits, hit: keeper.hit, session };
+    debug!(status = outcome.status, limits_hit = ?outcome.hit, "run ended");
     record.ended(&outcome);
     summary.tell(options, &wishes, &outcome)?;
     Ok(outcome.status)
+}
+
+/// The keeper's own. Making and deleting it on a disk takes a tenth of a short run, so it is in memory.
+/// But for an image it holds our libraries, and /dev/shm may be noexec.
+fn make_run_folder(options: &Options, record: &mut Recorder) -> anyhow::Result<TempDir> {
+    if options.image.is_none()
+        && let Ok(folder) = record.temporary_folder("/dev/shm")
+    {
+        return Ok(folder);
+    }
+    record.temporary_folder("/tmp")
 }
 
 impl Keeper<'_> {
@@ -149,51 +160,63 @@ impl Keeper<'_> {
         )
         .await?;
 
-        let mut has_started = false;
-        let status = async {
-            // While the runtime starts.
-            let filter = seccomp::filter()?;
-            let (mut control, _) = tokio::select! {
-                control = listener.accept() => control?,
-                status = sandbox.child.wait() => return Err(sandbox.failure_to_start(status?).await),
-                () = sleep(START_PATIENCE) => bail!("the sandbox did not start within {} s", START_PATIENCE.as_secs()),
-                signal = self.signals.ending() => return Ok(killed_by(signal)),
-            };
-            drop(listener);
-            has_started = true;
-            let watch = sandbox.check_limits(control.peer_cred()?.pid())?;
-            self.work.check_mounts()?;
-            let is_engine = matches!(options.runtime, RuntimeName::Podman | RuntimeName::Docker);
-            let ends = is_engine.then(|| self.streams.ends()).transpose()?;
-            self.streams.begin(user)?;
-            control::send_streams(&control, ends.as_ref()).context("cannot reach the sandbox")?;
-            drop(ends);
-            let start = Start {
-                command: invocation.command,
-                environment: invocation.environment,
-                filter,
-                has_image: options.image.is_some(),
-                folder: self.work.start.clone(),
-                programs: sandbox.programs.take(),
-                forwards: gate.map(|_| options.forwards.clone()),
-                window: self.streams.window(),
-                stderr_is_terminal: std::io::stderr().is_terminal(),
-                has_own_kernel: options.runtime == RuntimeName::Gvisor,
-                watch,
-            };
-            control
-                .write_all(&Order::Start(Box::new(start)).line())
-                .await
-                .context("cannot reach the sandbox")?;
-            self.attend(&mut sandbox, control).await
-        };
-        let status = status.await;
-        sandbox.end(has_started).await;
+        let status = self.start_command(&mut sandbox, listener, invocation, user, gate).await;
+        sandbox.end().await;
         status
+    }
+
+    /// Waits for `init` to connect, has it start the command, and gives the exit status.
+    async fn start_command(
+        &mut self,
+        sandbox: &mut Sandbox,
+        listener: UnixListener,
+        invocation: Invocation,
+        user: (u32, u32),
+        gate: Option<&Gate>,
+    ) -> anyhow::Result<u8> {
+        let options = self.options;
+        // While the runtime starts.
+        let filter = seccomp::filter()?;
+        debug!("waiting for init to connect");
+        let (mut control, _) = tokio::select! {
+                    control = listener.accept() => control?,
+                    status = sandbox.child.wait() => return Err(sandbox.failure_to_start(status?).await),
+                    () = sleep(START_PATIENCE) => bail!("the sandbox did not start within {} s", START_PATIENCE.as_secs()),
+                    signal = self.signals.ending() => return Ok(killed_by(signal)),
+        };
+        drop(listener);
+        sandbox.has_started = true;
+        let watch = sandbox.check_limits(control.peer_cred()?.pid())?;
+        self.work.check_mounts()?;
+        let ends = match options.runtime {
+            RuntimeName::Podman | RuntimeName::Docker => Some(self.streams.ends()?),
+            RuntimeName::Bwrap | RuntimeName::Gvisor => None,
+        };
+        self.streams.begin(user)?;
+        control::send_streams(&control, ends.as_ref()).context("cannot reach the sandbox")?;
+        drop(ends);
+        let start = Start {
+            command: invocation.command,
+            environment: invocation.environment,
+            filter,
+            has_image: options.image.is_some(),
+            folder: self.work.start.clone(),
+            programs: sandbox.programs.take(),
+            forwards: gate.map(|_| options.forwards.clone()),
+            window: self.streams.window(),
+            stderr_is_terminal: std::io::stderr().is_terminal(),
+            has_own_kernel: options.runtime == RuntimeName::Gvisor,
+            watch,
+        };
+        let order = Order::Start(Box::new(start));
+        control.write_all(&order.line()).await.context("cannot reach the sandbox")?;
+        debug!("command started");
+        self.attend(sandbox, control).await
     }
 
     /// Makes the host's folders safe first, since the output's reader may take any time.
     async fn clear_up(&mut self, status: anyhow::Result<u8>) -> anyhow::Result<u8> {
+        debug!("sandbox ended; checking its folders");
         let changes = self.work.finish();
         let was_stopped =
             !status.as_ref().is_ok_and(|&it| it < 128) || self.hit.contains(&Limit::Timeout);
@@ -239,6 +262,7 @@ impl Keeper<'_> {
                     if let Some(status) = status_if_killed {
                         break status;
                     }
+                    debug!("time limit reached; asking the command to end");
                     self.hit.insert(Limit::Timeout);
                     status_if_killed = Some(TIMED_OUT);
                     deadline = Instant::now() + GRACE;
@@ -271,8 +295,9 @@ impl Keeper<'_> {
             return Ok(TIMED_OUT);
         }
         // Under gVisor the victim is a part of its kernel, and what it reports is only a failure.
-        let is_vague = !has_ended || self.options.runtime == RuntimeName::Gvisor && status != 0;
-        let was_killed = is_vague && self.hit.contains(&Limit::Memory);
+        let status_is_unclear =
+            !has_ended || self.options.runtime == RuntimeName::Gvisor && status != 0;
+        let was_killed = status_is_unclear && self.hit.contains(&Limit::Memory);
         Ok(if was_killed { killed_by(Signal::KILL) } else { status })
     }
 }

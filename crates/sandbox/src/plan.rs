@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use portcullis_events::Event;
 use serde::{Deserialize, Serialize};
 
 use crate::control::Programs;
@@ -83,22 +84,39 @@ impl Plan {
             make_folder(folder, 0o755)?;
         }
         let builds = options.profile == Profile::Build;
-        let (tmp, home, own_work) =
-            if builds { (2000 * MB, 2000 * MB, 2000 * MB) } else { (100 * MB, 20 * MB, 500 * MB) };
+        let tmpfs = |default: u64| Content::Memory(if builds { 2000 * MB } else { default });
         let mut volumes = vec![
-            Volume::new("/tmp", Content::Memory(tmp), builds),
+            Volume::new("/tmp", tmpfs(100 * MB), builds),
             Volume::new("/dev/shm", Content::Memory(64 * MB), false),
-            Volume::new(HOME, Content::Memory(home), builds),
+            Volume::new(HOME, tmpfs(20 * MB), builds),
             Volume::new(OURS, Content::ReadOnly(ours.to_owned()), true),
         ];
         if options.work.is_none() && !options.scratch {
-            volumes.push(Volume::new(WORK, Content::Memory(own_work), builds));
+            volumes.push(Volume::new(WORK, tmpfs(500 * MB), builds));
         }
-        volumes.extend(
-            session.map(|folder| Volume::new(SESSION, Content::ReadOnly(folder.to_owned()), false)),
-        );
+        if let Some(session) = session {
+            volumes.push(Volume::new(SESSION, Content::ReadOnly(session.to_owned()), false));
+        }
         volumes.extend(work.volumes.iter().cloned());
         Ok(Self { name, ours, volumes, owner: work.owner, writable: work.writable.clone(), folder })
+    }
+
+    pub(crate) fn log_mounts(&self) {
+        for volume in &self.volumes {
+            let kind = match volume.content {
+                Content::Memory(_) => "tmpfs",
+                Content::ReadOnly(_) => "read-only",
+                Content::Writable(_) => "writable",
+                Content::Pin(_) => "pin",
+            };
+            // An earlier sandbox may have chosen the name.
+            tracing::debug!(
+                path = Event::untrusted(&volume.target.to_string_lossy()),
+                kind,
+                executable = volume.executable,
+                "mount"
+            );
+        }
     }
 
     /// Whether a mount already shows this path of the host, in the same place.
@@ -134,9 +152,10 @@ impl Plan {
 
     /// The sandbox's user where its ids are the host's too, and so have to fit a work folder.
     pub(crate) fn unmapped_user(&self) -> (u32, u32) {
-        match self.volumes.iter().any(|it| matches!(it.content, Content::Writable(_))) {
-            true => self.owner,
-            false => (UID, UID),
+        if self.volumes.iter().any(|it| matches!(it.content, Content::Writable(_))) {
+            self.owner
+        } else {
+            (UID, UID)
         }
     }
 }

@@ -18,8 +18,10 @@ pub(crate) fn podman_controllers() -> Vec<Controller> {
 /// The name of the systemd unit whose limits a container would shed in a scope of podman's making.
 pub(crate) fn unit_with_limits() -> Option<String> {
     let own = v2::own_folder().ok()?;
-    let applies = Version::of_host() == Version::V2 && systemd::manages(&own);
-    applies.then(|| systemd::limits_left_behind(&own, &podman_parent()))?
+    if Version::of_host() != Version::V2 || !systemd::manages(&own) {
+        return None;
+    }
+    systemd::limits_left_behind(&own, &podman_parent())
 }
 
 fn podman_parent() -> PathBuf {

@@ -147,7 +147,9 @@ impl Cgroups {
 
 impl Drop for Cgroups {
     fn drop(&mut self) {
-        self.made.iter().for_each(|folder| sweep::remove(folder));
+        for folder in &self.made {
+            sweep::remove(folder);
+        }
     }
 }
 

@@ -77,7 +77,11 @@ fn take_over(folder: &Path) -> anyhow::Result<()> {
         if processes.is_empty() {
             break;
         }
-        make(&leaf).or_else(|error| if leaf.is_dir() { Ok(()) } else { Err(error) })?;
+        if let Err(error) = make(&leaf)
+            && !leaf.is_dir()
+        {
+            return Err(error);
+        }
         for pid in processes.lines() {
             // It may have ended. One that cannot be moved makes the request fail.
             let _ = fs::write(leaf.join("cgroup.procs"), pid);

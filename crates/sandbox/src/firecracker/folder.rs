@@ -11,7 +11,7 @@ use portcullis_api::session::{Session, State};
 use serde_json::{Value, json};
 
 use super::VSOCK;
-use crate::environment::write;
+use crate::folders::write_readable;
 
 const CONFIG: &str = "vm-config.json";
 const SESSION: &str = "session";
@@ -45,7 +45,10 @@ pub fn prepare(vm: &Vm, session: &Session) -> anyhow::Result<PathBuf> {
     parents.and_then(|()| DirBuilder::new().mode(0o700).create(&folder)).with_context(|| {
         format!("cannot create {}; each VM needs a new folder", folder.display())
     })?;
-    fill(vm, &folder, session).inspect_err(|_| _ = fs::remove_dir_all(&folder))?;
+    if let Err(error) = fill(vm, &folder, session) {
+        let _ = fs::remove_dir_all(&folder);
+        return Err(error);
+    }
     Ok(folder.join(CONFIG))
 }
 
@@ -55,7 +58,7 @@ fn fill(vm: &Vm, folder: &Path, session: &Session) -> anyhow::Result<()> {
         share(&file, &folder.join(name))
             .with_context(|| format!("cannot take {}, which build-image makes", file.display()))?;
     }
-    write(&folder.join(CONFIG), format!("{:#}\n", config(vm)))?;
+    write_readable(&folder.join(CONFIG), format!("{:#}\n", config(vm)))?;
     for (port, socket) in
         [(PROXY_PORT, &session.proxy_socket), (MEDIATOR_PORT, &session.mediator_socket)]
     {

@@ -54,6 +54,12 @@ struct PrivateServices {
     _sockets: TempDir,
 }
 
+#[derive(PartialEq)]
+struct SocketIdentity {
+    inode: u64,
+    changed_at: (i64, i64),
+}
+
 impl Gate {
     pub(crate) async fn open(
         services: Services,
@@ -93,22 +99,13 @@ impl Gate {
                     private.stop(&wishes.config).await;
                 }
                 record.end_session().await;
-                return Err(match error {
-                    ClientError::Refused { body, .. } => {
-                        let why = body.error_description;
-                        let is_older = why.starts_with("unknown field");
-                        let remedy =
-                            "\nthe gate is of an earlier release; restart it with this one";
-                        anyhow!(
-                            "cannot make a session: {why}{}",
-                            if is_older { remedy } else { "" }
-                        )
-                    }
-                    error => error.into(),
-                });
+                return Err(session_error(error));
             }
         };
-        session.warnings.iter().for_each(say);
+        tracing::debug!(?admin_socket, "session created");
+        for line in &session.warnings {
+            say(line);
+        }
         if wishes.rules.only_reports() {
             say(
                 "the policy has mode = \"report\": the sandbox can reach any public host that it does not deny",
@@ -118,8 +115,12 @@ impl Gate {
         Ok(Self { admin, admin_socket, session, extend, private })
     }
 
-    pub(crate) fn whereabouts(&self) -> (&SessionId, &Path) {
-        (&self.session.id, &self.admin_socket)
+    pub(crate) fn session_id(&self) -> &SessionId {
+        &self.session.id
+    }
+
+    pub(crate) fn admin_socket(&self) -> &Path {
+        &self.admin_socket
     }
 
     /// Where the session's sockets are.
@@ -164,12 +165,12 @@ impl Gate {
     /// A mediator that has been restarted is told at once, since it has lost the session's keys.
     async fn keep_alive(&self) -> Infallible {
         let path = format!("/v1/sessions/{}/extend", self.session.id);
-        let mut mediator = self.mediator();
+        let mut mediator = self.mediator_instance();
         let mut due = Instant::now() + EXTEND_EVERY;
         let mut is_failing = false;
         loop {
             sleep(LOOK).await;
-            let found = self.mediator();
+            let found = self.mediator_instance();
             if Instant::now() < due && (found == mediator || self.extend.keys.is_empty()) {
                 continue;
             }
@@ -193,9 +194,12 @@ impl Gate {
     }
 
     /// Each start of the mediator makes its socket anew.
-    fn mediator(&self) -> Option<(u64, i64, i64)> {
+    fn mediator_instance(&self) -> Option<SocketIdentity> {
         let socket = fs::metadata(&self.admin_socket).ok()?;
-        Some((socket.ino(), socket.ctime(), socket.ctime_nsec()))
+        Some(SocketIdentity {
+            inode: socket.ino(),
+            changed_at: (socket.ctime(), socket.ctime_nsec()),
+        })
     }
 
     pub(crate) async fn close(self, wishes: &Wishes) {
@@ -219,4 +223,15 @@ impl PrivateServices {
             say(format_args!("undelivered alerts wait for the next run or gate: {error}"));
         }
     }
+}
+
+fn session_error(error: ClientError) -> anyhow::Error {
+    let ClientError::Refused { body, .. } = error else { return error.into() };
+    let why = body.error_description;
+    if why.starts_with("unknown field") {
+        return anyhow!(
+            "cannot make a session: {why}\nthe gate is of an earlier release; restart it with this one"
+        );
+    }
+    anyhow!("cannot make a session: {why}")
 }

@@ -33,6 +33,7 @@ impl Services {
     /// `None` under `--network none`. The state folder exists from here on.
     pub(crate) async fn find(options: &Options, config: &Config) -> anyhow::Result<Option<Self>> {
         if options.offline {
+            tracing::debug!("no network, so no services");
             return Ok(None);
         }
         let state_dir = match &config.fixed.file {
@@ -64,10 +65,12 @@ impl Services {
             }
             sleep(LOOK).await;
         }
+        tracing::debug!(?admin_socket, "found a running gate");
         Ok(Some(Self { state_dir, kind: Kind::Running { admin_socket } }))
     }
 
     fn private(state_dir: PathBuf) -> anyhow::Result<Option<Self>> {
+        tracing::debug!(?state_dir, "found no gate; using private services");
         let kind = Kind::Private(Slot::claim(&state_dir)?);
         Ok(Some(Self { state_dir, kind }))
     }

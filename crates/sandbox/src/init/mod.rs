@@ -24,6 +24,7 @@ use crate::control::{self, Ending, Order, Start};
 use crate::folders::entries;
 use crate::plan::{OURS, WORK};
 use crate::say;
+use crate::signals::killed_by;
 pub(crate) use landlock::can_scope_sockets;
 use pipes::Pipes;
 use pty::Pty;
@@ -37,30 +38,40 @@ pub fn init() -> anyhow::Result<u8> {
     let control = control.context("cannot reach the keeper")?;
     control::receive_streams(&control).context("cannot take the standard streams")?;
     control.set_nonblocking(true)?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let mut orders = BufReader::new(UnixStream::from_std(control)?).lines();
-        let Some(Order::Start(start)) = next(&mut orders).await else {
-            bail!("the keeper has gone")
-        };
-        start.filter.apply().context("cannot apply the seccomp filter")?;
-        if let Some(forwards) = &start.forwards {
-            bridge::start(forwards).await.context("cannot listen on loopback")?;
-        }
-        landlock::scope_sockets().context("cannot apply Landlock")?;
-        if let Some(programs) = &start.programs && !landlock::refuse_programs(programs).context("cannot apply Landlock")? {
-            say("without Landlock, as Linux 5.19 has it, programs in the work folder can run under this runtime\r");
-        }
-        if start.folder != std::path::Path::new(WORK) {
-            // It fails only where a mount has taken the name.
-            let _ = std::os::unix::fs::symlink(&start.folder, WORK);
-        }
-        let mut ending = Ending::default();
-        let status = run(*start, &mut orders, &mut ending).await?;
-        if orders.get_mut().write_u8(ending.byte()).await.is_ok() {
-            while next(&mut orders).await.is_some() {}
-        }
-        Ok(status)
-    })
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(control))
+}
+
+async fn serve(control: std::os::unix::net::UnixStream) -> anyhow::Result<u8> {
+    let mut orders = BufReader::new(UnixStream::from_std(control)?).lines();
+    let Some(Order::Start(start)) = next(&mut orders).await else { bail!("the keeper has gone") };
+    confine(&start).await?;
+    if start.folder != std::path::Path::new(WORK) {
+        // It fails only where a mount has taken the name.
+        let _ = std::os::unix::fs::symlink(&start.folder, WORK);
+    }
+    let mut ending = Ending::default();
+    let status = run(*start, &mut orders, &mut ending).await?;
+    if orders.get_mut().write_u8(ending.byte()).await.is_ok() {
+        while next(&mut orders).await.is_some() {}
+    }
+    Ok(status)
+}
+
+/// Applies seccomp and Landlock, and opens the ports that lead to the gate.
+async fn confine(start: &Start) -> anyhow::Result<()> {
+    start.filter.apply().context("cannot apply the seccomp filter")?;
+    if let Some(forwards) = &start.forwards {
+        bridge::start(forwards).await.context("cannot listen on loopback")?;
+    }
+    landlock::scope_sockets().context("cannot apply Landlock")?;
+    if let Some(programs) = &start.programs
+        && !landlock::refuse_programs(programs).context("cannot apply Landlock")?
+    {
+        say(
+            "without Landlock, as Linux 5.19 has it, programs in the work folder can run under this runtime\r",
+        );
+    }
+    Ok(())
 }
 
 /// Whatever the user's shell left open must not reach the command.
@@ -85,8 +96,9 @@ async fn run(
 ) -> anyhow::Result<u8> {
     process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
     let mut watcher = Watcher::start(&start.watch, start.has_own_kernel);
-    if let (true, Ok(image), Some(path)) =
-        (start.has_image, std::env::var("PATH"), start.environment.get_mut("PATH"))
+    if start.has_image
+        && let Ok(image) = std::env::var("PATH")
+        && let Some(path) = start.environment.get_mut("PATH")
     {
         *path = format!("{image}:{path}");
     }
@@ -98,12 +110,12 @@ async fn run(
         .envs(&start.environment)
         .current_dir(&start.folder)
         .process_group(0);
-    let pipes = start.has_own_kernel.then(|| Pipes::open(&mut command)).transpose()?;
+    let pipes = if start.has_own_kernel { Some(Pipes::open(&mut command)?) } else { None };
     // It takes the place of the pipes.
-    let pty = start
-        .window
-        .map(|window| Pty::open(window, start.stderr_is_terminal, &mut command))
-        .transpose()?;
+    let pty = match start.window {
+        Some(window) => Some(Pty::open(window, start.stderr_is_terminal, &mut command)?),
+        None => None,
+    };
     let mut children = signal(SignalKind::child())?;
     let child = match command.spawn() {
         Ok(child) => Pid::from_child(&child),
@@ -124,7 +136,9 @@ async fn run(
     drop(command);
     // When memory runs out, the command goes before we do.
     let _ = std::fs::write(format!("/proc/{}/oom_score_adj", child.as_raw_nonzero()), "1000");
-    pty.iter().for_each(|pty| pty.hand_to(child));
+    if let Some(pty) = &pty {
+        pty.hand_to(child);
+    }
     let mut status = None;
     let mut waits_for_all = false;
     let code = loop {
@@ -137,7 +151,11 @@ async fn run(
             }
             () = watcher.due() => watcher.check(ending),
             order = next(orders) => match order {
-                Some(Order::Signal(number)) => _ = Signal::from_named_raw(number).map(|it| process::kill_process_group(child, it)),
+                Some(Order::Signal(number)) => {
+                    if let Some(signal) = Signal::from_named_raw(number) {
+                        let _ = process::kill_process_group(child, signal);
+                    }
+                }
                 Some(Order::Terminate) => {
                     // A shell ends at once, while the programs that it started may have output to save.
                     waits_for_all = true;
@@ -145,16 +163,20 @@ async fn run(
                     signal_all(Signal::CONT);
                 }
                 Some(Order::Resize(window)) => {
-                    pty.iter().for_each(|pty| pty.resize(window));
+                    if let Some(pty) = &pty {
+                        pty.resize(window);
+                    }
                     // gVisor's terminals do not send it themselves.
                     let _ = process::kill_process_group(child, Signal::WINCH);
                 }
-                Some(Order::Start(_)) | None => return Ok(128 + Signal::KILL.as_raw() as u8),
+                Some(Order::Start(_)) | None => return Ok(killed_by(Signal::KILL)),
             },
         }
     };
     watcher.check_last(ending);
-    pty.into_iter().for_each(Pty::drain);
+    if let Some(pty) = pty {
+        pty.drain();
+    }
     if let Some(pipes) = pipes {
         signal_all(Signal::KILL);
         pipes.drain();

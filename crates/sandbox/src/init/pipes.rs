@@ -48,6 +48,8 @@ impl Pipes {
     /// Once no process is left that could write.
     pub(super) fn drain(self) {
         // A relay fails only when its reader has gone.
-        self.0.into_iter().for_each(|relay| drop(relay.join()));
+        for relay in self.0 {
+            let _ = relay.join();
+        }
     }
 }

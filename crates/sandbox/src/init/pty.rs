@@ -43,7 +43,10 @@ impl Pty {
         let screen = master.try_clone()?;
         let (done, drained) = sync_channel(0);
         std::thread::Builder::new().spawn(move || pass(io::stdin(), keys))?;
-        std::thread::Builder::new().spawn(move || (pass(screen, io::stdout()), drop(done)))?;
+        std::thread::Builder::new().spawn(move || {
+            let _ = pass(screen, io::stdout());
+            drop(done);
+        })?;
         let pty = Self { master, slave, drained };
         pty.resize(window);
         Ok(pty)

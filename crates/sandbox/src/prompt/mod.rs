@@ -52,7 +52,9 @@ pub fn prompt(
             say("the policy has mode = \"report\", and the prompt says so");
         }
         parts.push(if only_reports { words.report_mode } else { words.network }.into());
-        parts.extend((!hosts.is_empty()).then(|| hosts.join("\n")));
+        if !hosts.is_empty() {
+            parts.push(hosts.join("\n"));
+        }
         let denied = self::hosts(&policy, false, words);
         if !denied.is_empty() {
             parts.extend([words.denied.into(), denied.join("\n")]);
@@ -70,8 +72,12 @@ pub fn prompt(
     let mut files =
         vec![words.files.replace("{work}", &start.to_string_lossy()).replace("{home}", HOME)];
     files.push(if options.work.is_some() { words.kept } else { words.lost }.into());
-    files.extend(options.work.as_ref().map(|_| words.guarded.into()));
-    files.extend((options.profile != Profile::Build).then(|| words.noexec.into()));
+    if options.work.is_some() {
+        files.push(words.guarded.into());
+    }
+    if options.profile != Profile::Build {
+        files.push(words.noexec.into());
+    }
     parts.push(files.join(" "));
     let figures = [
         limits.cpus.to_string(),
@@ -79,9 +85,11 @@ pub fn prompt(
         limits.pids.to_string(),
         limits.timeout.to_string(),
     ];
-    parts.push(
-        figures.iter().fold(words.limits.to_owned(), |text, figure| text.replacen("{}", figure, 1)),
-    );
+    let mut sentence = words.limits.to_owned();
+    for figure in figures {
+        sentence = sentence.replacen("{}", &figure, 1);
+    }
+    parts.push(sentence);
     parts.push(words.refusals.into());
     Ok(parts.join("\n\n"))
 }
@@ -110,11 +118,18 @@ fn line(rule: &Outline, words: &Words) -> String {
     let requests = Vec::from_iter(
         rule.methods.iter().cloned().chain(rule.paths.iter().map(|path| format!("`{path}`"))),
     );
-    terms.extend((!requests.is_empty()).then(|| format!("{} {}", words.only, requests.join(", "))));
-    terms.extend(rule.injects.then(|| words.injected.to_owned()));
-    terms.extend(rule.upload_limit.map(|limit| words.upload.replace("{}", &limit.to_string())));
-    match terms.is_empty() {
-        true => format!("- `{}`", rule.hosts),
-        false => format!("- `{}` ({})", rule.hosts, terms.join(words.separator)),
+    if !requests.is_empty() {
+        terms.push(format!("{} {}", words.only, requests.join(", ")));
+    }
+    if rule.injects {
+        terms.push(words.injected.to_owned());
+    }
+    if let Some(limit) = rule.upload_limit {
+        terms.push(words.upload.replace("{}", &limit.to_string()));
+    }
+    if terms.is_empty() {
+        format!("- `{}`", rule.hosts)
+    } else {
+        format!("- `{}` ({})", rule.hosts, terms.join(words.separator))
     }
 }

@@ -143,7 +143,9 @@ mod tests {
     fn only_the_latest_records_are_kept() {
         let past = tempfile::tempdir().unwrap();
         let path = |number: usize| past.path().join(format!("{number:020}.run.jsonl"));
-        (0..MAX_PAST + 5).for_each(|number| fs::write(path(number), "").unwrap());
+        for number in 0..MAX_PAST + 5 {
+            fs::write(path(number), "").unwrap();
+        }
         prune(past.path());
         assert_eq!(paths_in(past.path()).count(), MAX_PAST);
         assert!(!path(4).exists() && path(5).exists());

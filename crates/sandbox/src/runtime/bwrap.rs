@@ -74,9 +74,11 @@ impl Bwrap {
             let target = &volume.target;
             match &volume.content {
                 Content::Memory(size) => {
-                    _ = command.args(["--size", &size.to_string(), "--tmpfs"]).arg(target)
+                    command.args(["--size", &size.to_string(), "--tmpfs"]).arg(target);
                 }
-                Content::ReadOnly(source) => _ = command.arg("--ro-bind").args([source, target]),
+                Content::ReadOnly(source) => {
+                    command.arg("--ro-bind").args([source, target]);
+                }
                 Content::Pin(_) => {}
                 Content::Writable(source) => {
                     command.arg("--bind").args([source, target]);
@@ -150,7 +152,9 @@ impl Bwrap {
                 .filter_map(|it| Some((it.content.source()?, within(folder, &it.target)))),
         );
         // All is made before anything is mounted, so that nothing can be made in a folder of the host's.
-        mounts.iter().try_for_each(|(source, target)| make_mount_point(source, target))?;
+        for (source, target) in &mounts {
+            make_mount_point(source, target)?;
+        }
         for (link, real) in self.links.extract_if(.., |(link, _)| link.starts_with(SETTINGS)) {
             if !within(folder, &link).exists() {
                 std::os::unix::fs::symlink(real, within(folder, &link))?;

@@ -57,18 +57,21 @@ impl Bundle {
         for folder in ["/", "/etc", "/proc", "/dev", "/sys", "/home", "/run"] {
             crate::folders::make_folder(&within(folder.as_ref()), 0o755)?;
         }
-        host.links
-            .iter()
-            .try_for_each(|(link, real)| std::os::unix::fs::symlink(real, within(link)))?;
+        for (link, real) in &host.links {
+            std::os::unix::fs::symlink(real, within(link))?;
+        }
         let proc = json!({ "destination": "/proc", "type": "proc", "source": "proc" });
         let (uid, gid) = plan.unmapped_user();
         let mut mapped = Vec::new();
         let mut mounts = vec![proc];
         for volume in &plan.volumes {
-            let place = (volume.origin == Origin::Root)
-                .then(|| plan.folder.join(format!("mapped-{}", mapped.len())));
-            mounts.push(mount(volume, place.as_deref())?);
-            mapped.extend(place.map(|place| (volume.clone(), place)));
+            if volume.origin == Origin::Root {
+                let place = plan.folder.join(format!("mapped-{}", mapped.len()));
+                mounts.push(mount(volume, Some(&place))?);
+                mapped.push((volume.clone(), place));
+            } else {
+                mounts.push(mount(volume, None)?);
+            }
         }
         let config = json!({
             "ociVersion": "1.0.2",
@@ -136,14 +139,13 @@ pub(super) fn masks_on_sockets(plan: &Plan) -> Vec<(PathBuf, PathBuf)> {
 
 /// `place` stands for its source.
 fn mount(volume: &Volume, place: Option<&Path>) -> anyhow::Result<Value> {
-    let (kind, source, own) = match &volume.content {
-        Content::Memory(size) => ("tmpfs", Path::new("tmpfs"), format!("size={size},mode=1777")),
-        Content::ReadOnly(source) => ("bind", source.as_path(), "rbind,ro".into()),
-        Content::Writable(source) | Content::Pin(source) => {
-            ("bind", source.as_path(), "rbind,rw".into())
-        }
+    let (kind, own_options) = match &volume.content {
+        Content::Memory(size) => ("tmpfs", format!("size={size},mode=1777")),
+        Content::ReadOnly(_) => ("bind", "rbind,ro".into()),
+        Content::Writable(_) | Content::Pin(_) => ("bind", "rbind,rw".into()),
     };
-    let options = Vec::from_iter(own.split(',').chain(volume.flags().split(',')));
+    let source = volume.content.source().unwrap_or(Path::new("tmpfs"));
+    let options = Vec::from_iter(own_options.split(',').chain(volume.flags().split(',')));
     let source = text(place.unwrap_or(source))?;
     Ok(
         json!({ "destination": text(&volume.target)?, "type": kind, "source": source, "options": options }),

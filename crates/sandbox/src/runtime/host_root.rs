@@ -4,8 +4,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::environment::write;
-use crate::folders::make_folder;
+use crate::folders::{make_folder, write_readable};
 use crate::plan::{Content, HOME, OURS, PROGRAM, Plan, UID, Volume};
 use crate::work::Work;
 
@@ -75,7 +74,7 @@ impl HostRoot {
             ("group", format!("agent:x:{UID}:\nnogroup:x:65534:\n")),
             ("hosts", "127.0.0.1 localhost sandbox\n::1 localhost\n".to_owned()),
         ] {
-            write(&own.join(name), content)?;
+            write_readable(&own.join(name), content)?;
             links.push((Path::new("/etc").join(name), Path::new(OURS).join("etc").join(name)));
         }
         plan.show_program(PROGRAM)?;

@@ -28,15 +28,13 @@ pub(super) fn show(
         }
     }
     for name in [".venv", "venv", "env"] {
-        let python = work
-            .writable
-            .first()
-            .and_then(|it| it.join(name).join("bin/python").canonicalize().ok());
-        // A sandbox may have made the link, so it counts only if it leads to a Python's own library.
-        let has_library =
-            |prefix: &PathBuf| paths_in(&prefix.join("lib")).any(|it| it.join("os.py").is_file());
-        for prefix in python.iter().flat_map(|it| installations(it)).filter(has_library) {
-            show_one(plan, work, &prefix, name);
+        let Some(folder) = work.writable.first() else { break };
+        let Ok(python) = folder.join(name).join("bin/python").canonicalize() else { continue };
+        for prefix in installations(&python) {
+            // A sandbox may have made the link, so it counts only if it leads to a Python's own library.
+            if paths_in(&prefix.join("lib")).any(|it| it.join("os.py").is_file()) {
+                show_one(plan, work, &prefix, name);
+            }
         }
     }
     Ok(())
@@ -55,9 +53,10 @@ fn show_one(plan: &mut Plan, work: &Work, prefix: &Path, user: &str) -> bool {
 
 /// Where the user's own shell would find the program.
 fn find_program(name: &str, plan: &Plan) -> Option<PathBuf> {
-    let found = match name.contains('/') {
-        true => Some(PathBuf::from(name)).filter(|it| it.is_absolute()),
-        false => search::as_the_shell_would(name),
+    let found = if name.contains('/') {
+        Some(PathBuf::from(name)).filter(|it| it.is_absolute())
+    } else {
+        search::as_the_shell_would(name)
     };
     let mut found = found?;
     // pyenv's shims need a home of their own, so ask it for the real one.

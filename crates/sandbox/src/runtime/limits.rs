@@ -48,11 +48,18 @@ impl Check {
         // gVisor's processes are not the host's, so a cgroup cannot count them.
         let has_own_kernel = self.runtime == RuntimeName::Gvisor;
         let counts_tasks = has_own_kernel || !cgroups.has(Controller::Pids);
-        Ok(Watch {
+        let watch = Watch {
             max_tasks: counts_tasks.then_some((self.limits.pids + Limits::OUR_TASKS).into()),
             max_memory: (!cgroups.has(Controller::Memory)).then_some(self.limits.memory.0),
             tmpfs: self.tmpfs.clone(),
-        })
+        };
+        tracing::debug!(
+            cpu_cgroup = cgroups.has(Controller::Cpu),
+            polled_tasks = watch.max_tasks,
+            polled_memory = watch.max_memory,
+            "limits checked"
+        );
+        Ok(watch)
     }
 
     /// An engine drops a limit that it cannot enforce, so see for ourselves.

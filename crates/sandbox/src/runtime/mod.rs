@@ -31,7 +31,7 @@ use crate::work::Work;
 use crate::{Options, RuntimeName};
 use container::Engine;
 use host_root::HostRoot;
-use stage::{Stage, Waiting};
+use stage::{RunningStage, Stage, Waiting};
 
 /// How long an engine may take to remove a container whose `init` has ended.
 const ENGINE_PATIENCE: Duration = Duration::from_secs(10);
@@ -43,13 +43,24 @@ pub(crate) struct Sandbox {
     check: limits::Check,
     /// For `init`, if the runtime may not have mounted `noexec`.
     pub(crate) programs: Option<Programs>,
-    /// Removes a container that has not gone by itself.
-    remove: Option<Command>,
+    backend: Backend,
+    /// Whether `init` has connected.
+    pub(crate) has_started: bool,
     /// A pidfd, once `init` has connected.
     init: Option<OwnedFd>,
-    /// Its path, if it is the runtime.
-    bwrap: Option<PathBuf>,
-    _orders: Option<std::fs::File>,
+}
+
+enum Backend {
+    Container {
+        /// Removes a container that has not gone by itself.
+        remove: Box<Command>,
+    },
+    /// bubblewrap or gVisor, started through a [`stage`].
+    Stage {
+        /// Its path, if it is the runtime.
+        bwrap: Option<PathBuf>,
+        _fifo: std::fs::File,
+    },
 }
 
 /// What to run. A runtime may adapt it to where the sandbox will find the program.
@@ -66,8 +77,10 @@ impl Sandbox {
         folder: &Path,
         streams: &Streams,
     ) -> anyhow::Result<Option<Waiting>> {
-        let spawn = || Waiting::spawn(folder, on_host(options, limits)?, streams.ends()?);
-        options.image.is_none().then(spawn).transpose()
+        if options.image.is_some() {
+            return Ok(None);
+        }
+        Ok(Some(Waiting::spawn(folder, on_host(options, limits)?, streams.ends()?)?))
     }
 
     pub(crate) async fn start(
@@ -93,10 +106,12 @@ impl Sandbox {
             (RuntimeName::Podman, Some(image)) => Some((Engine::Podman, image)),
             (RuntimeName::Gvisor, Some(image)) => Some((Engine::PodmanWithGvisor, image)),
         };
+        tracing::debug!(runtime = ?options.runtime, has_image = engine.is_some(), "runtime chosen");
         if let Some((engine, image)) = engine {
             portable::provide(&mut plan)?;
+            plan.log_mounts();
             let mut run = engine.run(image, &plan, on_host(options, limits)?)?;
-            let remove = engine.remove(&plan)?;
+            let backend = Backend::Container { remove: Box::new(engine.remove(&plan)?) };
             let programs = (engine == Engine::Docker).then(|| plan.programs());
             let [stdin, stdout, stderr] = streams.ends()?;
             // Only gVisor cannot be handed the streams later.
@@ -105,46 +120,39 @@ impl Sandbox {
                 .stderr(stderr);
             let child = run.kill_on_drop(true).spawn().context("cannot start the runtime")?;
             let cgroups = Cgroups::default();
-            let remove = Some(remove);
             return Ok(Self {
                 child,
                 cgroups,
                 check,
                 programs,
-                remove,
+                backend,
+                has_started: false,
                 init: None,
-                bwrap: None,
-                _orders: None,
             });
         }
         let root = HostRoot::show(&mut plan, work, invocation)?;
+        plan.log_mounts();
         let programs = (!has_own_kernel).then(|| plan.programs());
-        let stage = match has_own_kernel {
-            true => Stage::Gvisor(gvisor::Bundle::write(&plan, &root)?),
-            false => Stage::Bwrap(bwrap::Bwrap::new(plan, root)?),
+        let stage = if has_own_kernel {
+            Stage::Gvisor(gvisor::Bundle::write(&plan, &root)?)
+        } else {
+            Stage::Bwrap(bwrap::Bwrap::new(plan, root)?)
         };
         let bwrap = match &stage {
             Stage::Bwrap(bwrap) => Some(bwrap.program().to_owned()),
             Stage::Gvisor(_) => None,
         };
-        let (child, cgroups, orders) = waiting.context("there is no stage")?.build(&stage).await?;
-        Ok(Self {
-            child,
-            cgroups,
-            check,
-            programs,
-            remove: None,
-            init: None,
-            bwrap,
-            _orders: Some(orders),
-        })
+        let RunningStage { child, cgroups, fifo } =
+            waiting.context("there is no stage")?.build(&stage).await?;
+        let backend = Backend::Stage { bwrap, _fifo: fifo };
+        Ok(Self { child, cgroups, check, programs, backend, has_started: false, init: None })
     }
 
     /// For a runtime that has ended before `init` connected.
     pub(crate) async fn failure_to_start(&self, status: ExitStatus) -> anyhow::Error {
-        let restriction = match &self.bwrap {
-            Some(bwrap) => restriction::explain(bwrap).await,
-            None => None,
+        let restriction = match &self.backend {
+            Backend::Stage { bwrap: Some(bwrap), .. } => restriction::explain(bwrap).await,
+            _ => None,
         };
         let cause = restriction.unwrap_or_else(|| format!("its runtime ended with {status}"));
         anyhow!("the sandbox did not start: {cause}")
@@ -164,9 +172,9 @@ impl Sandbox {
     }
 
     /// Kills whatever still runs. The control socket has to be closed by now.
-    pub(crate) async fn end(mut self, has_started: bool) {
-        if let Some(remove) = &mut self.remove {
-            let patience = if has_started { ENGINE_PATIENCE } else { Duration::ZERO };
+    pub(crate) async fn end(mut self) {
+        if let Backend::Container { remove } = &mut self.backend {
+            let patience = if self.has_started { ENGINE_PATIENCE } else { Duration::ZERO };
             if tokio::time::timeout(patience, self.child.wait()).await.is_err() {
                 let _ = self.child.kill().await;
                 let _ = remove.stdout(Stdio::null()).stderr(Stdio::null()).status().await;

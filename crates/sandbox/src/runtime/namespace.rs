@@ -32,9 +32,11 @@ pub(super) fn enter() -> anyhow::Result<()> {
 pub(super) fn may_enter() -> bool {
     let has_apparmor =
         fs::read("/sys/module/apparmor/parameters/enabled").is_ok_and(|it| it.starts_with(b"Y"));
-    let succeeds =
-        || Ok::<_, std::io::Error>(helper()?.stdin(Stdio::null()).output()?.status.success());
-    super::is_root() || !has_apparmor || succeeds().unwrap_or(false)
+    if super::is_root() || !has_apparmor {
+        return true;
+    }
+    let trial = helper().and_then(|mut helper| helper.stdin(Stdio::null()).output());
+    trial.is_ok_and(|output| output.status.success())
 }
 
 /// The child of [`may_enter`] and of [`RootsMapping`]. It keeps its namespace until its input ends.

@@ -28,8 +28,15 @@ pub(super) enum Stage {
 pub(crate) struct Waiting {
     child: Child,
     /// A FIFO, which forgets what it holds once nobody has it open.
-    orders: File,
+    fifo: File,
     cgroups: JoinHandle<Cgroups>,
+}
+
+pub(super) struct RunningStage {
+    pub(super) child: Child,
+    pub(super) cgroups: Cgroups,
+    /// Has to stay open until the stage has read it.
+    pub(super) fifo: File,
 }
 
 impl Waiting {
@@ -38,36 +45,35 @@ impl Waiting {
         limits: Limits,
         [stdin, stdout, stderr]: [OwnedFd; 3],
     ) -> anyhow::Result<Self> {
-        let fifo = folder.join("stage");
-        rustix::fs::mkfifoat(CWD, &fifo, Mode::RUSR | Mode::WUSR)?;
-        let orders = File::options().read(true).write(true).open(&fifo)?;
+        let path = folder.join("stage");
+        rustix::fs::mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR)?;
+        let fifo = File::options().read(true).write(true).open(&path)?;
         let mut command = Command::new(std::env::current_exe()?);
-        command.arg("sandbox-stage").arg(fifo).env_clear().kill_on_drop(true).process_group(0);
+        command.arg("sandbox-stage").arg(path).env_clear().kill_on_drop(true).process_group(0);
         command.stdin(stdin).stdout(stdout).stderr(stderr);
         let child = command.spawn().context("cannot start the runtime")?;
         let name = name_of(folder)?;
         let pid = child.id().context("the runtime has no pid")?;
         let cgroups = spawn_blocking(move || Cgroups::create(&name, limits, pid));
-        Ok(Self { child, orders, cgroups })
+        Ok(Self { child, fifo, cgroups })
     }
 
-    /// The file has to stay open until the stage has read it.
-    pub(super) async fn build(mut self, stage: &Stage) -> anyhow::Result<(Child, Cgroups, File)> {
+    pub(super) async fn build(mut self, stage: &Stage) -> anyhow::Result<RunningStage> {
         let cgroups = self.cgroups.await?;
         let line = serde_json::to_string(&(cgroups.files_to_join(), stage))? + "\n";
-        self.orders.write_all(line.as_bytes())?;
-        Ok((self.child, cgroups, self.orders))
+        self.fifo.write_all(line.as_bytes())?;
+        Ok(RunningStage { child: self.child, cgroups, fifo: self.fifo })
     }
 }
 
 /// It has to run while the process has one thread.
-pub fn stage(orders: &Path) -> anyhow::Result<Infallible> {
+pub fn stage(fifo: &Path) -> anyhow::Result<Infallible> {
     // A plain open would wait for ever for a keeper that has died.
-    let orders = rustix::fs::open(orders, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
-    rustix::io::ioctl_fionbio(&orders, false)?;
+    let fifo = rustix::fs::open(fifo, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
+    rustix::io::ioctl_fionbio(&fifo, false)?;
     let may_enter_namespace = super::namespace::may_enter();
     let mut line = String::new();
-    BufReader::new(File::from(orders)).read_line(&mut line)?;
+    BufReader::new(File::from(fifo)).read_line(&mut line)?;
     let (cgroups, stage): (Vec<PathBuf>, Stage) = serde_json::from_str(&line)?;
     for file in cgroups {
         std::fs::write(&file, "0").with_context(|| format!("cannot join {}", file.display()))?;

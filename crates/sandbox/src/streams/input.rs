@@ -80,8 +80,10 @@ fn copy(
         };
         progress.read += rest.len() as u64;
         while !rest.is_empty() && wait(to, PollFlags::OUT, ended)? {
-            let length =
-                write(to, rest).or_else(|it| if it == Errno::AGAIN { Ok(0) } else { Err(it) })?;
+            let length = match write(to, rest) {
+                Err(Errno::AGAIN) => 0,
+                written => written?,
+            };
             progress.written += length as u64;
             rest = &rest[length..];
         }

@@ -71,12 +71,17 @@ impl Streams {
 
     /// The command is about to start, as this user of the host's.
     pub(crate) fn begin(&mut self, (uid, gid): (u32, u32)) -> io::Result<()> {
-        for end in self.ends.take().iter().flatten().filter(|_| rustix::process::getuid().is_root())
+        if let Some(ends) = self.ends.take()
+            && rustix::process::getuid().is_root()
         {
-            // Or it could not open `/dev/stdout`.
-            fchown(end, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)))?;
+            for end in ends {
+                // Or it could not open `/dev/stdout`.
+                fchown(end, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)))?;
+            }
         }
-        self.raw = self.is_interactive.then(Raw::enter).transpose()?;
+        if self.is_interactive {
+            self.raw = Some(Raw::enter()?);
+        }
         self.input.start(self.is_interactive, self.ended.try_clone()?)
     }
 

@@ -19,9 +19,10 @@ impl Output {
         is_interactive: bool,
         ended: PipeReader,
     ) -> io::Result<(Self, OwnedFd)> {
-        let (ours, theirs) = match to.is_terminal() && !is_interactive {
-            true => terminal::like(to)?,
-            false => io::pipe().map(|(ours, theirs)| (ours.into(), theirs.into()))?,
+        let (ours, theirs) = if to.is_terminal() && !is_interactive {
+            terminal::like(to)?
+        } else {
+            io::pipe().map(|(ours, theirs)| (ours.into(), theirs.into()))?
         };
         let screen = to.is_terminal().then(|| Screen::new(is_interactive));
         let (done, is_done) = oneshot::channel();

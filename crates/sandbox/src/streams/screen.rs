@@ -115,7 +115,10 @@ impl Perform for State {
         let passes = match (marks, action) {
             _ if is_cut => false,
             (b"?", 'h' | 'l') => {
-                return params.iter().flatten().for_each(|&mode| self.set_mode(mode, action));
+                for &mode in params.iter().flatten() {
+                    self.set_mode(mode, action);
+                }
+                return;
             }
             (b"", 'm') => self.needs("\x1b[0m", !is_plain),
             (b"", 'r') => self.needs("\x1b7\x1b[r\x1b8", !is_plain),

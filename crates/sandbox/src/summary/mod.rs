@@ -43,13 +43,13 @@ impl Summary {
     /// Until the end, the report says where to ask about the session. A stream gets only the last one.
     pub(crate) fn begin(&self, gate: Option<&Gate>) -> anyhow::Result<()> {
         let Some(file) = self.report.as_ref().filter(|it| it.is_file()) else { return Ok(()) };
-        let (session, admin_socket) = gate.map(Gate::whereabouts).unzip();
+
         let report = json!({
             "version": REPORT_VERSION,
             "exit_status": null,
             "id": self.id,
-            "session": session,
-            "admin_socket": admin_socket,
+            "session": gate.map(Gate::session_id),
+            "admin_socket": gate.map(Gate::admin_socket),
         });
         file.write(&format!("{report:#}\n"))
     }
@@ -60,10 +60,14 @@ impl Summary {
         wishes: &Wishes,
         outcome: &Outcome,
     ) -> anyhow::Result<()> {
-        outcome.hit.iter().for_each(|&limit| say(outcome.limits.was_hit(limit)));
+        for &limit in &outcome.hit {
+            say(outcome.limits.was_hit(limit));
+        }
         let nothing = SessionSummary { complete: options.offline, ..SessionSummary::default() };
         let session = outcome.session.as_ref().unwrap_or(&nothing);
-        text::lines(session, &self.id).iter().for_each(say);
+        for line in text::lines(session, &self.id).iter() {
+            say(line);
+        }
         let missing = Missing::of(session, options);
         let learned = match &self.learn {
             Some(file) => Self::propose(file, options, wishes, &missing),

@@ -46,8 +46,9 @@ impl Missing {
         for (name, port, reason) in refused.chain(reached) {
             let is_unlisted =
                 matches!(reason, Some(Reason::HostNotAllowed | Reason::PortNotAllowed));
-            if let (true, Some(port), Ok(HostPattern::Exact(host))) =
-                (is_unlisted, port, name.parse())
+            if is_unlisted
+                && let Some(port) = port
+                && let Ok(HostPattern::Exact(host)) = name.parse()
             {
                 let target = text::target(&host.to_string(), Some(port));
                 let is_forwarded = options.forwards.iter().any(|forward| forward.target == target);

@@ -68,7 +68,9 @@ impl Autorun {
         }
         for path in survey.autorun.iter().map(|it| top.join(it)) {
             run.extend(links_in(&path));
-            run.extend(path.is_symlink().then_some(path));
+            if path.is_symlink() {
+                run.push(path);
+            }
         }
         let projects: BTreeSet<&Path> =
             repositories.iter().map(Repository::top).chain([top]).collect();
@@ -91,7 +93,9 @@ impl Autorun {
             }
             run.push(hooks);
             run.extend(repository.config_files());
-            repository.commands().for_each(|it| scripts.add_command(it, repository.top()));
+            for it in repository.commands() {
+                scripts.add_command(it, repository.top());
+            }
         }
 
         run.extend(scripts.files.iter().cloned());

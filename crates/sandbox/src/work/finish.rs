@@ -1,14 +1,14 @@
 //! After a sandbox has died: makes its folders safe, brings its git work home, and records what changed.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::folder::{Folder, Start};
-use super::git::Private;
+use super::git::{self, Private};
 use super::history::{Changes, History, Ignores, Journal, Outcome, is_finished};
 use super::text::{Name, shown};
 use super::tree::Stat;
 use super::walk::Listing;
-use super::{held, report, submodules};
+use super::{guard, held, report, submodules};
 use crate::say;
 
 /// How long after a keeper's last sign of life its sandbox may still have written, in nanoseconds.
@@ -42,13 +42,12 @@ pub(super) fn finish(
             }
         }
         // Another run may have its mask on them, and a gate may have moved in.
-        if !start.made.is_empty()
-            && history
-                .folders_in_use(&journal.folder)
-                .iter()
-                .all(|it| !it.starts_with(&*start.path) && !start.path.starts_with(it))
-        {
-            start.made.iter().for_each(|it| _ = folder.inspector.tree.remove(it));
+        let overlaps =
+            |other: &PathBuf| other.starts_with(&*start.path) || start.path.starts_with(other);
+        if !start.made.is_empty() && !history.folders_in_use(&journal.folder).iter().any(overlaps) {
+            for path in &start.made {
+                let _ = folder.inspector.tree.remove(path);
+            }
         }
         outcomes.push(outcome);
     }
@@ -66,13 +65,13 @@ fn make_safe(
     outcome: &mut Outcome,
 ) -> Listing {
     outcome.notes = submodules::adopt(folder);
-    let (mut listing, failed) = folder.inspector.sweep(until);
+    let (mut listing, failed) = guard::sweep(&folder.inspector, until);
     for (path, why) in failed {
         outcome.notes.push(format!("cannot check {}: {why}", shown(&path)));
     }
     outcome.held = held::new_files(folder, &listing, &journal.blobs);
     if !outcome.held.is_empty() {
-        listing = folder.inspector.list();
+        listing = guard::list(&folder.inspector);
     }
     for copied in &folder.start.copies {
         match held::changes_to_copy(copied, &folder.start, &journal.blobs) {
@@ -130,7 +129,7 @@ fn bring_home(
         // The sandbox was given only a part of the repository.
         Err(_) => true,
     };
-    let git = private.bring_home(&journal.about.id, &journal.writable(), &is_guarded)?;
+    let git = git::bring_home(private, &journal.about.id, &journal.writable(), &is_guarded)?;
     let is_partial = git.is_partial;
     outcome.git.push(git);
     outcome.held.extend(held::hooks(private, &journal.blobs)?);

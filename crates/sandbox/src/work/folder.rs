@@ -83,7 +83,9 @@ impl Folder {
         let kept_at = place.join(SNAPSHOT);
         let snapshot = Snapshot::take(&store, &survey, shared, &excludes, is_shared, &kept_at)
             .with_context(|| format!("cannot record {} as it is now", shown(top)))?;
-        snapshot.secrets().iter().for_each(|path| survey.mask_secret(path));
+        for path in snapshot.secrets().iter() {
+            survey.mask_secret(path);
+        }
         for path in autorun.paths.iter().map(|it| &it.0).chain(&survey.autorun.clone()) {
             if survey.listing.stat(path).is_some_and(|it| it.is_file() || it.is_folder()) {
                 survey.cover(path, Cover::Copy);
@@ -97,7 +99,9 @@ impl Folder {
         let copies = mounts.copies;
         volumes.extend(gits.iter().flat_map(|it| repositories::volumes(it, share, view)));
         give_to_sandbox(place, view.owner)?;
-        gits.iter_mut().try_for_each(Private::note_start)?;
+        for git in &mut gits {
+            git.note_start()?;
+        }
         report::tell_masks(&survey, &view.here);
         let tracked = gits.iter().flat_map(|it| &it.skipped).filter(|it| it.starts_with(top));
         report::tell_tracked(tracked, &view.here);
@@ -168,7 +172,9 @@ fn rules(
         }
         let covered = Covered { path: Name::from(path), device: stat.device };
         rules.covered.entry(stat.inode).or_default().push(covered);
-        rules.masked.extend(matches!(cover, Cover::Mask(_)).then(|| Name::from(path)));
+        if matches!(cover, Cover::Mask(_)) {
+            rules.masked.insert(Name::from(path));
+        }
         handles.push(handle);
     }
     let candidates =
@@ -192,6 +198,10 @@ fn give_to_sandbox(place: &Path, (uid, gid): (u32, u32)) -> std::io::Result<()> 
         return Ok(());
     }
     let listing = walk(&Tree::open(place)?, "".as_ref(), &|_: &Path| true);
-    let mut paths = listing.entries().map(|(path, _)| path).filter(|it| it != Path::new(SNAPSHOT));
-    paths.try_for_each(|path| std::os::unix::fs::lchown(place.join(path), Some(uid), Some(gid)))
+    for (path, _) in listing.entries() {
+        if path != Path::new(SNAPSHOT) {
+            std::os::unix::fs::lchown(place.join(path), Some(uid), Some(gid))?;
+        }
+    }
+    Ok(())
 }

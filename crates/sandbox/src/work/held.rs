@@ -29,9 +29,10 @@ pub(super) fn new_files(folder: &Folder, listing: &Listing, blobs: &Blobs) -> Ve
             let Some(path) = path_before_hold(&place) else { continue };
             // The host may have put a secret there, which took the mask off. It gets no copy.
             let is_masked = folder.start.rules.masked.contains(&Name::from(&path));
-            let after = match is_masked {
-                true => Some(Version::unread(entry.stat.mode)),
-                false => Change::side(tree, &place, blobs),
+            let after = if is_masked {
+                Some(Version::unread(entry.stat.mode))
+            } else {
+                Change::side(tree, &place, blobs)
             };
             let target = tree
                 .read(&place, 4096)
@@ -44,16 +45,16 @@ pub(super) fn new_files(folder: &Folder, listing: &Listing, blobs: &Blobs) -> Ve
             let new_folders = parent
                 .ancestors()
                 .take_while(|it| it.parent().is_some() && inspector.before.stat(it).is_none());
-            new_folders.take_while(|it| tree.remove(it).is_ok()).for_each(drop);
+            for new_folder in new_folders {
+                if tree.remove(new_folder).is_err() {
+                    break;
+                }
+            }
             // A worktree of the sandbox's own git directory, which is about to go.
-            if target.is_some_and(|it| {
-                folder
-                    .start
-                    .rules
-                    .private_gits
-                    .iter()
-                    .any(|git| it.starts_with(git.join("worktrees")))
-            }) {
+            let private_gits = &folder.start.rules.private_gits;
+            if let Some(target) = target
+                && private_gits.iter().any(|git| target.starts_with(git.join("worktrees")))
+            {
                 continue;
             }
             let before = if is_masked { None } else { Change::side(tree, &path, blobs) };

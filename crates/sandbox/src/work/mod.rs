@@ -105,7 +105,7 @@ impl Work {
         let writable: Vec<PathBuf> =
             shares.iter().filter(|it| it.is_writable).map(|it| it.source.clone()).collect();
         let owner = owner(options, writable.first())?;
-        let scratch = options.scratch.then(|| Scratch::make(name, owner)).transpose()?;
+        let scratch = if options.scratch { Some(Scratch::make(name, owner)?) } else { None };
         let history = History::open()?;
         finish_killed_runs(&history);
         let mut work = Self {
@@ -121,7 +121,10 @@ impl Work {
             contested: Vec::new(),
             _scratch: scratch,
         };
-        shares.iter().try_for_each(|share| work.view.check(share))?;
+        for share in &shares {
+            work.view.check(share)?;
+        }
+        tracing::debug!(count = shares.len(), "scanning the shared folders");
         let (folders, others): (Vec<_>, Vec<_>) =
             shares.iter().partition(|it| it.is_writable && it.source.is_dir());
         let surveys = work.view.survey_all(&folders, &others)?;

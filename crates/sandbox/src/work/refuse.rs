@@ -112,14 +112,9 @@ impl Forbidden {
         let is_a_tools = below.any(|rest| rest.iter().next().is_some_and(|it| names::is(it, ".*")))
             && (!self.is_below_a_home(shared, DATA) || self.is_below_a_home(shared, STARTUP));
         // An agent keeps its worktrees among its settings.
-        let own_part: PathBuf = shared
-            .iter()
-            .rev()
-            .take_while(|it| *it != "worktrees")
-            .collect::<Vec<_>>()
-            .into_iter()
-            .rev()
-            .collect();
+        let parts: Vec<_> = shared.iter().collect();
+        let start = parts.iter().rposition(|it| *it == "worktrees").map_or(0, |at| at + 1);
+        let own_part: PathBuf = parts[start..].iter().collect();
         let is_project = self.is_below_a_home(shared, PROJECTS_IN_LOGINS);
         let runs = is_system
             || is_a_tools && !is_project

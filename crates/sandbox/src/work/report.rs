@@ -150,10 +150,9 @@ pub(super) fn notes(outcome: &Outcome) -> Vec<String> {
                 aside.change.shown_name()
             ));
         }
-        lines.extend(
-            (git.stashes > 0)
-                .then(|| format!("{} added to the stash", count(git.stashes, "change"))),
-        );
+        if git.stashes > 0 {
+            lines.push(format!("{} added to the stash", count(git.stashes, "change")));
+        }
         if git.refs.is_empty() && git.staged() > 0 {
             lines.push(format!("{} changed in the index", count(git.staged(), "file")));
         }

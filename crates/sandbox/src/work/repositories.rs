@@ -43,9 +43,10 @@ impl Repositories {
         dot_gits.sort_by_key(|path| path.parent().map(Path::to_owned));
         for path in dot_gits {
             let whole = top.join(&path);
-            let opened = match whole.is_symlink() {
-                true => Err(anyhow::anyhow!("it is a link")),
-                false => Repository::open(whole.parent().unwrap_or(top), writable),
+            let opened = if whole.is_symlink() {
+                Err(anyhow::anyhow!("it is a link"))
+            } else {
+                Repository::open(whole.parent().unwrap_or(top), writable)
             };
             match opened {
                 Ok(repository) => all.push(repository),

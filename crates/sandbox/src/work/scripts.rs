@@ -84,9 +84,10 @@ impl Scripts {
         let runs_a_module = words.clone().any(|it| it.starts_with("-m") || it == "-c");
         for python in words.filter(is_python).filter(|_| runs_a_module) {
             self.python_starts.insert(folder.to_owned());
-            let program = match python.contains('/') {
-                true => Some(folder.join(python)),
-                false => crate::search::as_the_shell_would(python),
+            let program = if python.contains('/') {
+                Some(folder.join(python))
+            } else {
+                crate::search::as_the_shell_would(python)
             };
             let real = program.as_ref().and_then(|it| it.canonicalize().ok());
             let prefixes = [program, real].into_iter().flatten();

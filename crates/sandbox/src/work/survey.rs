@@ -269,7 +269,9 @@ impl Visitor for Surveyor<'_> {
 
     fn open(&self, tree: &Tree, folder: &Path) -> io::Result<OwnedFd> {
         let opened = tree.folder(folder)?;
-        self.watches.iter().for_each(|watches| watches.add(folder, &opened));
+        if let Some(watches) = self.watches {
+            watches.add(folder, &opened);
+        }
         Ok(opened)
     }
 

@@ -81,7 +81,9 @@ pub(crate) fn escaped(bytes: &[u8], kept: &str) -> String {
                 text.push(it);
             }
         }
-        chunk.invalid().iter().for_each(|byte| _ = write!(text, "\\x{byte:02x}"));
+        for byte in chunk.invalid().iter() {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
     }
     text
 }

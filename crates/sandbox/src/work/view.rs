@@ -73,14 +73,8 @@ impl View {
         };
         view.gates.states.insert(history.state_dir().to_owned());
         let policy = options.policy.iter().filter(|it| it.is_file()).cloned();
-        for file in config
-            .fixed
-            .file
-            .iter()
-            .cloned()
-            .chain(policy)
-            .chain(portcullis_config::known_gate_files())
-        {
+        let named_files = config.fixed.file.iter().cloned().chain(policy);
+        for file in named_files.chain(portcullis_config::known_gate_files()) {
             view.gates.add(&file);
         }
         Ok(view)
@@ -90,9 +84,10 @@ impl View {
     pub(super) fn check(&self, share: &Share) -> anyhow::Result<()> {
         let Share { source, flag, is_writable, .. } = share;
         let name = shown(source);
-        match is_writable {
-            true => self.forbidden.check_writable(source, flag)?,
-            false => self.forbidden.check(source, flag)?,
+        if *is_writable {
+            self.forbidden.check_writable(source, flag)?
+        } else {
+            self.forbidden.check(source, flag)?
         }
         let is_around = |path: &Path| path.canonicalize().is_ok_and(|it| source.starts_with(it));
         let read_only = self.gates.read_only.iter().filter(|it| *is_writable && is_around(it));

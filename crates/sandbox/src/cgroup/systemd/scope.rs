@@ -35,9 +35,10 @@ struct Holder(Child);
 impl Destination {
     /// In the slice that we are in, if the manager that serves this user has it, so that its limits hold.
     pub(in crate::cgroup) fn near(own: &Path) -> Self {
-        let (manager, mut folder) = match rustix::process::getuid().is_root() {
-            true => (Manager::System, PathBuf::from(ROOT)),
-            false => (Manager::User, user_manager_folder()),
+        let (manager, mut folder) = if rustix::process::getuid().is_root() {
+            (Manager::System, PathBuf::from(ROOT))
+        } else {
+            (Manager::User, user_manager_folder())
         };
         if let Ok(below) = own.strip_prefix(&folder) {
             folder.extend(below.iter().take_while(|name| is_slice(name.as_ref())));

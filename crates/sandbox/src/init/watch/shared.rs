@@ -35,8 +35,8 @@ pub(super) fn in_tmpfs(folders: &[PathBuf]) -> u64 {
     for folder in folders {
         let Ok(system) = rustix::fs::statfs(folder) else { continue };
         // A host's folder may have been mounted over it.
-        let is_ours = system.f_type == nix::sys::statfs::TMPFS_MAGIC.0;
-        if let (true, Ok(metadata)) = (is_ours, folder.metadata()) {
+        let is_tmpfs = system.f_type == nix::sys::statfs::TMPFS_MAGIC.0;
+        if is_tmpfs && let Ok(metadata) = folder.metadata() {
             let data = system.f_blocks.saturating_sub(system.f_bfree) * system.f_bsize as u64;
             let inodes = system.f_files.saturating_sub(system.f_ffree) * INODE_SIZE;
             by_device.insert(metadata.dev(), data + inodes);

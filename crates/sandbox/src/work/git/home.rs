@@ -34,99 +34,101 @@ struct Homecoming<'a> {
     outcome: GitOutcome,
 }
 
-impl Private {
-    pub(in crate::work) fn bring_home(
-        &self,
-        run: &str,
-        writable: &[PathBuf],
-        is_guarded: IsGuarded,
-    ) -> anyhow::Result<GitOutcome> {
-        let tree = Tree::open(&self.git_dir())?;
-        let git = self.location.git(writable)?;
-        let plain_id = run.replace(|it: char| !it.is_ascii_alphanumeric() && it != '-', "_");
-        let outcome = GitOutcome {
-            location: self.location.clone(),
-            prefix: format!("refs/portcullis/{plain_id}"),
-            refs: Vec::new(),
-            aside: Vec::new(),
-            index: Vec::new(),
-            held_index: Vec::new(),
-            held_head: None,
-            settings: self.new_settings(&tree, &git),
-            stashes: 0,
-            is_partial: false,
-            notes: Vec::new(),
-        };
-        let mut wanted = Wanted::read(self, &tree);
-        let index_file = Path::new("index");
-        let index = tree
-            .forcing(index_file, || tree.stat(index_file))?
-            .filter(|it| it.is_file() && it.size <= MAX_INDEX && Some(*it) != self.index);
-        if index.is_none()
-            && wanted.tips().is_empty()
-            && wanted.refs.is_empty()
-            && wanted.head.is_none()
-            && wanted.merging == self.merging
-        {
-            return Ok(outcome);
-        }
-
-        let staging = Staging::of(&tree, &git)?;
-        let host = refs::of_host(&git)?;
-        let host_head = refs::head_of_host(&git)?;
-        let mut home = Homecoming {
-            git,
-            is_guarded,
-            message: format!("portcullis run {run}"),
-            host,
-            host_head,
-            outcome,
-        };
-        if index.is_some() {
-            let before =
-                index::read(&staging.with_index("before", File::open(self.first_index()).ok())?)?;
-            let file = tree.forcing(index_file, || tree.file(index_file))?;
-            match index::read(&staging.with_index("after", Some(file))?) {
-                Ok(after) => wanted.index = index::changes(&before, &after),
-                Err(error) => home
-                    .outcome
-                    .notes
-                    .push(format!("the sandbox's index is damaged, and stays behind: {error}")),
-            }
-        }
-        home.bring_objects(&staging, &mut wanted)?;
-        objects::bring_large_files(&tree, &self.location)?;
-        // From here on the host changes, so what has been done has to be recorded whatever fails.
-        let moved = home.move_refs(&wanted).and_then(|()| home.move_index(wanted.index));
-        let moved = moved.and_then(|()| home.follow_merge(&self.merging, &wanted.merging));
-        if let Err(error) = moved {
-            home.outcome.is_partial = true;
-            home.outcome.notes.push(format!("{error:#}"));
-        }
-        if ["rebase-merge", "rebase-apply"]
-            .iter()
-            .any(|it| tree.stat(it.as_ref()).is_ok_and(|it| it.is_some()))
-        {
-            home.outcome.notes.push(
-                "the sandbox left a rebase unfinished, and its remaining steps stay behind".into(),
-            );
-        }
-        Ok(home.outcome)
+pub(in crate::work) fn bring_home(
+    private: &Private,
+    run: &str,
+    writable: &[PathBuf],
+    is_guarded: IsGuarded,
+) -> anyhow::Result<GitOutcome> {
+    let tree = Tree::open(&private.git_dir())?;
+    let git = private.location.git(writable)?;
+    let plain_id = run.replace(|it: char| !it.is_ascii_alphanumeric() && it != '-', "_");
+    let outcome = GitOutcome {
+        location: private.location.clone(),
+        prefix: format!("refs/portcullis/{plain_id}"),
+        refs: Vec::new(),
+        aside: Vec::new(),
+        index: Vec::new(),
+        held_index: Vec::new(),
+        held_head: None,
+        settings: new_settings(private, &tree, &git),
+        stashes: 0,
+        is_partial: false,
+        notes: Vec::new(),
+    };
+    let mut wanted = Wanted::read(private, &tree);
+    let index_file = Path::new("index");
+    let index = tree
+        .forcing(index_file, || tree.stat(index_file))?
+        .filter(|it| it.is_file() && it.size <= MAX_INDEX && Some(*it) != private.index);
+    if index.is_none()
+        && wanted.tips().is_empty()
+        && wanted.refs.is_empty()
+        && wanted.head.is_none()
+        && wanted.merging == private.merging
+    {
+        return Ok(outcome);
     }
 
-    fn new_settings(&self, tree: &Tree, git: &Git) -> config::Settings {
-        let file = Path::new("config");
-        if tree.stat(file).is_ok_and(|it| it == self.config) {
-            return Vec::new();
+    let staging = Staging::of(&tree, &git)?;
+    let host = refs::of_host(&git)?;
+    let host_head = refs::head_of_host(&git)?;
+    let mut home = Homecoming {
+        git,
+        is_guarded,
+        message: format!("portcullis run {run}"),
+        host,
+        host_head,
+        outcome,
+    };
+    if index.is_some() {
+        let before =
+            index::read(&staging.with_index("before", File::open(private.first_index()).ok())?)?;
+        let file = tree.forcing(index_file, || tree.file(index_file))?;
+        match index::read(&staging.with_index("after", Some(file))?) {
+            Ok(after) => wanted.index = index::changes(&before, &after),
+            Err(error) => home
+                .outcome
+                .notes
+                .push(format!("the sandbox's index is damaged, and stays behind: {error}")),
         }
-        let text = tree.forcing(file, || tree.read(file, 1 << 20)).unwrap_or_default();
-        let mut settings = config::read_text(git, &text).unwrap_or_default();
-        settings.retain(|it| !self.settings.contains(it));
-        settings
     }
+    home.bring_objects(&staging, &mut wanted)?;
+    objects::bring_large_files(&tree, &private.location)?;
+    // From here on the host changes, so what has been done has to be recorded whatever fails.
+    if let Err(error) = home.update_host(wanted, &private.merging) {
+        home.outcome.is_partial = true;
+        home.outcome.notes.push(format!("{error:#}"));
+    }
+    if ["rebase-merge", "rebase-apply"]
+        .iter()
+        .any(|it| tree.stat(it.as_ref()).is_ok_and(|it| it.is_some()))
+    {
+        home.outcome.notes.push(
+            "the sandbox left a rebase unfinished, and its remaining steps stay behind".into(),
+        );
+    }
+    Ok(home.outcome)
+}
+
+fn new_settings(private: &Private, tree: &Tree, git: &Git) -> config::Settings {
+    let file = Path::new("config");
+    if tree.stat(file).is_ok_and(|it| it == private.config) {
+        return Vec::new();
+    }
+    let text = tree.forcing(file, || tree.read(file, 1 << 20)).unwrap_or_default();
+    let mut settings = config::read_text(git, &text).unwrap_or_default();
+    settings.retain(|it| !private.settings.contains(it));
+    settings
 }
 
 impl Homecoming<'_> {
+    fn update_host(&mut self, wanted: Wanted, was_merging: &[String]) -> anyhow::Result<()> {
+        self.move_refs(&wanted)?;
+        self.move_index(wanted.index)?;
+        self.follow_merge(was_merging, &wanted.merging)
+    }
+
     /// Drops from `wanted` what names no object of the right type.
     fn bring_objects(&mut self, staging: &Staging, wanted: &mut Wanted) -> anyhow::Result<()> {
         if wanted.refs.len() + wanted.stashes.len() > MAX_REFS {
@@ -202,9 +204,12 @@ impl Homecoming<'_> {
     fn move_refs(&mut self, wanted: &Wanted) -> anyhow::Result<()> {
         let tips = wanted.tips();
         let is_any_guarded = !tips.is_empty() && self.guarded_path(&tips)?.is_some();
-        let guarded = |home: &Self, tip: &str| match is_any_guarded && refs::is_id(tip) {
-            true => home.guarded_path(&[tip].into()).map(|path| path.map(Reason::Touches)),
-            false => Ok(None),
+        let guarded = |home: &Self, tip: &str| {
+            if is_any_guarded && refs::is_id(tip) {
+                home.guarded_path(&[tip].into()).map(|path| path.map(Reason::Touches))
+            } else {
+                Ok(None)
+            }
         };
         let mut elsewhere = refs::checked_out(&self.git)?;
         elsewhere.retain(|branch| self.host_head.strip_prefix(SYMBOLIC) != Some(branch));

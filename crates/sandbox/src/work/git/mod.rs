@@ -25,6 +25,7 @@ use super::tree::Tree;
 use super::walk::{Listing, walk};
 use command::Git;
 use config::HostConfig;
+pub(super) use home::bring_home;
 pub(super) use outcome::{GitOutcome, Reason};
 pub(crate) use private::INSIDE;
 pub(super) use private::Private;

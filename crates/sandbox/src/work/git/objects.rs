@@ -42,7 +42,9 @@ impl Staging {
     /// A git that reads this index.
     pub(super) fn with_index(&self, name: &str, index: Option<File>) -> anyhow::Result<Git> {
         let copy = self.folder.path().join(name);
-        index.map(|index| copy_to(index, &copy)).transpose()?;
+        if let Some(index) = index {
+            copy_to(index, &copy)?;
+        }
         Ok(self.git.with("GIT_INDEX_FILE", copy))
     }
 

@@ -105,9 +105,10 @@ impl GitOutcome {
 
     /// Gives a line for each ref that it has to leave. The commits stay reachable.
     pub(in crate::work) fn undo(&mut self, writable: &[PathBuf]) -> anyhow::Result<Vec<String>> {
-        let mut left = Vec::from_iter(
-            (self.stashes > 0).then(|| "what the run added to the stash".to_owned()),
-        );
+        let mut left = Vec::new();
+        if self.stashes > 0 {
+            left.push("what the run added to the stash".to_owned());
+        }
         if self.refs.is_empty() && self.index.is_empty() {
             return Ok(left);
         }

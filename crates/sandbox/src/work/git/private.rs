@@ -155,7 +155,9 @@ fn settings(repository: &Repository) -> Settings {
         ("gc.auto", "0"),
         ("maintenance.auto", "false"),
     ];
-    own.extend(repository.location.is_sha256.then_some(("extensions.objectformat", "sha256")));
+    if repository.location.is_sha256 {
+        own.push(("extensions.objectformat", "sha256"));
+    }
     let own = own.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned()));
     own.chain(config::for_sandbox(&repository.config.settings())).collect()
 }
@@ -228,9 +230,8 @@ fn copy_index(
     }
     let mut files = fs::read_dir(&*location.git_dir)?.flatten();
     let is_split = files.any(|it| it.file_name().as_bytes().starts_with(b"sharedindex."));
-    let staging = (is_split || records(&skipped).next().is_some())
-        .then(|| git.temporary_folder())
-        .transpose()?;
+    let needs_rewrite = is_split || records(&skipped).next().is_some();
+    let staging = if needs_rewrite { Some(git.temporary_folder()?) } else { None };
     if let Some(staging) = &staging {
         let staged = staging.path().join("index");
         copy_with_time(&index, &staged)?;

@@ -119,7 +119,12 @@ pub(in crate::work) fn gitfile_target(path: &Path, content: &[u8]) -> Option<Pat
     while parts.next_if_eq(&Component::ParentDir).is_some() {
         target.pop();
     }
-    parts.try_for_each(|part| (part != Component::ParentDir).then(|| target.push(part)))?;
+    for part in parts {
+        if part == Component::ParentDir {
+            return None;
+        }
+        target.push(part);
+    }
     Some(target)
 }
 

@@ -2,7 +2,7 @@
 //!
 //! What was there at the start lies under a mount, and the sandbox changes only a copy. No mount can
 //! cover a file that is yet to be made, so [`watch`] renames each as it appears, and a last
-//! [`Inspector::sweep`] sees to all that is there once the sandbox is dead.
+//! [`sweep()`] sees to all that is there once the sandbox is dead.
 
 mod git;
 mod sweep;
@@ -26,6 +26,7 @@ use super::names;
 use super::text::Name;
 use super::tree::{Stat, Tree, is_absent};
 pub(super) use git::gitfile_target;
+pub(super) use sweep::{list, sweep};
 pub(super) use watch::{Watcher, Watches};
 
 /// Ends the name of a file that is held back, until the run's end takes it out of the folder.

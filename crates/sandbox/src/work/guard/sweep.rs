@@ -11,45 +11,39 @@ use super::{Inspector, Verdict};
 use crate::work::tree::Tree;
 use crate::work::walk::{Entry, Listing, Visitor, walk};
 
-impl Inspector {
-    /// All that the sandbox could reach.
-    pub(in crate::work) fn list(&self) -> Listing {
-        self.sweep(Some(i64::MIN)).0
-    }
+/// All that the sandbox could reach.
+pub(in crate::work) fn list(inspector: &Inspector) -> Listing {
+    sweep(inspector, Some(i64::MIN)).0
+}
 
-    /// Lists all that the sandbox could reach, and holds back what it must among that which changed
-    /// up to the time `until`. Gives the listing, and what could not be made safe.
-    pub(in crate::work) fn sweep(
-        &self,
-        until: Option<i64>,
-    ) -> (Listing, Vec<(PathBuf, io::Error)>) {
-        let sweep = Sweep {
-            inspector: self,
-            until,
-            has_held: AtomicBool::new(false),
-            failed: Mutex::default(),
-        };
-        let top = Path::new("");
-        if until.is_none() {
-            let _ = self.tree.change_mode(top, |_| self.rules.top_mode);
-        }
-        let mut listing = walk(&self.tree, top, &sweep);
-        if sweep.has_held.load(Ordering::Relaxed) {
-            listing = walk(&self.tree, top, &sweep);
-        }
-        let mut failed = sweep.failed.into_inner();
-        for folder in &listing.unlisted {
-            // Nothing runs from a folder that nobody can enter.
-            let why = match self.tree.change_mode(folder, |_| 0) {
-                Ok(()) => io::Error::other(
-                    "it is too deep or too large to check, and is now closed with chmod 0",
-                ),
-                Err(error) => error,
-            };
-            failed.push((folder.clone(), why));
-        }
-        (listing, failed)
+/// Lists all that the sandbox could reach, and holds back what it must among that which changed
+/// up to the time `until`. Gives the listing, and what could not be made safe.
+pub(in crate::work) fn sweep(
+    inspector: &Inspector,
+    until: Option<i64>,
+) -> (Listing, Vec<(PathBuf, io::Error)>) {
+    let sweep =
+        Sweep { inspector, until, has_held: AtomicBool::new(false), failed: Mutex::default() };
+    let top = Path::new("");
+    if until.is_none() {
+        let _ = inspector.tree.change_mode(top, |_| inspector.rules.top_mode);
     }
+    let mut listing = walk(&inspector.tree, top, &sweep);
+    if sweep.has_held.load(Ordering::Relaxed) {
+        listing = walk(&inspector.tree, top, &sweep);
+    }
+    let mut failed = sweep.failed.into_inner();
+    for folder in &listing.unlisted {
+        // Nothing runs from a folder that nobody can enter.
+        let why = match inspector.tree.change_mode(folder, |_| 0) {
+            Ok(()) => io::Error::other(
+                "it is too deep or too large to check, and is now closed with chmod 0",
+            ),
+            Err(error) => error,
+        };
+        failed.push((folder.clone(), why));
+    }
+    (listing, failed)
 }
 
 struct Sweep<'a> {

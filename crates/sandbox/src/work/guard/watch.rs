@@ -184,7 +184,9 @@ impl Watch {
 
     fn look_at_the_harmless(&self) {
         let again = std::mem::take(&mut *self.harmless_now.lock());
-        again.iter().for_each(|path| self.inspect_path(path));
+        for path in again {
+            self.inspect_path(&path);
+        }
     }
 
     fn inspect_folder(&self, folder: &Path) {

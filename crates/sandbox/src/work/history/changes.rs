@@ -110,18 +110,18 @@ impl<'a> Changes<'a> {
             it.before.map(|item| self.version_before(item, &from_git))
         });
         let after = in_parallel(&candidates, |it| {
-            it.after.map(|stat| match uncopied.contains(&(stat.inode, stat.size)) {
-                true => Version::unread(stat.mode),
-                false => version(self.tree, &it.path, stat, self.blobs),
+            it.after.map(|stat| {
+                if uncopied.contains(&(stat.inode, stat.size)) {
+                    Version::unread(stat.mode)
+                } else {
+                    version(self.tree, &it.path, stat, self.blobs)
+                }
             })
         });
         let changes = candidates.into_iter().zip(before.into_iter().zip(after));
-        (
-            changes
-                .map(|(it, (before, after))| Change { path: Name(it.path), before, after })
-                .collect(),
-            ignored,
-        )
+        let changes =
+            changes.map(|(it, (before, after))| Change { path: Name(it.path), before, after });
+        (changes.collect(), ignored)
     }
 
     fn candidates(&self, now: &Listing) -> Vec<Candidate<'a>> {

@@ -27,13 +27,18 @@ pub fn diff(id: Option<&str>, is_brief: bool, out: &mut impl Write) -> anyhow::R
             writeln!(out, "# in {}", outcome.folder)?;
         }
         for change in changes {
-            match is_brief {
-                true => writeln!(out, "{:<9} {}", change.verb(), change.path)?,
-                false => write_patch(out, &change.path, change, &journal.blobs)?,
+            if is_brief {
+                writeln!(out, "{:<9} {}", change.verb(), change.path)?
+            } else {
+                write_patch(out, &change.path, change, &journal.blobs)?
             }
         }
-        notes.iter().try_for_each(|note| writeln!(out, "# {note}"))?;
-        held.iter().try_for_each(|it| writeln!(out, "# held back: {}", it.line))?;
+        for note in &notes {
+            writeln!(out, "# {note}")?;
+        }
+        for item in &held {
+            writeln!(out, "# held back: {}", item.line)?;
+        }
         if is_brief {
             continue;
         }
@@ -46,7 +51,9 @@ pub fn diff(id: Option<&str>, is_brief: bool, out: &mut impl Write) -> anyhow::R
         for (key, value) in outcome.git.iter().flat_map(|it| &it.settings) {
             writeln!(patch, "git config {}", escaped(format!("{key} {value}").as_bytes(), ""))?;
         }
-        String::from_utf8_lossy(&patch).lines().try_for_each(|line| writeln!(out, "# {line}"))?;
+        for line in str::from_utf8(&patch)?.lines() {
+            writeln!(out, "# {line}")?;
+        }
     }
     if is_empty {
         crate::say(format_args!("the run {} has no changes", journal.about.id));

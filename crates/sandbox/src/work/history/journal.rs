@@ -140,7 +140,7 @@ impl Journal {
     /// `None` if no sandbox was ever started.
     pub(in crate::work) fn start<T: DeserializeOwned>(&self) -> anyhow::Result<Option<T>> {
         let file = self.folder.join(START);
-        file.exists().then(|| read(&file)).transpose()
+        if file.exists() { read(&file).map(Some) } else { Ok(None) }
     }
 
     /// Says that the run is alive.

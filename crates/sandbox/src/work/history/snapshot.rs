@@ -31,10 +31,19 @@ const MANY: usize = 200;
 pub(in crate::work) struct Snapshot {
     version: u32,
     taken: i64,
-    /// Stands for the repositories, and for all that decides what is ignored.
-    context: (Vec<u64>, String),
+
+    context: SnapshotContext,
     /// Each folder's entries, in the order of their names.
     pub(super) folders: HashMap<OsString, Vec<Item>>,
+}
+
+/// What the entries depend on, beside the files themselves.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct SnapshotContext {
+    /// The identity of each repository.
+    repositories: Vec<u64>,
+    /// A hash of all that decides what is ignored.
+    ignore_rules: String,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -99,12 +108,10 @@ impl Snapshot {
         }
 
         if !unread.is_empty() || !is_same {
-            let tracked: Vec<_> = match is_first || unread.len() > MANY {
-                true => repositories
-                    .iter()
-                    .filter_map(|it| Some((it.top(), it.tracked().ok()?)))
-                    .collect(),
-                false => Vec::new(),
+            let tracked: Vec<_> = if is_first || unread.len() > MANY {
+                repositories.iter().filter_map(|it| Some((it.top(), it.tracked().ok()?))).collect()
+            } else {
+                Vec::new()
             };
             let mut ignores = Ignores::new(&survey.tree, excludes);
             for file in &mut unread {
@@ -121,12 +128,12 @@ impl Snapshot {
             }
             let used = super::noted_size(store);
             let blobs = Blobs::open(store.join(BLOBS), used)?;
-            for (file, read) in
+            for (file, (holds_secret, copy)) in
                 unread.iter().zip(in_parallel(&unread, |it| it.read(survey, &blobs)))
             {
                 if let Some(item) = snapshot.item_mut(&file.path) {
-                    item.holds_secret |= read.0;
-                    item.copy = read.1;
+                    item.holds_secret |= holds_secret;
+                    item.copy = copy;
                 }
             }
             super::replace(&store.join(FILE), &postcard::to_stdvec(&snapshot)?)?;
@@ -164,8 +171,10 @@ impl Snapshot {
                 let stat = without_times_of_folder(*stat);
                 let still_holds = |old: &Item| match old.copy {
                     _ if old.stat != stat || last.is_fresh(stat) => false,
-                    Copy::InGit(_) => last.context.0 == self.context.0,
-                    Copy::Ignored => is_dependency || last.context.1 == self.context.1,
+                    Copy::InGit(_) => last.context.repositories == self.context.repositories,
+                    Copy::Ignored => {
+                        is_dependency || last.context.ignore_rules == self.context.ignore_rules
+                    }
                     Copy::Needless => {
                         !has_content(stat)
                             || is_withheld(survey, &folder.join(name), old.holds_secret)
@@ -284,7 +293,7 @@ fn context(
     survey: &Survey,
     repositories: &[Repository],
     excludes: &[(Name, String)],
-) -> (Vec<u64>, String) {
+) -> SnapshotContext {
     let files =
         survey.listing.folders.values().filter_map(|it| crate::work::walk::find(it, GITIGNORE));
     let mut patterns: Vec<Vec<u8>> =
@@ -292,7 +301,10 @@ fn context(
     patterns.sort();
     patterns.extend(excludes.iter().map(|(_, text)| text.as_bytes().to_vec()));
     patterns.extend(survey.shown.iter().map(|it| it.as_os_str().as_bytes().to_vec()));
-    (repositories.iter().map(Repository::identity).collect(), blobs::hash(&patterns.join(&b'\n')))
+    SnapshotContext {
+        repositories: repositories.iter().map(Repository::identity).collect(),
+        ignore_rules: blobs::hash(&patterns.join(&b'\n')),
+    }
 }
 
 pub(super) fn find<'i>(items: &'i [Item], name: &OsStr) -> Option<&'i Item> {

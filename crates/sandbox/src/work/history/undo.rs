@@ -81,7 +81,9 @@ fn undo_files(outcome: &Outcome, blobs: &Blobs, left: &mut Vec<String>) -> anyho
     for change in &due {
         let Some(before) = &change.before else { continue };
         let restored = tree.forcing(&change.path, || put(&tree, change, before, blobs));
-        failed.extend(restored.err().map(|error| (change, error)));
+        if let Err(error) = restored {
+            failed.push((change, error));
+        }
     }
     left.extend(failed.iter().map(|(change, error)| format!("{}: {error}", shown(&change.path))));
     Ok(due.iter().filter(|it| it.is_of_interest()).count().saturating_sub(failed.len()))
