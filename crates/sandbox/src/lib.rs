@@ -16,7 +16,6 @@ pub mod firecracker;
 mod folders;
 mod gate;
 mod init;
-mod keeper;
 mod launcher;
 mod limits;
 mod options;
@@ -28,16 +27,17 @@ mod search;
 mod signals;
 mod streams;
 mod summary;
+mod supervisor;
 mod work;
 
 pub use init::init;
-pub use keeper::supervise;
 pub use launcher::launch;
 pub use options::{Forward, Mount, Options, Profile, RuntimeName};
 pub use prompt::{Language, prompt};
 pub use record::{GateRecord, RunRecord, RunState, runs};
 pub use runtime::namespace::hold_namespace;
 pub use runtime::stage::stage;
+pub use supervisor::supervise;
 pub use work::{accept, diff, is_same_file, quoted, undo};
 
 /// All of our own words go to standard error, since standard output is the command's.

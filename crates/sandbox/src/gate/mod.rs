@@ -1,8 +1,8 @@
 //! The sandbox's session, on the running services or on private ones.
 
+mod resolved;
 mod rules;
 mod services;
-mod wishes;
 
 use std::convert::Infallible;
 use std::fs::{self, Permissions};
@@ -26,9 +26,9 @@ use crate::record::{GateRecord, Recorder};
 use crate::{Options, say};
 use services::Kind;
 
+pub(crate) use resolved::Wishes;
 pub(crate) use rules::Rules;
 pub(crate) use services::Services;
-pub(crate) use wishes::Wishes;
 
 /// How long a session outlasts the run's time limit, for a mediator that is away or a machine asleep.
 /// The sweep ends that of a keeper that was killed.

@@ -5,10 +5,10 @@
 
 mod bridge;
 mod landlock;
+mod monitor;
 mod pipes;
 mod pty;
 pub(crate) mod seccomp;
-mod watch;
 
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
@@ -26,9 +26,9 @@ use crate::plan::{OURS, WORK};
 use crate::say;
 use crate::signals::killed_by;
 pub(crate) use landlock::can_scope_sockets;
+use monitor::Watcher;
 use pipes::Pipes;
 use pty::Pty;
-use watch::Watcher;
 
 /// Gives the command's exit status.
 pub fn init() -> anyhow::Result<u8> {

@@ -1,6 +1,6 @@
 //! The part of a system prompt that tells a model the rules of its sandbox.
 
-mod words;
+mod translation;
 
 use std::collections::BTreeSet;
 
@@ -14,9 +14,9 @@ use crate::gate::{Rules, Wishes};
 use crate::limits::Limits;
 use crate::plan::HOME;
 use crate::{Options, Profile, say};
-use words::Words;
+use translation::Words;
 
-pub use words::Language;
+pub use translation::Language;
 
 /// For the sandbox that `options` would start. With a session, its policy and its hosts stand for theirs.
 pub fn prompt(

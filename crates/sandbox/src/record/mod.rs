@@ -5,7 +5,7 @@
 
 mod engine;
 mod file;
-mod recorder;
+mod live;
 mod sweep;
 
 use std::path::PathBuf;
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use engine::Engine;
 pub use file::runs;
-pub(crate) use recorder::Recorder;
+pub(crate) use live::Recorder;
 pub(crate) use sweep::sweep;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

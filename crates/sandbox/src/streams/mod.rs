@@ -1,9 +1,9 @@
 //! The user's standard streams. The sandbox gets pipes, and never the files or the terminal behind them:
 //! through `/proc/self/fd` it could open those again, with every right that the user has.
 
+mod escape_filter;
 mod input;
 mod output;
-mod screen;
 mod terminal;
 
 use std::io::{self, IsTerminal, PipeWriter};

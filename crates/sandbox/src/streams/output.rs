@@ -7,7 +7,7 @@ use rustix::event::PollFlags;
 use rustix::io::{Errno, read, write};
 use tokio::sync::oneshot;
 
-use super::screen::Screen;
+use super::escape_filter::Screen;
 use super::{is_ready, terminal, wait};
 
 pub(super) struct Output(oneshot::Receiver<io::Result<bool>>);

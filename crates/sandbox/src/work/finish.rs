@@ -8,7 +8,7 @@ use super::history::{Changes, History, Ignores, Journal, Outcome, is_finished};
 use super::text::{Name, shown};
 use super::tree::Stat;
 use super::walk::Listing;
-use super::{guard, held, report, submodules};
+use super::{guard, held_back, report, submodules};
 use crate::say;
 
 /// How long after a keeper's last sign of life its sandbox may still have written, in nanoseconds.
@@ -69,12 +69,12 @@ fn make_safe(
     for (path, why) in failed {
         outcome.notes.push(format!("cannot check {}: {why}", shown(&path)));
     }
-    outcome.held = held::new_files(folder, &listing, &journal.blobs);
+    outcome.held = held_back::new_files(folder, &listing, &journal.blobs);
     if !outcome.held.is_empty() {
         listing = guard::list(&folder.inspector);
     }
     for copied in &folder.start.copies {
-        match held::changes_to_copy(copied, &folder.start, &journal.blobs) {
+        match held_back::changes_to_copy(copied, &folder.start, &journal.blobs) {
             Ok(held) => outcome.held.extend(held),
             Err(error) => {
                 outcome.notes.push(format!("cannot read the copy of {}: {error}", copied.path))
@@ -132,7 +132,7 @@ fn bring_home(
     let git = git::bring_home(private, &journal.about.id, &journal.writable(), &is_guarded)?;
     let is_partial = git.is_partial;
     outcome.git.push(git);
-    outcome.held.extend(held::hooks(private, &journal.blobs)?);
+    outcome.held.extend(held_back::hooks(private, &journal.blobs)?);
     anyhow::ensure!(!is_partial, "see the notes on it");
     Ok(())
 }

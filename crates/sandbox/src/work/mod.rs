@@ -10,15 +10,15 @@
 mod autorun;
 mod finish;
 mod folder;
+mod forbidden;
 mod gates;
 mod git;
 mod guard;
-mod held;
+mod held_back;
 mod history;
 mod links;
 mod mounts;
 mod names;
-mod refuse;
 mod report;
 mod repositories;
 mod scratch;

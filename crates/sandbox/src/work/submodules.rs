@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::folder::Folder;
-use super::git::{inert, list_within_bound};
+use super::git::{list_within_bound, sanitize};
 use super::guard::gitfile_target;
 use super::history::MAX_FILE;
 use super::text::shown;
@@ -53,9 +53,9 @@ fn copy_module(git_dir: &Path, module: &Path, tree: &Tree, dot_git: &Path) -> an
         let copy = dot_git.join(below);
         if stat.is_folder() {
             tree.make_folder(&copy)?;
-        } else if stat.is_file() && inert::is_config(below) {
+        } else if stat.is_file() && sanitize::is_config(below) {
             let config = from.read(&path, MAX_FILE)?;
-            tree.write(&copy, 0o100644, &inert::config(&config).unwrap_or(config))?;
+            tree.write(&copy, 0o100644, &sanitize::config(&config).unwrap_or(config))?;
         } else if stat.is_file() && !below.ends_with("commondir") && !below.ends_with("alternates")
         {
             tree.write_from(&copy, stat.mode & 0o666, from.file(&path)?)?;

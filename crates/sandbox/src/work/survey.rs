@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rustix::fs::FileType;
 
 use super::gates::{self, GateFiles};
-use super::git::inert;
+use super::git::sanitize;
 use super::guard::Watches;
 use super::links::follow;
 use super::text::{Name, shown};
@@ -216,7 +216,7 @@ impl Survey {
         for (path, stat) in walk(&self.tree, git_dir, &enters).entries() {
             if stat.kind() == FileType::Socket || stat.kind() == FileType::Fifo {
                 self.mask(&path, Masked::Socket);
-            } else if stat.is_file() && inert::is_config(&path) {
+            } else if stat.is_file() && sanitize::is_config(&path) {
                 let content = self.tree.read(&path, secrets::MAX_SCANNED).unwrap_or_default();
                 if secrets::is_in_settings(&content) {
                     self.mask(&path, Masked::Secret);
@@ -281,7 +281,7 @@ impl Visitor for Surveyor<'_> {
             note(folder.to_owned(), Found::State);
             return false;
         }
-        if find(entries, "HEAD").is_some() && inert::is_head(self.tree, &folder.join("HEAD")) {
+        if find(entries, "HEAD").is_some() && sanitize::is_head(self.tree, &folder.join("HEAD")) {
             note(folder.to_owned(), Found::BareGit);
             return false;
         }

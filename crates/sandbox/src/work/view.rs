@@ -8,12 +8,12 @@ use std::sync::LazyLock;
 use anyhow::{Context as _, bail, ensure};
 use portcullis_config::Config;
 
+use super::forbidden::Forbidden;
 use super::gates::{self, GateFiles};
 use super::guard::Watches;
 use super::history::History;
 use super::links::follow;
 use super::mounts::Mounts;
-use super::refuse::Forbidden;
 use super::survey::{Masked, Survey};
 use super::text::shown;
 use super::tree::Tree;

@@ -1,16 +1,16 @@
 //! Git inside a sandbox. The host's git directory is never the sandbox's to write: the sandbox gets a
-//! [`private`] one that borrows the host's objects, and its work comes [`home`] as data.
+//! [`private`] one that borrows the host's objects, and its work comes [`import`] as data.
 
 mod command;
 mod config;
-mod home;
+mod import;
 mod index;
-pub(super) mod inert;
 mod objects;
 mod outcome;
+mod pending;
 mod private;
 mod refs;
-mod wanted;
+pub(super) mod sanitize;
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -25,7 +25,7 @@ use super::tree::Tree;
 use super::walk::{Listing, walk};
 use command::Git;
 use config::HostConfig;
-pub(super) use home::bring_home;
+pub(super) use import::bring_home;
 pub(super) use outcome::{GitOutcome, Reason};
 pub(crate) use private::INSIDE;
 pub(super) use private::Private;

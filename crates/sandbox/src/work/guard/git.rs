@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::{Inspector, Verdict};
-use crate::work::git::inert;
+use crate::work::git::sanitize;
 use crate::work::names;
 use crate::work::scripts::text_of;
 use crate::work::text::Name;
@@ -41,11 +41,11 @@ pub(super) fn inspect(
             is_of_a_worktree && inspector.content(path).is_ok_and(|it| it == b"../..\n");
         return if is_harmless { Ok(Verdict::HarmlessNow) } else { inspector.hold(path) };
     }
-    if !inert::is_config(path) {
+    if !sanitize::is_config(path) {
         return Ok(Verdict::Harmless);
     }
     let harmless = match inspector.content(path) {
-        Ok(content) => inert::config(&content),
+        Ok(content) => sanitize::config(&content),
         Err(error) if is_absent(&error) => None,
         Err(_) => Some(Vec::new()),
     };

@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::autorun::Autorun;
-use super::git::inert;
+use super::git::sanitize;
 use super::history::{Blobs, MAX_FILE, Snapshot, Version};
 use super::names;
 use super::text::Name;
@@ -142,7 +142,7 @@ impl Inspector {
         } else if names::is_git(name) {
             let is_harmless = stat.is_file() && git::gitfile_is_harmless(self, path, is_final);
             if is_harmless { Ok(Verdict::HarmlessNow) } else { self.hold(path) }
-        } else if name == "HEAD" || names::is(name, "head") && inert::is_head(&self.tree, path) {
+        } else if name == "HEAD" || names::is(name, "head") && sanitize::is_head(&self.tree, path) {
             // With it, any folder can be a git directory.
             self.hold(path)
         } else {
