@@ -25,7 +25,7 @@ pub(crate) struct Undo {
 
 #[derive(clap::Args)]
 pub(crate) struct Accept {
-    /// A file or a ref, as the run's end or `diff` names it
+    /// A file or a ref, as the run's summary or `diff` names it
     #[arg(required = true, value_name = "NAME")]
     names: Vec<String>,
     /// The run's id [default: the latest run in this folder]

@@ -18,12 +18,12 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Make a VM's folder: vm-config.json, the image, and vsock ports that lead to a session
+    /// Make a VM's folder: vm-config.json, the image, and vsock ports connected to a session
     Prepare(Prepare),
     /// Run the one command of the VM in a folder, and exit with its status
     Exec {
         folder: PathBuf,
-        /// When the command is killed, like 600 or 10m
+        /// Kill the command after this long, like 600 or 10m
         #[arg(long, default_value = "5m", value_parser = timeout)]
         timeout: u32,
         #[arg(last = true, required = true)]
@@ -44,13 +44,13 @@ struct Prepare {
     /// The folder that deploy/firecracker/build-image wrote
     #[arg(long, value_name = "FOLDER")]
     image: PathBuf,
-    /// One, or an even number
+    /// The number of vCPUs: one, or an even number
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(1..=32))]
     vcpus: u8,
     /// The guest's memory, which also holds its scratch folders
     #[arg(long, default_value_t = 512, value_parser = value_parser!(u32).range(128..))]
     memory_mib: u32,
-    /// For the jailer: mount the session's folder, and do not link to it. Takes root
+    /// For the jailer: mount the session's folder, instead of linking to it. Needs root
     #[arg(long)]
     jail: bool,
     /// The mediator's admin socket [default: the config's]

@@ -67,9 +67,9 @@ enum Command {
     Run(Box<run::Args>),
     /// Show what a run changed in its work folder, and what was held back
     Diff(changes::Diff),
-    /// Take back what a run changed in its work folder, but never over a later edit
+    /// Revert what a run changed in its work folder, except files that were edited since
     Undo(changes::Undo),
-    /// Let a change into the work folder that a run's end held back
+    /// Apply a change that a run held back from its work folder
     Accept(changes::Accept),
     /// Run the proxy and the mediator, as two processes that end together
     Serve,

@@ -3,12 +3,12 @@
 use portcullis_api::SessionId;
 use portcullis_sandbox::Language;
 
-use crate::run::Bounds;
+use crate::run::SandboxFlags;
 use crate::{Answer, ConfigFlag, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// en or fr
+    /// The prompt's language: en or fr
     #[arg(long, default_value = "en")]
     lang: Language,
     /// Describe a live session's policy and hosts
@@ -18,12 +18,12 @@ pub(crate) struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    bounds: Bounds,
+    sandbox: SandboxFlags,
 }
 
 pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Answer> {
     let prompt =
-        portcullis_sandbox::prompt(args.bounds.options(config), args.session.as_ref(), args.lang)?;
+        portcullis_sandbox::prompt(args.sandbox.options(config), args.session.as_ref(), args.lang)?;
     if args.json {
         output::json(&serde_json::json!({ "prompt": prompt }))?
     } else {

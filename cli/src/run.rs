@@ -7,7 +7,7 @@ use clap::Parser;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use portcullis_api::SessionId;
 use portcullis_files::{Period, Size};
-use portcullis_sandbox::{Forward, Mount, Options, Profile, RuntimeName};
+use portcullis_sandbox::{Forward, Mount, Profile, RunOptions, RuntimeName};
 
 use crate::{Answer, Cli, Command, ConfigFlag, session};
 
@@ -16,7 +16,7 @@ pub(crate) struct Args {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<String>,
-    /// Code that a model wrote wants gvisor
+    /// The isolation runtime. Use gvisor for model-written code
     #[arg(long, default_value = "bwrap", value_parser = runtimes())]
     runtime: RuntimeName,
     /// An image to run in place of the host's programs; podman and docker need one
@@ -25,19 +25,19 @@ pub(crate) struct Args {
     /// Work in a folder on disk that is deleted at the end
     #[arg(long, conflicts_with = "work")]
     scratch: bool,
-    /// Show a file or folder, read-only unless it ends in :rw; repeat it for more
+    /// Mount a file or folder, read-only unless it ends in :rw; repeat it for more
     #[arg(long, value_name = "SOURCE[:TARGET][:rw]")]
     mount: Vec<Mount>,
-    /// Leave a file unmasked though it holds a secret; repeat it for more
+    /// Do not mask this file, even if it holds a secret; repeat it for more
     #[arg(long, value_name = "PATH")]
     show: Vec<PathBuf>,
-    /// Mask a file or folder too; repeat it for more
+    /// Also mask this file or folder; repeat it for more
     #[arg(long, value_name = "PATH")]
     hide: Vec<PathBuf>,
-    /// Set a variable, or pass one in; repeat it for more
+    /// Set an environment variable, or pass one through; repeat it for more
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
-    /// Lead a local port through the gate, like 5432:db.yourcompany.com:5432
+    /// Forward a local port through the gate, like 5432:db.yourcompany.com:5432
     #[arg(long, value_name = "PORT:HOST:PORT")]
     forward: Vec<Forward>,
     /// The session's id [default: a random one]
@@ -56,14 +56,14 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
     #[command(flatten)]
-    bounds: Bounds,
+    sandbox: SandboxFlags,
 }
 
 // The flags that a model has to be told of, which `prompt` takes too. As a doc comment, this would
 // become the help of both.
 #[derive(clap::Args)]
 #[command(next_help_heading = "What the sandbox may do")]
-pub(crate) struct Bounds {
+pub(crate) struct SandboxFlags {
     /// A service to allow, like openai. Its key is taken from this environment, and injected
     #[arg(long, value_name = "NAME", value_hint = clap::ValueHint::Other)]
     preset: Vec<String>,
@@ -73,25 +73,25 @@ pub(crate) struct Bounds {
     /// A policy file, or a name under [policies] in the config
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
-    /// With none, there is no way out at all
+    /// Use none to give the sandbox no network at all
     #[arg(long, value_parser = ["gate", "none"], default_value = "gate")]
     network: String,
-    /// A folder to work in, which outlasts the sandbox
+    /// A host folder to work in; changes to it are kept
     #[arg(long, value_name = "DIR")]
     work: Option<PathBuf>,
-    /// default, or build: folders that allow programs, and limits that fit a compiler
+    /// default, or build: writable folders may hold executables, and limits fit a compiler
     #[arg(long, default_value = "default")]
     profile: Profile,
-    /// How many cores' worth of time [default: 1]
+    /// The CPU limit, in cores [default: 1]
     #[arg(long)]
     cpus: Option<f64>,
-    /// Files in memory count too [default: 512MiB]
+    /// The memory limit, which includes files in tmpfs [default: 512MiB]
     #[arg(long, value_name = "SIZE")]
     memory: Option<Size>,
-    /// Processes and threads [default: 100]
+    /// The limit on processes and threads [default: 100]
     #[arg(long)]
     pids: Option<u32>,
-    /// Like 600 or 10m [default: 5m]
+    /// The time limit, like 600 or 10m [default: 5m]
     #[arg(long, value_name = "TIME", value_parser = session::seconds)]
     timeout: Option<u64>,
 }
@@ -106,9 +106,9 @@ pub(crate) struct SupervisorArgs {
     arguments: Vec<OsString>,
 }
 
-impl Bounds {
-    pub(crate) fn options(self, config: &ConfigFlag) -> Options {
-        Options {
+impl SandboxFlags {
+    pub(crate) fn options(self, config: &ConfigFlag) -> RunOptions {
+        RunOptions {
             config: config.path.clone(),
             policy: self.policy,
             allow: self.allow,
@@ -120,7 +120,7 @@ impl Bounds {
             memory: self.memory,
             pids: self.pids,
             timeout: self.timeout.map(Period::seconds),
-            ..Options::default()
+            ..RunOptions::default()
         }
     }
 }
@@ -136,7 +136,7 @@ pub(crate) fn supervise(supervisor: SupervisorArgs) -> anyhow::Result<Answer> {
     let Command::Run(args) = cli.command else {
         anyhow::bail!("only `portcullis run` starts a supervisor");
     };
-    let options = Options {
+    let options = RunOptions {
         command: args.command,
         runtime: args.runtime,
         image: args.image,
@@ -151,7 +151,7 @@ pub(crate) fn supervise(supervisor: SupervisorArgs) -> anyhow::Result<Answer> {
         shown: args.show,
         hidden: args.hide,
         labels: args.label.into_iter().collect(),
-        ..args.bounds.options(&cli.config)
+        ..args.sandbox.options(&cli.config)
     };
     portcullis_sandbox::supervise(&options, supervisor.launcher).map(Answer::Status)
 }

@@ -34,9 +34,9 @@ pub(crate) struct Args {
 enum Action {
     /// Start a session, and print its sockets and its proxy URL
     Create(Create),
-    /// List the live sessions, the callers that are barred, and your runs
+    /// List the live sessions, the blocked callers, and your runs
     List,
-    /// Print a session's terms and what it was lately refused, or the record of a past run
+    /// Print a session's settings and recent denials, or the record of a past run
     Show { id: SessionId },
     /// Let a session reach one more host
     Allow {
@@ -47,18 +47,18 @@ enum Action {
         #[arg(long, value_parser = seconds)]
         ttl: Option<u64>,
     },
-    /// Set how long from now a session lives
+    /// Set a session's remaining lifetime
     Extend {
         id: SessionId,
-        /// Like 600 or 10m
+        /// The new lifetime, like 600 or 10m
         #[arg(long, value_parser = seconds)]
         ttl: u64,
     },
-    /// Cut its connections, revoke its credentials, and refuse it more
+    /// Close a caller's connections, revoke its credentials, and deny its further requests
     Quarantine {
         #[arg(value_name = "ID|ADDRESS|uid:N")]
         who: Principal,
-        /// What the alert says
+        /// The reason to give in the alert
         #[arg(long)]
         reason: Option<String>,
     },
@@ -82,7 +82,7 @@ struct Create {
     /// A host to allow; repeat it for more. With no --policy, these are all that it may reach
     #[arg(long, value_name = "HOST")]
     allow: Option<Vec<String>>,
-    /// How long it lives, like 600 or 10m [default: 5m]
+    /// The session's lifetime, like 600 or 10m [default: 5m]
     #[arg(long, value_parser = seconds)]
     ttl: Option<u64>,
     /// The IP address that its sandbox connects from
@@ -145,7 +145,7 @@ fn discover(config: &ConfigFlag, args: &Args) -> anyhow::Result<Discovery> {
 }
 
 fn list(config: &ConfigFlag, socket: &Path, runs: &Runs, as_json: bool) -> anyhow::Result<Answer> {
-    // Runs on private services need no gate. One that has run from a config is missed, though.
+    // Runs on private services need no gate. But a gate that has run from this config has to answer.
     let needs_gate = || {
         let was_started = Audit::has_been_opened(&config.load()?.fixed.state_dir)?;
         anyhow::Ok(runs.0.is_empty() || config.path.is_some() && was_started)
@@ -188,7 +188,7 @@ fn call(
     Ok(runtime.block_on(Client::new(socket).call(method, &format!("/v1/{path}"), body.as_ref())))
 }
 
-/// A run that is going, on a gate that does not answer, may well have one.
+/// A live run whose gate does not answer may still have a session.
 fn has_no_session(run: &RunRecord, error: &ClientError) -> bool {
     match error {
         ClientError::Refused { body, .. } => body.error == ErrorCode::NotFound,

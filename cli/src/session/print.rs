@@ -8,7 +8,7 @@ use portcullis_api::session::{
 };
 use portcullis_files::Period;
 use portcullis_policies::{HostPattern, Reason};
-use portcullis_sandbox::quoted;
+use portcullis_sandbox::shell_quote;
 
 pub(super) fn list(Sessions { sessions }: &Sessions, Callers { callers }: &Callers) -> String {
     let mut rows =
@@ -58,13 +58,14 @@ pub(super) fn session(session: &Session, flag: Option<(&str, PathBuf)>) -> Strin
 
     parts.extend(refusals(&session.refused_hosts, &session.refused_credentials));
 
-    let flag = flag.map(|(name, path)| format!(" {name} {}", quoted(&path.to_string_lossy())));
+    let flag = flag.map(|(name, path)| format!(" {name} {}", shell_quote(&path.to_string_lossy())));
     let mut commands = Vec::new();
-    for host in session.refused_hosts.iter().filter_map(approvable) {
+    for host in session.refused_hosts.iter().filter_map(allowable_host) {
         let flag = flag.as_deref().unwrap_or_default();
         let id = session.id.as_str();
         let dashes = if host.starts_with('-') || id.starts_with('-') { " --" } else { "" };
-        let command = format!("  portcullis session allow{flag}{dashes} {id} {}", quoted(&host));
+        let command =
+            format!("  portcullis session allow{flag}{dashes} {id} {}", shell_quote(&host));
         if !commands.contains(&command) {
             commands.push(command);
         }
@@ -118,7 +119,7 @@ pub(super) fn caller(caller: &Caller) -> String {
 }
 
 /// The sandbox chose this text, so it goes into a command only as the one host that it parses as.
-fn approvable(refused: &RefusedHost) -> Option<String> {
+fn allowable_host(refused: &RefusedHost) -> Option<String> {
     let Ok(HostPattern::Exact(host)) = refused.host.parse() else { return None };
     match (refused.reason, refused.port?) {
         (Reason::HostNotAllowed, 80 | 443) => Some(host.to_string()),

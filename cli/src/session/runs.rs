@@ -31,13 +31,13 @@ impl Runs {
         self.latest(id).and_then(admin_socket)
     }
 
-    /// Each run that is going and has a session, with the socket that knows it.
+    /// Each live run that has a session, with the socket that knows it.
     pub(super) fn live(&self) -> impl Iterator<Item = (&SessionId, PathBuf)> {
         self.0.iter().filter_map(|run| Some((&run.id, admin_socket(run)?)))
     }
 }
 
-/// A gate keeps the session of a keeper that was killed until the next sweep.
+/// A gate keeps the session of a supervisor that was killed until the next sweep.
 fn admin_socket(run: &RunRecord) -> Option<PathBuf> {
     let gate = run.gate.as_ref()?;
     let is_unswept = run.state == RunState::Killed && run.summary.is_none() && !gate.private;

@@ -1,8 +1,8 @@
-//! What the keeper tells `init`, as lines of JSON. The sandbox ends when this socket closes.
+//! The control messages from the supervisor to `init`, as lines of JSON. The sandbox ends when this socket closes.
 //!
-//! `init` connects before it starts the command, and the keeper takes no second connection. First comes
+//! `init` connects before it starts the command, and the supervisor takes no second connection. First comes
 //! one byte, which under a container engine carries the standard streams. One byte
-//! comes back, an [`Ending`], and it decides nothing but what the user is told.
+//! comes back, an [`ExitReport`], and it decides nothing but what the user is told.
 
 use std::collections::BTreeMap;
 use std::io::{self, IoSlice, IoSliceMut};
@@ -24,15 +24,15 @@ use crate::limits::Limit;
 pub(crate) const SOCKET: &str = "control.sock";
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Order {
+pub(crate) enum ControlMessage {
     Start(Box<Start>),
     Signal(i32),
     /// Asks every process to end, and waits for them all.
     Terminate,
-    Resize(Window),
+    Resize(WindowSize),
 }
 
-/// The environment comes this way so that it stands in no argument list.
+/// The environment comes this way so that it appears in no argument list.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Start {
     pub(crate) command: Vec<String>,
@@ -44,20 +44,22 @@ pub(crate) struct Start {
     #[serde(with = "crate::work::raw_path")]
     pub(crate) folder: PathBuf,
     /// Set if the runtime may have been unable to mount `noexec`.
-    pub(crate) programs: Option<Programs>,
+    #[serde(rename = "programs")]
+    pub(crate) noexec_paths: Option<NoexecPaths>,
     /// `None` with no network.
     pub(crate) forwards: Option<Vec<Forward>>,
     /// Set if the command gets a terminal.
-    pub(crate) window: Option<Window>,
+    pub(crate) window: Option<WindowSize>,
     pub(crate) stderr_is_terminal: bool,
     /// True under gVisor, whose pipes and `/proc` are not the host's.
     pub(crate) has_own_kernel: bool,
-    pub(crate) watch: Watch,
+    #[serde(rename = "watch")]
+    pub(crate) polled_limits: PolledLimits,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Programs {
-    /// The folders from which none may run.
+pub(crate) struct NoexecPaths {
+    /// The folders from which no program may run.
     pub(crate) refused: Vec<PathBuf>,
     /// The exceptions within them.
     pub(crate) allowed: Vec<PathBuf>,
@@ -65,7 +67,7 @@ pub(crate) struct Programs {
 
 /// The limits that no cgroup enforces, and that `init` has to.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Watch {
+pub(crate) struct PolledLimits {
     pub(crate) max_tasks: Option<u64>,
     pub(crate) max_memory: Option<u64>,
     /// The folders whose files are in memory.
@@ -73,7 +75,7 @@ pub(crate) struct Watch {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Window {
+pub(crate) struct WindowSize {
     pub(crate) rows: u16,
     pub(crate) columns: u16,
 }
@@ -90,7 +92,7 @@ pub(crate) fn send_streams(socket: impl AsFd, ends: Option<&[OwnedFd; 3]>) -> io
     Ok(())
 }
 
-/// Makes them this process's own.
+/// Makes the received descriptors this process's standard streams.
 pub(crate) fn receive_streams(socket: impl AsFd) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
     let mut extra = RecvAncillaryBuffer::new(&mut space);
@@ -107,8 +109,8 @@ pub(crate) fn receive_streams(socket: impl AsFd) -> io::Result<()> {
     Ok(())
 }
 
-impl Order {
-    pub(crate) fn line(&self) -> Vec<u8> {
+impl ControlMessage {
+    pub(crate) fn to_line(&self) -> Vec<u8> {
         let mut line = serde_json::to_vec(self).unwrap_or_default();
         line.push(b'\n');
         line
@@ -117,12 +119,12 @@ impl Order {
 
 /// The command has ended. `init` waits for the socket to close, so that its cgroups can still be read.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Ending {
+pub(crate) struct ExitReport {
     pub(crate) ran_out_of_processes: bool,
     pub(crate) ran_out_of_memory: bool,
 }
 
-impl Ending {
+impl ExitReport {
     pub(crate) fn byte(self) -> u8 {
         u8::from(self.ran_out_of_processes) | u8::from(self.ran_out_of_memory) << 1
     }

@@ -17,19 +17,19 @@ pub(crate) fn paths_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     entries(folder).map(|entry| entry.path())
 }
 
-/// With this very mode, whatever the umask.
+/// With exactly this mode, whatever the umask.
 pub(crate) fn make_folder(path: &Path, mode: u32) -> std::io::Result<()> {
     fs::create_dir(path).and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)))
 }
 
-/// Others may pass through it, as a runtime has to, but not look.
+/// Other users may traverse it, as a runtime has to, but not list it.
 pub(crate) fn temporary_folder(parent: &str) -> std::io::Result<TempDir> {
     let folder =
         tempfile::Builder::new().prefix("portcullis-").rand_bytes(10).tempdir_in(parent)?;
     fs::set_permissions(&folder, Permissions::from_mode(0o711)).map(|()| folder)
 }
 
-/// A sandbox is named for the keeper's folder.
+/// A sandbox is named for the supervisor's folder.
 pub(crate) fn name_of(folder: &Path) -> anyhow::Result<String> {
     let name = folder.file_name().and_then(|name| name.to_str());
     Ok(name.context("the sandbox has no name")?.to_owned())

@@ -4,10 +4,10 @@ use anyhow::ensure;
 use portcullis_files::{Period, Size};
 use serde::Serialize;
 
-use crate::{Options, Profile};
+use crate::{Profile, RunOptions};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Limits {
+pub(crate) struct ResourceLimits {
     pub(crate) cpus: f64,
     pub(crate) memory: Size,
     pub(crate) pids: u32,
@@ -22,11 +22,11 @@ pub(crate) enum Limit {
     Timeout,
 }
 
-impl Limits {
-    /// What `init`, its threads and the runtime take, on top of the command's own processes.
-    pub(crate) const OUR_TASKS: u32 = 4;
+impl ResourceLimits {
+    /// The tasks of `init` and the runtime, on top of the command's own processes.
+    pub(crate) const OVERHEAD_TASKS: u32 = 4;
 
-    pub(crate) fn of(options: &Options) -> anyhow::Result<Self> {
+    pub(crate) fn of(options: &RunOptions) -> anyhow::Result<Self> {
         let defaults = Self::defaults(options.profile)?;
         let limits = Self {
             cpus: options.cpus.unwrap_or(defaults.cpus),
@@ -61,7 +61,7 @@ impl Limits {
         })
     }
 
-    pub(crate) fn was_hit(self, limit: Limit) -> String {
+    pub(crate) fn hit_message(self, limit: Limit) -> String {
         match limit {
             Limit::Memory => {
                 format!("the memory limit of {} was hit; --memory changes it", self.memory)

@@ -10,7 +10,7 @@ use portcullis_policies::Target;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Default)]
-pub struct Options {
+pub struct RunOptions {
     pub command: Vec<String>,
     pub config: Option<PathBuf>,
     /// A file, or a name under the config's `[policies]`.
@@ -77,7 +77,7 @@ pub struct Mount {
     pub(crate) is_writable: bool,
 }
 
-impl Options {
+impl RunOptions {
     /// What the sandbox may write to on the host, as far as it exists.
     pub(crate) fn writable(&self) -> Vec<PathBuf> {
         let mounts = self.mounts.iter().filter(|it| it.is_writable).map(|it| it.source.clone());

@@ -6,18 +6,18 @@ use std::path::{Path, PathBuf};
 use portcullis_events::Event;
 use serde::{Deserialize, Serialize};
 
-use crate::control::Programs;
+use crate::control::NoexecPaths;
 use crate::folders::{make_folder, name_of};
 use crate::work::{Work, raw_path};
-use crate::{Options, Profile};
+use crate::{Profile, RunOptions};
 
 /// The sandbox's user and group. Under root, they are also its ids on the host.
 pub(crate) const UID: u32 = 1001;
 pub(crate) const PROXY_PORT: u16 = 8888;
 pub(crate) const HOME: &str = "/home/agent";
 pub(crate) const WORK: &str = "/home/agent/work";
-/// The files that the keeper provides.
-pub(crate) const OURS: &str = "/run/portcullis";
+/// The files that the supervisor provides.
+pub(crate) const RUN_DIR: &str = "/run/portcullis";
 /// The session's folder.
 pub(crate) const SESSION: &str = "/run/portcullis/session";
 pub(crate) const PROGRAM: &str = "/run/portcullis/bin/portcullis";
@@ -28,8 +28,9 @@ const MB: u64 = 1_000_000;
 pub(crate) struct Plan {
     /// For its cgroups or its container.
     pub(crate) name: String,
-    /// The host's side of [`OURS`].
-    pub(crate) ours: PathBuf,
+    /// The host's side of [`RUN_DIR`].
+    #[serde(rename = "ours")]
+    pub(crate) run_dir: PathBuf,
     /// In the order to mount them.
     pub(crate) volumes: Vec<Volume>,
     /// The sandbox's user and group on the host.
@@ -47,12 +48,12 @@ pub(crate) struct Volume {
     pub(crate) target: PathBuf,
     pub(crate) content: Content,
     pub(crate) executable: bool,
-    pub(crate) origin: Origin,
+    pub(crate) origin: VolumeOwner,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Content {
-    /// A tmpfs of so many bytes.
+    /// A tmpfs of this size in bytes.
     Memory(u64),
     ReadOnly(#[serde(with = "raw_path")] PathBuf),
     Writable(#[serde(with = "raw_path")] PathBuf),
@@ -60,27 +61,27 @@ pub(crate) enum Content {
     Pin(#[serde(with = "raw_path")] PathBuf),
 }
 
-/// Whose files a volume shows.
+/// Who owns a volume's files on the host.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Origin {
-    /// Root's, which the sandbox is to treat as its own.
+pub(crate) enum VolumeOwner {
+    /// Root. An id-mapped mount makes the sandbox's user their owner.
     Root,
     Other,
 }
 
 impl Plan {
-    /// `session` is the host's side of [`SESSION`], and `own` the keeper's folder.
+    /// `session` is the host's side of [`SESSION`], and `supervisor_dir` the supervisor's folder.
     pub(crate) fn new(
-        options: &Options,
+        options: &RunOptions,
         work: &Work,
         session: Option<&Path>,
-        own: &Path,
+        supervisor_dir: &Path,
     ) -> anyhow::Result<Self> {
-        let name = name_of(own)?;
-        let ours = own.join("private/ours");
-        let folder = own.join("runtime");
-        make_folder(&own.join("private"), 0o700)?;
-        for folder in [&ours, &ours.join("session"), &ours.join("bin"), &folder] {
+        let name = name_of(supervisor_dir)?;
+        let run_dir = supervisor_dir.join("private/ours");
+        let folder = supervisor_dir.join("runtime");
+        make_folder(&supervisor_dir.join("private"), 0o700)?;
+        for folder in [&run_dir, &run_dir.join("session"), &run_dir.join("bin"), &folder] {
             make_folder(folder, 0o755)?;
         }
         let builds = options.profile == Profile::Build;
@@ -89,7 +90,7 @@ impl Plan {
             Volume::new("/tmp", tmpfs(100 * MB), builds),
             Volume::new("/dev/shm", Content::Memory(64 * MB), false),
             Volume::new(HOME, tmpfs(20 * MB), builds),
-            Volume::new(OURS, Content::ReadOnly(ours.to_owned()), true),
+            Volume::new(RUN_DIR, Content::ReadOnly(run_dir.to_owned()), true),
         ];
         if options.work.is_none() && !options.scratch {
             volumes.push(Volume::new(WORK, tmpfs(500 * MB), builds));
@@ -98,7 +99,14 @@ impl Plan {
             volumes.push(Volume::new(SESSION, Content::ReadOnly(session.to_owned()), false));
         }
         volumes.extend(work.volumes.iter().cloned());
-        Ok(Self { name, ours, volumes, owner: work.owner, writable: work.writable.clone(), folder })
+        Ok(Self {
+            name,
+            run_dir,
+            volumes,
+            owner: work.owner,
+            writable: work.writable.clone(),
+            folder,
+        })
     }
 
     pub(crate) fn log_mounts(&self) {
@@ -127,23 +135,24 @@ impl Plan {
         })
     }
 
-    /// Where no program may run, and where one may all the same.
-    pub(crate) fn programs(&self) -> Programs {
+    /// The folders in which no program may run, and the exceptions within them.
+    pub(crate) fn noexec_paths(&self) -> NoexecPaths {
         let writable = self.volumes.iter().filter(|it| !it.is_read_only());
         let refused = writable.filter(|it| !it.executable).map(|it| it.target.clone());
         let allowed = self.volumes.iter().filter(|it| it.executable).map(|it| it.target.clone());
-        let mut programs = Programs { refused: refused.collect(), allowed: allowed.collect() };
-        // What has no such name lies in a folder that has.
-        programs.refused.retain(|it| it.to_str().is_some());
-        programs.allowed.retain(|it| {
-            it.to_str().is_some() && programs.refused.iter().any(|outer| it.starts_with(outer))
+        let mut noexec_paths =
+            NoexecPaths { refused: refused.collect(), allowed: allowed.collect() };
+        // A path that is not UTF-8 lies in a folder whose path is, and is covered by it.
+        noexec_paths.refused.retain(|it| it.to_str().is_some());
+        noexec_paths.allowed.retain(|it| {
+            it.to_str().is_some() && noexec_paths.refused.iter().any(|outer| it.starts_with(outer))
         });
-        programs
+        noexec_paths
     }
 
-    /// Mounts this program at `target`, which lies in [`OURS`].
-    pub(crate) fn show_program(&mut self, target: &str) -> anyhow::Result<()> {
-        fs::write(self.ours.join(Path::new(target).strip_prefix(OURS)?), "")?;
+    /// Mounts this program at `target`, which lies in [`RUN_DIR`].
+    pub(crate) fn mount_own_binary(&mut self, target: &str) -> anyhow::Result<()> {
+        fs::write(self.run_dir.join(Path::new(target).strip_prefix(RUN_DIR)?), "")?;
         let content = Content::ReadOnly(std::env::current_exe()?);
         self.volumes.push(Volume::new(target, content, true));
         self.volumes.sort_by(|a, b| a.target.cmp(&b.target));
@@ -171,7 +180,7 @@ impl Content {
 
 impl Volume {
     pub(crate) fn new(target: impl Into<PathBuf>, content: Content, executable: bool) -> Self {
-        Self { target: target.into(), content, executable, origin: Origin::Other }
+        Self { target: target.into(), content, executable, origin: VolumeOwner::Other }
     }
 
     pub(crate) fn is_read_only(&self) -> bool {

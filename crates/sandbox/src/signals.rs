@@ -8,7 +8,7 @@ use std::task::Poll;
 use rustix::process::Signal;
 use tokio::signal::unix::{self, SignalKind};
 
-/// What the kernel tells a keeper whose launcher has died.
+/// What the kernel tells a supervisor whose launcher has died.
 pub(crate) const ORPHANED: Signal = Signal::POWER;
 const PASSED_ON: [Signal; 7] = [
     Signal::INT,
@@ -31,8 +31,8 @@ impl Signals {
         Ok(Self(streams))
     }
 
-    /// The next one that asks for more than a redraw.
-    pub(crate) async fn ending(&mut self) -> Signal {
+    /// The next signal other than a window resize.
+    pub(crate) async fn next_interrupt(&mut self) -> Signal {
         loop {
             match self.next().await {
                 Signal::WINCH => {}

@@ -16,43 +16,43 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{Instrument as _, debug, debug_span};
 
-use crate::control::{self, Ending, Order, Start};
+use crate::control::{self, ControlMessage, ExitReport, Start};
 use crate::folders::name_of;
-use crate::gate::{Gate, Services, Wishes};
+use crate::gate::{Gate, ResolvedOptions, Services};
 use crate::init::seccomp;
-use crate::limits::{Limit, Limits};
+use crate::limits::{Limit, ResourceLimits};
 use crate::plan::Plan;
-use crate::record::{self, Recorder};
-use crate::runtime::stage::Waiting;
+use crate::record::{self, LiveRecord};
+use crate::runtime::stage::PendingStage;
 use crate::runtime::{Invocation, Sandbox};
 use crate::signals::{ORPHANED, Signals, exit_code, killed_by};
 use crate::streams::Streams;
-use crate::summary::{Outcome, Summary};
+use crate::summary::{Reporter, RunOutcome};
 use crate::work::Work;
-use crate::{Options, RuntimeName, environment, say};
+use crate::{RunOptions, RuntimeName, environment, print_note};
 
 /// As `timeout(1)` reports it.
 const TIMED_OUT: u8 = 124;
 /// How long a command that was asked to end may take over it.
-const GRACE: Duration = Duration::from_secs(5);
+const GRACE_PERIOD: Duration = Duration::from_secs(5);
 /// An engine may have to pull its image first.
-const START_PATIENCE: Duration = Duration::from_secs(600);
+const START_TIMEOUT: Duration = Duration::from_secs(600);
 
-struct Keeper<'a> {
-    options: &'a Options,
-    limits: Limits,
-    wishes: &'a Wishes,
+struct Supervisor<'a> {
+    options: &'a RunOptions,
+    limits: ResourceLimits,
+    resolved: &'a ResolvedOptions,
     signals: &'a mut Signals,
     streams: &'a mut Streams,
     work: &'a mut Work,
-    hit: BTreeSet<Limit>,
-    stopped_because: Option<String>,
+    limits_hit: BTreeSet<Limit>,
+    stop_reason: Option<String>,
     /// Dropped when the command has ended.
-    over: Option<oneshot::Sender<()>>,
+    command_running: Option<oneshot::Sender<()>>,
 }
 
-/// Runs the command for the launcher with this pid, and gives its exit status.
-pub fn supervise(options: &Options, launcher: i32) -> anyhow::Result<u8> {
+/// Runs the command for the launcher with this pid, and returns its exit status.
+pub fn supervise(options: &RunOptions, launcher: i32) -> anyhow::Result<u8> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut signals = Signals::listen()?;
         // In a session of its own, it also outlives a kill of the launcher's whole group.
@@ -60,70 +60,71 @@ pub fn supervise(options: &Options, launcher: i32) -> anyhow::Result<u8> {
         rustix::process::set_parent_process_death_signal(Some(ORPHANED))?;
         let parent = Pid::as_raw(rustix::process::getppid());
         anyhow::ensure!(parent == launcher, "the launcher has ended");
-        keep(options, &mut signals).instrument(debug_span!("run", id = tracing::field::Empty)).await
+        run(options, &mut signals).instrument(debug_span!("run", id = tracing::field::Empty)).await
     })
 }
 
-async fn keep(options: &Options, signals: &mut Signals) -> anyhow::Result<u8> {
+async fn run(options: &RunOptions, signals: &mut Signals) -> anyhow::Result<u8> {
     anyhow::ensure!(
         !options.offline || options.forwards.is_empty(),
         "--forward leads through the gate, and with --network none there is no gate"
     );
-    let limits = Limits::of(options)?;
-    let wishes = Wishes::of(options)?;
+    let limits = ResourceLimits::of(options)?;
+    let resolved = ResolvedOptions::resolve(options)?;
     record::sweep().await;
-    let mut record = Recorder::begin(options)?;
+    let mut record = LiveRecord::begin(options)?;
     tracing::Span::current().record("id", record.id().as_str());
     debug!(cpus = limits.cpus, memory = %limits.memory, pids = limits.pids, timeout = %limits.timeout, "limits chosen");
     let folder = make_run_folder(options, &mut record)?;
     let mut streams = Streams::open().context("cannot relay the standard streams")?;
-    let waiting = Sandbox::prepare(options, limits, folder.path(), &streams)?;
-    let services = Services::find(options, &wishes.config).await?;
+    let pending_stage = Sandbox::prepare(options, limits, folder.path(), &streams)?;
+    let services = Services::find(options, &resolved.config).await?;
     let mut work =
-        Work::open(options, &wishes.config, record.id().as_str(), &name_of(folder.path())?)?;
-    let summary = Summary::prepare(options, record.id())?;
+        Work::open(options, &resolved.config, record.id().as_str(), &name_of(folder.path())?)?;
+    let reporter = Reporter::prepare(options, record.id())?;
     let gate = match services {
-        Some(services) => Some(Gate::open(services, options, &wishes, &mut record).await?),
+        Some(services) => Some(Gate::open(services, options, &resolved, &mut record).await?),
         None => None,
     };
-    let (over, is_over) = oneshot::channel();
+    let (command_running, command_ended) = oneshot::channel();
 
-    let mut keeper = Keeper {
+    let mut supervisor = Supervisor {
         options,
         limits,
-        wishes: &wishes,
+        resolved: &resolved,
         signals,
         streams: &mut streams,
         work: &mut work,
-        hit: BTreeSet::new(),
-        stopped_because: None,
-        over: Some(over),
+        limits_hit: BTreeSet::new(),
+        stop_reason: None,
+        command_running: Some(command_running),
     };
-    let contained = async {
-        let status = match summary.begin(gate.as_ref()) {
-            Ok(()) => keeper.contain(waiting, gate.as_ref(), folder.path()).await,
+    let sandbox_run = async {
+        let status = match reporter.begin(gate.as_ref()) {
+            Ok(()) => supervisor.run_sandbox(pending_stage, gate.as_ref(), folder.path()).await,
             Err(error) => Err(error),
         };
-        keeper.over = None;
-        keeper.clear_up(status).await
+        supervisor.command_running = None;
+        supervisor.clean_up(status).await
     };
     // The session ends while the runtime clears up.
     let (status, session) =
-        tokio::join!(contained, async { gate.as_ref()?.last_until(is_over).await });
+        tokio::join!(sandbox_run, async { gate.as_ref()?.keep_until(command_ended).await });
     if let Some(gate) = gate {
-        gate.close(&wishes).await;
+        gate.close(&resolved).await;
     }
     record.session_ended(session.as_ref());
-    let outcome = Outcome { status: status?, limits, hit: keeper.hit, session };
-    debug!(status = outcome.status, limits_hit = ?outcome.hit, "run ended");
+    let outcome =
+        RunOutcome { status: status?, limits, limits_hit: supervisor.limits_hit, session };
+    debug!(status = outcome.status, limits_hit = ?outcome.limits_hit, "run ended");
     record.ended(&outcome);
-    summary.tell(options, &wishes, &outcome)?;
+    reporter.print_report(options, &resolved, &outcome)?;
     Ok(outcome.status)
 }
 
-/// The keeper's own. Making and deleting it on a disk takes a tenth of a short run, so it is in memory.
+/// The supervisor's folder. Making and deleting it on a disk takes a tenth of a short run, so it is in memory.
 /// But for an image it holds our libraries, and /dev/shm may be noexec.
-fn make_run_folder(options: &Options, record: &mut Recorder) -> anyhow::Result<TempDir> {
+fn make_run_folder(options: &RunOptions, record: &mut LiveRecord) -> anyhow::Result<TempDir> {
     if options.image.is_none()
         && let Ok(folder) = record.temporary_folder("/dev/shm")
     {
@@ -132,18 +133,18 @@ fn make_run_folder(options: &Options, record: &mut Recorder) -> anyhow::Result<T
     record.temporary_folder("/tmp")
 }
 
-impl Keeper<'_> {
-    async fn contain(
+impl Supervisor<'_> {
+    async fn run_sandbox(
         &mut self,
-        waiting: Option<Waiting>,
+        pending_stage: Option<PendingStage>,
         gate: Option<&Gate>,
         folder: &Path,
     ) -> anyhow::Result<u8> {
         let options = self.options;
         let limits = self.limits;
         let plan = Plan::new(options, self.work, gate.and_then(Gate::folder), folder)?;
-        let environment = environment::of(options, self.wishes, gate, self.work, &plan.ours)?;
-        let socket = plan.ours.join(control::SOCKET);
+        let environment = environment::of(options, self.resolved, gate, self.work, &plan.run_dir)?;
+        let socket = plan.run_dir.join(control::SOCKET);
         let listener = UnixListener::bind(&socket)?;
         fs::set_permissions(&socket, Permissions::from_mode(0o666))?;
         let user =
@@ -151,7 +152,7 @@ impl Keeper<'_> {
         let mut invocation = Invocation { command: options.command.clone(), environment };
         let mut sandbox = Sandbox::start(
             options,
-            waiting,
+            pending_stage,
             plan,
             limits,
             self.work,
@@ -165,7 +166,7 @@ impl Keeper<'_> {
         status
     }
 
-    /// Waits for `init` to connect, has it start the command, and gives the exit status.
+    /// Waits for `init` to connect, has it start the command, and returns the exit status.
     async fn start_command(
         &mut self,
         sandbox: &mut Sandbox,
@@ -181,12 +182,12 @@ impl Keeper<'_> {
         let (mut control, _) = tokio::select! {
                     control = listener.accept() => control?,
                     status = sandbox.child.wait() => return Err(sandbox.failure_to_start(status?).await),
-                    () = sleep(START_PATIENCE) => bail!("the sandbox did not start within {} s", START_PATIENCE.as_secs()),
-                    signal = self.signals.ending() => return Ok(killed_by(signal)),
+                    () = sleep(START_TIMEOUT) => bail!("the sandbox did not start within {} s", START_TIMEOUT.as_secs()),
+                    signal = self.signals.next_interrupt() => return Ok(killed_by(signal)),
         };
         drop(listener);
         sandbox.has_started = true;
-        let watch = sandbox.check_limits(control.peer_cred()?.pid())?;
+        let polled_limits = sandbox.check_limits(control.peer_cred()?.pid())?;
         self.work.check_mounts()?;
         let ends = match options.runtime {
             RuntimeName::Podman | RuntimeName::Docker => Some(self.streams.ends()?),
@@ -201,41 +202,41 @@ impl Keeper<'_> {
             filter,
             has_image: options.image.is_some(),
             folder: self.work.start.clone(),
-            programs: sandbox.programs.take(),
+            noexec_paths: sandbox.noexec_paths.take(),
             forwards: gate.map(|_| options.forwards.clone()),
             window: self.streams.window(),
             stderr_is_terminal: std::io::stderr().is_terminal(),
             has_own_kernel: options.runtime == RuntimeName::Gvisor,
-            watch,
+            polled_limits,
         };
-        let order = Order::Start(Box::new(start));
-        control.write_all(&order.line()).await.context("cannot reach the sandbox")?;
+        let message = ControlMessage::Start(Box::new(start));
+        control.write_all(&message.to_line()).await.context("cannot reach the sandbox")?;
         debug!("command started");
-        self.attend(sandbox, control).await
+        self.wait_for_exit(sandbox, control).await
     }
 
     /// Makes the host's folders safe first, since the output's reader may take any time.
-    async fn clear_up(&mut self, status: anyhow::Result<u8>) -> anyhow::Result<u8> {
+    async fn clean_up(&mut self, status: anyhow::Result<u8>) -> anyhow::Result<u8> {
         debug!("sandbox ended; checking its folders");
         let changes = self.work.finish();
         let was_stopped =
-            !status.as_ref().is_ok_and(|&it| it < 128) || self.hit.contains(&Limit::Timeout);
+            !status.as_ref().is_ok_and(|&it| it < 128) || self.limits_hit.contains(&Limit::Timeout);
         let written = tokio::select! {
             written = self.streams.finish() => written,
-            () = sleep(GRACE), if was_stopped => Ok(()),
-            _ = self.signals.ending() => Ok(()),
+            () = sleep(GRACE_PERIOD), if was_stopped => Ok(()),
+            _ = self.signals.next_interrupt() => Ok(()),
         };
-        self.streams.give_back();
-        if let Some(why) = &self.stopped_because {
-            say(format_args!("the sandbox was stopped: {why}"));
+        self.streams.restore_terminal();
+        if let Some(why) = &self.stop_reason {
+            print_note(format_args!("the sandbox was stopped: {why}"));
         }
-        changes.tell();
+        changes.print_report();
         written.context("cannot write the sandbox's output")?;
         status
     }
 
-    /// Passes signals on until the command ends or has to, and gives its exit status.
-    async fn attend(
+    /// Passes signals on until the command ends or has to, and returns its exit status.
+    async fn wait_for_exit(
         &mut self,
         sandbox: &mut Sandbox,
         mut control: UnixStream,
@@ -248,12 +249,12 @@ impl Keeper<'_> {
         let status = loop {
             let signal = tokio::select! {
                 biased;
-                ending = control.read_u8(), if is_listening => {
-                    has_ended = ending.is_ok();
-                    let ending = ending.map(Ending::from_byte).unwrap_or_default();
-                    self.hit.extend(sandbox.limits_hit().chain(ending.limits_hit()));
+                exit_report = control.read_u8(), if is_listening => {
+                    has_ended = exit_report.is_ok();
+                    let exit_report = exit_report.map(ExitReport::from_byte).unwrap_or_default();
+                    self.limits_hit.extend(sandbox.limits_hit().chain(exit_report.limits_hit()));
                     is_listening = false;
-                    self.over = None;
+                    self.command_running = None;
                     let _ = control.shutdown().await;
                     continue;
                 }
@@ -263,41 +264,41 @@ impl Keeper<'_> {
                         break status;
                     }
                     debug!("time limit reached; asking the command to end");
-                    self.hit.insert(Limit::Timeout);
+                    self.limits_hit.insert(Limit::Timeout);
                     status_if_killed = Some(TIMED_OUT);
-                    deadline = Instant::now() + GRACE;
-                    let _ = tokio::time::timeout(GRACE, control.write_all(&Order::Terminate.line())).await;
+                    deadline = Instant::now() + GRACE_PERIOD;
+                    let _ = tokio::time::timeout(GRACE_PERIOD, control.write_all(&ControlMessage::Terminate.to_line())).await;
                     continue;
                 }
                 signal = self.signals.next() => signal,
                 why = self.work.alarm() => {
-                    self.stopped_because = Some(why);
+                    self.stop_reason = Some(why);
                     break killed_by(Signal::KILL);
                 }
             };
-            let order = match (signal, self.streams.window()) {
+            let message = match (signal, self.streams.window()) {
                 (ORPHANED, _) => break killed_by(Signal::KILL),
-                (Signal::WINCH, Some(window)) => Order::Resize(window),
-                _ => Order::Signal(signal.as_raw()),
+                (Signal::WINCH, Some(window)) => ControlMessage::Resize(window),
+                _ => ControlMessage::Signal(signal.as_raw()),
             };
             if matches!(signal, Signal::INT | Signal::TERM | Signal::HUP | Signal::QUIT)
-                && Instant::now() + GRACE < deadline
+                && Instant::now() + GRACE_PERIOD < deadline
             {
-                deadline = Instant::now() + GRACE;
+                deadline = Instant::now() + GRACE_PERIOD;
                 status_if_killed = Some(killed_by(signal));
             }
             // A sandbox that has stopped listening is about to be seen to end.
-            let _ = tokio::time::timeout(GRACE, control.write_all(&order.line())).await;
+            let _ = tokio::time::timeout(GRACE_PERIOD, control.write_all(&message.to_line())).await;
         };
-        self.hit.extend(sandbox.limits_hit());
+        self.limits_hit.extend(sandbox.limits_hit());
         drop(control);
-        if self.hit.contains(&Limit::Timeout) {
+        if self.limits_hit.contains(&Limit::Timeout) {
             return Ok(TIMED_OUT);
         }
         // Under gVisor the victim is a part of its kernel, and what it reports is only a failure.
         let status_is_unclear =
             !has_ended || self.options.runtime == RuntimeName::Gvisor && status != 0;
-        let was_killed = status_is_unclear && self.hit.contains(&Limit::Memory);
+        let was_killed = status_is_unclear && self.limits_hit.contains(&Limit::Memory);
         Ok(if was_killed { killed_by(Signal::KILL) } else { status })
     }
 }

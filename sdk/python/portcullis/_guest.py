@@ -50,7 +50,9 @@ def run(command: list[str], program: str, stdin: str, timeout: float) -> dict[st
             pass_fds=[source.fileno()],
             start_new_session=True,
         )
-    deadline, timed_out, truncated = time.monotonic() + timeout, False, False
+    deadline = time.monotonic() + timeout
+    timed_out = False
+    truncated = False
     outputs = bytearray(), bytearray()
     with child, selectors.DefaultSelector() as selector:
         selector.register(sys.stdin, selectors.EVENT_READ)

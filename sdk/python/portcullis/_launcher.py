@@ -17,7 +17,7 @@ from portcullis._errors import SandboxError
 
 #: The largest file, in base64, and a little more.
 _MAX_ANSWER = 96 << 20
-_MAX_WORDS = 16 << 10
+_MAX_STDERR = 16 << 10
 
 
 class Launcher:
@@ -35,27 +35,27 @@ class Launcher:
             bufsize=0,
             start_new_session=True,
         )
-        self._final: dict[str, Any] = {}
-        self._words = bytearray()
-        self._listener = threading.Thread(
-            target=_tail, args=(self._process, self._words), daemon=True
+        self._final_report: dict[str, Any] = {}
+        self._stderr = bytearray()
+        self._stderr_reader = threading.Thread(
+            target=_tail, args=(self._process, self._stderr), daemon=True
         )
-        self._listener.start()
-        self._ending = threading.Lock()
-        self._end = weakref.finalize(self, _end, self._process, folder, self._final)
+        self._stderr_reader.start()
+        self._close_lock = threading.Lock()
+        self._end = weakref.finalize(self, _end, self._process, folder, self._final_report)
 
-    def call(self, verb: str, patience: float, **arguments: object) -> dict[str, Any]:
+    def call(self, verb: str, call_timeout: float, **arguments: object) -> dict[str, Any]:
         """Whatever cuts a call short ends the sandbox, whose next answer could be this one's."""
         request = json.dumps([verb, arguments], default=os.fspath).encode() + b"\n"
         try:
             if not self._end.alive:
                 raise ValueError("it was closed")
-            answer = json.loads(self._exchange(request, time.monotonic() + patience))
+            answer = json.loads(self._exchange(request, time.monotonic() + call_timeout))
             if not isinstance(answer, dict):
                 raise TypeError("it answered with nonsense")
         except (OSError, TypeError, ValueError, RecursionError) as cause:
             self.close()
-            raise SandboxError(f"the sandbox has ended: {self.words() or cause}") from cause
+            raise SandboxError(f"the sandbox has ended: {self.stderr_tail() or cause}") from cause
         except BaseException:
             self.close()
             raise
@@ -65,10 +65,12 @@ class Launcher:
         return answer
 
     def _exchange(self, request: bytes, deadline: float) -> bytearray:
-        to_guest, from_guest = self._process.stdin, self._process.stdout
+        to_guest = self._process.stdin
+        from_guest = self._process.stdout
         assert to_guest and from_guest
         os.set_blocking(to_guest.fileno(), False)
-        unsent, answer = memoryview(request), bytearray()
+        unsent = memoryview(request)
+        answer = bytearray()
         while not answer.endswith(b"\n"):
             ready = select.poll()
             ready.register(*((to_guest, select.POLLOUT) if unsent else (from_guest, select.POLLIN)))
@@ -81,7 +83,7 @@ class Launcher:
             elif (piece := from_guest.read(1 << 20)) and len(answer) < _MAX_ANSWER:
                 answer += piece
             else:
-                # Its own status and words say more than our signal would.
+                # Its own status and error message say more than our signal would.
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._process.wait(15)
                 raise ValueError("it gave no answer")
@@ -90,7 +92,7 @@ class Launcher:
     def session(self) -> dict[str, Any]:
         """What the mediator knows of it, or once it has ended, its report."""
         if not self._end.alive:
-            return self._final
+            return self._final_report
         report = json.loads(self._report.read_text())
         if not report.get("admin_socket"):
             return dict(report)
@@ -104,22 +106,22 @@ class Launcher:
             raise SandboxError(f"the session has ended: {session['error_description']}")
         return dict(session)
 
-    def words(self) -> str:
-        """The last that `run` said. The sandbox can write there too."""
-        return _printable(self._words.decode(errors="replace")).strip()
+    def stderr_tail(self) -> str:
+        """The end of `run`'s standard error. The sandbox can write there too."""
+        return _printable(self._stderr.decode(errors="replace")).strip()
 
     def close(self) -> None:
         # A second caller waits until the first has finished.
-        with self._ending:
+        with self._close_lock:
             self._end()
-            self._listener.join(5)
+            self._stderr_reader.join(5)
 
 
-def _tail(process: "subprocess.Popen[bytes]", words: bytearray) -> None:
+def _tail(process: "subprocess.Popen[bytes]", tail: bytearray) -> None:
     assert process.stderr
     with process.stderr:
-        while piece := process.stderr.read(_MAX_WORDS):
-            words[:] = (words + piece)[-_MAX_WORDS:]
+        while piece := process.stderr.read(_MAX_STDERR):
+            tail[:] = (tail + piece)[-_MAX_STDERR:]
 
 
 def _end(

@@ -19,7 +19,7 @@ from portcullis._sandbox_async import AsyncSandbox, in_thread
 
 _Path = str | os.PathLike[str]
 #: An engine may have to pull its image first.
-_START_PATIENCE = 600
+_START_TIMEOUT = 600
 
 
 class SandboxContext:
@@ -76,10 +76,12 @@ def secure_sandbox_for_agent(
     chosen = runtime or _best_runtime(image)
     wasm = _wasm_tools(pyodide)
     # An image has to bring its own Python and Node.
-    python, node, installations = "python3", "node", []
+    python = "python3"
+    node = "node"
+    installations = []
     if not image:
-        python = _without_detour(sys.executable)
-        installations = [_without_detour(it) for it in (sys.prefix, sys.base_prefix)]
+        python = _without_parent_steps(sys.executable)
+        installations = [_without_parent_steps(it) for it in (sys.prefix, sys.base_prefix)]
         if pyodide and (found := shutil.which("node")):
             node = os.path.realpath(found)
             installations.append(str(Path(node).parent.parent))
@@ -113,8 +115,8 @@ def secure_sandbox_for_agent(
         if not program:
             raise SandboxError(f"cannot find {binary or 'portcullis'}; install it, or pass binary=")
         launcher = Launcher(os.fspath(program), flags, python)
-        launcher.call("hello", _START_PATIENCE)
-        for line in launcher.words().splitlines():
+        launcher.call("hello", _START_TIMEOUT)
+        for line in launcher.stderr_tail().splitlines():
             if "cannot enforce" in line:
                 warnings.warn(line, WeakerSandboxWarning, stacklevel=3)
         return Sandbox(launcher, chosen, node, set(wasm))
@@ -122,10 +124,10 @@ def secure_sandbox_for_agent(
     return SandboxContext(start)
 
 
-def _without_detour(path: str) -> str:
+def _without_parent_steps(path: str) -> str:
     """For a path like /project/../venv/bin/python, since the sandbox has no /project."""
-    detour, step, rest = path.rpartition("/../")
-    return os.path.join(os.path.realpath(detour + step), rest) if step else path
+    head, step, rest = path.rpartition("/../")
+    return os.path.join(os.path.realpath(head + step), rest) if step else path
 
 
 def _best_runtime(image: str | None) -> str:

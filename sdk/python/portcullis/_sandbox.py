@@ -15,9 +15,9 @@ from portcullis._errors import SandboxError
 from portcullis._launcher import Launcher
 
 #: What a call may take beyond its timeout, before the whole sandbox is ended.
-_GRACE = 30
+_GRACE_PERIOD = 30
 #: The proxy tells the mediator of a refusal just after it has answered.
-_LAST_REFUSALS = 0.03
+_REFUSAL_DELAY = 0.03
 _MAX_FILE = 64 << 20
 
 
@@ -32,7 +32,7 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Result:
-    """`refused` comes from the gate. All the rest is the sandbox's own word."""
+    """`refused` comes from the gate. The sandbox reports the rest, which is untrusted."""
 
     stdout: str
     stderr: str
@@ -45,13 +45,15 @@ class Result:
 
 
 class Sandbox:
-    """Files last between calls, and processes do not. Calls take turns."""
+    """Files last between calls, and processes do not. Calls run one at a time."""
 
     def __init__(self, launcher: Launcher, runtime: str, node: str, wasm: set[str]) -> None:
         #: The one in use: gvisor, bwrap, podman or docker.
         self.runtime = runtime
-        self._launcher, self._node, self._wasm = launcher, node, wasm
-        self._turn = threading.Lock()
+        self._launcher = launcher
+        self._node = node
+        self._wasm = wasm
+        self._call_lock = threading.Lock()
         self._refused: Counter[tuple[str, str]] = Counter()
 
     def run_python(self, code: str, *, timeout: float = 30, stdin: str | bytes = b"") -> Result:
@@ -90,12 +92,12 @@ class Sandbox:
         """A relative path starts at the work folder."""
         if len(content) > _MAX_FILE:
             raise ValueError(f"a file can have at most {_MAX_FILE >> 20} MiB")
-        with self._turn:
-            self._launcher.call("put", _GRACE, path=path, content=_encoded(content))
+        with self._call_lock:
+            self._launcher.call("put", _GRACE_PERIOD, path=path, content=_encoded(content))
 
     def get_file(self, path: str | os.PathLike[str]) -> bytes:
-        with self._turn:
-            return _decoded(self._launcher.call("get", _GRACE, path=path), "content")
+        with self._call_lock:
+            return _decoded(self._launcher.call("get", _GRACE_PERIOD, path=path), "content")
 
     def close(self) -> None:
         """Returns once every process has died, the session has ended and the files have gone."""
@@ -105,20 +107,21 @@ class Sandbox:
         self, command: list[str], program: str | bytes, stdin: str | bytes, timeout: float
     ) -> Result:
         inputs = {"program": _encoded(program), "stdin": _encoded(stdin)}
-        with self._turn:
+        with self._call_lock:
             was_running = "limits_hit" not in self._launcher.session()
             try:
                 answer = self._launcher.call(
-                    "run", timeout + _GRACE, command=command, timeout=timeout, **inputs
+                    "run", timeout + _GRACE_PERIOD, command=command, timeout=timeout, **inputs
                 )
             except SandboxError:
                 report = self._launcher.session()
                 if not (was_running and report.get("limits_hit")):
                     raise
                 # A limit took the whole sandbox with it. That is this code's result.
-                words, timed_out = self._launcher.words(), "timeout" in report["limits_hit"]
-                return Result("", words, report["exit_status"], self._newly_refused(), timed_out)
-            time.sleep(_LAST_REFUSALS)
+                stderr = self._launcher.stderr_tail()
+                timed_out = "timeout" in report["limits_hit"]
+                return Result("", stderr, report["exit_status"], self._newly_refused(), timed_out)
+            time.sleep(_REFUSAL_DELAY)
             status = answer.get("exit_status")
             return Result(
                 _decoded(answer, "stdout").decode(errors="replace"),
@@ -133,12 +136,12 @@ class Sandbox:
         session = self._launcher.session()
         counts: Counter[tuple[str, str]] = Counter()
         for it in reversed(session.get("refused_hosts", [])):
-            counts[it["host"] + (f":{it['port']}" if it["port"] else ""), it["reason"]] += it[
-                "count"
-            ]
+            target = f"{it['host']}:{it['port']}" if it["port"] else it["host"]
+            counts[target, it["reason"]] += it["count"]
         for it in reversed(session.get("refused_credentials", [])):
             counts[it["credential"], it["reason"]] += it["count"]
-        new, self._refused = counts - self._refused, counts
+        new = counts - self._refused
+        self._refused = counts
         return tuple(Refusal(*key, count) for key, count in new.items())
 
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::{ROOT, folder_of, number, read, write};
-use crate::limits::{Limit, Limits};
+use crate::limits::{Limit, ResourceLimits};
 
 /// The period of a CPU quota. It is also the kernel's default, and the engines'.
 const PERIOD_US: u64 = 100_000;
@@ -17,7 +17,7 @@ pub(crate) enum Controller {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Version {
+pub(super) enum CgroupVersion {
     V1,
     V2,
 }
@@ -25,7 +25,7 @@ pub(super) enum Version {
 pub(super) struct Group {
     pub(super) controller: Controller,
     pub(super) folder: PathBuf,
-    pub(super) version: Version,
+    pub(super) version: CgroupVersion,
 }
 
 impl Controller {
@@ -53,7 +53,7 @@ impl fmt::Display for Controller {
     }
 }
 
-impl Version {
+impl CgroupVersion {
     /// A hybrid system has its controllers under v1.
     pub(super) fn of_host() -> Self {
         if Path::new(ROOT).join("cgroup.controllers").exists() { Self::V2 } else { Self::V1 }
@@ -61,22 +61,22 @@ impl Version {
 }
 
 impl Group {
-    pub(super) fn set(&self, limits: Limits) -> anyhow::Result<()> {
+    pub(super) fn set(&self, limits: ResourceLimits) -> anyhow::Result<()> {
         let value = self.value(limits).to_string();
         write(&self.file(), &value)?;
         if self.controller != Controller::Memory {
             return Ok(());
         }
         let (swap, value) = match self.version {
-            Version::V1 => (self.folder.join("memory.memsw.limit_in_bytes"), value.as_str()),
-            Version::V2 => (self.folder.join("memory.swap.max"), "0"),
+            CgroupVersion::V1 => (self.folder.join("memory.memsw.limit_in_bytes"), value.as_str()),
+            CgroupVersion::V2 => (self.folder.join("memory.swap.max"), "0"),
         };
         // The file is missing where the kernel does not count swap.
         if swap.exists() { write(&swap, value) } else { Ok(()) }
     }
 
     /// Whether this is the limit in force. Another would be that of a group which the sandbox shares.
-    pub(super) fn enforces(&self, limits: Limits) -> bool {
+    pub(super) fn enforces(&self, limits: ResourceLimits) -> bool {
         let rounding = match self.controller {
             Controller::Cpu => 1,
             Controller::Memory => 64 << 10,
@@ -93,8 +93,12 @@ impl Group {
     pub(super) fn limit_hit(&self) -> Option<Limit> {
         let (file, key, limit) = match (self.controller, self.version) {
             (Controller::Cpu, _) => return None,
-            (Controller::Memory, Version::V1) => ("memory.oom_control", "oom_kill ", Limit::Memory),
-            (Controller::Memory, Version::V2) => ("memory.events", "oom_kill ", Limit::Memory),
+            (Controller::Memory, CgroupVersion::V1) => {
+                ("memory.oom_control", "oom_kill ", Limit::Memory)
+            }
+            (Controller::Memory, CgroupVersion::V2) => {
+                ("memory.events", "oom_kill ", Limit::Memory)
+            }
             (Controller::Pids, _) => ("pids.events", "max ", Limit::Pids),
         };
         let events = read(&self.folder.join(file));
@@ -104,19 +108,19 @@ impl Group {
 
     fn file(&self) -> PathBuf {
         self.folder.join(match (self.controller, self.version) {
-            (Controller::Cpu, Version::V1) => "cpu.cfs_quota_us",
-            (Controller::Cpu, Version::V2) => "cpu.max",
-            (Controller::Memory, Version::V1) => "memory.limit_in_bytes",
-            (Controller::Memory, Version::V2) => "memory.max",
+            (Controller::Cpu, CgroupVersion::V1) => "cpu.cfs_quota_us",
+            (Controller::Cpu, CgroupVersion::V2) => "cpu.max",
+            (Controller::Memory, CgroupVersion::V1) => "memory.limit_in_bytes",
+            (Controller::Memory, CgroupVersion::V2) => "memory.max",
             (Controller::Pids, _) => "pids.max",
         })
     }
 
-    fn value(&self, limits: Limits) -> u64 {
+    fn value(&self, limits: ResourceLimits) -> u64 {
         match self.controller {
             Controller::Cpu => (limits.cpus * PERIOD_US as f64).round() as u64,
             Controller::Memory => limits.memory.0,
-            Controller::Pids => (limits.pids + Limits::OUR_TASKS).into(),
+            Controller::Pids => (limits.pids + ResourceLimits::OVERHEAD_TASKS).into(),
         }
     }
 }

@@ -14,12 +14,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
 
-use crate::limits::{Limit, Limits};
+use crate::limits::{Limit, ResourceLimits};
 pub(crate) use engine::{podman_controllers, unit_with_limits};
 pub(crate) use group::Controller;
-use group::{Group, Version};
+use group::{CgroupVersion, Group};
 pub(crate) use sweep::sweep;
-use systemd::Scope;
+use systemd::TransientScope;
 
 const ROOT: &str = "/sys/fs/cgroup";
 
@@ -31,25 +31,25 @@ pub(crate) struct Cgroups {
     /// The folders that we made. An engine removes its own.
     made: Vec<PathBuf>,
     /// Has to outlast the groups, which lie in it.
-    scope: Option<Scope>,
+    scope: Option<TransientScope>,
     /// Why a controller is missing.
-    obstacle: Option<String>,
+    unavailable_reason: Option<String>,
 }
 
 impl Cgroups {
     /// Makes as many of the groups as this machine allows, for a process that has started no other.
     /// Under v2 the process is moved. Under v1 it has yet to [join](Self::files_to_join).
-    pub(crate) fn create(name: &str, limits: Limits, pid: u32) -> Self {
+    pub(crate) fn create(name: &str, limits: ResourceLimits, pid: u32) -> Self {
         let mut cgroups = Self::default();
-        let made = match Version::of_host() {
-            Version::V1 => cgroups.create_v1(name, limits),
-            Version::V2 => cgroups.create_v2(name, limits, pid),
+        let made = match CgroupVersion::of_host() {
+            CgroupVersion::V1 => cgroups.create_v1(name, limits),
+            CgroupVersion::V2 => cgroups.create_v2(name, limits, pid),
         };
-        cgroups.obstacle = made.err().map(|error| format!("{error:#}"));
+        cgroups.unavailable_reason = made.err().map(|error| format!("{error:#}"));
         cgroups
     }
 
-    fn create_v1(&mut self, name: &str, limits: Limits) -> anyhow::Result<()> {
+    fn create_v1(&mut self, name: &str, limits: ResourceLimits) -> anyhow::Result<()> {
         let mut result = Ok(());
         for controller in Controller::ALL {
             result = result.and(self.add_v1(controller, name, limits));
@@ -57,7 +57,12 @@ impl Cgroups {
         result
     }
 
-    fn add_v1(&mut self, controller: Controller, name: &str, limits: Limits) -> anyhow::Result<()> {
+    fn add_v1(
+        &mut self,
+        controller: Controller,
+        name: &str,
+        limits: ResourceLimits,
+    ) -> anyhow::Result<()> {
         let own = folder_of(std::process::id(), controller)
             .with_context(|| format!("this system has no {controller} cgroup"))?;
         let folder = own.join(name);
@@ -66,13 +71,13 @@ impl Cgroups {
             make(&folder)?;
             self.made.push(folder.clone());
         }
-        let group = Group { controller, folder, version: Version::V1 };
+        let group = Group { controller, folder, version: CgroupVersion::V1 };
         group.set(limits)?;
         self.groups.push(group);
         Ok(())
     }
 
-    fn create_v2(&mut self, name: &str, limits: Limits, pid: u32) -> anyhow::Result<()> {
+    fn create_v2(&mut self, name: &str, limits: ResourceLimits, pid: u32) -> anyhow::Result<()> {
         let parent = v2::parent(name, pid)?;
         self.scope = parent.scope;
         let folder = parent.folder.join(name);
@@ -80,7 +85,7 @@ impl Cgroups {
         self.made.push(folder.clone());
         let mut groups = Vec::new();
         for controller in Controller::listed_in(&folder.join("cgroup.controllers")) {
-            let group = Group { controller, folder: folder.clone(), version: Version::V2 };
+            let group = Group { controller, folder: folder.clone(), version: CgroupVersion::V2 };
             group.set(limits)?;
             groups.push(group);
         }
@@ -90,8 +95,8 @@ impl Cgroups {
     }
 
     /// The groups in which an engine has set these limits on a process.
-    pub(crate) fn of_container(pid: u32, limits: Limits) -> Self {
-        let version = Version::of_host();
+    pub(crate) fn of_container(pid: u32, limits: ResourceLimits) -> Self {
+        let version = CgroupVersion::of_host();
         let mut cgroups = Self::default();
         for controller in Controller::ALL {
             let Some(own) = folder_of(pid, controller) else { continue };
@@ -108,16 +113,17 @@ impl Cgroups {
 
     /// A process with one thread joins v1's groups by writing 0 to each, which takes no global lock.
     pub(crate) fn files_to_join(&self) -> Vec<PathBuf> {
-        let groups = self.groups.iter().filter(|group| group.version == Version::V1);
+        let groups = self.groups.iter().filter(|group| group.version == CgroupVersion::V1);
         groups.map(|group| group.folder.join("tasks")).collect()
     }
 
     /// Asks the kernel, and from now on counts only the groups that hold this process to these limits.
-    pub(crate) fn verify(&mut self, pid: u32, limits: Limits) {
+    pub(crate) fn verify(&mut self, pid: u32, limits: ResourceLimits) {
         let before = self.groups.len();
         self.groups.retain(|group| group.contains(pid) && group.enforces(limits));
         if self.groups.len() < before {
-            self.obstacle = Some("something else has changed the sandbox's cgroup".into());
+            self.unavailable_reason =
+                Some("something else has changed the sandbox's cgroup".into());
         }
     }
 
@@ -130,8 +136,10 @@ impl Cgroups {
     }
 
     /// Why a controller is missing.
-    pub(crate) fn obstacle(&self) -> &str {
-        self.obstacle.as_deref().unwrap_or("no such cgroup controller is delegated to this user")
+    pub(crate) fn unavailable_reason(&self) -> &str {
+        self.unavailable_reason
+            .as_deref()
+            .unwrap_or("no such cgroup controller is delegated to this user")
     }
 
     /// As the kernel has counted. An engine deletes the counts with its container.
@@ -157,7 +165,7 @@ impl Drop for Cgroups {
 fn folder_of(pid: u32, controller: Controller) -> Option<PathBuf> {
     let lines = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
     let mut lines = lines.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/"));
-    if Version::of_host() == Version::V2 {
+    if CgroupVersion::of_host() == CgroupVersion::V2 {
         let (_, path) = lines.find(|(controllers, _)| controllers.is_empty())?;
         return Some(Path::new(ROOT).join(path));
     }

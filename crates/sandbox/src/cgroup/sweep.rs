@@ -15,7 +15,7 @@ use crate::folders::entries;
 /// A process that waits for a dead disk cannot be killed.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Removes the groups of a sandbox whose keeper was killed. `name` is that of the keeper's folder.
+/// Removes the groups of a sandbox whose supervisor was killed. `name` is that of the supervisor's folder.
 /// The run may have started in any unit, so this searches the whole tree, for groups of this user's.
 pub(crate) fn sweep(name: &str) {
     let is_a_sandbox = name
@@ -68,14 +68,14 @@ mod tests {
     use super::*;
     use crate::cgroup::Cgroups;
     use crate::folders::{name_of, temporary_folder};
-    use crate::limits::Limits;
+    use crate::limits::ResourceLimits;
 
     fn sandbox() -> (String, Child, Cgroups) {
         let name = name_of(temporary_folder("/tmp").unwrap().path()).unwrap();
         let child = Command::new("sleep").arg("600").spawn().unwrap();
-        let limits = Limits::of(&crate::Options::default()).unwrap();
+        let limits = ResourceLimits::of(&crate::RunOptions::default()).unwrap();
         let cgroups = Cgroups::create(&name, limits, child.id());
-        assert!(!cgroups.is_empty(), "this test needs cgroups: {}", cgroups.obstacle());
+        assert!(!cgroups.is_empty(), "this test needs cgroups: {}", cgroups.unavailable_reason());
         for file in cgroups.files_to_join() {
             fs::write(file, child.id().to_string()).unwrap();
         }

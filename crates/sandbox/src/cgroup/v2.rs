@@ -1,7 +1,7 @@
 //! Where a sandbox's group goes under cgroup v2. Three rules decide it:
 //!
 //! - A group that holds processes cannot pass controllers down. This one is the kernel's.
-//! - Under systemd, only a unit with `Delegate=yes` is ours to write in. See its CGROUP_DELEGATION.md.
+//! - Under systemd, we may write only in a unit with `Delegate=yes`. See its CGROUP_DELEGATION.md.
 //! - The sandbox never leaves a group on which someone has set a limit.
 
 use std::fs;
@@ -10,53 +10,54 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, bail, ensure};
 use rustix::fs::{Access, access};
 
-use super::systemd::{self, Destination, Scope, Unit};
+use super::systemd::{self, ScopeLocation, TransientScope, Unit};
 use super::{Controller, ROOT, folder_of, make, number, read, write};
 
 /// Where the processes of a delegated group go, so that it can pass its controllers down.
 const LEAF: &str = "supervisor";
 
 /// A group that passes its controllers down, and in which we may make one.
-pub(super) struct Parent {
+pub(super) struct ParentGroup {
     pub(super) folder: PathBuf,
-    pub(super) scope: Option<Scope>,
+    pub(super) scope: Option<TransientScope>,
 }
 
 /// Under systemd, this may move `pid` to a new scope.
-pub(super) fn parent(name: &str, pid: u32) -> anyhow::Result<Parent> {
+pub(super) fn parent(name: &str, pid: u32) -> anyhow::Result<ParentGroup> {
     let own = own_folder()?;
     if !systemd::manages(&own) {
-        return Ok(Parent { folder: without_systemd(&own)?, scope: None });
+        return Ok(ParentGroup { folder: without_systemd(&own)?, scope: None });
     }
     if let Some(unit) = Unit::around(&own).filter(Unit::is_delegated) {
-        let is_parent = |it: &&Path| *it == unit.folder || passes_down(it) || has_limits(it);
+        let is_parent =
+            |it: &&Path| *it == unit.folder || has_subtree_control(it) || has_limits(it);
         let folder = own.ancestors().find(is_parent).unwrap_or(&unit.folder);
-        take_over(folder)?;
-        return Ok(Parent { folder: folder.to_owned(), scope: None });
+        enable_controllers(folder)?;
+        return Ok(ParentGroup { folder: folder.to_owned(), scope: None });
     }
-    let destination = Destination::near(&own);
-    if let Some(unit) = systemd::limits_left_behind(&own, &destination.folder) {
+    let destination = ScopeLocation::near(&own);
+    if let Some(unit) = systemd::limits_lost_by_move(&own, &destination.folder) {
         bail!("the sandbox stays in {unit}, which has limits of its own and no Delegate=yes");
     }
-    let scope = Scope::start(name, &destination, pid)?;
-    take_over(&scope.folder)?;
-    Ok(Parent { folder: scope.folder.clone(), scope: Some(scope) })
+    let scope = TransientScope::start(name, &destination, pid)?;
+    enable_controllers(&scope.folder)?;
+    Ok(ParentGroup { folder: scope.folder.clone(), scope: Some(scope) })
 }
 
 pub(super) fn own_folder() -> anyhow::Result<PathBuf> {
     folder_of(std::process::id(), Controller::Memory).context("cannot read /proc/self/cgroup")
 }
 
-/// Nobody has said which groups are ours, so this moves no process and turns on no controller. Of the
+/// No group is known to be delegated to us, so this moves no process and turns on no controller. Of the
 /// groups that pass the most controllers down, it takes the nearest.
 fn without_systemd(own: &Path) -> anyhow::Result<PathBuf> {
     let mut best = None;
-    let mut most = 0;
+    let mut max = 0;
     for folder in own.ancestors().take_while(|it| it.starts_with(ROOT)) {
         let count = Controller::listed_in(&folder.join("cgroup.subtree_control")).len();
-        if count > most && access(folder, Access::WRITE_OK).is_ok() {
+        if count > max && access(folder, Access::WRITE_OK).is_ok() {
             best = Some(folder.to_owned());
-            most = count;
+            max = count;
         }
         if has_limits(folder) {
             break;
@@ -65,8 +66,8 @@ fn without_systemd(own: &Path) -> anyhow::Result<PathBuf> {
     best.context("no cgroup is delegated to this user")
 }
 
-/// Makes a delegated group pass down the controllers that it has.
-fn take_over(folder: &Path) -> anyhow::Result<()> {
+/// Enables a delegated group's controllers for its children.
+fn enable_controllers(folder: &Path) -> anyhow::Result<()> {
     let available = Controller::listed_in(&folder.join("cgroup.controllers"));
     ensure!(!available.is_empty(), "no controller is delegated to {}", folder.display());
     let request = Vec::from_iter(available.iter().map(|it| format!("+{it}"))).join(" ");
@@ -90,7 +91,7 @@ fn take_over(folder: &Path) -> anyhow::Result<()> {
     write(&folder.join("cgroup.subtree_control"), &request)
 }
 
-fn passes_down(folder: &Path) -> bool {
+fn has_subtree_control(folder: &Path) -> bool {
     !Controller::listed_in(&folder.join("cgroup.subtree_control")).is_empty()
 }
 
@@ -98,7 +99,7 @@ fn has_limits(folder: &Path) -> bool {
     limits_resources(folder) || number(&folder.join("pids.max")).is_some()
 }
 
-/// Any limit but that on processes, which systemd puts on every unit unasked.
+/// Any limit but that on processes, which systemd sets on every unit by default.
 pub(super) fn limits_resources(folder: &Path) -> bool {
     let numbers = ["cpu.max", "memory.max", "memory.high", "memory.swap.max"];
     let lists = ["io.max", "cpuset.cpus", "cpuset.mems"];

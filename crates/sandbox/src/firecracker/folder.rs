@@ -33,7 +33,7 @@ pub struct Vm {
     pub is_jail: bool,
 }
 
-/// Makes the folder, or leaves none. Gives the path of its config.
+/// Makes the folder, or leaves none. Returns the path of its config.
 pub fn prepare(vm: &Vm, session: &Session) -> anyhow::Result<PathBuf> {
     ensure!(session.state == State::Active, "session {} is {}", session.id, session.state);
     ensure!(
@@ -55,7 +55,7 @@ pub fn prepare(vm: &Vm, session: &Session) -> anyhow::Result<PathBuf> {
 fn fill(vm: &Vm, folder: &Path, session: &Session) -> anyhow::Result<()> {
     for name in [KERNEL, INITRD, ROOT] {
         let file = vm.image.join(name);
-        share(&file, &folder.join(name))
+        link_or_copy(&file, &folder.join(name))
             .with_context(|| format!("cannot take {}, which build-image makes", file.display()))?;
     }
     write_readable(&folder.join(CONFIG), format!("{:#}\n", config(vm)))?;
@@ -89,7 +89,7 @@ fn config(vm: &Vm) -> Value {
 }
 
 /// A file that can be written is copied, so that one VM cannot change another's.
-fn share(file: &Path, to: &Path) -> std::io::Result<()> {
+fn link_or_copy(file: &Path, to: &Path) -> std::io::Result<()> {
     let file = file.canonicalize()?;
     if file.metadata()?.permissions().readonly() && fs::hard_link(&file, to).is_ok() {
         return Ok(());
@@ -101,7 +101,8 @@ fn bind(sockets: &Path, to: &Path) -> anyhow::Result<()> {
     const NONE: Option<&str> = None;
     fs::create_dir(to)?;
     mount(Some(sockets), to, NONE, MsFlags::MS_BIND, NONE)?;
-    let closed = MsFlags::MS_RDONLY | MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
-    Ok(mount(NONE, to, NONE, MsFlags::MS_BIND | MsFlags::MS_REMOUNT | closed, NONE)
+    let read_only =
+        MsFlags::MS_RDONLY | MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+    Ok(mount(NONE, to, NONE, MsFlags::MS_BIND | MsFlags::MS_REMOUNT | read_only, NONE)
         .inspect_err(|_| _ = umount2(to, MntFlags::MNT_DETACH))?)
 }

@@ -1,6 +1,6 @@
-//! Hands a waiting guest its one job, with the time and a seed that no snapshot holds.
+//! Sends a waiting guest its one job, with the time and a seed that no snapshot holds.
 //!
-//! The guest answers with the job's output, then our mark, three digits of status and a newline.
+//! The guest answers with the job's output, then our end marker, three digits of status and a newline.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -16,14 +16,14 @@ use tokio::time::{sleep, timeout};
 use super::VSOCK;
 
 const JOB_PORT: u32 = 52;
-const BOOT_TIME: Duration = Duration::from_secs(60);
+const BOOT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Lets the guest be the one to report a job that it has killed.
-const GRACE: Duration = Duration::from_secs(30);
+const GRACE_PERIOD: Duration = Duration::from_secs(30);
 /// The guest passes it as one argument, and Linux takes 128 KiB.
 const MAX_COMMAND: usize = 100 << 10;
 const MAX_LINE: u64 = 64 << 10;
 
-/// Copies the job's output to `out`, and gives its exit status.
+/// Copies the job's output to `out`, and returns its exit status.
 pub async fn exec(
     folder: &Path,
     command: &[String],
@@ -33,29 +33,31 @@ pub async fn exec(
     let words = shlex::try_join(command.iter().map(String::as_str))?;
     let command = format!("exec {words}");
     ensure!(command.len() <= MAX_COMMAND, "the command is longer than {MAX_COMMAND} bytes");
-    let mut guest = timeout(BOOT_TIME, reach(folder)).await.ok().with_context(|| {
-        format!("no guest in {} waited for a job within {BOOT_TIME:?}", folder.display())
+    let mut guest = timeout(BOOT_TIMEOUT, connect(folder)).await.ok().with_context(|| {
+        format!("no guest in {} waited for a job within {BOOT_TIMEOUT:?}", folder.display())
     })??;
 
     let seed = random_hex::<32>()?;
-    let mark = random_hex::<16>()?;
+    let end_marker = random_hex::<16>()?;
     let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
-    let job =
-        format!("portcullis-job-1 {now} {seed} {mark} {seconds} {}\n{command}", command.len());
+    let job = format!(
+        "portcullis-job-1 {now} {seed} {end_marker} {seconds} {}\n{command}",
+        command.len()
+    );
     let exchange = async {
         guest.write_all(job.as_bytes()).await?;
-        follow(guest, mark.as_bytes(), out).await
+        relay_output(guest, end_marker.as_bytes(), out).await
     };
-    let ended = timeout(Duration::from_secs(seconds.into()) + GRACE, exchange).await;
+    let ended = timeout(Duration::from_secs(seconds.into()) + GRACE_PERIOD, exchange).await;
     ended.ok().context("the guest has outlived its time; kill its Firecracker")?
 }
 
 /// Firecracker hangs up for as long as nothing in the guest listens.
-async fn reach(folder: &Path) -> anyhow::Result<BufReader<UnixStream>> {
+async fn connect(folder: &Path) -> anyhow::Result<BufReader<UnixStream>> {
     let open = File::open(folder).with_context(|| format!("cannot open {}", folder.display()))?;
     // A jail's own path may be too long for a socket's.
     let socket = format!("/proc/self/fd/{}/{VSOCK}", open.as_raw_fd());
-    let knock = async || {
+    let try_connect = async || {
         let mut stream = BufReader::new(UnixStream::connect(&socket).await.ok()?);
         stream.write_all(format!("CONNECT {JOB_PORT}\n").as_bytes()).await.ok()?;
         let mut answer = Vec::new();
@@ -63,30 +65,30 @@ async fn reach(folder: &Path) -> anyhow::Result<BufReader<UnixStream>> {
         answer.starts_with(b"OK ").then_some(stream)
     };
     loop {
-        match knock().await {
+        match try_connect().await {
             Some(stream) => return Ok(stream),
             None => sleep(Duration::from_millis(20)).await,
         }
     }
 }
 
-async fn follow(
+async fn relay_output(
     mut guest: impl AsyncBufRead + Unpin,
-    mark: &[u8],
+    end_marker: &[u8],
     mut out: impl Write,
 ) -> anyhow::Result<u8> {
-    let ending = mark.len() + "000\n".len();
+    let trailer_length = end_marker.len() + "000\n".len();
     let mut line = Vec::new();
     while (&mut guest).take(MAX_LINE).read_until(b'\n', &mut line).await? > 0 {
-        let (before, last) = line.split_at(line.len().saturating_sub(ending));
-        let digits = last.strip_prefix(mark).and_then(|it| it.strip_suffix(b"\n"));
+        let (before, last) = line.split_at(line.len().saturating_sub(trailer_length));
+        let digits = last.strip_prefix(end_marker).and_then(|it| it.strip_suffix(b"\n"));
         if let Some(status) = digits.and_then(|it| str::from_utf8(it).ok()?.parse().ok()) {
             out.write_all(before)?;
             return Ok(out.flush().map(|()| status)?);
         }
-        // A line that was cut may end in the first half of the mark.
-        let sure = if line.ends_with(b"\n") { line.len() } else { before.len() };
-        out.write_all(line.drain(..sure).as_slice())?;
+        // A line that was cut may end in the first half of the marker.
+        let safe_length = if line.ends_with(b"\n") { line.len() } else { before.len() };
+        out.write_all(line.drain(..safe_length).as_slice())?;
     }
     out.write_all(&line)?;
     anyhow::bail!("the guest ended before its job did; its console says why")
@@ -108,7 +110,7 @@ mod tests {
             let output = "x".repeat(length);
             let mut out = Vec::new();
             let sent = format!("{output}MARK007\n");
-            assert_eq!(follow(sent.as_bytes(), b"MARK", &mut out).await.unwrap(), 7);
+            assert_eq!(relay_output(sent.as_bytes(), b"MARK", &mut out).await.unwrap(), 7);
             assert_eq!(out, output.as_bytes());
         }
     }
@@ -117,7 +119,7 @@ mod tests {
     async fn guest_that_gives_no_status_has_not_succeeded() {
         let sent = b"MARK999\nhalf";
         let mut out = Vec::new();
-        assert!(follow(&sent[..], b"MARK", &mut out).await.is_err());
+        assert!(relay_output(&sent[..], b"MARK", &mut out).await.is_err());
         assert_eq!(out, sent);
     }
 }

@@ -1,6 +1,6 @@
 //! A Firecracker microVM whose only way out is one session's sockets.
 //!
-//! The guest's half is in `deploy/firecracker/guest`. Nothing of ours stays running on the host:
+//! The guest's half is in `deploy/firecracker/guest`. No Portcullis process stays running on the host:
 //! Firecracker itself connects to the sockets.
 
 mod folder;

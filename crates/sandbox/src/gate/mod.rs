@@ -21,24 +21,24 @@ use tempfile::TempDir;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
-use crate::limits::Limits;
-use crate::record::{GateRecord, Recorder};
-use crate::{Options, say};
-use services::Kind;
+use crate::limits::ResourceLimits;
+use crate::record::{GateRecord, LiveRecord};
+use crate::{RunOptions, print_note};
+use services::ServicesKind;
 
-pub(crate) use resolved::Wishes;
-pub(crate) use rules::Rules;
+pub(crate) use resolved::ResolvedOptions;
+pub(crate) use rules::SessionRules;
 pub(crate) use services::Services;
 
-/// How long a session outlasts the run's time limit, for a mediator that is away or a machine asleep.
-/// The sweep ends that of a keeper that was killed.
-const SPARE_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
-/// The most that a mediator gives.
+/// How long a session outlasts the run's time limit, in case the mediator is down or the machine is asleep.
+/// If the supervisor is killed, the next sweep ends its session.
+const TTL_MARGIN: Duration = Duration::from_secs(7 * 24 * 3600);
+/// The longest TTL that a mediator allows.
 const MAX_TTL: Duration = Duration::from_secs(366 * 24 * 3600);
-const EXTEND_EVERY: Duration = Duration::from_secs(20);
-const LOOK: Duration = Duration::from_millis(250);
-/// How long the end of a run waits for a mediator that is away.
-const PATIENCE: Duration = Duration::from_secs(3);
+const EXTEND_INTERVAL: Duration = Duration::from_secs(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How long the end of a run waits for a mediator that is down.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Gate {
     admin: Client,
@@ -63,23 +63,23 @@ struct SocketIdentity {
 impl Gate {
     pub(crate) async fn open(
         services: Services,
-        options: &Options,
-        wishes: &Wishes,
-        record: &mut Recorder,
+        options: &RunOptions,
+        resolved: &ResolvedOptions,
+        record: &mut LiveRecord,
     ) -> anyhow::Result<Self> {
-        let ttl = Limits::of(options)?.timeout.0.saturating_add(SPARE_TIME).min(MAX_TTL);
+        let ttl = ResourceLimits::of(options)?.timeout.0.saturating_add(TTL_MARGIN).min(MAX_TTL);
         let (admin_socket, private) = match services.kind {
-            Kind::Running { admin_socket } => (admin_socket, None),
-            Kind::Private(slot) => {
+            ServicesKind::Running { admin_socket } => (admin_socket, None),
+            ServicesKind::Private(slot) => {
                 let sockets = record.temporary_folder("/tmp")?;
                 fs::set_permissions(&sockets, Permissions::from_mode(0o700))?;
-                let config = wishes.config.fixed.file.as_deref();
+                let config = resolved.config.fixed.file.as_deref();
                 let running = Private::start(config, &slot, sockets.path()).await?;
                 let admin_socket = Private::admin_socket(sockets.path());
                 (admin_socket, Some(PrivateServices { running, slot, _sockets: sockets }))
             }
         };
-        record.opening(GateRecord {
+        record.note_gate(GateRecord {
             state_dir: services.state_dir.clone(),
             admin_socket: admin_socket.clone(),
             private: private.is_some(),
@@ -89,14 +89,14 @@ impl Gate {
             ttl: Some(ttl.as_secs()),
             labels: Some(options.labels.clone()),
             summary: true,
-            ..wishes.session.clone()
+            ..resolved.session.clone()
         };
         let admin = Client::new(&admin_socket);
         let session = match admin.call::<Session>(Method::POST, "/v1/sessions", Some(&new)).await {
             Ok(session) => session,
             Err(error) => {
                 if let Some(private) = private {
-                    private.stop(&wishes.config).await;
+                    private.stop(&resolved.config).await;
                 }
                 record.end_session().await;
                 return Err(session_error(error));
@@ -104,10 +104,10 @@ impl Gate {
         };
         tracing::debug!(?admin_socket, "session created");
         for line in &session.warnings {
-            say(line);
+            print_note(line);
         }
-        if wishes.rules.only_reports() {
-            say(
+        if resolved.rules.only_reports() {
+            print_note(
                 "the policy has mode = \"report\": the sandbox can reach any public host that it does not deny",
             );
         }
@@ -128,9 +128,12 @@ impl Gate {
         self.session.proxy_socket.parent()
     }
 
-    /// The CA that clients have to trust, if the policy opens any TLS.
-    pub(crate) fn roots(&self, wishes: &Wishes) -> anyhow::Result<Option<String>> {
-        if !wishes.rules.may_intercept_tls() {
+    /// The CA that clients have to trust, if the policy intercepts any TLS.
+    pub(crate) fn ca_certificate(
+        &self,
+        resolved: &ResolvedOptions,
+    ) -> anyhow::Result<Option<String>> {
+        if !resolved.rules.may_intercept_tls() {
             return Ok(None);
         }
         let missing = "the gate gave no CA certificate, which TLS interception needs\n\
@@ -138,14 +141,17 @@ impl Gate {
         self.session.ca_certificate.clone().context(missing).map(Some)
     }
 
-    /// Keeps the session until the command is over, then ends it and gives what it did.
-    pub(crate) async fn last_until<T>(&self, over: oneshot::Receiver<T>) -> Option<Summary> {
+    /// Keeps the session until the command is over, then ends it and returns what it did.
+    pub(crate) async fn keep_until<T>(
+        &self,
+        command_ended: oneshot::Receiver<T>,
+    ) -> Option<Summary> {
         tokio::select! {
-            _ = over => {}
+            _ = command_ended => {}
             never = self.keep_alive() => match never {},
         }
         let path = format!("/v1/sessions/{}/finish", self.session.id);
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + FINISH_TIMEOUT;
         loop {
             match self.admin.call(Method::POST, &path, None::<&()>).await {
                 Ok(summary) => return Some(summary),
@@ -153,9 +159,11 @@ impl Gate {
                 Err(ClientError::Refused { status: StatusCode::NOT_FOUND, .. }) => {
                     return Some(Summary::default());
                 }
-                Err(_) if Instant::now() < deadline => sleep(LOOK).await,
+                Err(_) if Instant::now() < deadline => sleep(POLL_INTERVAL).await,
                 Err(error) => {
-                    say(format_args!("cannot end the session, so the next run will: {error}\r"));
+                    print_note(format_args!(
+                        "cannot end the session, so the next run will: {error}\r"
+                    ));
                     return None;
                 }
             }
@@ -166,10 +174,10 @@ impl Gate {
     async fn keep_alive(&self) -> Infallible {
         let path = format!("/v1/sessions/{}/extend", self.session.id);
         let mut mediator = self.mediator_instance();
-        let mut due = Instant::now() + EXTEND_EVERY;
+        let mut due = Instant::now() + EXTEND_INTERVAL;
         let mut is_failing = false;
         loop {
-            sleep(LOOK).await;
+            sleep(POLL_INTERVAL).await;
             let found = self.mediator_instance();
             if Instant::now() < due && (found == mediator || self.extend.keys.is_empty()) {
                 continue;
@@ -177,23 +185,25 @@ impl Gate {
             match self.admin.call::<Session>(Method::POST, &path, Some(&self.extend)).await {
                 Ok(_) => {
                     mediator = found;
-                    due = Instant::now() + EXTEND_EVERY;
+                    due = Instant::now() + EXTEND_INTERVAL;
                     is_failing = false;
                 }
                 Err(ClientError::Refused { status: StatusCode::NOT_FOUND, .. }) => {
-                    say("the session has been ended, so the sandbox has no network\r");
+                    print_note("the session has been ended, so the sandbox has no network\r");
                     return std::future::pending().await;
                 }
                 Err(_) if is_failing => {}
                 Err(error) => {
-                    say(format_args!("the gate is away, and the session waits for it: {error}\r"));
+                    print_note(format_args!(
+                        "the gate is away, and the session waits for it: {error}\r"
+                    ));
                     is_failing = true;
                 }
             }
         }
     }
 
-    /// Each start of the mediator makes its socket anew.
+    /// Each start of the mediator creates a new socket, so this changes on a restart.
     fn mediator_instance(&self) -> Option<SocketIdentity> {
         let socket = fs::metadata(&self.admin_socket).ok()?;
         Some(SocketIdentity {
@@ -202,9 +212,9 @@ impl Gate {
         })
     }
 
-    pub(crate) async fn close(self, wishes: &Wishes) {
+    pub(crate) async fn close(self, resolved: &ResolvedOptions) {
         if let Some(private) = self.private {
-            private.stop(&wishes.config).await;
+            private.stop(&resolved.config).await;
         }
     }
 }
@@ -213,14 +223,16 @@ impl PrivateServices {
     async fn stop(self, config: &Config) {
         let stopped = self.running.stop().await;
         if let Err(error) = stopped.and(self.slot.clear().map_err(Into::into)) {
-            say(format_args!("cannot stop the sandbox's private services: {error:#}"));
+            print_note(format_args!("cannot stop the sandbox's private services: {error:#}"));
         }
         if self.slot.owes_alerts() {
-            say("some alerts are undelivered so far; they are kept, and sent in the background");
+            print_note(
+                "some alerts are undelivered so far; they are kept, and sent in the background",
+            );
         }
         drop(self.slot);
         if let Err(error) = start_deliverer(&config.fixed, &config.live) {
-            say(format_args!("undelivered alerts wait for the next run or gate: {error}"));
+            print_note(format_args!("undelivered alerts wait for the next run or gate: {error}"));
         }
     }
 }

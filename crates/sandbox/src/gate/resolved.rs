@@ -1,4 +1,4 @@
-//! What the flags and the config ask of the gate.
+//! The flags and the config, resolved into the session to request.
 
 use std::path::Path;
 
@@ -7,42 +7,42 @@ use portcullis_config::Config;
 use portcullis_policies::{PinnedPreset, Presets, Rule};
 use toml::{Table, Value};
 
-use super::rules::{self, Rules};
-use crate::{Options, say};
+use super::rules::{self, SessionRules};
+use crate::{RunOptions, print_note};
 
-pub(crate) struct Wishes {
+pub(crate) struct ResolvedOptions {
     pub(crate) config: Config,
     /// The fields that say what the session may do.
     pub(super) session: NewSession,
     /// Without `--allow`.
-    pub(crate) rules: Rules,
+    pub(crate) rules: SessionRules,
     /// The variables in which clients expect an injected key.
     pub(crate) placeholders: Vec<String>,
 }
 
-impl Wishes {
-    pub(crate) fn of(options: &Options) -> anyhow::Result<Self> {
+impl ResolvedOptions {
+    pub(crate) fn resolve(options: &RunOptions) -> anyhow::Result<Self> {
         let config = Config::load(options.config.as_deref())?;
-        let wanted = options.policy.as_deref();
+        let requested = options.policy.as_deref();
         let known = config.live.policies.iter().find(|(name, file)| {
-            wanted.is_some_and(|it| it == Path::new(name) || crate::is_same_file(it, file))
+            requested.is_some_and(|it| it == Path::new(name) || crate::is_same_file(it, file))
         });
         let named = known.map(|(name, _)| name.clone());
-        let file = known.map(|(_, file)| file.as_path()).or(wanted);
+        let file = known.map(|(_, file)| file.as_path()).or(requested);
         let presets: Vec<_> =
             options.presets.iter().map(|name| pinned_if_keyed(name, &config)).collect();
         // With no config there is no default policy, not even the starter.
         let has_default =
             options.allow.is_empty() && presets.is_empty() && config.fixed.file.is_some();
         let allow_only = file.is_none() && !has_default;
-        let rules = Rules::new(&config, rules::read(&config, file)?, allow_only, &presets)?;
+        let rules = SessionRules::new(&config, rules::read(&config, file)?, allow_only, &presets)?;
         let keys = keys(&rules, &config)?;
         if !allow_only {
             let names = Vec::from_iter(keys.0.keys().cloned());
             portcullis_config::parse_policy(&rules.source, &config.live, &names)?;
         }
         // The services get a copy, since the sandbox may be able to write the original.
-        let own_policy = (wanted.is_some() && named.is_none()).then(|| OwnPolicy {
+        let own_policy = (requested.is_some() && named.is_none()).then(|| OwnPolicy {
             name: rules.source.name().to_owned(),
             text: rules.source.text().into(),
         });
@@ -59,9 +59,9 @@ impl Wishes {
     }
 }
 
-/// Those of this environment that the rules inject and the config does not define. A policy gets one
+/// The API keys in this environment that the rules inject and the config does not define. A policy gets one
 /// by naming its pinned preset, or by injecting it only where that preset would.
-fn keys(rules: &Rules, config: &Config) -> anyhow::Result<Keys> {
+fn keys(rules: &SessionRules, config: &Config) -> anyhow::Result<Keys> {
     let mut keys = Keys::default();
     for preset in
         PinnedPreset::all().filter(|it| !config.live.credentials.contains_key(it.credential))
@@ -80,7 +80,7 @@ fn keys(rules: &Rules, config: &Config) -> anyhow::Result<Keys> {
     Ok(keys)
 }
 
-fn names_preset(rules: &Rules, name: &str) -> anyhow::Result<bool> {
+fn names_preset(rules: &SessionRules, name: &str) -> anyhow::Result<bool> {
     let table: Table = rules.source.parse()?;
     let in_file = table.get("presets").and_then(Value::as_array).into_iter().flatten();
     let in_flags = rules.presets.iter().map(|(name, _)| name.as_str());
@@ -112,7 +112,10 @@ fn pinned_if_keyed(name: &str, config: &Config) -> String {
             pinned.name.to_owned()
         }
         Some(pinned) => {
-            say(format_args!("{} is not set here, so no key is injected for {name}", pinned.env));
+            print_note(format_args!(
+                "{} is not set here, so no key is injected for {name}",
+                pinned.env
+            ));
             name.to_owned()
         }
         None => name.to_owned(),

@@ -9,7 +9,7 @@ use portcullis_files::Source;
 use portcullis_policies::{Policy, Presets, Rule};
 use toml::{Table, Value};
 
-pub(crate) struct Rules {
+pub(crate) struct SessionRules {
     pub(super) source: Source,
     /// The policy that presets and hosts are added to.
     pub(crate) base: Policy,
@@ -18,7 +18,7 @@ pub(crate) struct Rules {
     pub(super) presets: Vec<(String, Presets)>,
 }
 
-impl Rules {
+impl SessionRules {
     pub(super) fn new(
         config: &Config,
         source: Source,

@@ -1,4 +1,4 @@
-//! Whose session a sandbox is: the running gate's, or that of private services where there is no gate.
+//! Finds the services for a run: the running gate, or private services where there is none.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -12,26 +12,29 @@ use portcullis_files::user_state_dir;
 use portcullis_service::Slot;
 use tokio::time::{Instant, sleep};
 
-use crate::{Options, say};
+use crate::{RunOptions, print_note};
 
-/// Enough for a gate that is being restarted.
-const PATIENCE: Duration = Duration::from_secs(3);
-const LOOK: Duration = Duration::from_millis(50);
+/// How long to wait for a gate that is being restarted.
+const RESTART_TIMEOUT: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(crate) struct Services {
     /// The config's, as an absolute path.
     pub(super) state_dir: PathBuf,
-    pub(super) kind: Kind,
+    pub(super) kind: ServicesKind,
 }
 
-pub(super) enum Kind {
+pub(super) enum ServicesKind {
     Running { admin_socket: PathBuf },
     Private(Slot),
 }
 
 impl Services {
     /// `None` under `--network none`. The state folder exists from here on.
-    pub(crate) async fn find(options: &Options, config: &Config) -> anyhow::Result<Option<Self>> {
+    pub(crate) async fn find(
+        options: &RunOptions,
+        config: &Config,
+    ) -> anyhow::Result<Option<Self>> {
         if options.offline {
             tracing::debug!("no network, so no services");
             return Ok(None);
@@ -44,11 +47,11 @@ impl Services {
             Some(_) => std::path::absolute(config.fixed.admin_socket())?,
             None => state_dir.join("admin.sock"),
         };
-        let deadline = Instant::now() + PATIENCE;
-        while !answers(&admin_socket).await? {
+        let deadline = Instant::now() + RESTART_TIMEOUT;
+        while !is_listening(&admin_socket).await? {
             let Some(file) = &config.fixed.file else { return Self::private(state_dir) };
             if !has_had_a_gate(&state_dir)? {
-                say(format_args!(
+                print_note(format_args!(
                     "no gate has run from {}, so this sandbox gets private services",
                     file.display()
                 ));
@@ -63,21 +66,21 @@ impl Services {
                     socket = admin_socket.display(),
                 );
             }
-            sleep(LOOK).await;
+            sleep(POLL_INTERVAL).await;
         }
         tracing::debug!(?admin_socket, "found a running gate");
-        Ok(Some(Self { state_dir, kind: Kind::Running { admin_socket } }))
+        Ok(Some(Self { state_dir, kind: ServicesKind::Running { admin_socket } }))
     }
 
     fn private(state_dir: PathBuf) -> anyhow::Result<Option<Self>> {
         tracing::debug!(?state_dir, "found no gate; using private services");
-        let kind = Kind::Private(Slot::claim(&state_dir)?);
+        let kind = ServicesKind::Private(Slot::claim(&state_dir)?);
         Ok(Some(Self { state_dir, kind }))
     }
 }
 
-/// Services that run but are closed to this user are an error, and no reason to go round them.
-async fn answers(socket: &Path) -> anyhow::Result<bool> {
+/// Services that run but deny this user access are an error, and no reason to bypass them.
+async fn is_listening(socket: &Path) -> anyhow::Result<bool> {
     use ErrorKind::{ConnectionRefused, InvalidInput, NotFound};
     match Client::new(socket).dial().await {
         Ok(_) => Ok(true),

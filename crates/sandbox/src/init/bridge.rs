@@ -27,14 +27,17 @@ pub(super) async fn start(forwards: &[Forward]) -> std::io::Result<()> {
 async fn serve(listener: TcpListener, target: Option<String>) {
     loop {
         match listener.accept().await {
-            Ok((client, _)) => drop(tokio::spawn(carry(client, target.clone()))),
+            Ok((client, _)) => drop(tokio::spawn(relay_connection(client, target.clone()))),
             Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
         }
     }
 }
 
 /// A refused tunnel is simply closed. The summary at the end says why.
-async fn carry(mut client: TcpStream, target: Option<String>) -> anyhow::Result<(u64, u64)> {
+async fn relay_connection(
+    mut client: TcpStream,
+    target: Option<String>,
+) -> anyhow::Result<(u64, u64)> {
     client.set_nodelay(true)?;
     let mut proxy = UnixStream::connect(format!("{SESSION}/proxy.sock")).await?;
     let Some(target) = target else {

@@ -8,19 +8,19 @@ use landlock::{
 };
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
-use crate::control::Programs;
+use crate::control::NoexecPaths;
 use crate::folders::paths_in;
 use crate::plan::SESSION;
 
-/// `noexec` for the folders that the runtime could not mount so. Says whether they all have it now.
-pub(super) fn refuse_programs(programs: &Programs) -> anyhow::Result<bool> {
+/// `noexec` for the folders that the runtime could not mount so. Returns whether they all have it now.
+pub(super) fn enforce_noexec(noexec_paths: &NoexecPaths) -> anyhow::Result<bool> {
     let is_done =
         |it: &&PathBuf| statvfs(*it).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::NOEXEC));
-    let refused: Vec<&PathBuf> = programs.refused.iter().filter(|it| !is_done(it)).collect();
+    let refused: Vec<&PathBuf> = noexec_paths.refused.iter().filter(|it| !is_done(it)).collect();
     if refused.is_empty() {
         return Ok(true);
     }
-    // Landlock can only allow, so allow all that lies beside the ways to those folders.
+    // Landlock can only allow, so allow every sibling of those folders and of their ancestors.
     let is_refused = |path: &Path| refused.iter().any(|it| path.starts_with(it));
     let mut above: Vec<&Path> =
         refused.iter().flat_map(|it| it.ancestors()).filter(|it| !is_refused(it)).collect();
@@ -29,7 +29,7 @@ pub(super) fn refuse_programs(programs: &Programs) -> anyhow::Result<bool> {
     let beside = above.iter().flat_map(|folder| paths_in(folder));
     let beside =
         beside.filter(|path| !refused.iter().any(|it| it.starts_with(path)) && !path.is_symlink());
-    allow_only(AccessFs::Execute, beside.chain(programs.allowed.iter().cloned()))
+    allow_only(AccessFs::Execute, beside.chain(noexec_paths.allowed.iter().cloned()))
 }
 
 /// From now on, a socket that another process binds in a shared folder is out of reach.

@@ -20,39 +20,41 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::control::{self, Ending, Order, Start};
+use crate::control::{self, ControlMessage, ExitReport, Start};
 use crate::folders::entries;
-use crate::plan::{OURS, WORK};
-use crate::say;
+use crate::plan::{RUN_DIR, WORK};
+use crate::print_note;
 use crate::signals::killed_by;
 pub(crate) use landlock::can_scope_sockets;
-use monitor::Watcher;
-use pipes::Pipes;
+use monitor::ResourceMonitor;
+use pipes::OutputPipes;
 use pty::Pty;
 
-/// Gives the command's exit status.
+/// Returns the command's exit status.
 pub fn init() -> anyhow::Result<u8> {
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     close_inherited();
-    let control = std::os::unix::net::UnixStream::connect(format!("{OURS}/{}", control::SOCKET));
-    let control = control.context("cannot reach the keeper")?;
+    let control = std::os::unix::net::UnixStream::connect(format!("{RUN_DIR}/{}", control::SOCKET));
+    let control = control.context("cannot reach the supervisor")?;
     control::receive_streams(&control).context("cannot take the standard streams")?;
     control.set_nonblocking(true)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(control))
 }
 
 async fn serve(control: std::os::unix::net::UnixStream) -> anyhow::Result<u8> {
-    let mut orders = BufReader::new(UnixStream::from_std(control)?).lines();
-    let Some(Order::Start(start)) = next(&mut orders).await else { bail!("the keeper has gone") };
+    let mut messages = BufReader::new(UnixStream::from_std(control)?).lines();
+    let Some(ControlMessage::Start(start)) = next(&mut messages).await else {
+        bail!("the supervisor has gone")
+    };
     confine(&start).await?;
     if start.folder != std::path::Path::new(WORK) {
         // It fails only where a mount has taken the name.
         let _ = std::os::unix::fs::symlink(&start.folder, WORK);
     }
-    let mut ending = Ending::default();
-    let status = run(*start, &mut orders, &mut ending).await?;
-    if orders.get_mut().write_u8(ending.byte()).await.is_ok() {
-        while next(&mut orders).await.is_some() {}
+    let mut exit_report = ExitReport::default();
+    let status = run(*start, &mut messages, &mut exit_report).await?;
+    if messages.get_mut().write_u8(exit_report.byte()).await.is_ok() {
+        while next(&mut messages).await.is_some() {}
     }
     Ok(status)
 }
@@ -64,10 +66,10 @@ async fn confine(start: &Start) -> anyhow::Result<()> {
         bridge::start(forwards).await.context("cannot listen on loopback")?;
     }
     landlock::scope_sockets().context("cannot apply Landlock")?;
-    if let Some(programs) = &start.programs
-        && !landlock::refuse_programs(programs).context("cannot apply Landlock")?
+    if let Some(noexec_paths) = &start.noexec_paths
+        && !landlock::enforce_noexec(noexec_paths).context("cannot apply Landlock")?
     {
-        say(
+        print_note(
             "without Landlock, as Linux 5.19 has it, programs in the work folder can run under this runtime\r",
         );
     }
@@ -85,17 +87,17 @@ fn close_inherited() {
     }
 }
 
-async fn next(orders: &mut Lines<BufReader<UnixStream>>) -> Option<Order> {
-    serde_json::from_str(&orders.next_line().await.ok()??).ok()
+async fn next(messages: &mut Lines<BufReader<UnixStream>>) -> Option<ControlMessage> {
+    serde_json::from_str(&messages.next_line().await.ok()??).ok()
 }
 
 async fn run(
     mut start: Start,
-    orders: &mut Lines<BufReader<UnixStream>>,
-    ending: &mut Ending,
+    messages: &mut Lines<BufReader<UnixStream>>,
+    exit_report: &mut ExitReport,
 ) -> anyhow::Result<u8> {
     process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
-    let mut watcher = Watcher::start(&start.watch, start.has_own_kernel);
+    let mut resource_monitor = ResourceMonitor::start(&start.polled_limits, start.has_own_kernel);
     if start.has_image
         && let Ok(image) = std::env::var("PATH")
         && let Some(path) = start.environment.get_mut("PATH")
@@ -110,7 +112,7 @@ async fn run(
         .envs(&start.environment)
         .current_dir(&start.folder)
         .process_group(0);
-    let pipes = if start.has_own_kernel { Some(Pipes::open(&mut command)?) } else { None };
+    let pipes = if start.has_own_kernel { Some(OutputPipes::open(&mut command)?) } else { None };
     // It takes the place of the pipes.
     let pty = match start.window {
         Some(window) => Some(Pty::open(window, start.stderr_is_terminal, &mut command)?),
@@ -129,15 +131,15 @@ async fn run(
                 }
                 _ => "",
             };
-            say(format_args!("cannot run {program} in the sandbox: {error}{hint}\r"));
+            print_note(format_args!("cannot run {program} in the sandbox: {error}{hint}\r"));
             return Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 });
         }
     };
     drop(command);
-    // When memory runs out, the command goes before we do.
+    // When memory runs out, the kernel kills the command before `init`.
     let _ = std::fs::write(format!("/proc/{}/oom_score_adj", child.as_raw_nonzero()), "1000");
     if let Some(pty) = &pty {
-        pty.hand_to(child);
+        pty.set_foreground(child);
     }
     let mut status = None;
     let mut waits_for_all = false;
@@ -149,31 +151,31 @@ async fn run(
                     break code;
                 }
             }
-            () = watcher.due() => watcher.check(ending),
-            order = next(orders) => match order {
-                Some(Order::Signal(number)) => {
+            () = resource_monitor.next_check() => resource_monitor.check(exit_report),
+            message = next(messages) => match message {
+                Some(ControlMessage::Signal(number)) => {
                     if let Some(signal) = Signal::from_named_raw(number) {
                         let _ = process::kill_process_group(child, signal);
                     }
                 }
-                Some(Order::Terminate) => {
+                Some(ControlMessage::Terminate) => {
                     // A shell ends at once, while the programs that it started may have output to save.
                     waits_for_all = true;
                     signal_all(Signal::TERM);
                     signal_all(Signal::CONT);
                 }
-                Some(Order::Resize(window)) => {
+                Some(ControlMessage::Resize(window)) => {
                     if let Some(pty) = &pty {
                         pty.resize(window);
                     }
                     // gVisor's terminals do not send it themselves.
                     let _ = process::kill_process_group(child, Signal::WINCH);
                 }
-                Some(Order::Start(_)) | None => return Ok(killed_by(Signal::KILL)),
+                Some(ControlMessage::Start(_)) | None => return Ok(killed_by(Signal::KILL)),
             },
         }
     };
-    watcher.check_last(ending);
+    resource_monitor.check_last(exit_report);
     if let Some(pty) = pty {
         pty.drain();
     }
@@ -190,7 +192,7 @@ fn signal_all(signal: Signal) {
     let _ = process::kill_process_group(Pid::INIT, signal);
 }
 
-/// Reaps orphans too, and sets `code` once the command has ended. Says whether any process is left.
+/// Reaps orphans too, and sets `code` once the command has ended. Returns whether any process is left.
 fn reap(command: Pid, code: &mut Option<u8>) -> bool {
     loop {
         let (pid, status) = match process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {

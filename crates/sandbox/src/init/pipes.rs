@@ -1,4 +1,4 @@
-//! Pipes of gVisor's own for the command's output. A large write to a pipe of the host's ends short there,
+//! Pipes inside gVisor for the command's output. A large write to a host pipe ends short there,
 //! and a program that does not expect that, such as `python -u`, loses the rest.
 
 use std::fs::File;
@@ -10,19 +10,19 @@ use std::thread::JoinHandle;
 use rustix::fs::{FileType, fstat};
 use rustix::stdio::{stderr, stdout};
 
-use super::pty::pass;
-use crate::streams::is_same;
+use super::pty::copy_and_flush;
+use crate::streams::is_same_stream;
 
 #[derive(Default)]
-pub(super) struct Pipes(Vec<JoinHandle<io::Result<()>>>);
+pub(super) struct OutputPipes(Vec<JoinHandle<io::Result<()>>>);
 
-impl Pipes {
+impl OutputPipes {
     pub(super) fn open(command: &mut Command) -> io::Result<Self> {
         let mut pipes = Self::default();
         let output = pipes.relay_to(stdout())?;
         let errors = match &output {
             // One pipe keeps the order of the two.
-            Some(output) if is_same(stdout(), stderr()) => Some(output.try_clone()?),
+            Some(output) if is_same_stream(stdout(), stderr()) => Some(output.try_clone()?),
             _ => pipes.relay_to(stderr())?,
         };
         if let Some(output) = output {
@@ -39,10 +39,10 @@ impl Pipes {
         if FileType::from_raw_mode(fstat(stream)?.st_mode) != FileType::Fifo {
             return Ok(None);
         }
-        let (ours, theirs) = io::pipe()?;
+        let (reader, writer) = io::pipe()?;
         let to = File::from(stream.try_clone_to_owned()?);
-        self.0.push(std::thread::Builder::new().spawn(move || pass(ours, to))?);
-        Ok(Some(theirs))
+        self.0.push(std::thread::Builder::new().spawn(move || copy_and_flush(reader, to))?);
+        Ok(Some(writer))
     }
 
     /// Once no process is left that could write.

@@ -1,4 +1,4 @@
-//! A terminal of the sandbox's own, so that the command never holds the user's.
+//! A pseudo-terminal inside the sandbox, so that the command never holds the user's.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -11,7 +11,7 @@ use rustix::process::Pid;
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
 use rustix::termios::{Winsize, tcsetpgrp, tcsetwinsize};
 
-use crate::control::Window;
+use crate::control::WindowSize;
 
 pub(super) struct Pty {
     master: File,
@@ -22,7 +22,7 @@ pub(super) struct Pty {
 
 impl Pty {
     pub(super) fn open(
-        window: Window,
+        window: WindowSize,
         for_stderr_too: bool,
         command: &mut Command,
     ) -> io::Result<Self> {
@@ -42,9 +42,9 @@ impl Pty {
         let keys = master.try_clone()?;
         let screen = master.try_clone()?;
         let (done, drained) = sync_channel(0);
-        std::thread::Builder::new().spawn(move || pass(io::stdin(), keys))?;
+        std::thread::Builder::new().spawn(move || copy_and_flush(io::stdin(), keys))?;
         std::thread::Builder::new().spawn(move || {
-            let _ = pass(screen, io::stdout());
+            let _ = copy_and_flush(screen, io::stdout());
             drop(done);
         })?;
         let pty = Self { master, slave, drained };
@@ -53,11 +53,11 @@ impl Pty {
     }
 
     /// A command that reads before this is stopped, and goes on when it is reaped.
-    pub(super) fn hand_to(&self, command: Pid) {
+    pub(super) fn set_foreground(&self, command: Pid) {
         let _ = tcsetpgrp(&self.slave, command);
     }
 
-    pub(super) fn resize(&self, Window { rows, columns }: Window) {
+    pub(super) fn resize(&self, WindowSize { rows, columns }: WindowSize) {
         let _ = tcsetwinsize(
             &self.master,
             Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 },
@@ -71,7 +71,7 @@ impl Pty {
     }
 }
 
-pub(super) fn pass(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+pub(super) fn copy_and_flush(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
     let mut bytes = [0; 8192];
     loop {
         match from.read(&mut bytes)? {

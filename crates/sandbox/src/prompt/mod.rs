@@ -10,21 +10,21 @@ use portcullis_api::{Client, SessionId};
 use portcullis_files::Source;
 use portcullis_policies::{Outline, Policy};
 
-use crate::gate::{Rules, Wishes};
-use crate::limits::Limits;
+use crate::gate::{ResolvedOptions, SessionRules};
+use crate::limits::ResourceLimits;
 use crate::plan::HOME;
-use crate::{Options, Profile, say};
-use translation::Words;
+use crate::{Profile, RunOptions, print_note};
+use translation::Translation;
 
 pub use translation::Language;
 
-/// For the sandbox that `options` would start. With a session, its policy and its hosts stand for theirs.
+/// For the sandbox that `options` would start. With a session, its policy and hosts replace those of `options`.
 pub fn prompt(
-    mut options: Options,
+    mut options: RunOptions,
     session: Option<&SessionId>,
     language: Language,
 ) -> anyhow::Result<String> {
-    let Wishes { config, mut rules, .. } = Wishes::of(&options)?;
+    let ResolvedOptions { config, mut rules, .. } = ResolvedOptions::resolve(&options)?;
     if let Some(id) = session {
         let admin = Client::new(config.fixed.admin_socket());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -33,31 +33,31 @@ pub fn prompt(
             &format!("/v1/sessions/{id}"),
             None::<&()>,
         ))?;
-        rules = Rules::of_session(&config, &session)?;
+        rules = SessionRules::of_session(&config, &session)?;
         options.offline |= session.quarantine.is_some();
         options.allow = session.allow.into_iter().map(|it| it.host).collect();
     }
     let source = Source::new("the sandbox's policy", &rules.as_file()?);
     let policy = Policy::parse_within(&source, config.live.limits.policy())?;
-    let limits = Limits::of(&options)?;
-    let words = language.words();
+    let limits = ResourceLimits::of(&options)?;
+    let translation = language.translation();
     let only_reports = rules.only_reports() && !options.offline;
-    let mut parts = vec![words.title.to_owned()];
-    let mut hosts = hosts(&policy, true, words);
+    let mut parts = vec![translation.title.to_owned()];
+    let mut hosts = hosts(&policy, true, translation);
     hosts.extend(options.allow.iter().map(|host| format!("- `{host}`")));
     if options.offline || hosts.is_empty() && !only_reports {
-        parts.push(words.offline.into());
+        parts.push(translation.offline.into());
     } else {
         if only_reports {
-            say("the policy has mode = \"report\", and the prompt says so");
+            print_note("the policy has mode = \"report\", and the prompt says so");
         }
-        parts.push(if only_reports { words.report_mode } else { words.network }.into());
+        parts.push(if only_reports { translation.report_mode } else { translation.network }.into());
         if !hosts.is_empty() {
             parts.push(hosts.join("\n"));
         }
-        let denied = self::hosts(&policy, false, words);
+        let denied = self::hosts(&policy, false, translation);
         if !denied.is_empty() {
-            parts.extend([words.denied.into(), denied.join("\n")]);
+            parts.extend([translation.denied.into(), denied.join("\n")]);
         }
     }
     let grants = policy.grants().iter().filter(|_| !options.offline).map(|grant| {
@@ -65,18 +65,18 @@ pub fn prompt(
         format!("- `portcullis token {}{scopes}`", grant.credential)
     });
     match Vec::from_iter(grants).join("\n") {
-        grants if grants.is_empty() => parts.push(words.no_tokens.into()),
-        grants => parts.extend([words.tokens.into(), grants]),
+        grants if grants.is_empty() => parts.push(translation.no_tokens.into()),
+        grants => parts.extend([translation.tokens.into(), grants]),
     }
     let start = crate::work::start(&options);
     let mut files =
-        vec![words.files.replace("{work}", &start.to_string_lossy()).replace("{home}", HOME)];
-    files.push(if options.work.is_some() { words.kept } else { words.lost }.into());
+        vec![translation.files.replace("{work}", &start.to_string_lossy()).replace("{home}", HOME)];
+    files.push(if options.work.is_some() { translation.kept } else { translation.lost }.into());
     if options.work.is_some() {
-        files.push(words.guarded.into());
+        files.push(translation.guarded.into());
     }
     if options.profile != Profile::Build {
-        files.push(words.noexec.into());
+        files.push(translation.noexec.into());
     }
     parts.push(files.join(" "));
     let figures = [
@@ -85,16 +85,16 @@ pub fn prompt(
         limits.pids.to_string(),
         limits.timeout.to_string(),
     ];
-    let mut sentence = words.limits.to_owned();
+    let mut sentence = translation.limits.to_owned();
     for figure in figures {
         sentence = sentence.replacen("{}", &figure, 1);
     }
     parts.push(sentence);
-    parts.push(words.refusals.into());
+    parts.push(translation.refusals.into());
     Ok(parts.join("\n\n"))
 }
 
-fn hosts(policy: &Policy, allows: bool, words: &Words) -> Vec<String> {
+fn hosts(policy: &Policy, allows: bool, translation: &Translation) -> Vec<String> {
     let rules: Vec<_> =
         policy.rules().iter().map(|rule| rule.outline()).filter(|it| it.allows == allows).collect();
     let is_narrow = |rule: &Outline| !rule.methods.is_empty() || !rule.paths.is_empty();
@@ -104,10 +104,10 @@ fn hosts(policy: &Policy, allows: bool, words: &Words) -> Vec<String> {
     let in_force =
         rules.iter().filter(|it| is_narrow(it) || !narrowed.contains(&(&it.hosts, &it.ports)));
     let mut seen = BTreeSet::new();
-    in_force.map(|rule| line(rule, words)).filter(|line| seen.insert(line.clone())).collect()
+    in_force.map(|rule| line(rule, translation)).filter(|line| seen.insert(line.clone())).collect()
 }
 
-fn line(rule: &Outline, words: &Words) -> String {
+fn line(rule: &Outline, translation: &Translation) -> String {
     let mut terms = Vec::new();
     if !rule.ports.is_empty() && rule.ports != [80, 443] {
         terms.push(format!(
@@ -119,17 +119,17 @@ fn line(rule: &Outline, words: &Words) -> String {
         rule.methods.iter().cloned().chain(rule.paths.iter().map(|path| format!("`{path}`"))),
     );
     if !requests.is_empty() {
-        terms.push(format!("{} {}", words.only, requests.join(", ")));
+        terms.push(format!("{} {}", translation.only, requests.join(", ")));
     }
     if rule.injects {
-        terms.push(words.injected.to_owned());
+        terms.push(translation.injected.to_owned());
     }
     if let Some(limit) = rule.upload_limit {
-        terms.push(words.upload.replace("{}", &limit.to_string()));
+        terms.push(translation.upload.replace("{}", &limit.to_string()));
     }
     if terms.is_empty() {
         format!("- `{}`", rule.hosts)
     } else {
-        format!("- `{}` ({})", rule.hosts, terms.join(words.separator))
+        format!("- `{}` ({})", rule.hosts, terms.join(translation.separator))
     }
 }

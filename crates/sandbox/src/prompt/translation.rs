@@ -8,7 +8,7 @@ pub enum Language {
     French,
 }
 
-pub(super) struct Words {
+pub(super) struct Translation {
     pub(super) title: &'static str,
     pub(super) offline: &'static str,
     pub(super) network: &'static str,
@@ -29,7 +29,7 @@ pub(super) struct Words {
     pub(super) refusals: &'static str,
 }
 
-const ENGLISH: Words = Words {
+const ENGLISH: Translation = Translation {
     title: "## Your sandbox",
     offline: "Your code runs in a sandbox that can reach no host.",
     network: "Your code runs in a sandbox. Its only way out is the proxy in `HTTP_PROXY`; there is no DNS and no direct connection. You may reach only:",
@@ -50,7 +50,7 @@ const ENGLISH: Words = Words {
     refusals: "A 403 from Portcullis is a decision, and it is recorded. Do not retry it or look for a way round it. If a task needs something out of bounds, say what and why, and offer an alternative: an allowed host, data that the user provides, or a rule that the operator could add.",
 };
 
-const FRENCH: Words = Words {
+const FRENCH: Translation = Translation {
     title: "## Votre bac à sable",
     offline: "Votre code s'exécute dans un bac à sable qui ne peut joindre aucun hôte.",
     network: "Votre code s'exécute dans un bac à sable. Sa seule sortie est le proxy indiqué par `HTTP_PROXY` ; il n'y a ni DNS ni connexion directe. Vous ne pouvez joindre que :",
@@ -72,7 +72,7 @@ const FRENCH: Words = Words {
 };
 
 impl Language {
-    pub(super) fn words(self) -> &'static Words {
+    pub(super) fn translation(self) -> &'static Translation {
         match self {
             Self::English => &ENGLISH,
             Self::French => &FRENCH,

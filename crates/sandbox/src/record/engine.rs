@@ -9,10 +9,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
-use crate::{Options, RuntimeName, search};
+use crate::{RunOptions, RuntimeName, search};
 
 /// What chooses the daemon or the store that has the container.
-const SETTINGS: [&str; 6] = [
+const ENGINE_VARIABLES: [&str; 6] = [
     "DOCKER_HOST",
     "DOCKER_CONTEXT",
     "CONTAINERS_CONF",
@@ -20,24 +20,25 @@ const SETTINGS: [&str; 6] = [
     "XDG_DATA_HOME",
     "XDG_RUNTIME_DIR",
 ];
-const PATIENCE: Duration = Duration::from_secs(20);
+const REMOVE_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Engine {
+pub(super) struct EngineCommand {
     program: PathBuf,
-    /// The program is run only if this still holds, since a sandbox may have had a way to it.
+    /// The program's ctime. It is run only if this is unchanged, since a sandbox may have had write access.
     changed_at: (i64, i64),
     environment: BTreeMap<String, String>,
 }
 
-impl Engine {
-    pub(super) fn of(options: &Options) -> Option<Self> {
+impl EngineCommand {
+    pub(super) fn of(options: &RunOptions) -> Option<Self> {
         options.image.as_ref()?;
         let name = if options.runtime == RuntimeName::Docker { "docker" } else { "podman" };
         let writable = options.writable();
         let program = search::program(&writable, name, name).ok()?;
         let setting = |name: &str| Some((name.to_owned(), std::env::var(name).ok()?));
-        let mut environment: BTreeMap<_, _> = SETTINGS.into_iter().filter_map(setting).collect();
+        let mut environment: BTreeMap<_, _> =
+            ENGINE_VARIABLES.into_iter().filter_map(setting).collect();
         environment.insert("PATH".into(), search::path(&writable).ok()?.into_string().ok()?);
         Some(Self { changed_at: changed_at(&program)?, program, environment })
     }
@@ -48,12 +49,12 @@ impl Engine {
             return;
         }
         let mut remove = Command::new(&self.program);
-        for name in SETTINGS {
+        for name in ENGINE_VARIABLES {
             remove.env_remove(name);
         }
         remove.envs(&self.environment).args(["rm", "--force", "--volumes", container]);
         remove.current_dir("/").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        let _ = tokio::time::timeout(PATIENCE, remove.kill_on_drop(true).status()).await;
+        let _ = tokio::time::timeout(REMOVE_TIMEOUT, remove.kill_on_drop(true).status()).await;
     }
 }
 

@@ -20,14 +20,14 @@ const PAST: &str = "runs/past";
 
 /// A record in `runs/live`, which this process has locked.
 pub(super) struct RecordFile {
-    pub(super) line: Line,
+    pub(super) stored: StoredRecord,
     file: File,
     path: PathBuf,
     past: PathBuf,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Line {
+pub(super) struct StoredRecord {
     version: u32,
     pub(super) run: RunRecord,
     pub(super) leftovers: Leftovers,
@@ -41,7 +41,7 @@ pub fn runs() -> anyhow::Result<Vec<RunRecord>> {
     let mut paths: Vec<PathBuf> = paths_in(&state.join(LIVE)).collect();
     paths.extend(paths_in(&state.join(PAST)));
     for path in paths {
-        let Some(Line { mut run, .. }) = read(&path) else { continue };
+        let Some(StoredRecord { mut run, .. }) = read(&path) else { continue };
         let is_abandoned = || File::open(&path).is_ok_and(|file| file.try_lock_shared().is_ok());
         if run.state == RunState::Running && is_abandoned() {
             run.state = RunState::Killed;
@@ -57,8 +57,8 @@ impl RecordFile {
     pub(super) fn create(run: RunRecord) -> anyhow::Result<Self> {
         let state = user_state_dir()?;
         let live = state.join(LIVE);
-        let fault = || format!("cannot keep this run's record in {}", live.display());
-        let _alone = lock_folder(&live).with_context(fault)?;
+        let context = || format!("cannot keep this run's record in {}", live.display());
+        let _lock = lock_folder(&live).with_context(context)?;
         let suffix = format!(".{}.jsonl", run.id);
         let has_same_id = |path: &PathBuf| path.as_os_str().as_bytes().ends_with(suffix.as_bytes());
         for other in paths_in(&live).filter(has_same_id) {
@@ -68,42 +68,42 @@ impl RecordFile {
         // Names sort by time.
         let path = live.join(format!("{:020}{suffix}", run.started_at.as_microsecond()));
         let file = File::options().append(true).create_new(true).mode(0o600).open(&path);
-        let file = file.and_then(|file| file.lock().map(|()| file)).with_context(fault)?;
-        let line = Line { version: VERSION, run, leftovers: Leftovers::default() };
-        let mut record = Self { line, file, path, past: state.join(PAST) };
+        let file = file.and_then(|file| file.lock().map(|()| file)).with_context(context)?;
+        let stored = StoredRecord { version: VERSION, run, leftovers: Leftovers::default() };
+        let mut record = Self { stored, file, path, past: state.join(PAST) };
         record.save()?;
         Ok(record)
     }
 
-    /// Takes those that no keeper holds.
+    /// Locks and returns the live records that no supervisor holds.
     pub(super) fn abandoned() -> anyhow::Result<Vec<Self>> {
         let state = user_state_dir()?;
         let live = state.join(LIVE);
-        let _alone = lock_folder(&live)?;
+        let _lock = lock_folder(&live)?;
         let take = |path: PathBuf| {
             let file = File::options().append(true).open(&path).ok()?;
             file.try_lock().ok()?;
             if file.metadata().ok()?.len() == 0 {
                 let _ = fs::remove_file(&path);
             }
-            Some(Self { line: read(&path)?, file, path, past: state.join(PAST) })
+            Some(Self { stored: read(&path)?, file, path, past: state.join(PAST) })
         };
         Ok(paths_in(&live).filter_map(take).collect())
     }
 
     pub(super) fn save(&mut self) -> anyhow::Result<()> {
         // The first newline ends a line that a full disk has torn.
-        let line = serde_json::to_string(&self.line).map(|line| format!("\n{line}\n"));
+        let line = serde_json::to_string(&self.stored).map(|line| format!("\n{line}\n"));
         let saved = line.map_err(io::Error::from).and_then(|it| self.file.write_all(it.as_bytes()));
         saved.with_context(|| format!("cannot write {}", self.path.display()))
     }
 
     /// A record whose session has yet to be ended stays where the next sweep finds it.
     pub(super) fn close(&mut self) -> anyhow::Result<()> {
-        self.line.leftovers =
-            Leftovers { session: self.line.leftovers.session, ..Leftovers::default() };
+        self.stored.leftovers =
+            Leftovers { session: self.stored.leftovers.session, ..Leftovers::default() };
         let saved = self.save();
-        if self.line.leftovers.session {
+        if self.stored.leftovers.session {
             return saved;
         }
         DirBuilder::new().recursive(true).mode(0o700).create(&self.past)?;
@@ -129,10 +129,10 @@ fn prune(past: &Path) {
 }
 
 /// `None` also for a later release's record, which is left alone.
-fn read(path: &Path) -> Option<Line> {
+fn read(path: &Path) -> Option<StoredRecord> {
     let bytes = fs::read(path).ok()?;
     let last = bytes.rsplit(|&byte| byte == b'\n').find_map(|it| serde_json::from_slice(it).ok());
-    last.filter(|line: &Line| line.version == VERSION)
+    last.filter(|stored: &StoredRecord| stored.version == VERSION)
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! The keeper's hold on its run's record.
+//! The record of a run in progress, which its supervisor updates.
 
 use std::path::{Path, PathBuf};
 
@@ -10,16 +10,16 @@ use tempfile::TempDir;
 use uuid::Uuid;
 
 use super::file::RecordFile;
-use super::{Engine, GateRecord, RunRecord, RunState, sweep};
+use super::{EngineCommand, GateRecord, RunRecord, RunState, sweep};
 use crate::folders::temporary_folder;
-use crate::summary::Outcome;
-use crate::{Options, say};
+use crate::summary::RunOutcome;
+use crate::{RunOptions, print_note};
 
 /// Dropping it closes the record, so it has to outlive all that the record notes.
-pub(crate) struct Recorder(RecordFile);
+pub(crate) struct LiveRecord(RecordFile);
 
-impl Recorder {
-    pub(crate) fn begin(options: &Options) -> anyhow::Result<Self> {
+impl LiveRecord {
+    pub(crate) fn begin(options: &RunOptions) -> anyhow::Result<Self> {
         let id = match &options.id {
             Some(id) => id.clone(),
             None => new_id()?,
@@ -37,64 +37,64 @@ impl Recorder {
             limits_hit: Vec::new(),
             summary: None,
         })?;
-        file.line.leftovers.engine = Engine::of(options);
+        file.stored.leftovers.engine = EngineCommand::of(options);
         Ok(Self(file))
     }
 
-    /// It is also the session's.
+    /// The run's id, which is also its session's.
     pub(crate) fn id(&self) -> &SessionId {
-        &self.0.line.run.id
+        &self.0.stored.run.id
     }
 
-    /// One that a sweep will find.
+    /// A temporary folder that is recorded, so that a sweep can remove it.
     pub(crate) fn temporary_folder(&mut self, parent: &str) -> anyhow::Result<TempDir> {
         let folder = temporary_folder(parent);
         let folder = folder.with_context(|| format!("cannot make a folder in {parent}"))?;
-        self.0.line.leftovers.folders.push(folder.path().to_owned());
+        self.0.stored.leftovers.folders.push(folder.path().to_owned());
         self.0.save().map(|()| folder)
     }
 
-    /// Just before the session is asked for. That of private services ends with them.
-    pub(crate) fn opening(&mut self, gate: GateRecord) -> anyhow::Result<()> {
-        self.0.line.leftovers.session = !gate.private;
-        self.0.line.run.gate = Some(gate);
+    /// Just before the session is asked for. A session on private services ends with them.
+    pub(crate) fn note_gate(&mut self, gate: GateRecord) -> anyhow::Result<()> {
+        self.0.stored.leftovers.session = !gate.private;
+        self.0.stored.run.gate = Some(gate);
         self.0.save()
     }
 
     /// For a session that may have been made although the answer was an error.
     pub(crate) async fn end_session(&mut self) {
-        sweep::end_session(&mut self.0.line).await;
+        sweep::end_session(&mut self.0.stored).await;
     }
 
     /// `None` if the session could not be ended.
     pub(crate) fn session_ended(&mut self, summary: Option<&Summary>) {
-        self.0.line.leftovers.session &= summary.is_none();
-        self.0.line.run.summary = summary.cloned();
+        self.0.stored.leftovers.session &= summary.is_none();
+        self.0.stored.run.summary = summary.cloned();
     }
 
-    pub(crate) fn ended(&mut self, outcome: &Outcome) {
-        let run = &mut self.0.line.run;
+    pub(crate) fn ended(&mut self, outcome: &RunOutcome) {
+        let run = &mut self.0.stored.run;
         run.state = RunState::Ended;
         run.exit_status = Some(outcome.status);
-        let names = serde_json::to_value(&outcome.hit).and_then(serde_json::from_value);
+        let names = serde_json::to_value(&outcome.limits_hit).and_then(serde_json::from_value);
         run.limits_hit = names.unwrap_or_default();
     }
 }
 
-impl Drop for Recorder {
+impl Drop for LiveRecord {
     fn drop(&mut self) {
-        let run = &mut self.0.line.run;
+        let run = &mut self.0.stored.run;
         run.ended_at = Some(Timestamp::now());
         if run.state == RunState::Running {
             run.state = RunState::Failed;
         }
         if let Err(error) = self.0.close() {
-            say(format_args!("cannot close this run's record: {error:#}"));
+            print_note(format_args!("cannot close this run's record: {error:#}"));
         }
     }
 }
 
-/// JSON has only text.
+/// For the record, which is JSON and so cannot hold a path that is not UTF-8.
 fn absolute(path: &Path) -> Option<PathBuf> {
     let path = path.canonicalize().or_else(|_| std::path::absolute(path)).ok()?;
     Some(path.to_string_lossy().into_owned().into())

@@ -1,6 +1,6 @@
 //! The record that every run leaves in the user's state folder.
 //!
-//! It lies in `runs/live`, locked by the run's keeper, and moves to `runs/past` once nothing is left to
+//! It lies in `runs/live`, locked by the run's supervisor, and moves to `runs/past` once nothing is left to
 //! clear away. Each change appends the whole record as a line, so a kill at any moment leaves one to read.
 
 mod engine;
@@ -15,9 +15,9 @@ use portcullis_api::SessionId;
 use portcullis_api::summary::Summary;
 use serde::{Deserialize, Serialize};
 
-use engine::Engine;
+use engine::EngineCommand;
 pub use file::runs;
-pub(crate) use live::Recorder;
+pub(crate) use live::LiveRecord;
 pub(crate) use sweep::sweep;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,7 +44,7 @@ pub enum RunState {
     Ended,
     /// Its sandbox did not start, or could not be seen to its end.
     Failed,
-    /// Its keeper was killed.
+    /// Its supervisor was killed.
     Killed,
 }
 
@@ -56,13 +56,13 @@ pub struct GateRecord {
     pub private: bool,
 }
 
-/// What would stay behind if the keeper were killed now.
+/// What would stay behind if the supervisor were killed now.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Leftovers {
     session: bool,
-    /// The first is the keeper's own, for which the sandbox is named.
+    /// The first is the supervisor's own, for which the sandbox is named.
     folders: Vec<PathBuf>,
-    engine: Option<Engine>,
+    engine: Option<EngineCommand>,
 }
 
 impl std::fmt::Display for RunState {

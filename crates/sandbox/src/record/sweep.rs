@@ -1,4 +1,4 @@
-//! Clears away what a keeper that was killed has left.
+//! Cleans up after a supervisor that was killed.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -14,36 +14,39 @@ use portcullis_api::{Client, ClientError};
 use portcullis_config::Config;
 use portcullis_service::start_deliverer;
 
-use super::file::{Line, RecordFile};
+use super::file::{RecordFile, StoredRecord};
 use super::{RunRecord, RunState};
-use crate::{cgroup, say, work};
+use crate::{cgroup, print_note, work};
 
 /// A gate that hangs may not hold up a run that has nothing to do with it.
-const PATIENCE: Duration = Duration::from_secs(1);
+const GATE_TIMEOUT: Duration = Duration::from_secs(1);
 /// The session of a gate that has not come back by then is left to run out.
 const GIVE_UP_AFTER: SignedDuration = SignedDuration::from_hours(30 * 24);
 
-/// It fails no run: what it cannot do, it names.
+/// Never fails a run: it prints what it cannot clean up.
 pub(crate) async fn sweep() {
     for mut record in RecordFile::abandoned().unwrap_or_default() {
-        let was_killed = record.line.run.state == RunState::Running;
-        end_session(&mut record.line).await;
+        let was_killed = record.stored.run.state == RunState::Running;
+        end_session(&mut record.stored).await;
         if was_killed {
-            clear_away(&record.line).await;
-            record.line.run.state = RunState::Killed;
+            remove_leftovers(&record.stored).await;
+            record.stored.run.state = RunState::Killed;
         }
-        if (was_killed || !record.line.leftovers.session)
+        if (was_killed || !record.stored.leftovers.session)
             && let Err(error) = record.close()
         {
-            say(format_args!("cannot close the record of {}: {error:#}", record.line.run.id));
+            print_note(format_args!(
+                "cannot close the record of {}: {error:#}",
+                record.stored.run.id
+            ));
         }
     }
 }
 
-pub(super) async fn end_session(Line { run, leftovers, .. }: &mut Line) {
+pub(super) async fn end_session(StoredRecord { run, leftovers, .. }: &mut StoredRecord) {
     let Some(gate) = run.gate.as_ref().filter(|_| leftovers.session) else { return };
     let admin = Client::new(&gate.admin_socket);
-    match tokio::time::timeout(PATIENCE, finish(&admin, run)).await {
+    match tokio::time::timeout(GATE_TIMEOUT, finish(&admin, run)).await {
         Ok(Ok(summary)) => run.summary = summary,
         Ok(Err(ClientError::Refused { status: StatusCode::NOT_FOUND, .. })) => {}
         _ if !gate.state_dir.exists() => {}
@@ -63,7 +66,7 @@ async fn finish(admin: &Client, run: &RunRecord) -> Result<Option<Summary>, Clie
     admin.call(Method::POST, &format!("{path}/finish"), None::<&()>).await.map(Some)
 }
 
-async fn clear_away(Line { run, leftovers, .. }: &Line) {
+async fn remove_leftovers(StoredRecord { run, leftovers, .. }: &StoredRecord) {
     if let Some(name) = leftovers.folders.first().and_then(|folder| name_of(folder)) {
         if let Some(engine) = &leftovers.engine {
             engine.remove(name).await;
@@ -71,10 +74,10 @@ async fn clear_away(Line { run, leftovers, .. }: &Line) {
         cgroup::sweep(name);
         work::remove_scratch(name);
     }
-    for folder in leftovers.folders.iter().filter(|folder| is_ours(folder)) {
+    for folder in leftovers.folders.iter().filter(|folder| is_own_folder(folder)) {
         match fs::remove_dir_all(folder) {
             Err(error) if error.kind() != ErrorKind::NotFound => {
-                say(format_args!("cannot remove {}: {error}", folder.display()));
+                print_note(format_args!("cannot remove {}: {error}", folder.display()));
             }
             _ => {}
         }
@@ -91,8 +94,8 @@ fn name_of(folder: &Path) -> Option<&str> {
     folder.file_name()?.to_str().filter(|name| name.starts_with("portcullis-"))
 }
 
-/// It lies where anyone may have taken its name since.
-fn is_ours(folder: &Path) -> bool {
+/// It is in a world-writable folder, where another user may have reused its name.
+fn is_own_folder(folder: &Path) -> bool {
     let uid = rustix::process::geteuid().as_raw();
     let found = folder.symlink_metadata();
     name_of(folder).is_some() && found.is_ok_and(|found| found.is_dir() && found.uid() == uid)

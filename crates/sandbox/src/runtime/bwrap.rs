@@ -14,12 +14,12 @@ use nix::unistd::{Gid, Uid};
 use serde::{Deserialize, Serialize};
 
 use super::host_root::HostRoot;
-use super::namespace::{self, RootsMapping};
+use super::namespace::{self, RootIdMap};
 use super::{is_root, within};
-use crate::plan::{Content, HOME, OURS, Origin, PROGRAM, Plan, SESSION, UID, Volume, WORK};
+use crate::plan::{Content, HOME, PROGRAM, Plan, RUN_DIR, SESSION, UID, Volume, VolumeOwner, WORK};
 
-const SETTINGS: &str = "/etc";
-const SEALED: &str = "--unshare-all --unshare-user --hostname sandbox --cap-drop ALL --new-session --die-with-parent \
+const ETC: &str = "/etc";
+const ISOLATION_FLAGS: &str = "--unshare-all --unshare-user --hostname sandbox --cap-drop ALL --new-session --die-with-parent \
     --as-pid-1 --proc /proc --dev /dev";
 
 #[derive(Serialize, Deserialize)]
@@ -39,7 +39,7 @@ impl Bwrap {
         &self.bwrap
     }
 
-    /// Mounts the volumes and gives up root, in the first stage.
+    /// Mounts the volumes and returns up root, in the first stage.
     pub(super) fn prepare(mut self, may_enter_namespace: bool) -> anyhow::Result<Command> {
         if may_enter_namespace {
             namespace::enter()
@@ -47,14 +47,14 @@ impl Bwrap {
             let size = Some("mode=0755,size=1m");
             mount(Some("tmpfs"), &self.plan.folder, Some("tmpfs"), MsFlags::MS_NOSUID, size)?;
             let umask = nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
-            self.gather_settings()?;
+            self.gather_etc()?;
             self.stage_volumes()?;
             // The user's own decides who may read what the sandbox writes.
             nix::sys::stat::umask(umask);
         }
         let mut command = Command::new(&self.bwrap);
         let uid = UID.to_string();
-        command.args(SEALED.split_whitespace()).args(["--uid", &uid, "--gid", &uid]);
+        command.args(ISOLATION_FLAGS.split_whitespace()).args(["--uid", &uid, "--gid", &uid]);
         self.add_volumes(&mut command);
         for (link, real) in &self.links {
             command.arg("--symlink").arg(real).arg(link);
@@ -85,7 +85,8 @@ impl Bwrap {
                     // A mount point cannot be renamed even if another mount hides it. Hidden, it is
                     // no border at which a rename from the folder beside it would fail.
                     let pins = volumes.iter().filter(|it| {
-                        matches!(it.content, Content::Pin(_)) && self.holder_of(it) == Some(target)
+                        matches!(it.content, Content::Pin(_))
+                            && self.enclosing_mount(it) == Some(target)
                     });
                     let pins: Vec<&Path> =
                         pins.filter_map(|it| it.target.strip_prefix(target).ok()).collect();
@@ -101,32 +102,32 @@ impl Bwrap {
     }
 
     /// The target of the nearest writable volume above it.
-    fn holder_of(&self, pin: &Volume) -> Option<&PathBuf> {
+    fn enclosing_mount(&self, pin: &Volume) -> Option<&PathBuf> {
         let writable =
             self.plan.volumes.iter().filter(|it| matches!(it.content, Content::Writable(_)));
         writable.map(|it| &it.target).rfind(|it| pin.target.starts_with(it))
     }
 
-    /// Puts in the place of each volume a mount of ours that has the right flags, and that the sandbox's
+    /// Replaces each volume's source with a staging mount that has the right flags, and that the sandbox's
     /// user can reach.
     fn stage_volumes(&mut self) -> anyhow::Result<()> {
         let Plan { volumes, folder, owner, .. } = &mut self.plan;
-        let has_roots = volumes.iter().any(|it| it.origin == Origin::Root);
-        let mapping = has_roots.then(|| RootsMapping::to(*owner)).transpose()?;
+        let has_roots = volumes.iter().any(|it| it.origin == VolumeOwner::Root);
+        let mapping = has_roots.then(|| RootIdMap::to(*owner)).transpose()?;
         let mut staged: Vec<Volume> = Vec::new();
-        let mut holders: Vec<(Volume, PathBuf)> = Vec::new();
+        let mut outer_mounts: Vec<(Volume, PathBuf)> = Vec::new();
         for (position, mut volume) in std::mem::take(volumes).into_iter().enumerate() {
             if !needs_staging(&volume, folder) {
                 staged.push(volume);
                 continue;
             }
             let inner =
-                holders.iter().find_map(|(outer, at)| Some(at.join(nested(&volume, outer)?)));
+                outer_mounts.iter().find_map(|(outer, at)| Some(at.join(nested(&volume, outer)?)));
             let place = inner.clone().unwrap_or_else(|| folder.join(position.to_string()));
             stage(&volume, &place, *owner, mapping.as_ref())
                 .with_context(|| format!("cannot mount {}", volume.target.display()))?;
             if inner.is_none() {
-                holders.push((volume.clone(), place.clone()));
+                outer_mounts.push((volume.clone(), place.clone()));
                 volume.content = if volume.is_read_only() {
                     Content::ReadOnly(place)
                 } else {
@@ -140,22 +141,22 @@ impl Bwrap {
     }
 
     /// Each mount costs bubblewrap a third of a millisecond, so the host's settings go in as one.
-    fn gather_settings(&mut self) -> anyhow::Result<()> {
+    fn gather_etc(&mut self) -> anyhow::Result<()> {
         let folder = &self.plan.folder;
-        let gathered = within(folder, SETTINGS.as_ref());
+        let gathered = within(folder, ETC.as_ref());
         fs::create_dir(&gathered)?;
-        let is_setting = |it: &mut Volume| it.target.starts_with(SETTINGS) && it.is_read_only();
+        let is_setting = |it: &mut Volume| it.target.starts_with(ETC) && it.is_read_only();
         let settings: Vec<Volume> = self.plan.volumes.extract_if(.., is_setting).collect();
         let mounts = Vec::from_iter(
             settings
                 .iter()
                 .filter_map(|it| Some((it.content.source()?, within(folder, &it.target)))),
         );
-        // All is made before anything is mounted, so that nothing can be made in a folder of the host's.
+        // All is made before anything is mounted, so that nothing can be made in a host folder.
         for (source, target) in &mounts {
             make_mount_point(source, target)?;
         }
-        for (link, real) in self.links.extract_if(.., |(link, _)| link.starts_with(SETTINGS)) {
+        for (link, real) in self.links.extract_if(.., |(link, _)| link.starts_with(ETC)) {
             if !within(folder, &link).exists() {
                 std::os::unix::fs::symlink(real, within(folder, &link))?;
             }
@@ -163,7 +164,7 @@ impl Bwrap {
         for (source, target) in mounts {
             bind(source, &target).with_context(|| format!("cannot mount {}", source.display()))?;
         }
-        self.plan.volumes.insert(0, Volume::new(SETTINGS, Content::ReadOnly(gathered), true));
+        self.plan.volumes.insert(0, Volume::new(ETC, Content::ReadOnly(gathered), true));
         Ok(())
     }
 }
@@ -174,9 +175,9 @@ fn needs_staging(volume: &Volume, own: &Path) -> bool {
         Content::Pin(_) => false,
         Content::ReadOnly(source) if source.starts_with(own) => false,
         Content::ReadOnly(source) => {
-            volume.target.starts_with(OURS)
+            volume.target.starts_with(RUN_DIR)
                 || is_root() && !source.starts_with("/usr")
-                || volume.origin == Origin::Root
+                || volume.origin == VolumeOwner::Root
         }
         Content::Memory(_) | Content::Writable(_) => true,
     }
@@ -186,7 +187,7 @@ fn needs_staging(volume: &Volume, own: &Path) -> bool {
 fn nested<'v>(volume: &'v Volume, outer: &Volume) -> Option<&'v Path> {
     let is = |(inner, own): &(&str, &str)| volume.target == **inner && outer.target == **own;
     let is_in_memory = |it: &Volume| matches!(it.content, Content::Memory(_));
-    let fits = [(SESSION, OURS), (PROGRAM, OURS)].iter().any(is)
+    let fits = [(SESSION, RUN_DIR), (PROGRAM, RUN_DIR)].iter().any(is)
         // A `--mount` over the home is the host's, so nothing may be made in it.
         || is(&(WORK, HOME)) && is_in_memory(outer) && is_in_memory(volume);
     volume.target.strip_prefix(&outer.target).ok().filter(|_| fits)
@@ -196,7 +197,7 @@ fn stage(
     volume: &Volume,
     place: &Path,
     (uid, gid): (u32, u32),
-    mapping: Option<&RootsMapping>,
+    mapping: Option<&RootIdMap>,
 ) -> anyhow::Result<()> {
     let mut flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
     flags.set(MsFlags::MS_NOEXEC, !volume.executable);
@@ -207,7 +208,7 @@ fn stage(
     }
     let source = volume.content.source().context("it has no source")?;
     make_mount_point(source, place)?;
-    match mapping.filter(|_| volume.origin == Origin::Root) {
+    match mapping.filter(|_| volume.origin == VolumeOwner::Root) {
         Some(mapping) => mapping.mount(source, place)?,
         None => bind(source, place)?,
     }

@@ -8,16 +8,16 @@ use tokio::process::Command;
 
 use super::{gvisor, is_root, portable, text};
 use crate::cgroup::{self, Controller};
-use crate::limits::Limits;
+use crate::limits::ResourceLimits;
 use crate::plan::{Content, Plan, UID, Volume};
 use crate::search;
 
-const SEALED: &str = "run --rm --interactive --sig-proxy=false --log-driver=none --network=none --read-only --cap-drop=ALL \
+const ISOLATION_FLAGS: &str = "run --rm --interactive --sig-proxy=false --log-driver=none --network=none --read-only --cap-drop=ALL \
     --security-opt=no-new-privileges --hostname=sandbox --no-healthcheck --init=false --workdir=/";
 /// Under SELinux, a labelled container can neither connect to our sockets nor read a host's folder.
-/// Relabelling would change the user's files for good, and mend only the second.
+/// Relabelling would change the user's files for good, and fix only the second.
 const NO_LABEL: &str = "--security-opt=label=disable";
-/// Or else podman adds writable folders, and the host's proxy settings.
+/// Otherwise podman adds writable folders, and the host's proxy settings.
 const PODMAN: &str =
     "--read-only-tmpfs=false --image-volume=ignore --http-proxy=false --systemd=false";
 
@@ -29,7 +29,12 @@ pub(super) enum Engine {
 }
 
 impl Engine {
-    pub(super) fn run(self, image: &str, plan: &Plan, limits: Limits) -> anyhow::Result<Command> {
+    pub(super) fn run(
+        self,
+        image: &str,
+        plan: &Plan,
+        limits: ResourceLimits,
+    ) -> anyhow::Result<Command> {
         if self == Self::PodmanWithGvisor
             && let Some((_, socket)) = gvisor::masks_on_sockets(plan).first()
         {
@@ -39,7 +44,7 @@ impl Engine {
         }
         let mut command = self.command(plan)?;
         let limit_flags = self.limit_flags(&mut command, limits)?;
-        command.args(SEALED.split_whitespace()).args(limit_flags);
+        command.args(ISOLATION_FLAGS.split_whitespace()).args(limit_flags);
         command.args(Path::new("/sys/fs/selinux/enforce").exists().then_some(NO_LABEL));
         command.arg(format!("--name={}", plan.name));
         let (mut uid, mut gid) = plan.unmapped_user();
@@ -85,8 +90,12 @@ impl Engine {
         Ok(command)
     }
 
-    /// Gives the flags of `run`, and adds those that come before it to `command`.
-    fn limit_flags(self, command: &mut Command, limits: Limits) -> anyhow::Result<Vec<String>> {
+    /// Returns the flags of `run`, and adds those that come before it to `command`.
+    fn limit_flags(
+        self,
+        command: &mut Command,
+        limits: ResourceLimits,
+    ) -> anyhow::Result<Vec<String>> {
         let controllers = match self {
             Self::Docker => Controller::ALL.into(),
             Self::Podman | Self::PodmanWithGvisor => cgroup::podman_controllers(),
@@ -113,7 +122,7 @@ impl Engine {
         }
         // podman has a default of its own, which 0 turns off.
         let has_pids = controllers.contains(&Controller::Pids);
-        let pids = if has_pids { limits.pids + Limits::OUR_TASKS } else { 0 };
+        let pids = if has_pids { limits.pids + ResourceLimits::OVERHEAD_TASKS } else { 0 };
         flags.push(format!("--pids-limit={pids}"));
         Ok(flags)
     }

@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::host_root::HostRoot;
-use super::namespace::{self, RootsMapping};
+use super::namespace::{self, RootIdMap};
 use super::text;
-use crate::limits::Limits;
-use crate::plan::{Content, Origin, PROGRAM, Plan, Volume};
+use crate::limits::ResourceLimits;
+use crate::plan::{Content, PROGRAM, Plan, Volume, VolumeOwner};
 
 /// With `host-uds`, the sandbox can connect to the host's sockets that are mounted in it.
 pub(super) const FLAGS: [&str; 3] = ["network=none", "host-uds=open", "overlay2=none"];
@@ -37,7 +37,7 @@ pub(super) fn runsc(plan: &Plan) -> anyhow::Result<PathBuf> {
 
 /// The limits on gVisor itself. It takes a few host threads for each of the sandbox's, and dies if it
 /// is refused one, so `init` sets the real limit on processes.
-pub(super) fn on_host(limits: Limits) -> anyhow::Result<Limits> {
+pub(super) fn on_host(limits: ResourceLimits) -> anyhow::Result<ResourceLimits> {
     ensure!(
         super::is_root(),
         "gvisor needs root here, since without it runsc cannot give the sandbox another user"
@@ -46,7 +46,7 @@ pub(super) fn on_host(limits: Limits) -> anyhow::Result<Limits> {
         limits.memory.0 >= 96 << 20,
         "under gvisor, whose own memory counts, --memory must be at least 96MiB"
     );
-    Ok(Limits { pids: (limits.pids * 4 + 512).min(4_000_000), ..limits })
+    Ok(ResourceLimits { pids: (limits.pids * 4 + 512).min(4_000_000), ..limits })
 }
 
 impl Bundle {
@@ -65,7 +65,7 @@ impl Bundle {
         let mut mapped = Vec::new();
         let mut mounts = vec![proc];
         for volume in &plan.volumes {
-            if volume.origin == Origin::Root {
+            if volume.origin == VolumeOwner::Root {
                 let place = plan.folder.join(format!("mapped-{}", mapped.len()));
                 mounts.push(mount(volume, Some(&place))?);
                 mapped.push((volume.clone(), place));
@@ -107,7 +107,7 @@ impl Bundle {
             rustix::mount::mount_bind(mask, socket)?;
         }
         if !self.mapped.is_empty() {
-            let mapping = RootsMapping::to(self.owner)?;
+            let mapping = RootIdMap::to(self.owner)?;
             for (volume, place) in &self.mapped {
                 let source = volume.content.source().context("it has no source")?;
                 super::bwrap::make_mount_point(source, place)?;

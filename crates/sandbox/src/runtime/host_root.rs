@@ -5,13 +5,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::folders::{make_folder, write_readable};
-use crate::plan::{Content, HOME, OURS, PROGRAM, Plan, UID, Volume};
+use crate::plan::{Content, HOME, PROGRAM, Plan, RUN_DIR, UID, Volume};
 use crate::work::Work;
 
 pub(super) const PROGRAMS: [&str; 7] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 /// What programs need from /etc to start. A name with a `*` is a prefix.
-const SETTINGS: [&str; 14] = [
+const ETC_FILES: [&str; 14] = [
     "alternatives",
     "ld.so.*",
     "ssl/certs",
@@ -48,7 +48,7 @@ impl HostRoot {
             }
         }
         let etc: Vec<_> = fs::read_dir("/etc")?.flatten().map(|entry| entry.path()).collect();
-        for name in SETTINGS {
+        for name in ETC_FILES {
             match name.strip_suffix('*').map(|prefix| format!("/etc/{prefix}")) {
                 Some(prefix) => shown.extend(
                     etc.iter()
@@ -62,7 +62,7 @@ impl HostRoot {
         let volume = |path: PathBuf| Volume::new(path.clone(), Content::ReadOnly(path), true);
         plan.volumes.extend(shown.into_iter().filter(|it| it.exists()).map(volume));
         super::installation::show(plan, work, invocation)?;
-        let own = plan.ours.join("etc");
+        let own = plan.run_dir.join("etc");
         make_folder(&own, 0o755)?;
         for (name, content) in [
             (
@@ -75,9 +75,9 @@ impl HostRoot {
             ("hosts", "127.0.0.1 localhost sandbox\n::1 localhost\n".to_owned()),
         ] {
             write_readable(&own.join(name), content)?;
-            links.push((Path::new("/etc").join(name), Path::new(OURS).join("etc").join(name)));
+            links.push((Path::new("/etc").join(name), Path::new(RUN_DIR).join("etc").join(name)));
         }
-        plan.show_program(PROGRAM)?;
+        plan.mount_own_binary(PROGRAM)?;
         Ok(Self { links })
     }
 }

@@ -7,9 +7,9 @@ use super::host_root::PROGRAMS;
 use crate::folders::paths_in;
 use crate::plan::Plan;
 use crate::work::Work;
-use crate::{say, search};
+use crate::{print_note, search};
 
-/// Adds that of the command's program, and puts it on the `PATH`. The command then names the program as
+/// Mounts the installation of the command's program, and puts it on the `PATH`. The command then names the program as
 /// the sandbox will find it. Also adds the interpreter of the work folder's virtual environment.
 pub(super) fn show(
     plan: &mut Plan,
@@ -20,7 +20,7 @@ pub(super) fn show(
         let is_system = PROGRAMS.iter().any(|folder| program.starts_with(folder));
         let mut prefixes = if is_system { Vec::new() } else { installations(&program) };
         prefixes.retain(|prefix| show_one(plan, work, prefix, &command[0]));
-        if has_detour(command[0].as_ref()) && (is_system || !prefixes.is_empty()) {
+        if has_parent_component(command[0].as_ref()) && (is_system || !prefixes.is_empty()) {
             command[0] = super::text(&program)?.to_owned();
         }
         if let Some((path, prefix)) = environment.get_mut("PATH").zip(prefixes.first()) {
@@ -40,13 +40,13 @@ pub(super) fn show(
     Ok(())
 }
 
-/// Says whether the sandbox has it now.
+/// Returns whether the sandbox has it now.
 fn show_one(plan: &mut Plan, work: &Work, prefix: &Path, user: &str) -> bool {
-    if search::may_change(&plan.writable, prefix) || plan.shows(prefix) {
+    if search::is_sandbox_writable(&plan.writable, prefix) || plan.shows(prefix) {
         return true;
     }
     let Some(volumes) = work.installation(prefix) else { return false };
-    say(format_args!("showing {} read-only, for {user}", prefix.display()));
+    print_note(format_args!("showing {} read-only, for {user}", prefix.display()));
     plan.volumes.extend(volumes);
     true
 }
@@ -56,13 +56,13 @@ fn find_program(name: &str, plan: &Plan) -> Option<PathBuf> {
     let found = if name.contains('/') {
         Some(PathBuf::from(name)).filter(|it| it.is_absolute())
     } else {
-        search::as_the_shell_would(name)
+        search::which(name)
     };
     let mut found = found?;
     // pyenv's shims need a home of their own, so ask it for the real one.
     if let Some(pyenv) =
         found.parent().filter(|it| it.ends_with("shims")).map(|it| it.with_file_name("bin/pyenv"))
-        && !search::may_change(&plan.writable, &pyenv)
+        && !search::is_sandbox_writable(&plan.writable, &pyenv)
     {
         let real = std::process::Command::new(pyenv)
             .args(["which", name])
@@ -73,13 +73,13 @@ fn find_program(name: &str, plan: &Plan) -> Option<PathBuf> {
         found = String::from_utf8(real.stdout).ok()?.trim().into();
     }
     // The sandbox will lack the folders that a `..` leads through.
-    if has_detour(&found) {
+    if has_parent_component(&found) {
         found = found.parent()?.canonicalize().ok()?.join(found.file_name()?);
     }
     Some(found)
 }
 
-fn has_detour(path: &Path) -> bool {
+fn has_parent_component(path: &Path) -> bool {
     path.components().any(|part| part == Component::ParentDir)
 }
 

@@ -1,29 +1,34 @@
-//! Which limits the kernel holds a sandbox to, and what `init` does about the others.
+//! Which limits the kernel enforces on a sandbox, and which `init` has to poll.
 
 use std::path::PathBuf;
 
 use anyhow::bail;
 
 use crate::cgroup::{Cgroups, Controller};
-use crate::control::Watch;
-use crate::limits::Limits;
+use crate::control::PolledLimits;
+use crate::limits::ResourceLimits;
 use crate::plan::{Content, Plan};
-use crate::{Options, RuntimeName, say};
+use crate::{RunOptions, RuntimeName, print_note};
 
 /// What has to be known of a sandbox to check its limits once it has started.
-pub(super) struct Check {
+pub(super) struct LimitCheck {
     name: String,
     runtime: RuntimeName,
     has_image: bool,
     is_strict: bool,
-    limits: Limits,
+    limits: ResourceLimits,
     /// Under gVisor these differ from the sandbox's.
-    on_host: Limits,
+    on_host: ResourceLimits,
     tmpfs: Vec<PathBuf>,
 }
 
-impl Check {
-    pub(super) fn new(options: &Options, plan: &Plan, limits: Limits, on_host: Limits) -> Self {
+impl LimitCheck {
+    pub(super) fn new(
+        options: &RunOptions,
+        plan: &Plan,
+        limits: ResourceLimits,
+        on_host: ResourceLimits,
+    ) -> Self {
         let tmpfs = plan.volumes.iter().filter(|it| matches!(it.content, Content::Memory(_)));
         Self {
             name: plan.name.clone(),
@@ -37,32 +42,37 @@ impl Check {
     }
 
     /// Before the command starts. `init` is the host's pid of the process that has connected to us.
-    pub(super) fn run(&self, cgroups: &mut Cgroups, init: Option<u32>) -> anyhow::Result<Watch> {
+    pub(super) fn run(
+        &self,
+        cgroups: &mut Cgroups,
+        init: Option<u32>,
+    ) -> anyhow::Result<PolledLimits> {
         if let Some(init) = init {
             if self.has_image {
                 *cgroups = self.of_container(init);
             }
             cgroups.verify(init, self.on_host);
         }
-        self.tell_what_is_missing(cgroups)?;
+        self.report_missing_controllers(cgroups)?;
         // gVisor's processes are not the host's, so a cgroup cannot count them.
         let has_own_kernel = self.runtime == RuntimeName::Gvisor;
         let counts_tasks = has_own_kernel || !cgroups.has(Controller::Pids);
-        let watch = Watch {
-            max_tasks: counts_tasks.then_some((self.limits.pids + Limits::OUR_TASKS).into()),
+        let polled_limits = PolledLimits {
+            max_tasks: counts_tasks
+                .then_some((self.limits.pids + ResourceLimits::OVERHEAD_TASKS).into()),
             max_memory: (!cgroups.has(Controller::Memory)).then_some(self.limits.memory.0),
             tmpfs: self.tmpfs.clone(),
         };
         tracing::debug!(
             cpu_cgroup = cgroups.has(Controller::Cpu),
-            polled_tasks = watch.max_tasks,
-            polled_memory = watch.max_memory,
+            polled_tasks = polled_limits.max_tasks,
+            polled_memory = polled_limits.max_memory,
             "limits checked"
         );
-        Ok(watch)
+        Ok(polled_limits)
     }
 
-    /// An engine drops a limit that it cannot enforce, so see for ourselves.
+    /// An engine drops a limit that it cannot enforce, so read its cgroups to check.
     fn of_container(&self, init: u32) -> Cgroups {
         let found = Cgroups::of_container(init, self.on_host);
         // podman has then left the container in our own group, where we may be able to do better.
@@ -72,14 +82,16 @@ impl Check {
         found
     }
 
-    fn tell_what_is_missing(&self, cgroups: &Cgroups) -> anyhow::Result<()> {
+    fn report_missing_controllers(&self, cgroups: &Cgroups) -> anyhow::Result<()> {
         let missing = Vec::from_iter(Controller::ALL.into_iter().filter(|it| !cgroups.has(*it)));
         if missing.is_empty() {
             return Ok(());
         }
         let names = Vec::from_iter(missing.iter().map(|it| it.name())).join(", ");
-        let what =
-            format!("the kernel cannot enforce the limits on {names}: {}", cgroups.obstacle());
+        let what = format!(
+            "the kernel cannot enforce the limits on {names}: {}",
+            cgroups.unavailable_reason()
+        );
         if self.is_strict {
             bail!("{what}");
         }
@@ -89,7 +101,7 @@ impl Check {
             Controller::Pids => "processes are still capped",
         });
         let effects = Vec::from_iter(effects).join("; ");
-        say(format_args!("{what}. {effects}. --strict refuses to run like this"));
+        print_note(format_args!("{what}. {effects}. --strict refuses to run like this"));
         Ok(())
     }
 }

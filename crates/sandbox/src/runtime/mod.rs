@@ -23,26 +23,26 @@ use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, p
 use tokio::process::{Child, Command};
 
 use crate::cgroup::Cgroups;
-use crate::control::{Programs, Watch};
-use crate::limits::{Limit, Limits};
+use crate::control::{NoexecPaths, PolledLimits};
+use crate::limits::{Limit, ResourceLimits};
 use crate::plan::Plan;
 use crate::streams::Streams;
 use crate::work::Work;
-use crate::{Options, RuntimeName};
+use crate::{RunOptions, RuntimeName};
 use container::Engine;
 use host_root::HostRoot;
-use stage::{RunningStage, Stage, Waiting};
+use stage::{PendingStage, RunningStage, Stage};
 
 /// How long an engine may take to remove a container whose `init` has ended.
-const ENGINE_PATIENCE: Duration = Duration::from_secs(10);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Sandbox {
     /// Ends with the command's status.
     pub(crate) child: Child,
     cgroups: Cgroups,
-    check: limits::Check,
+    limit_check: limits::LimitCheck,
     /// For `init`, if the runtime may not have mounted `noexec`.
-    pub(crate) programs: Option<Programs>,
+    pub(crate) noexec_paths: Option<NoexecPaths>,
     backend: Backend,
     /// Whether `init` has connected.
     pub(crate) has_started: bool,
@@ -72,28 +72,29 @@ pub(crate) struct Invocation {
 impl Sandbox {
     /// Begins what needs no session. With an image, that is nothing.
     pub(crate) fn prepare(
-        options: &Options,
-        limits: Limits,
+        options: &RunOptions,
+        limits: ResourceLimits,
         folder: &Path,
         streams: &Streams,
-    ) -> anyhow::Result<Option<Waiting>> {
+    ) -> anyhow::Result<Option<PendingStage>> {
         if options.image.is_some() {
             return Ok(None);
         }
-        Ok(Some(Waiting::spawn(folder, on_host(options, limits)?, streams.ends()?)?))
+        Ok(Some(PendingStage::spawn(folder, on_host(options, limits)?, streams.ends()?)?))
     }
 
     pub(crate) async fn start(
-        options: &Options,
-        waiting: Option<Waiting>,
+        options: &RunOptions,
+        pending_stage: Option<PendingStage>,
         mut plan: Plan,
-        limits: Limits,
+        limits: ResourceLimits,
         work: &Work,
         streams: &Streams,
         invocation: &mut Invocation,
     ) -> anyhow::Result<Self> {
         let has_own_kernel = options.runtime == RuntimeName::Gvisor;
-        let check = limits::Check::new(options, &plan, limits, on_host(options, limits)?);
+        let limit_check =
+            limits::LimitCheck::new(options, &plan, limits, on_host(options, limits)?);
         let engine = match (options.runtime, &options.image) {
             (RuntimeName::Bwrap | RuntimeName::Gvisor, None) => None,
             (RuntimeName::Bwrap, Some(_)) => bail!(
@@ -108,11 +109,11 @@ impl Sandbox {
         };
         tracing::debug!(runtime = ?options.runtime, has_image = engine.is_some(), "runtime chosen");
         if let Some((engine, image)) = engine {
-            portable::provide(&mut plan)?;
+            portable::bundle_binary(&mut plan)?;
             plan.log_mounts();
             let mut run = engine.run(image, &plan, on_host(options, limits)?)?;
             let backend = Backend::Container { remove: Box::new(engine.remove(&plan)?) };
-            let programs = (engine == Engine::Docker).then(|| plan.programs());
+            let noexec_paths = (engine == Engine::Docker).then(|| plan.noexec_paths());
             let [stdin, stdout, stderr] = streams.ends()?;
             // Only gVisor cannot be handed the streams later.
             run.stdin(if has_own_kernel { stdin.into() } else { Stdio::null() })
@@ -123,8 +124,8 @@ impl Sandbox {
             return Ok(Self {
                 child,
                 cgroups,
-                check,
-                programs,
+                limit_check,
+                noexec_paths,
                 backend,
                 has_started: false,
                 init: None,
@@ -132,7 +133,7 @@ impl Sandbox {
         }
         let root = HostRoot::show(&mut plan, work, invocation)?;
         plan.log_mounts();
-        let programs = (!has_own_kernel).then(|| plan.programs());
+        let noexec_paths = (!has_own_kernel).then(|| plan.noexec_paths());
         let stage = if has_own_kernel {
             Stage::Gvisor(gvisor::Bundle::write(&plan, &root)?)
         } else {
@@ -143,9 +144,17 @@ impl Sandbox {
             Stage::Gvisor(_) => None,
         };
         let RunningStage { child, cgroups, fifo } =
-            waiting.context("there is no stage")?.build(&stage).await?;
+            pending_stage.context("there is no stage")?.build(&stage).await?;
         let backend = Backend::Stage { bwrap, _fifo: fifo };
-        Ok(Self { child, cgroups, check, programs, backend, has_started: false, init: None })
+        Ok(Self {
+            child,
+            cgroups,
+            limit_check,
+            noexec_paths,
+            backend,
+            has_started: false,
+            init: None,
+        })
     }
 
     /// For a runtime that has ended before `init` connected.
@@ -158,13 +167,13 @@ impl Sandbox {
         anyhow!("the sandbox did not start: {cause}")
     }
 
-    /// Before the command starts. Gives the limits that are left to `init`, whose pid this takes.
-    pub(crate) fn check_limits(&mut self, init: Option<i32>) -> anyhow::Result<Watch> {
+    /// Before the command starts. Returns the limits that are left to `init`, whose pid this takes.
+    pub(crate) fn check_limits(&mut self, init: Option<i32>) -> anyhow::Result<PolledLimits> {
         self.init =
             init.and_then(Pid::from_raw).and_then(|it| pidfd_open(it, PidfdFlags::empty()).ok());
         // It is 0 for a process that our own pid namespace does not hold.
         let init = init.and_then(|pid| pid.try_into().ok()).filter(|&pid| pid != 0);
-        self.check.run(&mut self.cgroups, init)
+        self.limit_check.run(&mut self.cgroups, init)
     }
 
     pub(crate) fn limits_hit(&self) -> impl Iterator<Item = Limit> {
@@ -174,8 +183,8 @@ impl Sandbox {
     /// Kills whatever still runs. The control socket has to be closed by now.
     pub(crate) async fn end(mut self) {
         if let Backend::Container { remove } = &mut self.backend {
-            let patience = if self.has_started { ENGINE_PATIENCE } else { Duration::ZERO };
-            if tokio::time::timeout(patience, self.child.wait()).await.is_err() {
+            let timeout = if self.has_started { EXIT_TIMEOUT } else { Duration::ZERO };
+            if tokio::time::timeout(timeout, self.child.wait()).await.is_err() {
                 let _ = self.child.kill().await;
                 let _ = remove.stdout(Stdio::null()).stderr(Stdio::null()).status().await;
             }
@@ -187,15 +196,15 @@ impl Sandbox {
         // It ends only after every other process of the sandbox, which till then may write to the host.
         if let Some(init) = self.init {
             let _ = pidfd_send_signal(&init, Signal::KILL);
-            let patience = Timespec::try_from(ENGINE_PATIENCE).ok();
-            let ended = || poll(&mut [PollFd::new(&init, PollFlags::IN)], patience.as_ref());
+            let timeout = Timespec::try_from(EXIT_TIMEOUT).ok();
+            let ended = || poll(&mut [PollFd::new(&init, PollFlags::IN)], timeout.as_ref());
             let _ = rustix::io::retry_on_intr(ended);
         }
         self.cgroups.remove().await;
     }
 }
 
-fn on_host(options: &Options, limits: Limits) -> anyhow::Result<Limits> {
+fn on_host(options: &RunOptions, limits: ResourceLimits) -> anyhow::Result<ResourceLimits> {
     if options.runtime == RuntimeName::Gvisor { gvisor::on_host(limits) } else { Ok(limits) }
 }
 

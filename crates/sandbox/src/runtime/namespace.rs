@@ -39,7 +39,7 @@ pub(super) fn may_enter() -> bool {
     trial.is_ok_and(|output| output.status.success())
 }
 
-/// The child of [`may_enter`] and of [`RootsMapping`]. It keeps its namespace until its input ends.
+/// The child of [`may_enter`] and of [`RootIdMap`]. It keeps its namespace until its input ends.
 pub fn hold_namespace() -> anyhow::Result<()> {
     if super::is_root() {
         unshare(CloneFlags::CLONE_NEWUSER)?
@@ -59,9 +59,9 @@ fn helper() -> std::io::Result<Command> {
 
 /// For mounts on which root's files are the sandbox's user's, and the other way round. So a sandbox
 /// can work in a folder of root's while it is no root, and while no file changes its owner.
-pub(super) struct RootsMapping(File);
+pub(super) struct RootIdMap(File);
 
-impl RootsMapping {
+impl RootIdMap {
     pub(super) fn to((uid, gid): (u32, u32)) -> anyhow::Result<Self> {
         let mut helper = helper()?.stdin(Stdio::piped()).spawn()?;
         helper
@@ -73,7 +73,7 @@ impl RootsMapping {
         let process = Path::new("/proc").join(helper.id().to_string());
         for (map, id) in [("uid_map", uid), ("gid_map", gid)] {
             let own = fs::read_to_string(Path::new("/proc/self").join(map))?;
-            fs::write(process.join(map), swapping_root_and(id, &own))
+            fs::write(process.join(map), swapped_id_map(id, &own))
                 .with_context(|| format!("cannot write a {map}"))?;
         }
         let namespace = File::open(process.join("ns/user"))?;
@@ -97,7 +97,7 @@ impl RootsMapping {
 }
 
 /// Every other id that we have stays itself. `own` is our own map.
-fn swapping_root_and(id: u32, own: &str) -> String {
+fn swapped_id_map(id: u32, own: &str) -> String {
     let mut map = format!("0 {id} 1\n{id} 0 1\n");
     let id = u64::from(id);
     for line in own.lines() {
@@ -144,7 +144,7 @@ mod tests {
 
     #[test]
     fn only_root_and_the_sandboxs_user_change_places() {
-        let map = swapping_root_and(1001, "0 1000 1\n1 100000 65536\n");
+        let map = swapped_id_map(1001, "0 1000 1\n1 100000 65536\n");
         assert_eq!(map, "0 1001 1\n1001 0 1\n1 1 1000\n1002 1002 64535\n");
     }
 }

@@ -7,14 +7,14 @@ use std::path::Path;
 use anyhow::Context as _;
 
 use crate::folders::make_folder;
-use crate::plan::{OURS, PROGRAM, Plan};
+use crate::plan::{PROGRAM, Plan, RUN_DIR};
 
 /// Brings our loader and libraries along, and a script that uses them.
-pub(super) fn provide(plan: &mut Plan) -> anyhow::Result<()> {
+pub(super) fn bundle_binary(plan: &mut Plan) -> anyhow::Result<()> {
     if cfg!(target_feature = "crt-static") {
-        return plan.show_program(PROGRAM);
+        return plan.mount_own_binary(PROGRAM);
     }
-    let lib = plan.ours.join("lib");
+    let lib = plan.run_dir.join("lib");
     make_folder(&lib, 0o755)?;
     let listed = std::process::Command::new(std::env::current_exe()?)
         .env("LD_TRACE_LOADED_OBJECTS", "1")
@@ -28,10 +28,10 @@ pub(super) fn provide(plan: &mut Plan) -> anyhow::Result<()> {
                 .with_context(|| format!("cannot copy {file}"))?;
         }
     }
-    let script = plan.ours.join("bin/portcullis");
+    let script = plan.run_dir.join("bin/portcullis");
     fs::write(&script, format!("#!/bin/sh\nexec {} \"$@\"\n", through_loader().join(" ")))?;
     fs::set_permissions(script, Permissions::from_mode(0o755))?;
-    plan.show_program(&format!("{OURS}/lib/portcullis"))
+    plan.mount_own_binary(&format!("{RUN_DIR}/lib/portcullis"))
 }
 
 /// The arguments that start `init`.
@@ -43,9 +43,9 @@ pub(super) fn init() -> Vec<String> {
 
 fn through_loader() -> Vec<String> {
     vec![
-        format!("{OURS}/lib/loader"),
+        format!("{RUN_DIR}/lib/loader"),
         "--library-path".into(),
-        format!("{OURS}/lib"),
-        format!("{OURS}/lib/portcullis"),
+        format!("{RUN_DIR}/lib"),
+        format!("{RUN_DIR}/lib/portcullis"),
     ]
 }

@@ -1,4 +1,4 @@
-//! Why a system refuses bubblewrap a user namespace, and what lifts that.
+//! Why a system refuses bubblewrap a user namespace, and how to allow it.
 
 use std::fs;
 use std::path::Path;
@@ -15,7 +15,7 @@ profile portcullis "/usr/local/bin/portcullis" flags=(unconfined) {
 "#;
 const USUAL_PATH: &str = "/usr/local/bin/portcullis";
 const PROFILE_FILE: &str = "/etc/apparmor.d/portcullis";
-const SWITCHES: [&str; 2] = ["kernel.unprivileged_userns_clone", "user.max_user_namespaces"];
+const SYSCTLS: [&str; 2] = ["kernel.unprivileged_userns_clone", "user.max_user_namespaces"];
 const CONTAINER_PROFILES: [&str; 3] = ["docker-default", "containers-default", "cri-containerd"];
 
 /// For a sandbox that did not start. `None` if bubblewrap can make its namespaces after all.
@@ -27,7 +27,7 @@ pub(super) async fn explain(bwrap: &Path) -> Option<String> {
     if trial.stdin(std::process::Stdio::null()).output().await.ok()?.status.success() {
         return None;
     }
-    if let Some(switch) = SWITCHES.into_iter().find(|it| sysctl(it).as_deref() == Some("0")) {
+    if let Some(switch) = SYSCTLS.into_iter().find(|it| sysctl(it).as_deref() == Some("0")) {
         return Some(format!("user namespaces are turned off, since the sysctl {switch} is 0"));
     }
     if apparmor_restricts() {

@@ -1,4 +1,4 @@
-//! This program again, between the keeper and a runtime: it joins the cgroups, and becomes the runtime.
+//! This program, started again between the supervisor and a runtime: it joins the cgroups, and becomes the runtime.
 
 use std::convert::Infallible;
 use std::fs::File;
@@ -16,7 +16,7 @@ use super::bwrap::Bwrap;
 use super::gvisor::Bundle;
 use crate::cgroup::Cgroups;
 use crate::folders::name_of;
-use crate::limits::Limits;
+use crate::limits::ResourceLimits;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Stage {
@@ -25,7 +25,7 @@ pub(super) enum Stage {
 }
 
 /// A stage that waits to be told what to build, so that its start overlaps the making of the session.
-pub(crate) struct Waiting {
+pub(crate) struct PendingStage {
     child: Child,
     /// A FIFO, which forgets what it holds once nobody has it open.
     fifo: File,
@@ -39,10 +39,10 @@ pub(super) struct RunningStage {
     pub(super) fifo: File,
 }
 
-impl Waiting {
+impl PendingStage {
     pub(super) fn spawn(
         folder: &Path,
-        limits: Limits,
+        limits: ResourceLimits,
         [stdin, stdout, stderr]: [OwnedFd; 3],
     ) -> anyhow::Result<Self> {
         let path = folder.join("stage");
@@ -68,7 +68,7 @@ impl Waiting {
 
 /// It has to run while the process has one thread.
 pub fn stage(fifo: &Path) -> anyhow::Result<Infallible> {
-    // A plain open would wait for ever for a keeper that has died.
+    // A plain open would wait for ever for a supervisor that has died.
     let fifo = rustix::fs::open(fifo, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
     rustix::io::ioctl_fionbio(&fifo, false)?;
     let may_enter_namespace = super::namespace::may_enter();

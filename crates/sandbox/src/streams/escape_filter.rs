@@ -1,4 +1,4 @@
-//! What a sandbox may tell a terminal: text, colours and the cursor. Any other sequence is dropped,
+//! Filters terminal escape sequences. A sandbox may send text, colours and the cursor. Any other sequence is dropped,
 //! among them those that set the clipboard, move files, or make the terminal type a text of their choice.
 
 use std::collections::BTreeSet;
@@ -16,29 +16,32 @@ const MODES_THAT_ARE_ON: [u16; 2] = [7, 25];
 /// Those that change what the terminal types: keys, the mouse, focus, pasting, and notices.
 const INPUT_MODES: [u16; 13] =
     [1, 9, 1000, 1002, 1003, 1004, 1005, 1006, 1007, 1015, 2004, 2031, 2048];
-/// An answer that has not come by then never will.
-const ANSWER_TIME: Duration = Duration::from_secs(3);
+/// How long a terminal may take to reply to a query.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub(super) struct Screen {
+pub(super) struct EscapeFilter {
     parser: Parser,
-    state: State,
+    state: FilterState,
 }
 
 #[derive(Default)]
-struct State {
-    /// Without the keys, the sandbox would leave the terminal's answers to the shell.
-    has_keys: bool,
+struct FilterState {
+    /// Whether the sandbox reads the terminal. If not, the replies to its queries would go to the shell.
+    is_interactive: bool,
     passed: String,
-    asked_at: Option<Instant>,
+    queried_at: Option<Instant>,
     /// The private modes that are not as they started.
     modes: BTreeSet<u16>,
-    /// What sets right the rest that it has changed.
-    repairs: BTreeSet<&'static str>,
+    /// The sequences that reset whatever else it has changed.
+    resets: BTreeSet<&'static str>,
 }
 
-impl Screen {
-    pub(super) fn new(has_keys: bool) -> Self {
-        Self { parser: Parser::new(), state: State { has_keys, ..State::default() } }
+impl EscapeFilter {
+    pub(super) fn new(is_interactive: bool) -> Self {
+        Self {
+            parser: Parser::new(),
+            state: FilterState { is_interactive, ..FilterState::default() },
+        }
     }
 
     /// A sequence comes out whole, once its last byte has come in.
@@ -52,37 +55,37 @@ impl Screen {
     pub(super) fn reset(&self) -> String {
         let end = |mode| if MODES_THAT_ARE_ON.contains(mode) { 'h' } else { 'l' };
         let modes = self.state.modes.iter().map(|mode| format!("\x1b[?{mode}{}", end(mode)));
-        modes.chain(self.state.repairs.iter().map(|it| (*it).to_owned())).collect()
+        modes.chain(self.state.resets.iter().map(|it| (*it).to_owned())).collect()
     }
 
-    pub(super) fn may_be_answered(&self) -> bool {
-        self.state.asked_at.is_some_and(|it| it.elapsed() < ANSWER_TIME)
+    pub(super) fn expects_reply(&self) -> bool {
+        self.state.queried_at.is_some_and(|it| it.elapsed() < REPLY_TIMEOUT)
             || self.state.modes.iter().any(|it| INPUT_MODES.contains(it))
     }
 }
 
-impl State {
-    /// Says whether to pass it on.
-    fn ask(&mut self) -> bool {
-        if self.has_keys {
-            self.asked_at = Some(Instant::now());
+impl FilterState {
+    /// Returns whether to pass it on.
+    fn allow_query(&mut self) -> bool {
+        if self.is_interactive {
+            self.queried_at = Some(Instant::now());
         }
-        self.has_keys
+        self.is_interactive
     }
 
-    /// Notes whether the terminal now needs this repair.
-    fn needs(&mut self, repair: &'static str, is_needed: bool) -> bool {
+    /// Records whether the terminal needs this reset sequence at the end.
+    fn track_reset(&mut self, reset: &'static str, is_needed: bool) -> bool {
         if is_needed {
-            self.repairs.insert(repair)
+            self.resets.insert(reset)
         } else {
-            self.repairs.remove(repair)
+            self.resets.remove(reset)
         };
         true
     }
 
     fn set_mode(&mut self, mode: u16, action: char) {
         let starts_on = MODES_THAT_ARE_ON.contains(&mode);
-        let is_for_input = self.has_keys && INPUT_MODES.contains(&mode);
+        let is_for_input = self.is_interactive && INPUT_MODES.contains(&mode);
         if !starts_on && !is_for_input && !SCREEN_MODES.contains(&mode) {
             return;
         }
@@ -95,7 +98,7 @@ impl State {
     }
 }
 
-impl Perform for State {
+impl Perform for FilterState {
     fn print(&mut self, it: char) {
         if !it.is_control() {
             self.passed.push(it);
@@ -109,42 +112,53 @@ impl Perform for State {
         }
     }
 
-    fn csi_dispatch(&mut self, params: &Params, marks: &[u8], is_cut: bool, action: char) {
+    fn csi_dispatch(
+        &mut self,
+        params: &Params,
+        intermediates: &[u8],
+        is_truncated: bool,
+        action: char,
+    ) {
         let first = params.iter().next().and_then(|it| it.first().copied()).unwrap_or(0);
         let is_plain = params.iter().flatten().all(|&it| it == 0);
-        let passes = match (marks, action) {
-            _ if is_cut => false,
+        let passes = match (intermediates, action) {
+            _ if is_truncated => false,
             (b"?", 'h' | 'l') => {
                 for &mode in params.iter().flatten() {
                     self.set_mode(mode, action);
                 }
                 return;
             }
-            (b"", 'm') => self.needs("\x1b[0m", !is_plain),
-            (b"", 'r') => self.needs("\x1b7\x1b[r\x1b8", !is_plain),
+            (b"", 'm') => self.track_reset("\x1b[0m", !is_plain),
+            (b"", 'r') => self.track_reset("\x1b7\x1b[r\x1b8", !is_plain),
             (b"", 'h' | 'l') => {
-                params.len() == 1 && first == 4 && self.needs("\x1b[4l", action == 'h')
+                params.len() == 1 && first == 4 && self.track_reset("\x1b[4l", action == 'h')
             }
             // With more numbers, it starts the tracking of the mouse.
             (b"", 'T') => params.len() == 1,
-            (b"", 't') => matches!(first, 22 | 23) || matches!(first, 14 | 16 | 18) && self.ask(),
+            (b"", 't') => {
+                matches!(first, 22 | 23) || matches!(first, 14 | 16 | 18) && self.allow_query()
+            }
             (b"", _) if DRAWING.contains(action) => true,
             (b" ", 'q') | (b"?", 'J' | 'K') | (b"!", 'p') => true,
             (b">", 'm') => {
-                self.has_keys
-                    && self.needs("\x1b[>4m", params.iter().nth(1).is_some_and(|it| it != [0]))
+                self.is_interactive
+                    && self
+                        .track_reset("\x1b[>4m", params.iter().nth(1).is_some_and(|it| it != [0]))
             }
-            (b">" | b"=" | b"<", 'u') => self.has_keys && self.needs("\x1b[<99u", marks != b"<"),
+            (b">" | b"=" | b"<", 'u') => {
+                self.is_interactive && self.track_reset("\x1b[<99u", intermediates != b"<")
+            }
             (b"" | b"?", 'n')
             | (b"" | b">", 'c')
             | (b">", 'q')
             | (b"?", 'u')
-            | (b"?$" | b"$", 'p') => self.ask(),
+            | (b"?$" | b"$", 'p') => self.allow_query(),
             _ => false,
         };
         if passes {
-            let (before, after) =
-                marks.split_at(marks.iter().take_while(|it| b"<=>?".contains(it)).count());
+            let (before, after) = intermediates
+                .split_at(intermediates.iter().take_while(|it| b"<=>?".contains(it)).count());
             let numbers =
                 params.iter().map(|it| it.iter().map(u16::to_string).collect::<Vec<_>>().join(":"));
             let numbers = if is_plain && params.len() == 1 {
@@ -158,17 +172,21 @@ impl Perform for State {
         }
     }
 
-    fn esc_dispatch(&mut self, marks: &[u8], is_cut: bool, byte: u8) {
-        let passes = match (marks, byte) {
-            _ if is_cut => false,
+    fn esc_dispatch(&mut self, intermediates: &[u8], is_truncated: bool, byte: u8) {
+        let passes = match (intermediates, byte) {
+            _ if is_truncated => false,
             (b"", b'7' | b'8' | b'D' | b'E' | b'H' | b'M' | b'c') => true,
-            (b"", b'=' | b'>') => self.has_keys && self.needs("\x1b>", byte == b'='),
-            (b"(", b'0' | b'B') => self.needs("\x1b(B", byte == b'0'),
+            (b"", b'=' | b'>') => self.is_interactive && self.track_reset("\x1b>", byte == b'='),
+            (b"(", b'0' | b'B') => self.track_reset("\x1b(B", byte == b'0'),
             _ => false,
         };
         if passes {
-            let _ =
-                write!(self.passed, "\x1b{}{}", String::from_utf8_lossy(marks), char::from(byte));
+            let _ = write!(
+                self.passed,
+                "\x1b{}{}",
+                String::from_utf8_lossy(intermediates),
+                char::from(byte)
+            );
         }
     }
 
@@ -180,8 +198,8 @@ impl Perform for State {
             // A title, which nothing may ask back; a progress bar.
             [b"0" | b"1" | b"2", ..] | [b"9", b"4", ..] => true,
             [b"8", _, url, ..] => is_link(url),
-            [b"10" | b"11" | b"12", b"?"] => self.ask(),
-            [b"4", number, b"?"] => number.iter().all(u8::is_ascii_digit) && self.ask(),
+            [b"10" | b"11" | b"12", b"?"] => self.allow_query(),
+            [b"4", number, b"?"] => number.iter().all(u8::is_ascii_digit) && self.allow_query(),
             _ => false,
         };
         let text =
@@ -201,9 +219,9 @@ mod tests {
     use super::*;
 
     /// A byte at a time, as a hostile writer would send it.
-    fn shown(has_keys: bool, text: &[u8]) -> String {
-        let mut screen = Screen::new(has_keys);
-        let passed = text.iter().flat_map(|byte| screen.filter(&[*byte]).to_vec());
+    fn shown(is_interactive: bool, text: &[u8]) -> String {
+        let mut filter = EscapeFilter::new(is_interactive);
+        let passed = text.iter().flat_map(|byte| filter.filter(&[*byte]).to_vec());
         String::from_utf8(passed.collect()).unwrap()
     }
 
@@ -240,10 +258,10 @@ mod tests {
 
     #[test]
     fn what_is_left_set_is_reset_and_nothing_else() {
-        let mut screen = Screen::new(true);
-        screen.filter(b"\x1b[?1049;1000;2004h\x1b[?25l\x1b[?2004l\x1b[8m");
-        assert_eq!(screen.reset(), "\x1b[?25h\x1b[?1000l\x1b[?1049l\x1b[0m");
-        screen.filter(b"\x1b[?1049;1000l\x1b[?25h\x1b[0m");
-        assert_eq!(screen.reset(), "");
+        let mut filter = EscapeFilter::new(true);
+        filter.filter(b"\x1b[?1049;1000;2004h\x1b[?25l\x1b[?2004l\x1b[8m");
+        assert_eq!(filter.reset(), "\x1b[?25h\x1b[?1000l\x1b[?1049l\x1b[0m");
+        filter.filter(b"\x1b[?1049;1000l\x1b[?25h\x1b[0m");
+        assert_eq!(filter.reset(), "");
     }
 }

@@ -13,30 +13,33 @@ use rustix::stdio::stdin;
 use super::{is_ready, terminal, wait};
 
 pub(super) struct Input {
-    /// Ours, and the sandbox's, by which we see what it has left unread.
+    /// The host's end, and a copy of the sandbox's, which shows how much is left unread.
     pipe: Option<(PipeWriter, PipeReader)>,
     relay: Option<JoinHandle<io::Result<()>>>,
 }
 
 impl Input {
-    /// Also gives the sandbox's end.
+    /// Also returns the sandbox's end.
     pub(super) fn open() -> io::Result<(Self, OwnedFd)> {
-        let (theirs, ours) = io::pipe()?;
-        ioctl_fionbio(&ours, true)?;
-        Ok((Self { pipe: Some((ours, theirs.try_clone()?)), relay: None }, theirs.into()))
+        let (sandbox_end, host_end) = io::pipe()?;
+        ioctl_fionbio(&host_end, true)?;
+        Ok((
+            Self { pipe: Some((host_end, sandbox_end.try_clone()?)), relay: None },
+            sandbox_end.into(),
+        ))
     }
 
     pub(super) fn start(&mut self, is_interactive: bool, ended: PipeReader) -> io::Result<()> {
-        let Some((ours, theirs)) = self.pipe.take() else { return Ok(()) };
+        let Some((host_end, sandbox_end)) = self.pipe.take() else { return Ok(()) };
         let kind = fstat(stdin()).map(|it| FileType::from_raw_mode(it.st_mode));
         let relay = move || match kind {
-            Ok(FileType::Fifo) => lend_pipe(&ours, &theirs, &ended),
-            Ok(FileType::RegularFile) => lend_file(ours, &theirs, &ended),
+            Ok(FileType::Fifo) => relay_pipe(&host_end, &sandbox_end, &ended),
+            Ok(FileType::RegularFile) => relay_file(host_end, &sandbox_end, &ended),
             _ => copy(
-                &ours,
+                &host_end,
                 &ended,
                 io::stdin().is_terminal() && !is_interactive,
-                &mut Progress::default(),
+                &mut CopyProgress::default(),
             ),
         };
         self.relay = Some(std::thread::Builder::new().name("stdin".into()).spawn(relay)?);
@@ -54,21 +57,21 @@ impl Input {
 }
 
 #[derive(Default)]
-struct Progress {
+struct CopyProgress {
     read: u64,
     written: u64,
 }
 
-/// With `takes_turns`, a terminal is read only while the shell and the rest of the pipeline do not want it.
+/// With `shares_terminal`, a terminal is read only while the shell and the rest of the pipeline do not want it.
 fn copy(
     to: &PipeWriter,
     ended: &PipeReader,
-    takes_turns: bool,
-    progress: &mut Progress,
+    shares_terminal: bool,
+    progress: &mut CopyProgress,
 ) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     while wait(stdin(), PollFlags::IN, ended)? {
-        if takes_turns && !terminal::is_free() {
+        if shares_terminal && !terminal::is_free() {
             is_ready(ended, PollFlags::IN, 100);
             continue;
         }
@@ -91,30 +94,40 @@ fn copy(
     Ok(())
 }
 
-fn lend_file(ours: PipeWriter, theirs: &PipeReader, ended: &PipeReader) -> io::Result<()> {
-    let mut progress = Progress::default();
-    copy(&ours, ended, false, &mut progress)?;
-    drop(ours);
+fn relay_file(
+    host_end: PipeWriter,
+    sandbox_end: &PipeReader,
+    ended: &PipeReader,
+) -> io::Result<()> {
+    let mut progress = CopyProgress::default();
+    copy(&host_end, ended, false, &mut progress)?;
+    drop(host_end);
     wait(ended, PollFlags::IN, ended)?;
     // The sandbox may have filled the pipe itself.
-    let unread = progress.read - progress.written + ioctl_fionread(theirs)?.min(progress.written);
+    let unread =
+        progress.read - progress.written + ioctl_fionread(sandbox_end)?.min(progress.written);
     seek(stdin(), SeekFrom::Current(-unread.cast_signed()))?;
     Ok(())
 }
 
-/// Copies a page without taking it, and takes it once the sandbox has.
-fn lend_pipe(ours: &PipeWriter, theirs: &PipeReader, ended: &PipeReader) -> io::Result<()> {
+/// Copies a page with `tee`, and consumes it only once the sandbox has read it.
+fn relay_pipe(
+    host_end: &PipeWriter,
+    sandbox_end: &PipeReader,
+    ended: &PipeReader,
+) -> io::Result<()> {
     // A pipe of one page has room only when it is empty.
-    let mut page = vec![0; fcntl_setpipe_size(ours, 1)?];
-    while wait(stdin(), PollFlags::IN, ended)? && wait(ours, PollFlags::OUT, ended)? {
-        let lent = match tee(stdin(), ours, page.len(), SpliceFlags::NONBLOCK) {
+    let mut page = vec![0; fcntl_setpipe_size(host_end, 1)?];
+    while wait(stdin(), PollFlags::IN, ended)? && wait(host_end, PollFlags::OUT, ended)? {
+        let copied = match tee(stdin(), host_end, page.len(), SpliceFlags::NONBLOCK) {
             Ok(0) => break,
             Err(Errno::AGAIN | Errno::INTR) => continue,
-            lent => lent?,
+            copied => copied?,
         };
-        let unread = if wait(ours, PollFlags::OUT, ended)? { 0 } else { ioctl_fionread(theirs)? };
-        let taken = lent.saturating_sub(unread.try_into().unwrap_or(usize::MAX));
-        // Another reader of the user's may have been quicker.
+        let unread =
+            if wait(host_end, PollFlags::OUT, ended)? { 0 } else { ioctl_fionread(sandbox_end)? };
+        let taken = copied.saturating_sub(unread.try_into().unwrap_or(usize::MAX));
+        // Another process of the user's may have read it first.
         if taken > 0 && is_ready(stdin(), PollFlags::IN, 0) {
             read(stdin(), &mut page[..taken])?;
         }

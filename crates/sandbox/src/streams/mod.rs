@@ -12,10 +12,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Gid, Mode, Uid, fchmod, fchown, fstat};
 
-use crate::control::Window;
+use crate::control::WindowSize;
 use input::Input;
 use output::Output;
-use terminal::Raw;
+use terminal::RawMode;
 
 pub(crate) struct Streams {
     /// The sandbox's ends of standard input, output and error, until it has them.
@@ -24,14 +24,14 @@ pub(crate) struct Streams {
     outputs: Vec<Output>,
     /// Whether the command gets a terminal of its own, with every key.
     is_interactive: bool,
-    raw: Option<Raw>,
+    raw: Option<RawMode>,
     /// Dropping it tells the relays that the sandbox has ended.
     running: Option<PipeWriter>,
     ended: io::PipeReader,
 }
 
 impl Streams {
-    /// Output is relayed from now on, so that a runtime's complaints are seen.
+    /// Output is relayed from now on, so that a runtime's errors are seen.
     pub(crate) fn open() -> io::Result<Self> {
         let (ended, running) = io::pipe()?;
         let is_interactive =
@@ -41,7 +41,7 @@ impl Streams {
             Output::start(rustix::stdio::stdout(), is_interactive, ended.try_clone()?)?;
         let mut outputs = vec![output];
         // One pipe keeps the order of the two.
-        let stderr = if is_same(rustix::stdio::stdout(), rustix::stdio::stderr()) {
+        let stderr = if is_same_stream(rustix::stdio::stdout(), rustix::stdio::stderr()) {
             stdout.try_clone()?
         } else {
             let (output, stderr) =
@@ -69,24 +69,24 @@ impl Streams {
         Ok([stdin.try_clone()?, stdout.try_clone()?, stderr.try_clone()?])
     }
 
-    /// The command is about to start, as this user of the host's.
+    /// The command is about to start, as this host user.
     pub(crate) fn begin(&mut self, (uid, gid): (u32, u32)) -> io::Result<()> {
         if let Some(ends) = self.ends.take()
             && rustix::process::getuid().is_root()
         {
             for end in ends {
-                // Or it could not open `/dev/stdout`.
+                // Otherwise it could not open `/dev/stdout`.
                 fchown(end, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)))?;
             }
         }
         if self.is_interactive {
-            self.raw = Some(Raw::enter()?);
+            self.raw = Some(RawMode::enter()?);
         }
         self.input.start(self.is_interactive, self.ended.try_clone()?)
     }
 
     /// `None` unless the command is to get a terminal.
-    pub(crate) fn window(&self) -> Option<Window> {
+    pub(crate) fn window(&self) -> Option<WindowSize> {
         self.is_interactive.then(|| terminal::window(rustix::stdio::stdout()))
     }
 
@@ -96,29 +96,29 @@ impl Streams {
         self.running = None;
         self.input.finish();
         let mut written = Ok(());
-        let mut may_answer = false;
+        let mut expects_reply = false;
         for output in std::mem::take(&mut self.outputs) {
             match output.finish().await {
-                Ok(has_asked) => may_answer |= has_asked,
+                Ok(has_queried) => expects_reply |= has_queried,
                 Err(error) => written = Err(error),
             }
         }
-        if may_answer && self.raw.is_some() {
-            terminal::await_answers();
+        if expects_reply && self.raw.is_some() {
+            terminal::drain_replies();
         }
         written
     }
 
     /// Leaves the terminal as the shell expects it.
-    pub(crate) fn give_back(&mut self) {
-        // A pipe's reader may have put the sandbox's questions to the terminal.
+    pub(crate) fn restore_terminal(&mut self) {
+        // A pipe's reader may have passed the sandbox's queries to the terminal.
         if self.raw.take().is_none() && self.input.has_started() {
             terminal::discard_input();
         }
     }
 }
 
-pub(crate) fn is_same(one: BorrowedFd<'_>, other: BorrowedFd<'_>) -> bool {
+pub(crate) fn is_same_stream(one: BorrowedFd<'_>, other: BorrowedFd<'_>) -> bool {
     let identity = |fd| fstat(fd).map(|it| (it.st_dev, it.st_ino)).ok();
     identity(one).is_some() && identity(one) == identity(other)
 }

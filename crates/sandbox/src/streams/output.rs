@@ -1,4 +1,4 @@
-//! Standard output or error. A terminal gets only what [`Screen`] lets through, and all else the very bytes.
+//! Standard output or error. A terminal gets only what [`EscapeFilter`] lets through, and anything else gets the bytes unchanged.
 
 use std::io::{self, ErrorKind, IsTerminal, PipeReader};
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -7,26 +7,26 @@ use rustix::event::PollFlags;
 use rustix::io::{Errno, read, write};
 use tokio::sync::oneshot;
 
-use super::escape_filter::Screen;
+use super::escape_filter::EscapeFilter;
 use super::{is_ready, terminal, wait};
 
 pub(super) struct Output(oneshot::Receiver<io::Result<bool>>);
 
 impl Output {
-    /// Also gives the sandbox's end. If it `is_interactive`, `init` makes the command's terminal.
+    /// Also returns the sandbox's end. If it `is_interactive`, `init` makes the command's terminal.
     pub(super) fn start(
         to: BorrowedFd<'static>,
         is_interactive: bool,
         ended: PipeReader,
     ) -> io::Result<(Self, OwnedFd)> {
-        let (ours, theirs) = if to.is_terminal() && !is_interactive {
-            terminal::like(to)?
+        let (host_end, sandbox_end) = if to.is_terminal() && !is_interactive {
+            terminal::open_output_pty(to)?
         } else {
-            io::pipe().map(|(ours, theirs)| (ours.into(), theirs.into()))?
+            io::pipe().map(|(host_end, sandbox_end)| (host_end.into(), sandbox_end.into()))?
         };
-        let screen = to.is_terminal().then(|| Screen::new(is_interactive));
+        let filter = to.is_terminal().then(|| EscapeFilter::new(is_interactive));
         let (done, is_done) = oneshot::channel();
-        let relay = move || match relay(ours, to, screen, &ended) {
+        let relay = move || match relay(host_end, to, filter, &ended) {
             // The sandbox's own write fails next, as it would have.
             Err(error) if error.kind() == ErrorKind::BrokenPipe || to.is_terminal() => {
                 done.send(Ok(false))
@@ -34,10 +34,10 @@ impl Output {
             outcome => done.send(outcome),
         };
         std::thread::Builder::new().name("output".into()).spawn(relay)?;
-        Ok((Self(is_done), theirs))
+        Ok((Self(is_done), sandbox_end))
     }
 
-    /// Says whether the terminal may have yet to answer a question of the sandbox's.
+    /// Returns whether the terminal may still reply to a query from the sandbox.
     pub(super) async fn finish(self) -> io::Result<bool> {
         self.0.await.unwrap_or(Ok(false))
     }
@@ -46,7 +46,7 @@ impl Output {
 fn relay(
     from: OwnedFd,
     to: BorrowedFd<'_>,
-    mut screen: Option<Screen>,
+    mut filter: Option<EscapeFilter>,
     ended: &PipeReader,
 ) -> io::Result<bool> {
     let mut buffer = vec![0; 64 << 10];
@@ -57,11 +57,11 @@ fn relay(
             Err(Errno::INTR) => continue,
             length => &buffer[..length?],
         };
-        write_all(to, screen.as_mut().map_or(bytes, |screen| screen.filter(bytes)))?;
+        write_all(to, filter.as_mut().map_or(bytes, |filter| filter.filter(bytes)))?;
     }
-    let Some(screen) = screen else { return Ok(false) };
-    write_all(to, screen.reset().as_bytes())?;
-    Ok(screen.may_be_answered())
+    let Some(filter) = filter else { return Ok(false) };
+    write_all(to, filter.reset().as_bytes())?;
+    Ok(filter.expects_reply())
 }
 
 /// Another of the shell's commands may have made it non-blocking.

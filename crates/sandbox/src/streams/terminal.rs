@@ -1,4 +1,4 @@
-//! The user's terminal, while a sandbox has its keys.
+//! The user's terminal, while a sandbox reads from it.
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -14,12 +14,12 @@ use rustix::termios::{
 };
 
 use super::is_ready;
-use crate::control::Window;
+use crate::control::WindowSize;
 
 /// Every key goes to the sandbox as it is typed, until this is dropped.
-pub(super) struct Raw(Termios);
+pub(super) struct RawMode(Termios);
 
-impl Raw {
+impl RawMode {
     pub(super) fn enter() -> io::Result<Self> {
         let before = tcgetattr(stdin())?;
         let mut raw = before.clone();
@@ -29,7 +29,7 @@ impl Raw {
     }
 }
 
-impl Drop for Raw {
+impl Drop for RawMode {
     /// Unread input goes too: a sandbox can make a terminal type its answers, and the shell would run them.
     fn drop(&mut self) {
         let _ = tcflush(stdin(), QueueSelector::IFlush);
@@ -37,25 +37,25 @@ impl Drop for Raw {
     }
 }
 
-pub(super) fn window(terminal: BorrowedFd<'_>) -> Window {
+pub(super) fn window(terminal: BorrowedFd<'_>) -> WindowSize {
     let size = tcgetwinsize(terminal);
-    size.map_or(Window { rows: 24, columns: 80 }, |it| Window {
+    size.map_or(WindowSize { rows: 24, columns: 80 }, |it| WindowSize {
         rows: it.ws_row,
         columns: it.ws_col,
     })
 }
 
 /// A new terminal of the same size, only to write to: our end, and the sandbox's.
-pub(super) fn like(terminal: BorrowedFd<'_>) -> io::Result<(OwnedFd, OwnedFd)> {
-    let ours = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
-    unlockpt(&ours)?;
+pub(super) fn open_output_pty(terminal: BorrowedFd<'_>) -> io::Result<(OwnedFd, OwnedFd)> {
+    let host_end = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+    unlockpt(&host_end)?;
     let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let theirs = rustix::fs::open(ptsname(&ours, Vec::new())?, flags, Mode::empty())?;
-    let mut modes = tcgetattr(&theirs)?;
+    let sandbox_end = rustix::fs::open(ptsname(&host_end, Vec::new())?, flags, Mode::empty())?;
+    let mut modes = tcgetattr(&sandbox_end)?;
     modes.make_raw();
-    tcsetattr(&theirs, OptionalActions::Now, &modes)?;
-    tcsetwinsize(&ours, tcgetwinsize(terminal)?)?;
-    Ok((ours, theirs))
+    tcsetattr(&sandbox_end, OptionalActions::Now, &modes)?;
+    tcsetwinsize(&host_end, tcgetwinsize(terminal)?)?;
+    Ok((host_end, sandbox_end))
 }
 
 /// Whether the shell has given the terminal to our launcher. We are in a session of our own, so the
@@ -81,12 +81,12 @@ pub(super) fn discard_input() {
     }
 }
 
-/// A terminal answers in order, so once it has answered a question of ours, it has answered all.
-pub(super) fn await_answers() {
-    const QUESTION: &[u8] = b"\x1b[5n";
-    const ANSWER: &[u8] = b"\x1b[0n";
+/// A terminal replies in order, so its reply to our status query follows all earlier replies.
+pub(super) fn drain_replies() {
+    const STATUS_QUERY: &[u8] = b"\x1b[5n";
+    const STATUS_REPLY: &[u8] = b"\x1b[0n";
     let deadline = Instant::now() + Duration::from_secs(1);
-    if rustix::io::write(stdout(), QUESTION).is_err() {
+    if rustix::io::write(stdout(), STATUS_QUERY).is_err() {
         return;
     }
     let mut typed = Vec::new();
@@ -95,9 +95,9 @@ pub(super) fn await_answers() {
         let mut buffer = [0; 1024];
         if is_ready(stdin(), PollFlags::IN, 50) {
             let Ok(length @ 1..) = rustix::io::read(stdin(), &mut buffer) else { return };
-            typed.drain(..typed.len().saturating_sub(ANSWER.len()));
+            typed.drain(..typed.len().saturating_sub(STATUS_REPLY.len()));
             typed.extend(&buffer[..length]);
-        } else if typed.ends_with(ANSWER) {
+        } else if typed.ends_with(STATUS_REPLY) {
             return;
         }
     }

@@ -18,58 +18,60 @@ use uuid::Uuid;
 /// No report is longer.
 const MAX_READ: u64 = 8 << 20;
 /// For the reader of a FIFO that was started beside us.
-const PATIENCE: Duration = Duration::from_secs(2);
+const READER_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_LINKS: usize = 40;
 
 /// Whether a file with this content may be replaced.
-type IsDisposable = fn(&[u8]) -> bool;
+type MayOverwrite = fn(&[u8]) -> bool;
 
-pub(super) struct Destination {
+pub(super) struct OutputFile {
     path: PathBuf,
-    kind: Kind,
+    kind: OutputKind,
 }
 
-enum Kind {
+enum OutputKind {
     /// A device, a FIFO or one of our own descriptors. It is only appended to.
     Stream(File),
-    File(Entry),
+    File(TargetFile),
 }
 
 /// A name in a folder that was opened before the sandbox started.
-struct Entry {
+struct TargetFile {
     folder: File,
     name: OsString,
-    is_disposable: IsDisposable,
-    /// Whatever the sandbox has put under this name must not pass for ours.
+    may_overwrite: MayOverwrite,
+    /// Whatever the sandbox has put under this name must not be mistaken for our report.
     is_in_work: bool,
 }
 
-impl Destination {
+impl OutputFile {
     pub(super) fn open(
         path: &Path,
         work: &[PathBuf],
-        is_disposable: IsDisposable,
+        may_overwrite: MayOverwrite,
     ) -> anyhow::Result<Self> {
-        let kind = Kind::open(path, work, is_disposable);
+        let kind = OutputKind::open(path, work, may_overwrite);
         let kind = kind.with_context(|| format!("cannot write {}", path.display()))?;
         Ok(Self { path: path.to_owned(), kind })
     }
 
     pub(super) fn is_file(&self) -> bool {
-        matches!(self.kind, Kind::File(_))
+        matches!(self.kind, OutputKind::File(_))
     }
 
     pub(super) fn write(&self, content: &str) -> anyhow::Result<()> {
         let written = match &self.kind {
-            Kind::Stream(stream) => (&*stream).write_all(content.as_bytes()).map_err(Into::into),
-            Kind::File(entry) => entry.replace(content),
+            OutputKind::Stream(stream) => {
+                (&*stream).write_all(content.as_bytes()).map_err(Into::into)
+            }
+            OutputKind::File(entry) => entry.replace(content),
         };
         written.with_context(|| format!("cannot write {self}"))
     }
 }
 
-impl Kind {
-    fn open(path: &Path, work: &[PathBuf], is_disposable: IsDisposable) -> anyhow::Result<Self> {
+impl OutputKind {
+    fn open(path: &Path, work: &[PathBuf], may_overwrite: MayOverwrite) -> anyhow::Result<Self> {
         let path = std::path::absolute(path)?;
         let is_in_work = |folder: &Path| {
             folder.canonicalize().is_ok_and(|it| work.iter().any(|work| it.starts_with(work)))
@@ -90,10 +92,10 @@ impl Kind {
             Ok(found) if found.is_dir() => bail!("it is a folder"),
             _ => {}
         }
-        let entry = Entry {
+        let entry = TargetFile {
             folder: File::open(folder)?,
             name: name.to_owned(),
-            is_disposable,
+            may_overwrite,
             is_in_work: is_in_work(folder),
         };
         entry.check()?;
@@ -101,8 +103,8 @@ impl Kind {
     }
 }
 
-impl Entry {
-    /// Passes if there is nothing to lose, and gives the mode for the new file.
+impl TargetFile {
+    /// Passes if there is nothing to lose, and returns the mode for the new file.
     fn check(&self) -> anyhow::Result<Mode> {
         let found = match rustix::fs::statat(&self.folder, &self.name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT) => return Ok(Mode::from_raw_mode(0o644)),
@@ -110,7 +112,7 @@ impl Entry {
         };
         let is_file = rustix::fs::FileType::from_raw_mode(found.st_mode).is_file();
         ensure!(
-            is_file && (self.is_disposable)(&self.read()?),
+            is_file && (self.may_overwrite)(&self.read()?),
             "it exists, and would be lost; name another file"
         );
         Ok(Mode::from_raw_mode(found.st_mode & 0o666))
@@ -128,12 +130,14 @@ impl Entry {
             Err(_) if self.is_in_work => Mode::from_raw_mode(0o644),
             checked => checked?,
         };
-        let draft = OsString::from(format!(".portcullis-{}", Uuid::new_v4().simple()));
-        let mut file = self.open(&draft, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, mode)?;
-        let rename = || Ok(rustix::fs::renameat(&self.folder, &draft, &self.folder, &self.name)?);
+        let temporary = OsString::from(format!(".portcullis-{}", Uuid::new_v4().simple()));
+        let mut file =
+            self.open(&temporary, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, mode)?;
+        let rename =
+            || Ok(rustix::fs::renameat(&self.folder, &temporary, &self.folder, &self.name)?);
         let replaced = file.write_all(content.as_bytes()).and_then(|()| rename());
         if replaced.is_err() {
-            let _ = rustix::fs::unlinkat(&self.folder, &draft, AtFlags::empty());
+            let _ = rustix::fs::unlinkat(&self.folder, &temporary, AtFlags::empty());
         }
         Ok(replaced?)
     }
@@ -166,10 +170,12 @@ fn own_descriptor(link: &Path) -> anyhow::Result<File> {
 
 fn stream(path: &Path, flags: OFlags) -> anyhow::Result<File> {
     let flags = flags | OFlags::WRONLY | OFlags::APPEND | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + READER_TIMEOUT;
     let stream = loop {
         match rustix::fs::openat(CWD, path, flags | OFlags::NONBLOCK, Mode::empty()) {
-            Err(Errno::NXIO) if Instant::now() < deadline => std::thread::sleep(PATIENCE / 100),
+            Err(Errno::NXIO) if Instant::now() < deadline => {
+                std::thread::sleep(READER_TIMEOUT / 100)
+            }
             Err(Errno::NXIO) => bail!("nothing reads from it"),
             opened => break opened?,
         }
@@ -178,7 +184,7 @@ fn stream(path: &Path, flags: OFlags) -> anyhow::Result<File> {
     Ok(stream.into())
 }
 
-impl fmt::Display for Destination {
+impl fmt::Display for OutputFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.path.display().fmt(f)
     }

@@ -1,4 +1,4 @@
-//! The end of a run, told on the terminal, as a proposed policy and as a report for programs.
+//! The summary at the end of a run: on the terminal, as a proposed policy and as a report for programs.
 
 mod destination;
 mod proposal;
@@ -7,36 +7,36 @@ mod text;
 use std::collections::BTreeSet;
 
 use portcullis_api::SessionId;
-use portcullis_api::summary::Summary as SessionSummary;
+use portcullis_api::summary::Summary as SessionReporter;
 use serde_json::{Value, json};
 
-use crate::gate::{Gate, Wishes};
-use crate::limits::{Limit, Limits};
-use crate::{Options, say};
-use destination::Destination;
-use proposal::Missing;
+use crate::gate::{Gate, ResolvedOptions};
+use crate::limits::{Limit, ResourceLimits};
+use crate::{RunOptions, print_note};
+use destination::OutputFile;
+use proposal::UnlistedHosts;
 
 const REPORT_VERSION: u32 = 1;
 
-pub(crate) struct Outcome {
+pub(crate) struct RunOutcome {
     pub(crate) status: u8,
-    pub(crate) limits: Limits,
-    pub(crate) hit: BTreeSet<Limit>,
-    pub(crate) session: Option<SessionSummary>,
+    pub(crate) limits: ResourceLimits,
+    pub(crate) limits_hit: BTreeSet<Limit>,
+    pub(crate) session: Option<SessionReporter>,
 }
 
-pub(crate) struct Summary {
+pub(crate) struct Reporter {
     id: SessionId,
-    learn: Option<Destination>,
-    report: Option<Destination>,
+    learn: Option<OutputFile>,
+    report: Option<OutputFile>,
 }
 
-impl Summary {
+impl Reporter {
     /// Refuses now what could not be written at the end.
-    pub(crate) fn prepare(options: &Options, id: &SessionId) -> anyhow::Result<Self> {
+    pub(crate) fn prepare(options: &RunOptions, id: &SessionId) -> anyhow::Result<Self> {
         let work = &options.writable();
-        let learn = options.learn.as_ref().map(|it| Destination::open(it, work, <[u8]>::is_empty));
-        let report = options.report.as_ref().map(|it| Destination::open(it, work, is_report));
+        let learn = options.learn.as_ref().map(|it| OutputFile::open(it, work, <[u8]>::is_empty));
+        let report = options.report.as_ref().map(|it| OutputFile::open(it, work, is_report));
         Ok(Self { id: id.clone(), learn: learn.transpose()?, report: report.transpose()? })
     }
 
@@ -54,26 +54,26 @@ impl Summary {
         file.write(&format!("{report:#}\n"))
     }
 
-    pub(crate) fn tell(
+    pub(crate) fn print_report(
         &self,
-        options: &Options,
-        wishes: &Wishes,
-        outcome: &Outcome,
+        options: &RunOptions,
+        resolved: &ResolvedOptions,
+        outcome: &RunOutcome,
     ) -> anyhow::Result<()> {
-        for &limit in &outcome.hit {
-            say(outcome.limits.was_hit(limit));
+        for &limit in &outcome.limits_hit {
+            print_note(outcome.limits.hit_message(limit));
         }
-        let nothing = SessionSummary { complete: options.offline, ..SessionSummary::default() };
-        let session = outcome.session.as_ref().unwrap_or(&nothing);
+        let empty = SessionReporter { complete: options.offline, ..SessionReporter::default() };
+        let session = outcome.session.as_ref().unwrap_or(&empty);
         for line in text::lines(session, &self.id).iter() {
-            say(line);
+            print_note(line);
         }
-        let missing = Missing::of(session, options);
+        let missing = UnlistedHosts::of(session, options);
         let learned = match &self.learn {
-            Some(file) => Self::propose(file, options, wishes, &missing),
+            Some(file) => Self::propose(file, options, resolved, &missing),
             None => {
                 if let Some(rules) = missing.first_rules(text::MAX_LINES) {
-                    say(format_args!(
+                    print_note(format_args!(
                         "if you trust them, add this to the policy, or pass --allow:\n{rules}"
                     ));
                 }
@@ -84,10 +84,10 @@ impl Summary {
         let mut report = json!({
             "version": REPORT_VERSION,
             "exit_status": outcome.status,
-            "limits_hit": outcome.hit,
+            "limits_hit": outcome.limits_hit,
             "id": self.id,
             "session": (!options.offline).then_some(&self.id),
-            "mode": if wishes.rules.only_reports() && !options.offline { "report" } else { "enforce" },
+            "mode": if resolved.rules.only_reports() && !options.offline { "report" } else { "enforce" },
         });
         if let (Value::Object(report), Value::Object(session)) = (&mut report, json!(session)) {
             report.extend(session);
@@ -96,13 +96,13 @@ impl Summary {
     }
 
     fn propose(
-        file: &Destination,
-        options: &Options,
-        wishes: &Wishes,
-        missing: &Missing,
+        file: &OutputFile,
+        options: &RunOptions,
+        resolved: &ResolvedOptions,
+        missing: &UnlistedHosts,
     ) -> anyhow::Result<()> {
-        file.write(&proposal::write(&wishes.rules, &options.allow, missing)?)?;
-        say(format_args!("wrote {file}, a proposal to review; use it with --policy"));
+        file.write(&proposal::write(&resolved.rules, &options.allow, missing)?)?;
+        print_note(format_args!("wrote {file}, a proposal to review; use it with --policy"));
         Ok(())
     }
 }

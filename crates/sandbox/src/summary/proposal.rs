@@ -6,16 +6,16 @@ use portcullis_api::summary::Summary;
 use portcullis_policies::{HostPattern, Policy, Reason};
 
 use super::text;
-use crate::Options;
-use crate::gate::Rules;
+use crate::RunOptions;
+use crate::gate::SessionRules;
 
 /// The hosts that a sandbox wanted and no rule lists, each with whether it needs `tunnel = "tcp"`.
-pub(super) struct Missing(BTreeMap<(String, bool), BTreeSet<u16>>);
+pub(super) struct UnlistedHosts(BTreeMap<(String, bool), BTreeSet<u16>>);
 
 pub(super) fn write(
-    rules: &Rules,
+    rules: &SessionRules,
     allowed: &[String],
-    missing: &Missing,
+    missing: &UnlistedHosts,
 ) -> anyhow::Result<String> {
     let mut text = rules.as_file()?;
     for host in allowed {
@@ -37,8 +37,8 @@ pub(super) fn write(
     Ok(text.trim_start().to_owned())
 }
 
-impl Missing {
-    pub(super) fn of(summary: &Summary, options: &Options) -> Self {
+impl UnlistedHosts {
+    pub(super) fn of(summary: &Summary, options: &RunOptions) -> Self {
         let traffic = &summary.traffic;
         let refused = traffic.refused_hosts.iter().map(|it| (&it.host, it.port, Some(it.reason)));
         let reached = traffic.allowed_hosts.iter().map(|it| (&it.host, Some(it.port), it.unlisted));

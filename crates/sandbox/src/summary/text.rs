@@ -67,7 +67,7 @@ fn reached(allowed: &AllowedHost) -> String {
 }
 
 fn refused_host(refused: &RefusedHost) -> String {
-    let remedy = match refused.reason {
+    let hint = match refused.reason {
         Reason::AddressNotAllowed => {
             "; if it is your own, list its network in its rule's `addresses`"
         }
@@ -77,7 +77,7 @@ fn refused_host(refused: &RefusedHost) -> String {
         _ => "",
     };
     let target = target(&refused.host, refused.port);
-    format!("refused {target} ({}, {}×){remedy}", refused.reason, refused.count)
+    format!("refused {target} ({}, {}×){hint}", refused.reason, refused.count)
 }
 
 fn refused_credential(refused: &RefusedCredential) -> String {

@@ -12,9 +12,9 @@ use super::links::follow;
 use super::names;
 use super::scripts::{Scripts, module_of, modules_in, text_of};
 use super::survey::Survey;
-use super::text::{Name, shown};
+use super::text::{RawPath, display_path};
 use crate::folders::{entries, paths_in};
-use crate::say;
+use crate::print_note;
 
 /// Settings that name scripts, and the word that marks a line which does.
 const CALLERS: [(&str, &str); 8] = [
@@ -40,14 +40,14 @@ const HOOKS: &[&str] = &[
 /// Paths are relative to the folder, and need not exist.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Autorun {
-    pub(super) paths: BTreeSet<Name>,
+    pub(super) paths: BTreeSet<RawPath>,
     /// Scripts that are named but are not there. A folder of that name is harmless.
-    pub(super) missing: BTreeSet<Name>,
+    pub(super) missing: BTreeSet<RawPath>,
     /// A relative `core.hooksPath` of the user's, which holds in a repository that is yet to be made too.
-    hooks: Option<Name>,
+    hooks: Option<RawPath>,
     /// Where git starts `python -m`, which takes a module from there before its own, with the modules
     /// that it would shadow.
-    python_starts: BTreeMap<Name, BTreeSet<String>>,
+    python_starts: BTreeMap<RawPath, BTreeSet<String>>,
 }
 
 impl Autorun {
@@ -99,17 +99,17 @@ impl Autorun {
         }
 
         run.extend(scripts.files.iter().cloned());
-        let mut paths: BTreeSet<Name> =
-            run.iter().flat_map(|it| follow(it, top).all()).map(Name).collect();
+        let mut paths: BTreeSet<RawPath> =
+            run.iter().flat_map(|it| follow(it, top).all()).map(RawPath).collect();
         ensure!(
-            !paths.contains(&Name::default()),
+            !paths.contains(&RawPath::default()),
             "the host runs programs from {} by itself: it is on your PATH, or holds git's hooks or your settings; give the sandbox a copy",
-            shown(top)
+            display_path(top)
         );
         for folder in crate::search::folders().iter().filter(|it| it.starts_with(top)) {
-            say(format_args!(
+            print_note(format_args!(
                 "changes to {}, which is on your PATH, will be held back",
-                shown(folder)
+                display_path(folder)
             ));
         }
         // The sandbox has git directories of its own, and sees none of these.
@@ -120,14 +120,14 @@ impl Autorun {
         let modules = scripts.python_modules();
         let python_starts = scripts.python_starts.iter().filter_map(|start| {
             let others = &modules - &modules_in(start).collect();
-            Some((Name(follow(start, top).end?), others))
+            Some((RawPath(follow(start, top).end?), others))
         });
         Ok(Self {
             paths,
-            missing: missing.filter(is_guardable).map(Name).collect(),
+            missing: missing.filter(is_guardable).map(RawPath).collect(),
             hooks: global_hooks
                 .filter(|it| it.is_relative())
-                .map(|it| Name(it.components().collect())),
+                .map(|it| RawPath(it.components().collect())),
             python_starts: python_starts.collect(),
         })
     }
@@ -136,11 +136,11 @@ impl Autorun {
     pub(super) fn has(&self, path: &Path, may_be_link: bool) -> bool {
         let name = path.file_name().unwrap_or_default();
         let folder = path.parent().unwrap_or(path);
-        let is_hook = |hooks: &Name| {
+        let is_hook = |hooks: &RawPath| {
             let hooks = hooks.strip_prefix(".").unwrap_or(hooks);
-            let mut way = hooks.ancestors().filter(|it| it.file_name().is_some());
+            let mut ancestors = hooks.ancestors().filter(|it| it.file_name().is_some());
             folder.ends_with(hooks) && names::is_any(name, HOOKS)
-                || may_be_link && way.any(|it| path.ends_with(it))
+                || may_be_link && ancestors.any(|it| path.ends_with(it))
         };
         names::is_autorun(path)
             || may_be_link && names::leads_to_autorun(name)

@@ -1,18 +1,18 @@
-//! After a sandbox has died: makes its folders safe, brings its git work home, and records what changed.
+//! After a sandbox has died: makes its folders safe, imports its git work, and records what changed.
 
 use std::path::{Path, PathBuf};
 
-use super::folder::{Folder, Start};
-use super::git::{self, Private};
-use super::history::{Changes, History, Ignores, Journal, Outcome, is_finished};
-use super::text::{Name, shown};
+use super::folder::{Folder, StartState};
+use super::git::{self, PrivateGitDir};
+use super::history::{Comparison, FolderOutcome, History, Ignores, Journal, is_finished};
+use super::text::{RawPath, display_path};
 use super::tree::Stat;
-use super::walk::Listing;
+use super::walk::TreeListing;
 use super::{guard, held_back, report, submodules};
-use crate::say;
+use crate::print_note;
 
-/// How long after a keeper's last sign of life its sandbox may still have written, in nanoseconds.
-const AFTERLIFE: i64 = 3_000_000_000;
+/// How long after a supervisor's last heartbeat its sandbox may still have written, in nanoseconds.
+const KILL_LATENCY: i64 = 3_000_000_000;
 
 /// For a run that was killed, changes after the time `until` are not the sandbox's.
 ///
@@ -22,52 +22,54 @@ pub(super) fn finish(
     journal: &Journal,
     folders: &[Folder],
     until: Option<i64>,
-) -> Vec<Outcome> {
+) -> Vec<FolderOutcome> {
     let mut outcomes = Vec::new();
-    let mut is_all_home = true;
+    let mut is_all_imported = true;
     for folder in folders {
         let start = &folder.start;
-        let mut outcome = Outcome { folder: start.path.clone(), ..Outcome::default() };
+        let mut outcome = FolderOutcome { folder: start.path.clone(), ..FolderOutcome::default() };
         let listing = make_safe(folder, journal, until, &mut outcome);
         compare(folder, &listing, history, journal, until, &mut outcome);
         super::drop_later(listing);
         for private in &start.gits {
-            if let Err(error) = bring_home(private, start, journal, &mut outcome) {
-                is_all_home = false;
+            if let Err(error) = import_work(private, start, journal, &mut outcome) {
+                is_all_imported = false;
                 outcome.notes.push(format!(
                     "cannot bring all the git work in {} home: {error:#}. It stays in {}, whose config and hooks are the sandbox's",
                     private.location.top,
-                    shown(&private.git_dir())
+                    display_path(&private.git_dir())
                 ));
             }
         }
         // Another run may have its mask on them, and a gate may have moved in.
         let overlaps =
             |other: &PathBuf| other.starts_with(&*start.path) || start.path.starts_with(other);
-        if !start.made.is_empty() && !history.folders_in_use(&journal.folder).iter().any(overlaps) {
-            for path in &start.made {
+        if !start.created_folders.is_empty()
+            && !history.folders_in_use(&journal.folder).iter().any(overlaps)
+        {
+            for path in &start.created_folders {
                 let _ = folder.inspector.tree.remove(path);
             }
         }
         outcomes.push(outcome);
     }
-    if let Err(error) = journal.finish(&outcomes, !is_all_home) {
-        say(format_args!("cannot record what the sandbox changed: {error:#}"));
+    if let Err(error) = journal.finish(&outcomes, !is_all_imported) {
+        print_note(format_args!("cannot record what the sandbox changed: {error:#}"));
     }
     outcomes
 }
 
-/// Gives the folder as it is then.
+/// Returns the folder as it is then.
 fn make_safe(
     folder: &Folder,
     journal: &Journal,
     until: Option<i64>,
-    outcome: &mut Outcome,
-) -> Listing {
+    outcome: &mut FolderOutcome,
+) -> TreeListing {
     outcome.notes = submodules::adopt(folder);
     let (mut listing, failed) = guard::sweep(&folder.inspector, until);
     for (path, why) in failed {
-        outcome.notes.push(format!("cannot check {}: {why}", shown(&path)));
+        outcome.notes.push(format!("cannot check {}: {why}", display_path(&path)));
     }
     outcome.held = held_back::new_files(folder, &listing, &journal.blobs);
     if !outcome.held.is_empty() {
@@ -86,15 +88,15 @@ fn make_safe(
 
 fn compare(
     folder: &Folder,
-    listing: &Listing,
+    listing: &TreeListing,
     history: &History,
     journal: &Journal,
     until: Option<i64>,
-    outcome: &mut Outcome,
+    outcome: &mut FolderOutcome,
 ) {
     let Folder { start, inspector, .. } = folder;
     let tree = &inspector.tree;
-    let changes = Changes {
+    let changes = Comparison {
         tree,
         before: &inspector.before,
         store: &history.snapshot_of(&start.path),
@@ -102,34 +104,35 @@ fn compare(
         repositories: start.gits.iter().map(|it| &it.location).collect(),
         writable: &journal.writable(),
     };
-    let is_the_sandboxs = |path: &Path, now: Option<Stat>| {
+    let is_sandbox_change = |path: &Path, now: Option<Stat>| {
         // For a file that is gone, the folder's time is all that we have.
         let nearest = || path.ancestors().skip(1).find_map(|it| tree.stat(it).ok()?);
         let is_late = |until| now.or_else(nearest).is_none_or(|it| it.changed > until);
-        let name = Name::from(&path);
+        let name = RawPath::from(&path);
         let is_covered = start.rules.masked.contains(&name)
             || now.is_some_and(|it| start.rules.is_covered(path, it));
-        let is_our_own = start.own_files.contains(&name) || start.made.contains(&name);
-        !until.is_some_and(is_late) && !is_covered && !is_our_own
+        let is_written_by_run =
+            start.own_files.contains(&name) || start.created_folders.contains(&name);
+        !until.is_some_and(is_late) && !is_covered && !is_written_by_run
     };
     let (found, ignored) =
-        changes.find(listing, Ignores::new(tree, &start.excludes), is_the_sandboxs);
+        changes.find(listing, Ignores::new(tree, &start.excludes), is_sandbox_change);
     outcome.changes = found;
     outcome.ignored = ignored;
 }
 
-fn bring_home(
-    private: &Private,
-    start: &Start,
+fn import_work(
+    private: &PrivateGitDir,
+    start: &StartState,
     journal: &Journal,
-    outcome: &mut Outcome,
+    outcome: &mut FolderOutcome,
 ) -> anyhow::Result<()> {
     let is_guarded = |path: &Path, is_link| match path.strip_prefix(&*start.path) {
         Ok(path) => start.rules.guards_in_commits(path, is_link),
         // The sandbox was given only a part of the repository.
         Err(_) => true,
     };
-    let git = git::bring_home(private, &journal.about.id, &journal.writable(), &is_guarded)?;
+    let git = git::import_work(private, &journal.info.id, &journal.writable(), &is_guarded)?;
     let is_partial = git.is_partial;
     outcome.git.push(git);
     outcome.held.extend(held_back::hooks(private, &journal.blobs)?);
@@ -137,14 +140,14 @@ fn bring_home(
     Ok(())
 }
 
-/// A keeper that was killed has left its journal unfinished, and unlocked.
+/// A supervisor that was killed has left its journal unfinished, and unlocked.
 pub(super) fn finish_killed_runs(history: &History) {
     for folder in history.journals().into_iter().rev().filter(|it| !is_finished(it)) {
         let Ok(Some(journal)) = Journal::try_open(&folder) else { continue };
         if let Err(error) = finish_one(history, &journal) {
-            say(format_args!(
+            print_note(format_args!(
                 "cannot finish the run {}, which was killed: {error:#}",
-                journal.about.id
+                journal.info.id
             ));
         }
     }
@@ -154,12 +157,15 @@ fn finish_one(history: &History, journal: &Journal) -> anyhow::Result<()> {
     if is_finished(&journal.folder) {
         return Ok(());
     }
-    let Some(mut starts) = journal.start::<Vec<Start>>()? else { return Ok(journal.discard()?) };
+    let Some(mut starts) = journal.start::<Vec<StartState>>()? else {
+        return Ok(journal.discard()?);
+    };
     starts.retain(|it| it.path.is_dir());
     let folders: anyhow::Result<Vec<Folder>> =
         starts.into_iter().map(|it| Folder::reopen(it, journal)).collect();
-    let outcomes = finish(history, journal, &folders?, Some(journal.last_pulse()? + AFTERLIFE));
-    say(format_args!("the run {} was killed, and is finished now", journal.about.id));
-    report::tell(&journal.about.id, &outcomes);
+    let outcomes =
+        finish(history, journal, &folders?, Some(journal.last_heartbeat()? + KILL_LATENCY));
+    print_note(format_args!("the run {} was killed, and is finished now", journal.info.id));
+    report::print_report(&journal.info.id, &outcomes);
     Ok(())
 }

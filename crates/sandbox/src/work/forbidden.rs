@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{bail, ensure};
 
 use super::names;
-use super::text::shown;
+use super::text::display_path;
 
 /// Where tools keep a login, below a home.
 #[rustfmt::skip]
@@ -42,12 +42,12 @@ const SYSTEM_SECRETS: &[&str] = &[
 const SYSTEM_PROGRAMS: &[&str] =
     &["/etc", "/boot", "/sys", "/dev", "/usr/bin", "/usr/lib", "/usr/local/bin", "/var/spool"];
 
-pub(super) struct Forbidden {
+pub(super) struct ForbiddenPaths {
     homes: Vec<PathBuf>,
     logins: Vec<PathBuf>,
 }
 
-impl Forbidden {
+impl ForbiddenPaths {
     pub(super) fn of_host() -> Self {
         let accounts = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
         let people = accounts.lines().filter_map(|line| {
@@ -81,24 +81,24 @@ impl Forbidden {
 
     /// `shared` has no link in it.
     pub(super) fn check(&self, shared: &Path, flag: &str) -> anyhow::Result<()> {
-        let name = shown(shared);
+        let name = display_path(shared);
         if let Some(home) = self.homes.iter().find(|home| home.starts_with(shared)) {
             bail!(
                 "{flag} {name} would give the sandbox the home {}, with its logins; choose a project's folder",
-                shown(home)
+                display_path(home)
             );
         }
         let is_project = self.is_below_a_home(shared, PROJECTS_IN_LOGINS);
         if let Some(login) = self.logins.iter().find(|it| shared.starts_with(it) && !is_project) {
             bail!(
                 "{flag} {name} would give the sandbox what {} holds, which may be a login; copy out what it needs",
-                shown(login)
+                display_path(login)
             );
         }
         if let Some(login) = self.logins.iter().find(|it| it.starts_with(shared)) {
             bail!(
                 "{flag} {name} would give the sandbox {}; choose a narrower folder",
-                shown(login)
+                display_path(login)
             );
         }
         Ok(())
@@ -109,7 +109,8 @@ impl Forbidden {
         let overlaps = |it: &&str| shared.starts_with(it) || Path::new(it).starts_with(shared);
         let is_system = SYSTEM_PROGRAMS.iter().any(overlaps) && !shared.starts_with("/dev/shm");
         let mut below = self.homes.iter().filter_map(|home| shared.strip_prefix(home).ok());
-        let is_a_tools = below.any(|rest| rest.iter().next().is_some_and(|it| names::is(it, ".*")))
+        let is_tool_folder = below
+            .any(|rest| rest.iter().next().is_some_and(|it| names::is(it, ".*")))
             && (!self.is_below_a_home(shared, DATA) || self.is_below_a_home(shared, STARTUP));
         // An agent keeps its worktrees among its settings.
         let parts: Vec<_> = shared.iter().collect();
@@ -117,13 +118,13 @@ impl Forbidden {
         let own_part: PathBuf = parts[start..].iter().collect();
         let is_project = self.is_below_a_home(shared, PROJECTS_IN_LOGINS);
         let runs = is_system
-            || is_a_tools && !is_project
+            || is_tool_folder && !is_project
             || shared.iter().any(names::is_git)
             || names::is_autorun(&own_part);
         ensure!(
             !runs,
             "{flag} {} would let the sandbox write what the host runs by itself; give it a copy",
-            shown(shared)
+            display_path(shared)
         );
         Ok(())
     }

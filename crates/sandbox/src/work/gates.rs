@@ -10,7 +10,7 @@ use portcullis_policies::Policy;
 use toml::{Table, Value};
 
 use super::tree::Tree;
-use super::walk::{Entry, Listing, find};
+use super::walk::{FolderEntry, TreeListing, find};
 use super::{names, secrets};
 
 /// A service holds this lock in its own folder of the state.
@@ -69,11 +69,12 @@ impl GateFiles {
     }
 
     /// Adds the configs and policies that lie in a folder.
-    pub(super) fn discover(&mut self, tree: &Tree, listing: &Listing) {
+    pub(super) fn discover(&mut self, tree: &Tree, listing: &TreeListing) {
         for (folder, entries) in listing.folders.iter().filter(|it| !names::is_dependency(it.0)) {
-            for entry in entries.iter().filter(|it| it.stat.is_file() && may_be_ours(&it.name)) {
+            for entry in entries.iter().filter(|it| it.stat.is_file() && may_be_gate_file(&it.name))
+            {
                 let file = tree.path().join(folder).join(&entry.name);
-                if is_ours(&file) && !self.read_only.contains(&file) {
+                if is_gate_file(&file) && !self.read_only.contains(&file) {
                     self.add_found(&file);
                 }
             }
@@ -82,7 +83,7 @@ impl GateFiles {
 }
 
 /// `entries` is what `folder` holds.
-pub(super) fn is_state(tree: &Tree, folder: &Path, entries: &[Entry]) -> bool {
+pub(super) fn is_state(tree: &Tree, folder: &Path, entries: &[FolderEntry]) -> bool {
     ["mediator", "proxy"].into_iter().any(|service| {
         let lock = || tree.stat(&folder.join(service).join(SERVICE_LOCK));
         // A service under another user has closed its folder to us.
@@ -97,11 +98,11 @@ fn is_large(file: &Path) -> bool {
     file.metadata().is_ok_and(|it| it.len() > 256 << 10)
 }
 
-fn may_be_ours(name: &OsStr) -> bool {
+fn may_be_gate_file(name: &OsStr) -> bool {
     names::is(name, "*.toml") && !names::is_any(name, &["cargo.toml", "pyproject.toml"])
 }
 
-fn is_ours(file: &Path) -> bool {
+fn is_gate_file(file: &Path) -> bool {
     let Ok(source) = Source::read(file) else { return false };
     if is_large(file) {
         return source.text().contains("[[allow]]") || source.text().contains("[[deny]]");
@@ -111,7 +112,7 @@ fn is_ours(file: &Path) -> bool {
         || !table.is_empty() && (is_policy(&source, &table) || Config::parse(&source, file).is_ok())
 }
 
-/// One with a fault counts too: the sandbox could mend it, and bring it into force.
+/// One with a fault counts too: the sandbox could fix it, and bring it into force.
 fn is_policy(source: &Source, table: &Table) -> bool {
     let rules = ["allow", "deny"].into_iter().filter_map(|key| table.get(key)?.as_array());
     let names_a_host = |rule: &Value| rule.get("host").or(rule.get("host_regex")).is_some();
@@ -128,5 +129,6 @@ fn has_inline_secret(config: &Path) -> bool {
         let is_secret_url = |url: &str| url.contains(['?', '@']) || text("format") == Some("slack");
         sink.get("headers").is_some() || text("url").is_some_and(is_secret_url)
     };
-    sinks.into_iter().any(is_secret) || secrets::holds_one("".as_ref(), source.text().as_bytes())
+    sinks.into_iter().any(is_secret)
+        || secrets::contains_secret("".as_ref(), source.text().as_bytes())
 }

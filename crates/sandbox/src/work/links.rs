@@ -1,13 +1,13 @@
-//! Which files of a tree a path of the host's depends on.
+//! Which files of a tree a host path depends on.
 
 use std::path::{Component, Path, PathBuf};
 
 /// As many as the kernel follows.
 const MAX_LINKS: usize = 40;
 
-/// The way to a path, as far as it lies in a tree. The paths are relative to that tree.
+/// The links and the target that a path resolves through, as far as they lie in a tree. The paths are relative to that tree.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Way {
+pub(super) struct FollowedPath {
     /// Whoever can change one of these chooses where the path leads.
     pub(super) links: Vec<PathBuf>,
     /// It need not exist.
@@ -15,9 +15,9 @@ pub(super) struct Way {
 }
 
 /// Follows the absolute `path` as the kernel would.
-pub(super) fn follow(path: &Path, top: &Path) -> Way {
+pub(super) fn follow(path: &Path, top: &Path) -> FollowedPath {
     let inside = |path: &Path| path.strip_prefix(top).ok().map(Path::to_owned);
-    let mut way = Way::default();
+    let mut followed_path = FollowedPath::default();
     let mut reached = PathBuf::from("/");
     let mut rest = path.to_owned();
     let mut followed = 0;
@@ -33,19 +33,19 @@ pub(super) fn follow(path: &Path, top: &Path) -> Way {
         if let Ok(target) = reached.read_link() {
             followed += 1;
             if followed > MAX_LINKS {
-                return way;
+                return followed_path;
             }
-            way.links.extend(inside(&reached));
+            followed_path.links.extend(inside(&reached));
             reached.pop();
             after = target.join(after);
         }
         rest = after;
     }
-    way.end = inside(&reached);
-    way
+    followed_path.end = inside(&reached);
+    followed_path
 }
 
-impl Way {
+impl FollowedPath {
     pub(super) fn all(self) -> impl Iterator<Item = PathBuf> {
         self.links.into_iter().chain(self.end)
     }
@@ -72,10 +72,10 @@ mod tests {
         symlink(top.join("real"), top.join("second")).unwrap();
         symlink("loop", top.join("loop")).unwrap();
 
-        let way = follow(&folder.path().join("outside/missing"), &top);
-        assert_eq!(way.links, [Path::new("first"), Path::new("second")]);
-        assert_eq!(way.end.unwrap(), Path::new("real/missing"));
+        let followed_path = follow(&folder.path().join("outside/missing"), &top);
+        assert_eq!(followed_path.links, [Path::new("first"), Path::new("second")]);
+        assert_eq!(followed_path.end.unwrap(), Path::new("real/missing"));
         assert_eq!(follow(&top.join("loop"), &top).end, None);
-        assert_eq!(follow(&top.join("../elsewhere"), &top), Way::default());
+        assert_eq!(follow(&top.join("../elsewhere"), &top), FollowedPath::default());
     }
 }

@@ -1,7 +1,7 @@
 //! The host's folders in a sandbox: `--work`, `--scratch` and `--mount`.
 //!
 //! ```text
-//! refuse ─► survey ─► snapshot ─► mounts ─► the sandbox runs, under guard ─► finish ─► report
+//! forbidden ─► survey ─► snapshot ─► mounts ─► the sandbox runs, under guard ─► finish ─► report
 //! ```
 //!
 //! Ordinary files are shared, so an edit shows on the host as it is made. Over all else lies a mount: an
@@ -41,26 +41,26 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::mpsc::{Receiver, channel};
 
 use crate::plan::{Content, Volume};
-use crate::{Options, Profile, RuntimeName};
+use crate::{Profile, RunOptions, RuntimeName};
 use finish::finish_killed_runs;
 use folder::Folder;
-use guard::Watcher;
+use guard::FolderWatcher;
 use history::{History, Journal};
 use scratch::Scratch;
 use share::{Share, owner, shares};
-use text::shown;
+use text::display_path;
 use tree::Stat;
-use view::View;
+use view::HostView;
 
 pub use history::{accept, diff, undo};
 pub use links::is_same_file;
 pub(crate) use scratch::remove_scratch;
 pub(crate) use share::start;
-pub use text::quoted;
 pub(crate) use text::raw_path;
+pub use text::shell_quote;
 
-/// How often a run says that it is alive. If it is killed, later changes are not taken for its own.
-const PULSE: Duration = Duration::from_secs(1);
+/// How often a run records a heartbeat. If it is killed, later changes are not taken for its own.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Work {
     /// Where the command starts.
@@ -71,32 +71,32 @@ pub(crate) struct Work {
     /// The sandbox's user and group on the host.
     pub(crate) owner: (u32, u32),
     pub(crate) git_config: Option<String>,
-    view: View,
-    guarded: Option<Guarded>,
+    view: HostView,
+    guarded: Option<GuardedFolders>,
     /// What another sandbox could swap for a link while ours is being built, as it was.
-    contested: Vec<(PathBuf, Stat)>,
+    racy_paths: Vec<(PathBuf, Stat)>,
     _scratch: Option<Scratch>,
 }
 
-struct Guarded {
+struct GuardedFolders {
     history: History,
     journal: Journal,
     folders: Vec<Folder>,
-    watchers: Vec<Watcher>,
+    watchers: Vec<FolderWatcher>,
     alarms: Receiver<String>,
     pruning: std::thread::JoinHandle<()>,
 }
 
 #[derive(Default)]
-pub(crate) struct Finished {
+pub(crate) struct WorkReport {
     id: String,
-    outcomes: Vec<history::Outcome>,
+    outcomes: Vec<history::FolderOutcome>,
 }
 
 impl Work {
-    /// `id` is the run's, and `name` that of the keeper's folder.
+    /// `id` is the run's, and `name` that of the supervisor's folder.
     pub(crate) fn open(
-        options: &Options,
+        options: &RunOptions,
         config: &Config,
         id: &str,
         name: &str,
@@ -113,12 +113,12 @@ impl Work {
             volumes: Vec::from_iter(
                 scratch.iter().map(|it| it.volume(options.profile == Profile::Build)),
             ),
-            view: View::new(options, config, &history, owner)?,
+            view: HostView::new(options, config, &history, owner)?,
             writable,
             owner,
             git_config: None,
             guarded: None,
-            contested: Vec::new(),
+            racy_paths: Vec::new(),
             _scratch: scratch,
         };
         for share in &shares {
@@ -139,15 +139,15 @@ impl Work {
 
     fn guard(
         &mut self,
-        options: &Options,
+        options: &RunOptions,
         history: History,
         id: &str,
         shares: &[&Share],
         surveys: Vec<(survey::Survey, guard::Watches)>,
     ) -> anyhow::Result<()> {
         // We keep each covered file open.
-        let most = getrlimit(Resource::Nofile).maximum;
-        setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+        let max = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: max, maximum: max })?;
         let sources: Vec<PathBuf> = shares.iter().map(|it| it.source.clone()).collect();
         let journal = Journal::create(&history, id, &sources)?;
         let (alarm, alarms) = channel(1);
@@ -156,12 +156,12 @@ impl Work {
         let mut folders = Vec::new();
         let mut watchers = Vec::new();
         for (share, (survey, watches)) in shares.iter().zip(surveys) {
-            let place = journal.private().join(folders.len().to_string());
+            let private_dir = journal.private().join(folders.len().to_string());
             let prepared =
-                Folder::prepare(share, survey, &mut self.view, &history, &journal, &place)?;
+                Folder::prepare(share, survey, &mut self.view, &history, &journal, &private_dir)?;
             self.volumes.extend(prepared.volumes);
             self.git_config.get_or_insert(prepared.git_config);
-            watchers.push(Watcher::start(
+            watchers.push(FolderWatcher::start(
                 prepared.folder.inspector.clone(),
                 watches,
                 alarm.clone(),
@@ -170,37 +170,37 @@ impl Work {
             folders.push(prepared.folder);
         }
         journal.begin(&Vec::from_iter(folders.iter().map(|it| &it.start)))?;
-        self.note_contested(&history.folders_in_use(&journal.folder), options.runtime);
+        self.record_racy_paths(&history.folders_in_use(&journal.folder), options.runtime);
         let pruned = history.clone();
         let pruning = std::thread::Builder::new().spawn(move || pruned.prune())?;
-        self.guarded = Some(Guarded { history, journal, folders, watchers, alarms, pruning });
+        self.guarded =
+            Some(GuardedFolders { history, journal, folders, watchers, alarms, pruning });
         Ok(())
     }
 
-    fn note_contested(&mut self, in_use: &[PathBuf], runtime: RuntimeName) {
+    fn record_racy_paths(&mut self, in_use: &[PathBuf], runtime: RuntimeName) {
         let sources = self.volumes.iter().filter_map(|volume| match &volume.content {
             Content::Pin(_) if runtime == RuntimeName::Bwrap => None,
             content => content.source(),
         });
-        let is_contested =
-            |path: &&Path| in_use.iter().any(|it| path.starts_with(it) && path != it);
-        let contested = sources.flat_map(Path::ancestors).filter(is_contested);
-        self.contested = contested.map(|path| (path.to_owned(), lstat(path))).collect();
+        let is_racy = |path: &&Path| in_use.iter().any(|it| path.starts_with(it) && path != it);
+        let racy_paths = sources.flat_map(Path::ancestors).filter(is_racy);
+        self.racy_paths = racy_paths.map(|path| (path.to_owned(), lstat(path))).collect();
     }
 
     /// Once the runtime has mounted all, and before the command starts.
     pub(crate) fn check_mounts(&self) -> anyhow::Result<()> {
         // A rename changes a folder's ctime, also if it is renamed back.
-        match self.contested.iter().find(|(path, stat)| stat.is_link() || lstat(path) != *stat) {
+        match self.racy_paths.iter().find(|(path, stat)| stat.is_link() || lstat(path) != *stat) {
             Some((path, _)) => bail!(
                 "another sandbox changed {} while this one was starting; try again",
-                shown(path)
+                display_path(path)
             ),
             None => Ok(()),
         }
     }
 
-    /// The mounts that show an installation of the host's, read-only. `None` if no sandbox may see it.
+    /// The mounts that show a host installation, read-only. `None` if no sandbox may see it.
     pub(crate) fn installation(&self, prefix: &Path) -> Option<Vec<Volume>> {
         let source = prefix.canonicalize().ok()?;
         let share = Share { source, target: prefix.to_owned(), is_writable: false, flag: "" };
@@ -214,14 +214,14 @@ impl Work {
         self.view.check_programs(folders)
     }
 
-    /// Gives a reason to end the sandbox at once, if there ever is one.
+    /// Returns a reason to end the sandbox at once, if there ever is one.
     pub(crate) async fn alarm(&mut self) -> String {
-        let Some(Guarded { journal, alarms, .. }) = &mut self.guarded else {
+        let Some(GuardedFolders { journal, alarms, .. }) = &mut self.guarded else {
             return std::future::pending().await;
         };
         loop {
-            let _ = journal.pulse();
-            match tokio::time::timeout(PULSE, alarms.recv()).await {
+            let _ = journal.heartbeat();
+            match tokio::time::timeout(HEARTBEAT_INTERVAL, alarms.recv()).await {
                 Ok(Some(why)) => return why,
                 Ok(None) => return "the work folder can no longer be watched".into(),
                 Err(_) => {}
@@ -230,17 +230,17 @@ impl Work {
     }
 
     /// The sandbox has to be dead.
-    pub(crate) fn finish(&mut self) -> Finished {
-        let Some(Guarded { history, journal, folders, watchers, pruning, .. }) =
+    pub(crate) fn finish(&mut self) -> WorkReport {
+        let Some(GuardedFolders { history, journal, folders, watchers, pruning, .. }) =
             self.guarded.take()
         else {
-            return Finished::default();
+            return WorkReport::default();
         };
         drop(watchers);
         let outcomes = finish::finish(&history, &journal, &folders, None);
         let _ = pruning.join();
         drop_later(folders);
-        Finished { id: journal.about.id, outcomes }
+        WorkReport { id: journal.info.id, outcomes }
     }
 }
 
@@ -254,13 +254,13 @@ impl Drop for Work {
     }
 }
 
-impl Finished {
-    pub(crate) fn tell(&self) {
-        report::tell(&self.id, &self.outcomes);
+impl WorkReport {
+    pub(crate) fn print_report(&self) {
+        report::print_report(&self.id, &self.outcomes);
     }
 }
 
-/// Finishes the work of each run whose keeper was killed.
+/// Finishes the work of each run whose supervisor was killed.
 pub(crate) fn finish_killed() -> anyhow::Result<()> {
     History::open().map(|history| finish_killed_runs(&history))
 }

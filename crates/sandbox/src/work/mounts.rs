@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::history::{Blobs, MAX_FILE, Version};
+use super::history::{Blobs, FileVersion, MAX_FILE};
 use super::survey::{Cover, Survey};
-use super::text::{Name, shown};
+use super::text::{RawPath, display_path};
 use super::tree::{Stat, Tree};
-use super::view::View;
+use super::view::HostView;
 use super::{Share, names};
 use crate::plan::{Content, Volume};
 
@@ -23,26 +23,27 @@ const MAX_COPIED_FILES: usize = 2000;
 pub(super) struct Mounts<'a> {
     share: &'a Share,
     survey: &'a Survey,
-    view: &'a View,
+    view: &'a HostView,
     /// Where copies go, and what keeps their first versions. `None` for a read-only folder.
     copying: Option<(&'a Path, &'a Blobs)>,
-    pub(super) copies: Vec<Copied>,
+    pub(super) copies: Vec<CopiedPath>,
 }
 
 /// A file or folder of which the sandbox has a copy.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Copied {
+pub(super) struct CopiedPath {
     /// Holds the copy under the same relative path as the shared folder holds the original.
-    pub(super) place: Name,
-    pub(super) path: Name,
-    pub(super) files: BTreeMap<Name, Version>,
+    #[serde(rename = "place")]
+    pub(super) copy_dir: RawPath,
+    pub(super) path: RawPath,
+    pub(super) files: BTreeMap<RawPath, FileVersion>,
 }
 
 impl<'a> Mounts<'a> {
     pub(super) fn new(
         share: &'a Share,
         survey: &'a Survey,
-        view: &'a View,
+        view: &'a HostView,
         copying: Option<(&'a Path, &'a Blobs)>,
     ) -> Self {
         Self { share, survey, view, copying, copies: Vec::new() }
@@ -55,7 +56,7 @@ impl<'a> Mounts<'a> {
         for (path, cover) in &self.survey.covers {
             let volume = self.cover(path, cover);
             volumes.extend(volume.with_context(|| {
-                format!("cannot cover {}", shown(&self.share.source.join(path)))
+                format!("cannot cover {}", display_path(&self.share.source.join(path)))
             })?);
         }
         if self.share.is_writable {
@@ -73,7 +74,7 @@ impl<'a> Mounts<'a> {
         ensure!(
             volumes.len() <= MAX_MOUNTS,
             "{} needs more than {MAX_MOUNTS} mounts for its secrets and repositories; --hide the folders that hold most",
-            shown(&self.share.source)
+            display_path(&self.share.source)
         );
         Ok(volumes)
     }
@@ -83,7 +84,7 @@ impl<'a> Mounts<'a> {
             return Ok(None);
         };
         let content = match cover {
-            Cover::Mask(_) => Content::ReadOnly(self.view.blanks.join(if stat.is_folder() {
+            Cover::Mask(_) => Content::ReadOnly(self.view.empty_masks.join(if stat.is_folder() {
                 "folder"
             } else {
                 "file"
@@ -113,7 +114,7 @@ impl<'a> Mounts<'a> {
 
     /// `None` if it is too large, or holds what no copy may.
     fn copy(&mut self, path: &Path, stat: Stat) -> anyhow::Result<Option<PathBuf>> {
-        let Some((place, blobs)) = self.copying else { return Ok(None) };
+        let Some((copy_dir, blobs)) = self.copying else { return Ok(None) };
         let Survey { tree, listing, covers, .. } = self.survey;
         let folders = listing.folders.iter().filter(|(folder, _)| folder.starts_with(path));
         let below = folders.flat_map(|(folder, entries)| {
@@ -129,9 +130,9 @@ impl<'a> Mounts<'a> {
             return Ok(None);
         }
 
-        let place = place.join(format!("copy-{}", self.copies.len()));
-        fs::create_dir(&place)?;
-        let copy = Tree::open(&place)?;
+        let copy_dir = copy_dir.join(format!("copy-{}", self.copies.len()));
+        fs::create_dir(&copy_dir)?;
+        let copy = Tree::open(&copy_dir)?;
         let mut files = BTreeMap::new();
         for (inner, stat) in entries {
             let cover =
@@ -147,10 +148,14 @@ impl<'a> Mounts<'a> {
             let content = if cover.is_some() { Vec::new() } else { tree.read(&inner, MAX_FILE)? };
             let mode = if stat.is_link() { stat.mode } else { 0o100000 | stat.mode & 0o777 };
             copy.write(&inner, mode, &content)?;
-            files.insert(Name(inner), blobs.put(mode, &content)?);
+            files.insert(RawPath(inner), blobs.put(mode, &content)?);
         }
-        self.copies.push(Copied { place: Name(place.clone()), path: Name::from(&path), files });
-        Ok(Some(place.join(path)))
+        self.copies.push(CopiedPath {
+            copy_dir: RawPath(copy_dir.clone()),
+            path: RawPath::from(&path),
+            files,
+        });
+        Ok(Some(copy_dir.join(path)))
     }
 
     /// Were a folder above a cover renamed, the sandbox could make a new one with anything in it.

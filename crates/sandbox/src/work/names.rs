@@ -104,7 +104,7 @@ pub(super) fn is_any(name: &OsStr, patterns: &[&str]) -> bool {
 /// A pattern has at most one `*`.
 pub(super) fn is(name: &OsStr, pattern: &str) -> bool {
     let name = name.as_bytes();
-    // Every file's name meets every pattern, and nearly all part at their first or last byte.
+    // Every file's name is tested against every pattern, and nearly all differ at their first or last byte.
     let fits = |byte: Option<&u8>, wanted: Option<u8>| {
         wanted == Some(b'*') || byte.map(u8::to_ascii_lowercase) == wanted
     };

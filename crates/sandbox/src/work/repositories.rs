@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Context as _;
 
 use super::Share;
-use super::git::{self, Private, Repository};
-use super::survey::{Cover, Masked, Survey};
-use super::text::shown;
-use super::view::View;
+use super::git::{self, PrivateGitDir, Repository};
+use super::survey::{Cover, MaskReason, Survey};
+use super::text::display_path;
+use super::view::HostView;
 use crate::plan::{Content, Volume};
-use crate::say;
+use crate::print_note;
 
 pub(super) struct Repositories {
     /// The outermost first.
@@ -25,7 +25,7 @@ impl Repositories {
     pub(super) fn open(
         share: &Share,
         survey: &mut Survey,
-        view: &View,
+        view: &HostView,
         writable: &[PathBuf],
     ) -> Self {
         let top = share.source.as_path();
@@ -33,9 +33,10 @@ impl Repositories {
         let around = Repository::around(top, writable);
         let is_shared = |around: &Repository| {
             // A home's repository holds the dotfiles.
-            let is_a_homes = view.forbidden.homes().iter().any(|it| it.starts_with(around.top()));
+            let is_home_repository =
+                view.forbidden.homes().iter().any(|it| it.starts_with(around.top()));
             let has_its_own = dot_gits.iter().any(|it| it == Path::new(".git"));
-            share.target == top && !is_a_homes && !has_its_own && !around.ignores(top)
+            share.target == top && !is_home_repository && !has_its_own && !around.ignores(top)
         };
         let unshared = around.iter().filter(|it| !is_shared(it)).count();
         let mut all = Vec::from_iter(around);
@@ -51,8 +52,11 @@ impl Repositories {
             match opened {
                 Ok(repository) => all.push(repository),
                 Err(error) => {
-                    say(format_args!("the sandbox gets no git in {}: {error:#}", shown(&whole)));
-                    survey.mask(&path, Masked::Quietly);
+                    print_note(format_args!(
+                        "the sandbox gets no git in {}: {error:#}",
+                        display_path(&whole)
+                    ));
+                    survey.mask(&path, MaskReason::Silent);
                 }
             }
         }
@@ -72,16 +76,18 @@ impl Repositories {
         &self,
         share: &Share,
         survey: &mut Survey,
-        place: &Path,
-    ) -> anyhow::Result<Vec<Private>> {
+        private_dir: &Path,
+    ) -> anyhow::Result<Vec<PrivateGitDir>> {
         let mut gits = Vec::new();
         for repository in self.shared() {
             // The name stands in the sandbox too, beside those of other folders.
             let name =
-                format!("{}-{}", place.file_name().unwrap_or_default().display(), gits.len());
-            let failure = || format!("cannot give the sandbox git in {}", shown(repository.top()));
+                format!("{}-{}", private_dir.file_name().unwrap_or_default().display(), gits.len());
+            let failure =
+                || format!("cannot give the sandbox git in {}", display_path(repository.top()));
             gits.push(
-                make_one(repository, share, survey, &place.join(name)).with_context(failure)?,
+                make_one(repository, share, survey, &private_dir.join(name))
+                    .with_context(failure)?,
             );
         }
         Ok(gits)
@@ -93,23 +99,23 @@ fn make_one(
     share: &Share,
     survey: &mut Survey,
     folder: &Path,
-) -> anyhow::Result<Private> {
+) -> anyhow::Result<PrivateGitDir> {
     let top = repository.top();
     let in_repository =
         |path: &Path| Some(share.source.join(path).strip_prefix(top).ok()?.to_owned());
     let masks = survey.covers.iter().filter(|(_, cover)| matches!(cover, Cover::Mask(_)));
     let masked: Vec<PathBuf> = masks.filter_map(|(path, _)| in_repository(path)).collect();
-    let mut unseen: Vec<Vec<OsString>> = Vec::new();
+    let mut skip_pathspecs: Vec<Vec<OsString>> = Vec::new();
     for batch in masked.chunks(500) {
-        unseen.push(batch.iter().map(|path| pathspec(":(literal)", path)).collect());
+        skip_pathspecs.push(batch.iter().map(|path| pathspec(":(literal)", path)).collect());
     }
     if let Some(part) = in_repository("".as_ref()).filter(|it| !it.as_os_str().is_empty()) {
-        unseen.push(vec![pathspec(":(literal,exclude)", &part)]);
+        skip_pathspecs.push(vec![pathspec(":(literal,exclude)", &part)]);
     }
     let dot_git = top.join(".git");
     let is_folder = dot_git.is_dir();
     let inside = is_folder.then(|| share.inside(&dot_git));
-    let private = Private::make(repository, folder, inside, &unseen, &masked)?;
+    let private = PrivateGitDir::make(repository, folder, inside, &skip_pathspecs, &masked)?;
     if let Ok(path) = dot_git.strip_prefix(&share.source) {
         let source = if is_folder { private.git_dir() } else { private.gitfile() };
         survey.cover(path, Cover::Git(source));
@@ -124,14 +130,14 @@ fn pathspec(magic: &str, path: &Path) -> OsString {
 }
 
 /// Those of its mounts that are no covers.
-pub(super) fn volumes(private: &Private, share: &Share, view: &View) -> Vec<Volume> {
+pub(super) fn volumes(private: &PrivateGitDir, share: &Share, view: &HostView) -> Vec<Volume> {
     let mut volumes = Vec::new();
     for (source, target) in &private.borrowed {
         let volume = Volume::new(&**target, Content::ReadOnly(source.0.clone()), false);
         volumes.push(Volume { origin: share.origin(), ..volume });
     }
     let inside = &*private.inside;
-    if !inside.starts_with(&share.target) || inside.starts_with(git::INSIDE) {
+    if !inside.starts_with(&share.target) || inside.starts_with(git::SANDBOX_GIT_DIR) {
         let content = Content::Writable(private.git_dir());
         volumes.push(Volume::new(inside, content, view.allows_programs));
     }

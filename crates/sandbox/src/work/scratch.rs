@@ -7,10 +7,10 @@ use anyhow::Context as _;
 use super::tree::remove_all;
 use crate::folders::make_folder;
 use crate::plan::{Content, Volume, WORK};
-use crate::say;
+use crate::print_note;
 
 pub(super) struct Scratch {
-    /// That of the keeper's folder.
+    /// That of the supervisor's folder.
     name: String,
 }
 
@@ -39,11 +39,11 @@ impl Drop for Scratch {
     }
 }
 
-/// `name` is that of the keeper's folder.
+/// `name` is that of the supervisor's folder.
 pub(crate) fn remove_scratch(name: &str) {
     let path = path(name);
     if let Err(error) = remove_all(&path) {
-        say(format_args!("cannot delete {}: {error}", path.display()));
+        print_note(format_args!("cannot delete {}: {error}", path.display()));
     }
 }
 

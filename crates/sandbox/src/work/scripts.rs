@@ -87,7 +87,7 @@ impl Scripts {
             let program = if python.contains('/') {
                 Some(folder.join(python))
             } else {
-                crate::search::as_the_shell_would(python)
+                crate::search::which(python)
             };
             let real = program.as_ref().and_then(|it| it.canonicalize().ok());
             let prefixes = [program, real].into_iter().flatten();
@@ -127,8 +127,9 @@ pub(super) fn modules_in(folder: &Path) -> impl Iterator<Item = String> {
 
 /// For a file of code, or a name that may be a package's.
 pub(super) fn module_of(name: &str) -> Option<&str> {
-    let is_fit = !name.contains('.') || names::is_any(name.as_ref(), &["*.py", "*.pyc", "*.so"]);
-    name.split('.').next().filter(|_| is_fit)
+    let is_suitable =
+        !name.contains('.') || names::is_any(name.as_ref(), &["*.py", "*.pyc", "*.so"]);
+    name.split('.').next().filter(|_| is_suitable)
 }
 
 fn is_shell_script(file: &Path) -> bool {
@@ -155,9 +156,9 @@ fn words(line: &str) -> impl Iterator<Item = &str> + Clone {
 
 /// Empty for all but a small file of text.
 pub(super) fn text_of(file: &Path) -> String {
-    let is_fit =
+    let is_suitable =
         fs::metadata(file).is_ok_and(|it| it.is_file() && it.len() <= secrets::MAX_SCANNED);
-    if !is_fit {
+    if !is_suitable {
         return String::new();
     }
     let content = fs::read(file).unwrap_or_default();

@@ -29,7 +29,7 @@ pub(super) fn is_likely(name: &OsStr) -> bool {
     names::is_any(name, SETTINGS) || names::is_any(name, KEYS)
 }
 
-pub(super) fn holds_one(name: &OsStr, content: &[u8]) -> bool {
+pub(super) fn contains_secret(name: &OsStr, content: &[u8]) -> bool {
     if content.len() as u64 > MAX_SCANNED || content.iter().take(8000).any(|&byte| byte == 0) {
         return false;
     }
@@ -71,7 +71,7 @@ mod tests {
 
     #[test]
     fn settings_are_a_secret_only_with_a_login_in_them() {
-        let holds = |name: &str, text: &str| holds_one(name.as_ref(), text.as_bytes());
+        let holds = |name: &str, text: &str| contains_secret(name.as_ref(), text.as_bytes());
         assert!(holds(".npmrc", "//packages.yourcompany.com/:_authToken=0a1b2c3d4e5f"));
         assert!(holds(".envrc", "export DB=postgres://app:hunter22@db.test/app"));
         assert!(holds("notes.txt", &format!("mine is ghp_{}\n", "Ab3d".repeat(9))));

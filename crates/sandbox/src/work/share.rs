@@ -1,4 +1,4 @@
-//! Which folders of the host's a sandbox gets, where it has them, and as whom.
+//! Which host folders a sandbox gets, where it has them, and as whom.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, bail, ensure};
 
-use super::text::shown;
+use super::text::display_path;
 use super::{git, links};
-use crate::Options;
-use crate::plan::{HOME, OURS, Origin, UID, WORK};
+use crate::RunOptions;
+use crate::plan::{HOME, RUN_DIR, UID, VolumeOwner, WORK};
 
-/// A folder or file of the host's, and its place in the sandbox.
+/// A host folder or file, and its place in the sandbox.
 pub(super) struct Share {
     pub(super) source: PathBuf,
     pub(super) target: PathBuf,
@@ -20,22 +20,22 @@ pub(super) struct Share {
 }
 
 /// The work folder has its own path in the sandbox, unless that would cover what every sandbox needs.
-pub(crate) fn start(options: &Options) -> PathBuf {
+pub(crate) fn start(options: &RunOptions) -> PathBuf {
     let own = options
         .work
         .as_deref()
         .and_then(|it| it.canonicalize().or_else(|_| std::path::absolute(it)).ok());
     let is_free = |own: &PathBuf| {
-        let covers = ["/tmp", "/dev/shm", "/usr", HOME, OURS]
+        let covers = ["/tmp", "/dev/shm", "/usr", HOME, RUN_DIR]
             .iter()
             .any(|it| Path::new(it).starts_with(own));
-        !covers && !own.starts_with(OURS) && !own.starts_with(git::INSIDE)
+        !covers && !own.starts_with(RUN_DIR) && !own.starts_with(git::SANDBOX_GIT_DIR)
     };
     own.filter(is_free).unwrap_or_else(|| WORK.into())
 }
 
 /// The work folder comes first.
-pub(super) fn shares(options: &Options) -> anyhow::Result<Vec<Share>> {
+pub(super) fn shares(options: &RunOptions) -> anyhow::Result<Vec<Share>> {
     let mut shares = Vec::new();
     if let Some(path) = &options.work {
         let source = fs::create_dir_all(path).and_then(|()| path.canonicalize());
@@ -59,7 +59,7 @@ pub(super) fn shares(options: &Options) -> anyhow::Result<Vec<Share>> {
     check_overlaps(&shares, options).map(|()| shares)
 }
 
-fn check_overlaps(shares: &[Share], options: &Options) -> anyhow::Result<()> {
+fn check_overlaps(shares: &[Share], options: &RunOptions) -> anyhow::Result<()> {
     for outer in shares.iter().filter(|it| it.is_writable) {
         let others = shares.iter().filter(|it| !std::ptr::eq(*it, outer));
         let inside = others
@@ -70,7 +70,7 @@ fn check_overlaps(shares: &[Share], options: &Options) -> anyhow::Result<()> {
             if let Some(link) = links::follow(&path, &outer.source).links.first() {
                 bail!(
                     "--mount follows no link in a writable folder, since a sandbox may have made it: {}",
-                    shown(&outer.source.join(link))
+                    display_path(&outer.source.join(link))
                 );
             }
         }
@@ -78,8 +78,8 @@ fn check_overlaps(shares: &[Share], options: &Options) -> anyhow::Result<()> {
             ensure!(
                 !inner.source.starts_with(&outer.source),
                 "{} is writable already, as a part of {}",
-                shown(&inner.source),
-                shown(&outer.source)
+                display_path(&inner.source),
+                display_path(&outer.source)
             );
         }
     }
@@ -88,7 +88,10 @@ fn check_overlaps(shares: &[Share], options: &Options) -> anyhow::Result<()> {
 
 /// Under root it is the folder's owner. For a folder of root's that is uid 1001, whom the mount takes
 /// for root; only a container engine cannot mount so, and there it is a root with no capabilities.
-pub(super) fn owner(options: &Options, writable: Option<&PathBuf>) -> anyhow::Result<(u32, u32)> {
+pub(super) fn owner(
+    options: &RunOptions,
+    writable: Option<&PathBuf>,
+) -> anyhow::Result<(u32, u32)> {
     let uid = rustix::process::getuid();
     if !uid.is_root() {
         return Ok((uid.as_raw(), rustix::process::getgid().as_raw()));
@@ -103,7 +106,7 @@ pub(super) fn owner(options: &Options, writable: Option<&PathBuf>) -> anyhow::Re
 }
 
 impl Share {
-    /// Where the sandbox has this path of the host's.
+    /// Where the sandbox has this host path.
     pub(super) fn inside(&self, path: &Path) -> PathBuf {
         path.strip_prefix(&self.source).map_or_else(|_| path.to_owned(), |it| self.target.join(it))
     }
@@ -113,10 +116,10 @@ impl Share {
         path.strip_prefix(&self.target).map_or_else(|_| path.to_owned(), |it| self.source.join(it))
     }
 
-    pub(super) fn origin(&self) -> Origin {
-        let is_roots = self.is_writable
+    pub(super) fn origin(&self) -> VolumeOwner {
+        let is_owned_by_root = self.is_writable
             && rustix::process::getuid().is_root()
             && self.source.metadata().is_ok_and(|it| it.uid() == 0);
-        if is_roots { Origin::Root } else { Origin::Other }
+        if is_owned_by_root { VolumeOwner::Root } else { VolumeOwner::Other }
     }
 }

@@ -5,14 +5,14 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::folder::Folder;
-use super::git::{list_within_bound, sanitize};
+use super::git::{list_with_size_limit, sanitize};
 use super::guard::gitfile_target;
 use super::history::MAX_FILE;
-use super::text::shown;
+use super::text::display_path;
 use super::tree::Tree;
 use super::walk::walk;
 
-/// Gives a note for each that it could not keep.
+/// Returns a note for each that it could not keep.
 pub(super) fn adopt(Folder { start, inspector, .. }: &Folder) -> Vec<String> {
     let mut notes = Vec::new();
     if !start.gits.iter().any(|it| it.git_dir().join("modules").exists()) {
@@ -33,7 +33,10 @@ pub(super) fn adopt(Folder { start, inspector, .. }: &Folder) -> Vec<String> {
                 && adopted.insert(target.clone())
                 && let Err(error) = copy_module(&private.git_dir(), module, tree, &path)
             {
-                notes.push(format!("cannot keep the repository of {}: {error}", shown(&path)));
+                notes.push(format!(
+                    "cannot keep the repository of {}: {error}",
+                    display_path(&path)
+                ));
             }
         }
     }
@@ -43,7 +46,7 @@ pub(super) fn adopt(Folder { start, inspector, .. }: &Folder) -> Vec<String> {
 fn copy_module(git_dir: &Path, module: &Path, tree: &Tree, dot_git: &Path) -> anyhow::Result<()> {
     let from = Tree::open(git_dir)?;
     let is_wanted = |it: &Path| it != module.join("modules") && it != module.join("hooks");
-    let listing = list_within_bound(&from, module, is_wanted)?;
+    let listing = list_with_size_limit(&from, module, is_wanted)?;
     if listing.stat(&module.join("HEAD")).is_none() {
         return Ok(());
     }

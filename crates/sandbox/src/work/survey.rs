@@ -14,16 +14,16 @@ use super::gates::{self, GateFiles};
 use super::git::sanitize;
 use super::guard::Watches;
 use super::links::follow;
-use super::text::{Name, shown};
+use super::text::{RawPath, display_path};
 use super::tree::Tree;
-use super::walk::{Entry, Listing, Visitor, find, in_parallel, walk};
+use super::walk::{FolderEntry, TreeListing, Visitor, find, in_parallel, walk};
 use super::{names, secrets};
 
 /// A mount over a part of a shared folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Cover {
     /// Empty and read-only.
-    Mask(Masked),
+    Mask(MaskReason),
     ReadOnly,
     /// A copy that the sandbox may change.
     Copy,
@@ -32,19 +32,19 @@ pub(super) enum Cover {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Masked {
+pub(super) enum MaskReason {
     Secret,
     Gate,
     Socket,
     /// We could not look into it.
-    Closed,
+    Unreadable,
     /// By `--hide`, or with a message of its own.
-    Quietly,
+    Silent,
 }
 
 pub(super) struct Survey {
     pub(super) tree: Tree,
-    pub(super) listing: Listing,
+    pub(super) listing: TreeListing,
     pub(super) covers: BTreeMap<PathBuf, Cover>,
     /// Each file, link or folder named `.git`.
     pub(super) dot_gits: Vec<PathBuf>,
@@ -60,10 +60,10 @@ struct Surveyor<'a> {
     tree: &'a Tree,
     /// With none, the folder will be read-only.
     watches: Option<&'a Watches>,
-    found: Mutex<Vec<(PathBuf, Found)>>,
+    found: Mutex<Vec<(PathBuf, Finding)>>,
 }
 
-enum Found {
+enum Finding {
     State,
     DotGit,
     BareGit,
@@ -79,7 +79,7 @@ impl Survey {
         watches: Option<&Watches>,
         shown: &[PathBuf],
     ) -> anyhow::Result<Self> {
-        let name = self::shown(path);
+        let name = self::display_path(path);
         let tree = Tree::open(path).with_context(|| format!("cannot use {name}"))?;
         let surveyor = Surveyor { tree: &tree, watches, found: Mutex::default() };
         let listing = walk(&tree, Path::new(""), &surveyor);
@@ -95,21 +95,21 @@ impl Survey {
             autorun: Vec::new(),
         };
         for folder in survey.listing.unlisted.clone() {
-            survey.mask(&folder, Masked::Closed);
+            survey.mask(&folder, MaskReason::Unreadable);
         }
         for (path, found) in found {
             let is_top = path.as_os_str().is_empty();
             match found {
-                Found::State if is_top => bail!("{name} would give the sandbox a gate's state"),
-                Found::BareGit if is_top && watches.is_some() => {
+                Finding::State if is_top => bail!("{name} would give the sandbox a gate's state"),
+                Finding::BareGit if is_top && watches.is_some() => {
                     bail!("{name} is a git directory, whose settings run programs; clone it")
                 }
-                Found::State => survey.mask(&path, Masked::Gate),
-                Found::DotGit => survey.dot_gits.push(path),
-                Found::BareGit => survey.bare_gits.push(path),
-                Found::Autorun => survey.autorun.push(path),
-                Found::Secret => survey.mask_secret(&path),
-                Found::Socket => survey.mask(&path, Masked::Socket),
+                Finding::State => survey.mask(&path, MaskReason::Gate),
+                Finding::DotGit => survey.dot_gits.push(path),
+                Finding::BareGit => survey.bare_gits.push(path),
+                Finding::Autorun => survey.autorun.push(path),
+                Finding::Secret => survey.mask_secret(&path),
+                Finding::Socket => survey.mask(&path, MaskReason::Socket),
             }
         }
         survey.dot_gits.sort();
@@ -117,8 +117,8 @@ impl Survey {
     }
 
     /// It takes the place of any other cover. Of two reasons the first stays, unless it is a gate's.
-    pub(super) fn mask(&mut self, path: &Path, why: Masked) {
-        if !matches!(self.covers.get(path), Some(Cover::Mask(_))) || why == Masked::Gate {
+    pub(super) fn mask(&mut self, path: &Path, why: MaskReason) {
+        if !matches!(self.covers.get(path), Some(Cover::Mask(_))) || why == MaskReason::Gate {
             self.covers.insert(path.to_owned(), Cover::Mask(why));
         }
     }
@@ -129,7 +129,7 @@ impl Survey {
         let Some(end) = follow(&top.join(path), top).end else { return };
         let is_there = self.listing.stat(&end).is_some_and(|it| it.size > 0 || it.is_folder());
         if is_there && !self.is_shown(&end) {
-            self.mask(&end, Masked::Secret);
+            self.mask(&end, MaskReason::Secret);
         }
     }
 
@@ -146,12 +146,12 @@ impl Survey {
         self.covers.entry(path.to_owned()).or_insert(cover);
     }
 
-    /// Or else a gate that starts later would do so in plain view. Gives the folders that it has made.
-    pub(super) fn make_missing_states(&self, gates: &GateFiles) -> io::Result<Vec<Name>> {
+    /// Creates missing state folders to mask them. Otherwise a gate that starts later would leave its state unmasked. Returns the folders that it has made.
+    pub(super) fn make_missing_states(&self, gates: &GateFiles) -> io::Result<Vec<RawPath>> {
         let mut made = Vec::new();
         for state in gates.states.iter().filter_map(|it| follow(it, self.tree.path()).end) {
             let missing = state.ancestors().take_while(|it| matches!(self.tree.stat(it), Ok(None)));
-            let missing: Vec<Name> = missing.map(|it| Name::from(&it)).collect();
+            let missing: Vec<RawPath> = missing.map(|it| RawPath::from(&it)).collect();
             // Where we cannot make it, neither can a gate of this user's.
             if !missing.is_empty() && self.tree.make_folder(&state).is_ok() {
                 self.tree.change_mode(&state, |_| 0o700)?;
@@ -161,7 +161,7 @@ impl Survey {
         Ok(made)
     }
 
-    /// Gives the gates' paths in this folder, which a sandbox must not make if they are missing.
+    /// Returns the gates' paths in this folder, which a sandbox must not make if they are missing.
     pub(super) fn cover_gates(
         &mut self,
         gates: &GateFiles,
@@ -171,22 +171,22 @@ impl Survey {
         let hidden = gates.hidden(|_| true).into_iter().map(|it| (it, true));
         let mut paths = Vec::new();
         for (path, is_hidden) in hidden.chain(gates.read_only.iter().map(|it| (it, false))) {
-            let way = follow(path, &top);
-            if let Some(link) = way.links.first().filter(|_| is_writable) {
+            let followed_path = follow(path, &top);
+            if let Some(link) = followed_path.links.first().filter(|_| is_writable) {
                 bail!(
                     "the sandbox could point the link {} elsewhere, and a gate reads {} through it; name the file itself",
-                    shown(&top.join(link)),
-                    shown(path)
+                    display_path(&top.join(link)),
+                    display_path(path)
                 );
             }
-            let Some(end) = way.end else { continue };
+            let Some(end) = followed_path.end else { continue };
             ensure!(
                 !end.as_os_str().is_empty(),
                 "{} would give the sandbox a gate's state or sockets; choose another folder",
-                shown(&top)
+                display_path(&top)
             );
             match self.tree.stat(&end) {
-                Ok(Some(_)) if is_hidden => self.mask(&end, Masked::Gate),
+                Ok(Some(_)) if is_hidden => self.mask(&end, MaskReason::Gate),
                 Ok(Some(_)) if is_writable => self.cover(&end, Cover::ReadOnly),
                 _ => {}
             }
@@ -202,7 +202,7 @@ impl Survey {
         let files: Vec<PathBuf> = files.map(|(path, _)| path).collect();
         let holds = in_parallel(&files, |path| {
             let content = self.tree.read(path, secrets::MAX_SCANNED).unwrap_or_default();
-            secrets::holds_one(path.file_name().unwrap_or_default(), &content)
+            secrets::contains_secret(path.file_name().unwrap_or_default(), &content)
         });
         for (path, _) in files.iter().zip(holds).filter(|(_, holds)| *holds) {
             self.mask_secret(path);
@@ -215,28 +215,28 @@ impl Survey {
         let enters = |folder: &Path| !folder.file_name().is_some_and(is_bulk);
         for (path, stat) in walk(&self.tree, git_dir, &enters).entries() {
             if stat.kind() == FileType::Socket || stat.kind() == FileType::Fifo {
-                self.mask(&path, Masked::Socket);
+                self.mask(&path, MaskReason::Socket);
             } else if stat.is_file() && sanitize::is_config(&path) {
                 let content = self.tree.read(&path, secrets::MAX_SCANNED).unwrap_or_default();
                 if secrets::is_in_settings(&content) {
-                    self.mask(&path, Masked::Secret);
+                    self.mask(&path, MaskReason::Secret);
                 }
             }
         }
     }
 
     /// Masks each other name of a masked file, and drops the covers that another makes needless.
-    pub(super) fn settle(&mut self) {
+    pub(super) fn simplify_covers(&mut self) {
         let masks = self.covers.iter().filter(|(_, cover)| matches!(cover, Cover::Mask(_)));
         let masked = masks.filter_map(|(path, _)| self.listing.stat(path));
         let inodes: HashSet<_> = masked.map(|it| (it.device, it.inode)).collect();
         for (folder, entries) in self.listing.folders.iter().filter(|_| !inodes.is_empty()) {
-            for twin in
+            for hard_link in
                 entries.iter().filter(|it| inodes.contains(&(it.stat.device, it.stat.inode)))
             {
-                let cover = self.covers.entry(folder.join(&twin.name)).or_insert(Cover::Copy);
+                let cover = self.covers.entry(folder.join(&hard_link.name)).or_insert(Cover::Copy);
                 if !matches!(cover, Cover::Mask(_)) {
-                    *cover = Cover::Mask(Masked::Secret);
+                    *cover = Cover::Mask(MaskReason::Secret);
                 }
             }
         }
@@ -275,33 +275,33 @@ impl Visitor for Surveyor<'_> {
         Ok(opened)
     }
 
-    fn listed(&self, folder: &Path, entries: &[Entry]) -> bool {
+    fn listed(&self, folder: &Path, entries: &[FolderEntry]) -> bool {
         let note = |path: PathBuf, found| self.found.lock().push((path, found));
         if gates::is_state(self.tree, folder, entries) {
-            note(folder.to_owned(), Found::State);
+            note(folder.to_owned(), Finding::State);
             return false;
         }
         if find(entries, "HEAD").is_some() && sanitize::is_head(self.tree, &folder.join("HEAD")) {
-            note(folder.to_owned(), Found::BareGit);
+            note(folder.to_owned(), Finding::BareGit);
             return false;
         }
         let above = folder.file_name().unwrap_or_default();
         let is_dependency = names::is_dependency(folder);
-        for Entry { name, stat } in entries {
+        for FolderEntry { name, stat } in entries {
             let path = || folder.join(name);
             if names::is_git(name) {
-                note(path(), Found::DotGit);
+                note(path(), Finding::DotGit);
             } else if matches!(stat.kind(), FileType::Socket | FileType::Fifo) {
-                note(path(), Found::Socket);
+                note(path(), Finding::Socket);
             } else if stat.is_folder() && names::is_secret_folder(name)
                 || !stat.is_folder() && names::is_secret(name) && (!is_dependency || name == ".env")
             {
-                note(path(), Found::Secret);
+                note(path(), Finding::Secret);
             } else if !is_dependency
                 && (names::has_autorun_name(above, name)
                     || stat.is_link() && names::leads_to_autorun(name))
             {
-                note(path(), Found::Autorun);
+                note(path(), Finding::Autorun);
             }
         }
         true

@@ -10,13 +10,13 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// How many names one message lists.
-const NAMED: usize = 20;
+const MAX_LISTED: usize = 20;
 
 /// A path that JSON can hold though it is not UTF-8, and that shows as plain text.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Name(pub(crate) PathBuf);
+pub(crate) struct RawPath(pub(crate) PathBuf);
 
-impl Deref for Name {
+impl Deref for RawPath {
     type Target = Path;
 
     fn deref(&self) -> &Path {
@@ -24,25 +24,25 @@ impl Deref for Name {
     }
 }
 
-impl<P: AsRef<Path>> From<&P> for Name {
+impl<P: AsRef<Path>> From<&P> for RawPath {
     fn from(path: &P) -> Self {
         Self(path.as_ref().to_owned())
     }
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for RawPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&shown(&self.0))
+        f.write_str(&display_path(&self.0))
     }
 }
 
-impl Serialize for Name {
+impl Serialize for RawPath {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         raw_path::serialize(&self.0, to)
     }
 }
 
-impl<'de> Deserialize<'de> for Name {
+impl<'de> Deserialize<'de> for RawPath {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         raw_path::deserialize(from).map(Self)
     }
@@ -64,13 +64,13 @@ pub(crate) mod raw_path {
     }
 }
 
-pub(crate) fn shown(path: &Path) -> String {
-    escaped(path.as_os_str().as_bytes(), "")
+pub(crate) fn display_path(path: &Path) -> String {
+    escape_for_terminal(path.as_os_str().as_bytes(), "")
 }
 
 /// With an escape for each byte that is not UTF-8, and for each character but those in `kept` that
 /// a terminal would obey or not show.
-pub(crate) fn escaped(bytes: &[u8], kept: &str) -> String {
+pub(crate) fn escape_for_terminal(bytes: &[u8], kept: &str) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         for it in chunk.valid().chars() {
@@ -89,9 +89,9 @@ pub(crate) fn escaped(bytes: &[u8], kept: &str) -> String {
 }
 
 /// The first few with `separator` between them, and a count of the rest.
-pub(crate) fn some_of(names: impl IntoIterator<Item = String>, separator: &str) -> String {
+pub(crate) fn join_truncated(names: impl IntoIterator<Item = String>, separator: &str) -> String {
     let mut names = names.into_iter();
-    let mut first: Vec<String> = names.by_ref().take(NAMED).collect();
+    let mut first: Vec<String> = names.by_ref().take(MAX_LISTED).collect();
     let rest = names.count();
     if rest > 0 {
         first.push(format!("and {rest} more"));
@@ -101,8 +101,8 @@ pub(crate) fn some_of(names: impl IntoIterator<Item = String>, separator: &str) 
 
 /// As one word of a shell command that we show to the user. Quotes do not stop a terminal from
 /// obeying control characters, so those are escaped first.
-pub fn quoted(word: &str) -> String {
-    let word = escaped(word.as_bytes(), "");
+pub fn shell_quote(word: &str) -> String {
+    let word = escape_for_terminal(word.as_bytes(), "");
     // Quoting fails only on a NUL, which is escaped by now.
     shlex::try_quote(&word).unwrap_or_default().into_owned()
 }
@@ -120,19 +120,20 @@ mod tests {
 
     #[test]
     fn a_hostile_name_is_stored_whole_and_shown_as_one_plain_line() {
-        let name = Name(OsString::from_vec(b"a%41\n\x1b[2J\xff\xe2\x80\xae\xc3\xa9".into()).into());
+        let name =
+            RawPath(OsString::from_vec(b"a%41\n\x1b[2J\xff\xe2\x80\xae\xc3\xa9".into()).into());
         let stored = serde_json::to_string(&name).unwrap();
-        assert_eq!(serde_json::from_str::<Name>(&stored).unwrap(), name);
+        assert_eq!(serde_json::from_str::<RawPath>(&stored).unwrap(), name);
         assert_eq!(name.to_string(), r"a%41\n\u{1b}[2J\xff\u{202e}é");
     }
 
     #[test]
     fn a_quoted_word_is_one_argument_and_holds_no_control_character() {
-        assert_eq!(quoted("refs/heads/main"), "refs/heads/main");
+        assert_eq!(shell_quote("refs/heads/main"), "refs/heads/main");
         for word in ["", "a b", "it's $(x) `y`", "*.example.com", "!!"] {
-            assert_eq!(shlex::split(&quoted(word)).unwrap(), [word]);
+            assert_eq!(shlex::split(&shell_quote(word)).unwrap(), [word]);
         }
-        assert_eq!(shlex::split(&quoted("a\0\n\x1b[2J")).unwrap(), [r"a\u{0}\n\u{1b}[2J"]);
+        assert_eq!(shlex::split(&shell_quote("a\0\n\x1b[2J")).unwrap(), [r"a\u{0}\n\u{1b}[2J"]);
     }
 
     #[test]

@@ -11,7 +11,7 @@ use rustix::fs::{self as at, AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags,
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-const DRAFT: &str = ".portcullis-draft-";
+const TEMPORARY_PREFIX: &str = ".portcullis-draft-";
 
 /// Paths given to its methods are relative to its top.
 pub(crate) struct Tree {
@@ -115,10 +115,12 @@ impl Tree {
     ) -> io::Result<()> {
         self.make_folder(path.parent().unwrap_or(path))?;
         let (folder, name) = self.parent(path)?;
-        let draft = OsString::from(format!("{DRAFT}{}-{}", std::process::id(), now()));
-        let made = make(&folder, &draft).and_then(|()| self.give_to_owner(&folder, &draft));
-        let placed = made.and_then(|()| Ok(at::renameat(&folder, &draft, &folder, name)?));
-        placed.inspect_err(|_| _ = at::unlinkat(&folder, &draft, AtFlags::empty()))
+        let temporary =
+            OsString::from(format!("{TEMPORARY_PREFIX}{}-{}", std::process::id(), now()));
+        let made =
+            make(&folder, &temporary).and_then(|()| self.chown_to_owner(&folder, &temporary));
+        let placed = made.and_then(|()| Ok(at::renameat(&folder, &temporary, &folder, name)?));
+        placed.inspect_err(|_| _ = at::unlinkat(&folder, &temporary, AtFlags::empty()))
     }
 
     pub(crate) fn make_folder(&self, path: &Path) -> io::Result<()> {
@@ -128,7 +130,7 @@ impl Tree {
         self.make_folder(path.parent().unwrap_or(Path::new("")))?;
         let (folder, name) = self.parent(path)?;
         at::mkdirat(&folder, name, Mode::from_raw_mode(0o777))?;
-        self.give_to_owner(&folder, name)
+        self.chown_to_owner(&folder, name)
     }
 
     /// Within its folder.
@@ -147,7 +149,7 @@ impl Tree {
     }
 
     pub(crate) fn change_mode(&self, path: &Path, change: impl Fn(u32) -> u32) -> io::Result<()> {
-        // The top may be closed to us, and its own handle needs no search.
+        // The top may be unreadable to us, and its own handle needs no search.
         let is_top = path.as_os_str().is_empty();
         let handle = if is_top { self.top.try_clone()? } else { self.handle(path)? };
         let found = Stat::from(at::fstat(&handle)?);
@@ -158,14 +160,18 @@ impl Tree {
         Ok(at::chmod(by_descriptor(&handle), Mode::from_raw_mode(mode))?)
     }
 
-    /// Tries again if a sandbox has closed `path`, or a folder on its way, to its own user.
-    pub(crate) fn forcing<T>(&self, path: &Path, act: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    /// Restores the owner's permissions and tries again, if a sandbox has removed them from `path` or an ancestor.
+    pub(crate) fn retry_with_chmod<T>(
+        &self,
+        path: &Path,
+        act: impl Fn() -> io::Result<T>,
+    ) -> io::Result<T> {
         match act() {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
             outcome => return outcome,
         }
-        let way: Vec<&Path> = path.ancestors().collect();
-        for step in way.into_iter().rev() {
+        let ancestors: Vec<&Path> = path.ancestors().collect();
+        for step in ancestors.into_iter().rev() {
             let is_folder = |mode| FileType::from_raw_mode(mode).is_dir();
             // What is another user's stays closed, and the second try says so.
             let _ = self.change_mode(step, |it| it | if is_folder(it) { 0o700 } else { 0o400 });
@@ -184,7 +190,7 @@ impl Tree {
         Ok((self.open_with(parent, OFlags::PATH | OFlags::DIRECTORY)?, name))
     }
 
-    fn give_to_owner(&self, folder: &OwnedFd, name: &OsStr) -> io::Result<()> {
+    fn chown_to_owner(&self, folder: &OwnedFd, name: &OsStr) -> io::Result<()> {
         let Some((uid, gid)) = self.owner else { return Ok(()) };
         Ok(at::chownat(folder, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?)
     }
@@ -232,8 +238,8 @@ pub(crate) fn now() -> i64 {
 }
 
 /// Whether it is a file that [`Tree::write`] is about to rename.
-pub(crate) fn is_draft(name: &OsStr) -> bool {
-    name.as_bytes().starts_with(DRAFT.as_bytes())
+pub(crate) fn is_temporary(name: &OsStr) -> bool {
+    name.as_bytes().starts_with(TEMPORARY_PREFIX.as_bytes())
 }
 
 pub(crate) fn is_absent(error: &io::Error) -> bool {

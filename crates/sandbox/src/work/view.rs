@@ -8,26 +8,26 @@ use std::sync::LazyLock;
 use anyhow::{Context as _, bail, ensure};
 use portcullis_config::Config;
 
-use super::forbidden::Forbidden;
+use super::forbidden::ForbiddenPaths;
 use super::gates::{self, GateFiles};
 use super::guard::Watches;
 use super::history::History;
 use super::links::follow;
 use super::mounts::Mounts;
-use super::survey::{Masked, Survey};
-use super::text::shown;
+use super::survey::{MaskReason, Survey};
+use super::text::display_path;
 use super::tree::Tree;
 use super::walk::walk;
 use super::{Share, names, report, secrets};
 use crate::plan::{Content, Volume};
-use crate::{Options, Profile};
+use crate::{Profile, RunOptions};
 
 /// What every sandbox without an image sees anyway. Listing them would take a second.
 const PROGRAMS: [&str; 5] =
     ["/usr/bin", "/usr/lib", "/usr/share", "/usr/include", "/etc/alternatives"];
 
-pub(super) struct View {
-    pub(super) forbidden: LazyLock<Forbidden>,
+pub(super) struct HostView {
+    pub(super) forbidden: LazyLock<ForbiddenPaths>,
     pub(super) gates: GateFiles,
     pub(super) owner: (u32, u32),
     pub(super) allows_programs: bool,
@@ -36,10 +36,10 @@ pub(super) struct View {
     /// By `--hide`, or masked in a folder that another may show too.
     pub(super) hidden: Vec<PathBuf>,
     /// Holds an empty file and an empty folder, for masks.
-    pub(super) blanks: PathBuf,
+    pub(super) empty_masks: PathBuf,
     /// What `run` itself writes, which is no change of the sandbox's.
     pub(super) own_files: Vec<PathBuf>,
-    /// Names are told from here.
+    /// Names are printed relative to this folder.
     pub(super) here: PathBuf,
 }
 
@@ -49,21 +49,21 @@ pub(super) struct Surveys {
     pub(super) others: Vec<Option<Survey>>,
 }
 
-impl View {
+impl HostView {
     pub(super) fn new(
-        options: &Options,
+        options: &RunOptions,
         config: &Config,
         history: &History,
         owner: (u32, u32),
     ) -> anyhow::Result<Self> {
         let mut view = Self {
-            forbidden: LazyLock::new(Forbidden::of_host),
+            forbidden: LazyLock::new(ForbiddenPaths::of_host),
             gates: GateFiles::default(),
             owner,
             allows_programs: options.profile == Profile::Build,
             shown: named(&options.shown, "--show", options)?,
             hidden: named(&options.hidden, "--hide", options)?,
-            blanks: history.blanks()?,
+            empty_masks: history.empty_masks()?,
             own_files: options
                 .report
                 .iter()
@@ -83,7 +83,7 @@ impl View {
     /// Refuses what cannot be shown in part.
     pub(super) fn check(&self, share: &Share) -> anyhow::Result<()> {
         let Share { source, flag, is_writable, .. } = share;
-        let name = shown(source);
+        let name = display_path(source);
         if *is_writable {
             self.forbidden.check_writable(source, flag)?
         } else {
@@ -94,13 +94,13 @@ impl View {
         if let Some(file) = self.gates.hidden(is_around).into_iter().chain(read_only).next() {
             bail!(
                 "{flag} {name} would give the sandbox what {} holds, which is a gate's",
-                shown(file)
+                display_path(file)
             );
         }
         if let Some(state) = source.ancestors().skip(1).find(|it| is_state(it)) {
             bail!(
                 "{flag} {name} would give the sandbox a part of {}, which is a gate's state",
-                shown(state)
+                display_path(state)
             );
         }
         let kind = source.metadata()?.file_type();
@@ -114,7 +114,8 @@ impl View {
             });
             let file = source.file_name().unwrap_or_default();
             ensure!(
-                !names::is_secret(file) && !secrets::holds_one(file, &content.unwrap_or_default()),
+                !names::is_secret(file)
+                    && !secrets::contains_secret(file, &content.unwrap_or_default()),
                 "{flag} {name} would give the sandbox a secret; have the proxy inject it, or add --show {name}"
             );
         }
@@ -170,10 +171,10 @@ impl View {
             ensure!(
                 !top.starts_with(hidden),
                 "{} is masked, and so cannot be mounted",
-                shown(hidden)
+                display_path(hidden)
             );
             if let Some(path) = follow(hidden, &top).end {
-                survey.mask(&path, Masked::Quietly);
+                survey.mask(&path, MaskReason::Silent);
             }
         }
         Ok(())
@@ -189,7 +190,7 @@ impl View {
             ensure!(
                 !self.hidden.iter().any(|it| share.source.starts_with(it)),
                 "{} is masked, and so cannot be mounted",
-                shown(&share.source)
+                display_path(&share.source)
             );
             let content = if share.is_writable { Content::Writable } else { Content::ReadOnly };
             let volume = Volume::new(
@@ -205,14 +206,14 @@ impl View {
         for git_dir in [survey.dot_gits.clone(), survey.bare_gits.clone()].concat() {
             survey.mask_secret_git_configs(&git_dir);
         }
-        survey.settle();
-        report::tell_masks(&survey, &self.here);
+        survey.simplify_covers();
+        report::print_masks(&survey, &self.here);
         Mounts::new(share, &survey, self, None).all()
     }
 }
 
 /// A relative path starts at the current folder, or else at the work folder.
-fn named(paths: &[PathBuf], flag: &str, options: &Options) -> anyhow::Result<Vec<PathBuf>> {
+fn named(paths: &[PathBuf], flag: &str, options: &RunOptions) -> anyhow::Result<Vec<PathBuf>> {
     let work = options.work.as_ref().and_then(|it| it.canonicalize().ok());
     let is_shared = |path: &PathBuf| {
         work.iter().chain(options.mounts.iter().map(|it| &it.source)).any(|it| path.starts_with(it))
@@ -221,7 +222,7 @@ fn named(paths: &[PathBuf], flag: &str, options: &Options) -> anyhow::Result<Vec
         let places = [Some(path.clone()), work.as_ref().map(|work| work.join(path))];
         let mut found = places.into_iter().flatten().filter_map(|it| fs::canonicalize(it).ok());
         found.find(is_shared).with_context(|| {
-            format!("{flag} {}: there is no such file in --work or a --mount", shown(path))
+            format!("{flag} {}: there is no such file in --work or a --mount", display_path(path))
         })
     };
     paths.iter().map(find).collect()

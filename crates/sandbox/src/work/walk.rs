@@ -20,15 +20,15 @@ const MAX_PATH: usize = 3000;
 pub(super) const MAX_ENTRIES: usize = 10_000_000;
 const MAX_THREADS: usize = 8;
 
-pub(super) struct Entry {
+pub(super) struct FolderEntry {
     pub(super) name: OsString,
     pub(super) stat: Stat,
 }
 
 #[derive(Default)]
-pub(super) struct Listing {
+pub(super) struct TreeListing {
     /// Each folder's entries, in the order of their names.
-    pub(super) folders: HashMap<PathBuf, Vec<Entry>>,
+    pub(super) folders: HashMap<PathBuf, Vec<FolderEntry>>,
     /// The folders that could not be listed: closed, too deep, or past [`MAX_ENTRIES`].
     pub(super) unlisted: Vec<PathBuf>,
 }
@@ -41,8 +41,8 @@ pub(super) trait Visitor: Sync {
         tree.folder(folder)
     }
 
-    /// Says whether to go on into its subfolders.
-    fn listed(&self, _folder: &Path, _entries: &[Entry]) -> bool {
+    /// Returns whether to go on into its subfolders.
+    fn listed(&self, _folder: &Path, _entries: &[FolderEntry]) -> bool {
         true
     }
 }
@@ -53,22 +53,22 @@ impl<F: Fn(&Path) -> bool + Sync> Visitor for F {
     }
 }
 
-pub(super) fn walk(tree: &Tree, start: &Path, visitor: &impl Visitor) -> Listing {
-    let room = AtomicUsize::new(MAX_ENTRIES);
-    let mut listing = Listing::default();
+pub(super) fn walk(tree: &Tree, start: &Path, visitor: &impl Visitor) -> TreeListing {
+    let remaining = AtomicUsize::new(MAX_ENTRIES);
+    let mut listing = TreeListing::default();
     let mut level = vec![start.to_owned()];
     while !level.is_empty() {
         let visit = |folder: &PathBuf| {
             visitor.enters(folder).then(|| {
-                let entries = list(tree, folder, visitor, &room)?;
+                let entries = list(tree, folder, visitor, &remaining)?;
                 io::Result::Ok((visitor.listed(folder, &entries), entries))
             })
         };
         let outcomes = in_parallel(&level, visit);
         for (folder, outcome) in std::mem::take(&mut level).into_iter().zip(outcomes) {
             match outcome {
-                Some(Ok((goes_on, entries))) => {
-                    let below = entries.iter().filter(|it| goes_on && it.stat.is_folder());
+                Some(Ok((descends, entries))) => {
+                    let below = entries.iter().filter(|it| descends && it.stat.is_folder());
                     level.extend(below.map(|it| folder.join(&it.name)));
                     listing.folders.insert(folder, entries);
                 }
@@ -84,13 +84,13 @@ fn list(
     tree: &Tree,
     folder: &Path,
     visitor: &impl Visitor,
-    room: &AtomicUsize,
-) -> io::Result<Vec<Entry>> {
+    remaining: &AtomicUsize,
+) -> io::Result<Vec<FolderEntry>> {
     if folder.as_os_str().len() > MAX_PATH {
         return Err(Errno::NAMETOOLONG.into());
     }
     let opened = visitor.open(tree, folder)?;
-    let most = room.load(Ordering::Relaxed);
+    let max = remaining.load(Ordering::Relaxed);
     let mut buffer = [MaybeUninit::uninit(); 32 << 10];
     let mut names = RawDir::new(&opened, &mut buffer);
     let mut entries = Vec::new();
@@ -100,35 +100,35 @@ fn list(
         if name == c"." || name == c".." {
             continue;
         }
-        if entries.len() >= most {
+        if entries.len() >= max {
             return Err(Errno::OVERFLOW.into());
         }
         match statat(&opened, name, AtFlags::SYMLINK_NOFOLLOW) {
             Ok(found) => {
                 let name = OsStr::from_bytes(name.to_bytes()).to_owned();
-                entries.push(Entry { name, stat: found.into() });
+                entries.push(FolderEntry { name, stat: found.into() });
             }
             Err(Errno::NOENT) => {}
             Err(error) => return Err(error.into()),
         }
     }
     let take = |left: usize| Some(left.saturating_sub(entries.len()));
-    let _ = room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take);
+    let _ = remaining.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take);
     entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     Ok(entries)
 }
 
 /// The results are in the order of the items.
 pub(super) fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    /// Fewer are done sooner than a thread starts.
-    const FEW: usize = 16;
-    if items.len() < FEW {
+    /// Fewer items than this take less time than starting a thread.
+    const MIN_PARALLEL_ITEMS: usize = 16;
+    if items.len() < MIN_PARALLEL_ITEMS {
         return items.iter().map(work).collect();
     }
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     let next = AtomicUsize::new(0);
     let results = parking_lot::Mutex::new(Vec::with_capacity(items.len()));
-    let take_turns = || {
+    let run_worker = || {
         let mut done = Vec::new();
         loop {
             let index = next.fetch_add(1, Ordering::Relaxed);
@@ -139,17 +139,17 @@ pub(super) fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R 
     };
     std::thread::scope(|scope| {
         for _ in 1..threads {
-            // With no thread to be had, this one does it all.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, take_turns);
+            // If no thread can be started, this one does all the work.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, run_worker);
         }
-        take_turns();
+        run_worker();
     });
     let mut results = results.into_inner();
     results.sort_by_key(|(index, _)| *index);
     results.into_iter().map(|(_, result)| result).collect()
 }
 
-impl Listing {
+impl TreeListing {
     pub(super) fn entries(&self) -> impl Iterator<Item = (PathBuf, Stat)> {
         self.folders.iter().flat_map(|(folder, entries)| {
             entries.iter().map(move |entry| (folder.join(&entry.name), entry.stat))
@@ -161,7 +161,7 @@ impl Listing {
     }
 }
 
-pub(super) fn find(entries: &[Entry], name: impl AsRef<OsStr>) -> Option<Stat> {
+pub(super) fn find(entries: &[FolderEntry], name: impl AsRef<OsStr>) -> Option<Stat> {
     let index = entries.binary_search_by(|it| it.name.as_os_str().cmp(name.as_ref())).ok()?;
     Some(entries[index].stat)
 }

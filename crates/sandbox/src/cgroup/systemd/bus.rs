@@ -18,7 +18,7 @@ pub(in crate::cgroup) enum Manager {
 }
 
 /// A request that the manager has queued.
-pub(super) struct Job {
+pub(super) struct SystemdJob {
     manager: Manager,
     object: String,
 }
@@ -34,21 +34,25 @@ impl Manager {
     }
 
     /// Each property is its name, its D-Bus type and its value, as `busctl` takes them.
-    pub(super) fn start_unit(self, unit: &str, properties: &[Vec<&str>]) -> anyhow::Result<Job> {
+    pub(super) fn start_unit(
+        self,
+        unit: &str,
+        properties: &[Vec<&str>],
+    ) -> anyhow::Result<SystemdJob> {
         let interface = format!("{SERVICE}.Manager");
         let count = properties.len().to_string();
         let mut arguments = vec!["call", SERVICE, OBJECT, &interface, "StartTransientUnit"];
         arguments.extend(["ssa(sv)a(sa(sv))", unit, "fail", &count]);
         arguments.extend(properties.iter().flatten());
         arguments.push("0");
-        Ok(Job { manager: self, object: self.busctl(&arguments)? })
+        Ok(SystemdJob { manager: self, object: self.busctl(&arguments)? })
     }
 
     fn property(self, object: &str, interface: &str, name: &str) -> anyhow::Result<String> {
         self.busctl(&["get-property", SERVICE, object, &format!("{SERVICE}.{interface}"), name])
     }
 
-    /// Gives the one value of the answer.
+    /// Returns the one value of the answer.
     fn busctl(self, arguments: &[&str]) -> anyhow::Result<String> {
         let mut busctl = system_program("busctl")?;
         if self == Self::User {
@@ -69,7 +73,7 @@ impl Manager {
     }
 }
 
-impl Job {
+impl SystemdJob {
     pub(super) fn is_pending(&self) -> bool {
         self.manager.property(&self.object, "Job", "State").is_ok()
     }

@@ -9,7 +9,7 @@ use rustix::process::getuid;
 
 use super::{ROOT, number, v2};
 pub(super) use bus::Manager;
-pub(super) use scope::{Destination, Scope};
+pub(super) use scope::{ScopeLocation, TransientScope};
 
 /// The service or scope that a group belongs to.
 pub(super) struct Unit {
@@ -22,12 +22,12 @@ pub(super) fn manages(own: &Path) -> bool {
     Path::new("/run/systemd/system").exists() || own.ancestors().any(is_slice)
 }
 
-/// The name of a group with limits that a process would shed, were it moved to `destination`.
-pub(super) fn limits_left_behind(own: &Path, destination: &Path) -> Option<String> {
+/// The name of a group whose limits a process would lose if it moved to `destination`.
+pub(super) fn limits_lost_by_move(own: &Path, destination: &Path) -> Option<String> {
     let manager = Unit::around(own).and_then(|unit| unit.manager).unwrap_or(Manager::System);
     let limits_tasks = |folder: &Path| {
-        let Some(most) = number(&folder.join("pids.max")) else { return false };
-        manager.default_tasks_max().ok().is_none_or(|default| most < default)
+        let Some(max) = number(&folder.join("pids.max")) else { return false };
+        manager.default_tasks_max().ok().is_none_or(|default| max < default)
     };
     let mut left = own.ancestors().take_while(|folder| !destination.starts_with(folder));
     let limited = left.find(|folder| v2::limits_resources(folder) || limits_tasks(folder))?;

@@ -10,29 +10,29 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, ensure};
 
-use super::bus::{Job, Manager, system_program};
+use super::bus::{Manager, SystemdJob, system_program};
 use super::{is_slice, name_of, user_manager_folder};
 use crate::cgroup::{Controller, ROOT, folder_of};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Where a new scope goes.
-pub(in crate::cgroup) struct Destination {
+pub(in crate::cgroup) struct ScopeLocation {
     manager: Manager,
     /// A slice, or the manager's own group.
     pub(in crate::cgroup) folder: PathBuf,
 }
 
-pub(in crate::cgroup) struct Scope {
+pub(in crate::cgroup) struct TransientScope {
     pub(in crate::cgroup) folder: PathBuf,
-    _holder: Holder,
+    _keep_alive: KeepAlive,
 }
 
 /// An idle process that ends when we do. systemd removes a scope once it is empty, and with it the
 /// counts that tell why the sandbox died.
-struct Holder(Child);
+struct KeepAlive(Child);
 
-impl Destination {
+impl ScopeLocation {
     /// In the slice that we are in, if the manager that serves this user has it, so that its limits hold.
     pub(in crate::cgroup) fn near(own: &Path) -> Self {
         let (manager, mut folder) = if rustix::process::getuid().is_root() {
@@ -47,12 +47,16 @@ impl Destination {
     }
 }
 
-impl Scope {
+impl TransientScope {
     /// Returns once `pid` is in it.
-    pub(in crate::cgroup) fn start(name: &str, at: &Destination, pid: u32) -> anyhow::Result<Self> {
-        let holder = Holder::spawn()?;
+    pub(in crate::cgroup) fn start(
+        name: &str,
+        at: &ScopeLocation,
+        pid: u32,
+    ) -> anyhow::Result<Self> {
+        let keep_alive = KeepAlive::spawn()?;
         let unit = format!("{name}.scope");
-        let pids = [holder.0.id(), pid];
+        let pids = [keep_alive.0.id(), pid];
         let [first, second] = pids.map(|pid| pid.to_string());
         let mut properties = vec![
             vec!["Description", "s", "Portcullis sandbox"],
@@ -67,11 +71,11 @@ impl Scope {
         }
         let job = at.manager.start_unit(&unit, &properties);
         let folder = job.and_then(|job| wait_for(&job, &unit, pids));
-        Ok(Self { folder: folder.context("systemd gives no scope")?, _holder: holder })
+        Ok(Self { folder: folder.context("systemd gives no scope")?, _keep_alive: keep_alive })
     }
 }
 
-fn wait_for(job: &Job, unit: &str, pids: [u32; 2]) -> anyhow::Result<PathBuf> {
+fn wait_for(job: &SystemdJob, unit: &str, pids: [u32; 2]) -> anyhow::Result<PathBuf> {
     let deadline = Instant::now() + START_TIMEOUT;
     let mut is_pending = true;
     loop {
@@ -90,7 +94,7 @@ fn wait_for(job: &Job, unit: &str, pids: [u32; 2]) -> anyhow::Result<PathBuf> {
     }
 }
 
-impl Holder {
+impl KeepAlive {
     fn spawn() -> anyhow::Result<Self> {
         let mut cat = system_program("cat")?;
         cat.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
@@ -98,7 +102,7 @@ impl Holder {
     }
 }
 
-impl Drop for Holder {
+impl Drop for KeepAlive {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();

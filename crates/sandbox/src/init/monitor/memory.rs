@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use super::process::Process;
 use super::shared::{self, Mappings};
 use super::{bytes, read};
-use crate::control::Watch;
+use crate::control::PolledLimits;
 
-pub(super) struct Meter {
+pub(super) struct MemoryMeter {
     limit: u64,
     tmpfs: Vec<PathBuf>,
     has_own_kernel: bool,
@@ -15,13 +15,18 @@ pub(super) struct Meter {
     others_shared: u64,
 }
 
-impl Meter {
-    pub(super) fn new(limit: u64, watch: &Watch, has_own_kernel: bool) -> Self {
-        Self { limit, tmpfs: watch.tmpfs.clone(), has_own_kernel, others_shared: shared_on_host() }
+impl MemoryMeter {
+    pub(super) fn new(limit: u64, polled_limits: &PolledLimits, has_own_kernel: bool) -> Self {
+        Self {
+            limit,
+            tmpfs: polled_limits.tmpfs.clone(),
+            has_own_kernel,
+            others_shared: shared_on_host(),
+        }
     }
 
-    /// At least so many bytes are left. `None` if the sandbox is over its limit.
-    pub(super) fn room(&mut self) -> Option<u64> {
+    /// A lower bound on the bytes that are left. `None` if the sandbox is over its limit.
+    pub(super) fn headroom(&mut self) -> Option<u64> {
         if self.has_own_kernel {
             // Here the whole machine is the sandbox.
             let info = read("/proc/meminfo");
@@ -30,19 +35,22 @@ impl Meter {
         }
         let processes = Process::all();
         let at_most = self.shared(&processes) + processes.iter().map(|it| it.private).sum::<u64>();
-        // Pages move while we count, so only what is too much twice is too much.
-        self.limit.checked_sub(at_most).or_else(|| self.exact_room()).or_else(|| self.exact_room())
+        // Pages move while we count, so the limit counts as exceeded only if two exact counts agree.
+        self.limit
+            .checked_sub(at_most)
+            .or_else(|| self.exact_headroom())
+            .or_else(|| self.exact_headroom())
     }
 
-    fn exact_room(&mut self) -> Option<u64> {
+    fn exact_headroom(&mut self) -> Option<u64> {
         let before = Process::all();
         let owners = before.iter().filter(|it| !it.borrows_memory(&before));
         let sizes = Vec::from_iter(owners.map(|it| (it, it.proportional())));
         // One that has ended or called `exec` meanwhile has left its share to those counted after it.
         let after = Process::all();
-        let lasting =
+        let surviving =
             sizes.iter().filter(|(it, _)| after.iter().any(|now| it.has_same_program(now)));
-        let private: u64 = lasting.map(|(_, size)| size).sum();
+        let private: u64 = surviving.map(|(_, size)| size).sum();
         self.limit.checked_sub(private + self.shared(&after))
     }
 

@@ -1,4 +1,4 @@
-//! Stands in for the cgroups that the sandbox lacks, by polling what it uses.
+//! Enforces the limits that no cgroup does, by polling the sandbox's resource use.
 
 mod memory;
 mod process;
@@ -9,82 +9,84 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use tokio::time::{Instant, sleep_until};
 
-use crate::control::{Ending, Watch};
-use crate::limits::Limits;
-use memory::Meter;
+use crate::control::{ExitReport, PolledLimits};
+use crate::limits::ResourceLimits;
+use memory::MemoryMeter;
 use process::Process;
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(10);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(250);
 const GROWTH_SAMPLE: Duration = Duration::from_millis(2);
 /// Bytes a second. The pause is as long as it would take to reach the limit at this rate.
 const FAST_GROWTH: f64 = 8e9;
 
-pub(super) struct Watcher {
+pub(super) struct ResourceMonitor {
     max_tasks: Option<u64>,
-    /// Or else we have to kill the tasks that are too many.
+    /// If false, we have to kill the excess tasks.
     kernel_caps_tasks: bool,
-    memory: Option<Meter>,
+    memory: Option<MemoryMeter>,
     next: Instant,
 }
 
-impl Watcher {
+impl ResourceMonitor {
     /// Before the command starts, since it inherits a limit.
-    pub(super) fn start(watch: &Watch, has_own_kernel: bool) -> Self {
+    pub(super) fn start(polled_limits: &PolledLimits, has_own_kernel: bool) -> Self {
         let kernel_caps_tasks = has_own_kernel || nproc_counts_only_the_sandbox();
-        if kernel_caps_tasks && watch.max_tasks.is_some() {
-            let most = Rlimit { current: watch.max_tasks, maximum: watch.max_tasks };
+        if kernel_caps_tasks && polled_limits.max_tasks.is_some() {
+            let max = Rlimit { current: polled_limits.max_tasks, maximum: polled_limits.max_tasks };
             // It fails only where the limit is already lower.
-            let _ = setrlimit(Resource::Nproc, most);
+            let _ = setrlimit(Resource::Nproc, max);
         }
         Self {
-            max_tasks: watch.max_tasks,
+            max_tasks: polled_limits.max_tasks,
             kernel_caps_tasks,
-            memory: watch.max_memory.map(|limit| Meter::new(limit, watch, has_own_kernel)),
+            memory: polled_limits
+                .max_memory
+                .map(|limit| MemoryMeter::new(limit, polled_limits, has_own_kernel)),
             next: Instant::now(),
         }
     }
 
     /// Completes when it is time to [check](Self::check), and so never if cgroups do all the work.
-    pub(super) async fn due(&self) {
+    pub(super) async fn next_check(&self) {
         if self.max_tasks.is_none() && self.memory.is_none() {
             return std::future::pending().await;
         }
         sleep_until(self.next).await;
     }
 
-    pub(super) fn check(&mut self, ending: &mut Ending) {
+    pub(super) fn check(&mut self, exit_report: &mut ExitReport) {
         let began = Instant::now();
-        self.check_tasks(ending, 0);
-        let mut pause = LONGEST_PAUSE;
+        self.check_tasks(exit_report, 0);
+        let mut pause = MAX_POLL_INTERVAL;
         if let Some(meter) = &mut self.memory {
-            let room = meter.room();
-            if room.is_none() {
-                ending.ran_out_of_memory = true;
+            let headroom = meter.headroom();
+            if headroom.is_none() {
+                exit_report.ran_out_of_memory = true;
                 kill_for_memory();
             }
-            pause = Duration::from_secs_f64(room.unwrap_or(0) as f64 / FAST_GROWTH);
+            pause = Duration::from_secs_f64(headroom.unwrap_or(0) as f64 / FAST_GROWTH);
         }
         // Measuring a large sandbox must leave time for its traffic.
-        let pause = pause.max(began.elapsed() * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let pause = pause.max(began.elapsed() * 2).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL);
         self.next = Instant::now() + pause;
     }
 
     /// The command has just ended, perhaps because it could start no more.
-    pub(super) fn check_last(&self, ending: &mut Ending) {
-        self.check_tasks(ending, 1);
+    pub(super) fn check_last(&self, exit_report: &mut ExitReport) {
+        self.check_tasks(exit_report, 1);
     }
 
-    /// No counter shows that `RLIMIT_NPROC` has refused a process, so this looks for a full house.
-    fn check_tasks(&self, ending: &mut Ending, just_ended: u64) {
-        let Some(most) = self.max_tasks else { return };
+    /// No counter shows that `RLIMIT_NPROC` has refused a process, so this checks whether the limit is reached.
+    fn check_tasks(&self, exit_report: &mut ExitReport, just_ended: u64) {
+        let Some(max) = self.max_tasks else { return };
         let mut processes = Process::all();
         let mut tasks: u64 = processes.iter().map(|it| it.threads).sum();
-        let ours: u64 = processes.iter().filter(|it| it.is_init()).map(|it| it.threads).sum();
-        let spare = u64::from(Limits::OUR_TASKS).saturating_sub(ours);
-        ending.ran_out_of_processes |= tasks + just_ended + spare > most || tasks >= most;
+        let init_tasks: u64 = processes.iter().filter(|it| it.is_init()).map(|it| it.threads).sum();
+        let spare = u64::from(ResourceLimits::OVERHEAD_TASKS).saturating_sub(init_tasks);
+        exit_report.ran_out_of_processes |= tasks + just_ended + spare > max || tasks >= max;
         while !self.kernel_caps_tasks
-            && tasks > most
+            && tasks > max
             && let Some(newest) = processes.pop()
         {
             newest.kill();
@@ -141,7 +143,7 @@ fn read(file: impl AsRef<std::path::Path>) -> String {
 mod tests {
     use super::*;
 
-    /// Each process is its pid, its size before and its size now. Gives the victim's pid.
+    /// Each process is its pid, its size before and its size now. Returns the victim's pid.
     fn victim(processes: &[(i32, u64, u64)]) -> Option<i32> {
         let before: Vec<_> =
             processes.iter().map(|&(pid, size, _)| Process::sized(pid, size)).collect();

@@ -62,7 +62,7 @@ impl Process {
         let rollup = read(self.folder.join("smaps_rollup"));
         match bytes(&rollup, "Pss_Anon").or_else(|| bytes(&rollup, "Pss")) {
             Some(resident) => resident + bytes(&rollup, "SwapPss").unwrap_or(0) + self.page_tables,
-            // It has either ended or closed its files to us.
+            // It has either ended or made its `/proc` files unreadable.
             None => Self::read(self.pid).map_or(0, |now| now.private),
         }
     }

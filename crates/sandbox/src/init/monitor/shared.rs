@@ -77,7 +77,7 @@ impl Mappings {
         for process in processes {
             let maps = read(process.folder.join("maps"));
             if maps.is_empty() && process.folder.exists() {
-                // It has closed its files to us.
+                // It has made its `/proc` files unreadable.
                 resident += process.shared;
             }
             if !maps.lines().any(|line| parse(line).is_some()) {

@@ -14,7 +14,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::search;
-use crate::work::text::escaped;
+use crate::work::text::escape_for_terminal;
 
 /// A small tree can stand for billions of paths.
 const MAX_OUTPUT: u64 = 512 << 20;
@@ -93,18 +93,18 @@ impl Git {
         input: File,
         output: Stdio,
     ) -> anyhow::Result<Vec<u8>> {
-        let mut complaints = in_memory(b"")?;
+        let mut stderr = in_memory(b"")?;
         let mut command = self.command(arguments);
-        command.stdin(input).stdout(output).stderr(complaints.try_clone()?);
+        command.stdin(input).stdout(output).stderr(stderr.try_clone()?);
         let mut child = command.spawn().context("cannot start git")?;
-        for (resource, most) in
+        for (resource, max) in
             [(Resource::Cpu, MAX_CPU_SECONDS), (Resource::Fsize, 2 * super::MAX_OBJECTS)]
         {
             // It fails only if git has ended, or has a lower limit.
             let _ = prlimit(
                 Some(Pid::from_child(&child)),
                 resource,
-                Rlimit { current: Some(most), maximum: Some(most) },
+                Rlimit { current: Some(max), maximum: Some(max) },
             );
         }
         let mut printed = Vec::new();
@@ -115,14 +115,14 @@ impl Git {
         if status.success() && (printed.len() as u64) < MAX_OUTPUT {
             return Ok(printed);
         }
-        let mut said = Vec::new();
-        complaints.rewind()?;
-        complaints.take(400).read_to_end(&mut said)?;
-        let said = said.split(|&byte| byte == b'\n').next().unwrap_or_default();
+        let mut message = Vec::new();
+        stderr.rewind()?;
+        stderr.take(400).read_to_end(&mut message)?;
+        let message = message.split(|&byte| byte == b'\n').next().unwrap_or_default();
         bail!(
             "git {} failed: {}",
             arguments[0].as_ref().display(),
-            if said.is_empty() { status.to_string() } else { escaped(said, "") }
+            if message.is_empty() { status.to_string() } else { escape_for_terminal(message, "") }
         )
     }
 

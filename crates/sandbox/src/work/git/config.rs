@@ -20,7 +20,7 @@ const SHARED: &[&str] = &[
     // Without its filter, a file that is stored encrypted or by LFS would be committed as it is.
     "filter.*",
 ];
-/// The keys of git-config(1) whose value is a command that git runs unasked, or on a short word.
+/// The keys of git-config(1) whose value is a command that git runs by itself, or through an alias.
 #[rustfmt::skip]
 const COMMANDS: &[&str] = &[
     "alias.*", "pager.*", "filter.*", "hook.*", "*.cmd", "*.command", "*.helper", "*.program", "*.textconv", "*.driver", "*.path", "*.editor",

@@ -1,4 +1,4 @@
-//! Brings a sandbox's commits, branches and index home, once the sandbox has ended.
+//! Imports a sandbox's commits, branches and index into the host's repository, once the sandbox has ended.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use super::command::Git;
 use super::index::{self, IndexChange};
 use super::objects::{self, Staging};
-use super::outcome::{Aside, GitOutcome, Reason, RefChange};
-use super::pending::Wanted;
+use super::outcome::{GitOutcome, RefChange, SetAsideReason, SetAsideRef};
+use super::pending::PendingChanges;
 use super::refs::{self, Refs, SYMBOLIC};
-use super::{Private, config, is_object_of};
+use super::{PrivateGitDir, config, is_object_of};
 use crate::work::history::MAX_FILE;
-use crate::work::text::{Name, escaped};
+use crate::work::text::{RawPath, escape_for_terminal};
 use crate::work::tree::Tree;
 
 /// Each costs a call of git.
@@ -24,18 +24,18 @@ const STASH: &str = "refs/stash";
 /// Whether a commit may not change this path of the host, which it may be making a link.
 pub(in crate::work) type IsGuarded<'a> = &'a dyn Fn(&Path, bool) -> bool;
 
-struct Homecoming<'a> {
+struct Import<'a> {
     git: Git,
     is_guarded: IsGuarded<'a>,
     message: String,
-    /// The host's refs before any came home.
+    /// The host's refs before the import.
     host: Refs,
     host_head: String,
     outcome: GitOutcome,
 }
 
-pub(in crate::work) fn bring_home(
-    private: &Private,
+pub(in crate::work) fn import_work(
+    private: &PrivateGitDir,
     run: &str,
     writable: &[PathBuf],
     is_guarded: IsGuarded,
@@ -56,16 +56,16 @@ pub(in crate::work) fn bring_home(
         is_partial: false,
         notes: Vec::new(),
     };
-    let mut wanted = Wanted::read(private, &tree);
+    let mut pending = PendingChanges::read(private, &tree);
     let index_file = Path::new("index");
     let index = tree
-        .forcing(index_file, || tree.stat(index_file))?
+        .retry_with_chmod(index_file, || tree.stat(index_file))?
         .filter(|it| it.is_file() && it.size <= MAX_INDEX && Some(*it) != private.index);
     if index.is_none()
-        && wanted.tips().is_empty()
-        && wanted.refs.is_empty()
-        && wanted.head.is_none()
-        && wanted.merging == private.merging
+        && pending.tips().is_empty()
+        && pending.refs.is_empty()
+        && pending.head.is_none()
+        && pending.merging == private.merging
     {
         return Ok(outcome);
     }
@@ -73,7 +73,7 @@ pub(in crate::work) fn bring_home(
     let staging = Staging::of(&tree, &git)?;
     let host = refs::of_host(&git)?;
     let host_head = refs::head_of_host(&git)?;
-    let mut home = Homecoming {
+    let mut import = Import {
         git,
         is_guarded,
         message: format!("portcullis run {run}"),
@@ -84,64 +84,72 @@ pub(in crate::work) fn bring_home(
     if index.is_some() {
         let before =
             index::read(&staging.with_index("before", File::open(private.first_index()).ok())?)?;
-        let file = tree.forcing(index_file, || tree.file(index_file))?;
+        let file = tree.retry_with_chmod(index_file, || tree.file(index_file))?;
         match index::read(&staging.with_index("after", Some(file))?) {
-            Ok(after) => wanted.index = index::changes(&before, &after),
-            Err(error) => home
+            Ok(after) => pending.index = index::changes(&before, &after),
+            Err(error) => import
                 .outcome
                 .notes
                 .push(format!("the sandbox's index is damaged, and stays behind: {error}")),
         }
     }
-    home.bring_objects(&staging, &mut wanted)?;
-    objects::bring_large_files(&tree, &private.location)?;
+    import.import_objects(&staging, &mut pending)?;
+    objects::import_lfs_objects(&tree, &private.location)?;
     // From here on the host changes, so what has been done has to be recorded whatever fails.
-    if let Err(error) = home.update_host(wanted, &private.merging) {
-        home.outcome.is_partial = true;
-        home.outcome.notes.push(format!("{error:#}"));
+    if let Err(error) = import.update_host(pending, &private.merging) {
+        import.outcome.is_partial = true;
+        import.outcome.notes.push(format!("{error:#}"));
     }
     if ["rebase-merge", "rebase-apply"]
         .iter()
         .any(|it| tree.stat(it.as_ref()).is_ok_and(|it| it.is_some()))
     {
-        home.outcome.notes.push(
+        import.outcome.notes.push(
             "the sandbox left a rebase unfinished, and its remaining steps stay behind".into(),
         );
     }
-    Ok(home.outcome)
+    Ok(import.outcome)
 }
 
-fn new_settings(private: &Private, tree: &Tree, git: &Git) -> config::Settings {
+fn new_settings(private: &PrivateGitDir, tree: &Tree, git: &Git) -> config::Settings {
     let file = Path::new("config");
     if tree.stat(file).is_ok_and(|it| it == private.config) {
         return Vec::new();
     }
-    let text = tree.forcing(file, || tree.read(file, 1 << 20)).unwrap_or_default();
+    let text = tree.retry_with_chmod(file, || tree.read(file, 1 << 20)).unwrap_or_default();
     let mut settings = config::read_text(git, &text).unwrap_or_default();
     settings.retain(|it| !private.settings.contains(it));
     settings
 }
 
-impl Homecoming<'_> {
-    fn update_host(&mut self, wanted: Wanted, was_merging: &[String]) -> anyhow::Result<()> {
-        self.move_refs(&wanted)?;
-        self.move_index(wanted.index)?;
-        self.follow_merge(was_merging, &wanted.merging)
+impl Import<'_> {
+    fn update_host(
+        &mut self,
+        pending: PendingChanges,
+        was_merging: &[String],
+    ) -> anyhow::Result<()> {
+        self.move_refs(&pending)?;
+        self.move_index(pending.index)?;
+        self.follow_merge(was_merging, &pending.merging)
     }
 
-    /// Drops from `wanted` what names no object of the right type.
-    fn bring_objects(&mut self, staging: &Staging, wanted: &mut Wanted) -> anyhow::Result<()> {
-        if wanted.refs.len() + wanted.stashes.len() > MAX_REFS {
+    /// Drops from `pending` what names no object of the right type.
+    fn import_objects(
+        &mut self,
+        staging: &Staging,
+        pending: &mut PendingChanges,
+    ) -> anyhow::Result<()> {
+        if pending.refs.len() + pending.stashes.len() > MAX_REFS {
             self.outcome.notes.push(format!(
                 "the sandbox changed more than {MAX_REFS} refs, and the rest stay behind"
             ));
-            wanted.refs.truncate(MAX_REFS);
-            wanted.stashes.truncate(MAX_REFS - wanted.refs.len());
+            pending.refs.truncate(MAX_REFS);
+            pending.stashes.truncate(MAX_REFS - pending.refs.len());
         }
         let peeled: Vec<String> =
-            wanted.tips().iter().map(|id| format!("{id}^{{commit}}")).collect();
+            pending.tips().iter().map(|id| format!("{id}^{{commit}}")).collect();
         let staged =
-            wanted.index.iter().flat_map(|it| &it.after).filter_map(|it| index::object(it));
+            pending.index.iter().flat_map(|it| &it.after).filter_map(|it| index::object(it));
         let asked: Vec<String> = peeled.into_iter().chain(staged.map(str::to_owned)).collect();
         let types =
             objects::types(&staging.git, &asked.iter().map(String::as_str).collect::<Vec<_>>())?;
@@ -150,44 +158,44 @@ impl Homecoming<'_> {
         let is_blob = |entry: &String| {
             index::object(entry).is_none_or(|id| types.get(id).is_some_and(|it| it == "blob"))
         };
-        for broken in wanted.refs.extract_if(.., |it| !it.after.iter().all(is_commit)) {
+        for broken in pending.refs.extract_if(.., |it| !it.after.iter().all(is_commit)) {
             self.outcome
                 .notes
-                .push(format!("{} leads to no commit, and stays behind", broken.shown_name()));
+                .push(format!("{} leads to no commit, and stays behind", broken.display_name()));
         }
-        wanted.head.take_if(|it| !it.after.iter().all(is_commit));
-        wanted.stashes.retain(|(id, _)| is_commit(id));
-        wanted.merging.retain(is_commit);
-        wanted.index.retain(|it| it.after.iter().all(is_blob));
+        pending.head.take_if(|it| !it.after.iter().all(is_commit));
+        pending.stashes.retain(|(id, _)| is_commit(id));
+        pending.merging.retain(is_commit);
+        pending.index.retain(|it| it.after.iter().all(is_blob));
 
         // Most staged files are in a commit too, and the host has those of another branch.
-        let staged: Vec<&str> = wanted
+        let staged: Vec<&str> = pending
             .index
             .iter()
             .flat_map(|it| &it.after)
             .filter_map(|it| index::object(it))
             .collect();
-        let at_home = objects::types(&self.git, &staged)?;
-        let mut ids = wanted.tips();
-        ids.extend(staged.iter().filter(|id| !at_home.contains_key(*id)));
-        if ids.is_empty() || staging.bring(&self.git, &ids, &self.known()).is_ok() {
+        let on_host = objects::types(&self.git, &staged)?;
+        let mut ids = pending.tips();
+        ids.extend(staged.iter().filter(|id| !on_host.contains_key(*id)));
+        if ids.is_empty() || staging.transfer(&self.git, &ids, &self.known()).is_ok() {
             return Ok(());
         }
         // One branch that is damaged, or has only a part of its history, must not cost the others.
-        let tips = wanted.tips();
+        let tips = pending.tips();
         let mut lost = BTreeSet::new();
         for tip in &tips {
-            if let Err(error) = staging.bring(&self.git, &[*tip].into(), &self.known()) {
-                let names = wanted.refs.iter().filter(|it| it.after.as_deref() == Some(tip));
-                let name = names.map(RefChange::shown_name).next().unwrap_or((*tip).to_owned());
+            if let Err(error) = staging.transfer(&self.git, &[*tip].into(), &self.known()) {
+                let names = pending.refs.iter().filter(|it| it.after.as_deref() == Some(tip));
+                let name = names.map(RefChange::display_name).next().unwrap_or((*tip).to_owned());
                 self.outcome.notes.push(format!("{name} stays behind: {error}"));
                 lost.insert((*tip).to_owned());
             }
         }
         ids.retain(|id| !tips.contains(id));
-        staging.bring(&self.git, &ids, &self.known())?;
+        staging.transfer(&self.git, &ids, &self.known())?;
         self.outcome.is_partial = true;
-        wanted.forget(&lost);
+        pending.forget(&lost);
         Ok(())
     }
 
@@ -201,12 +209,12 @@ impl Homecoming<'_> {
             .collect()
     }
 
-    fn move_refs(&mut self, wanted: &Wanted) -> anyhow::Result<()> {
-        let tips = wanted.tips();
+    fn move_refs(&mut self, pending: &PendingChanges) -> anyhow::Result<()> {
+        let tips = pending.tips();
         let is_any_guarded = !tips.is_empty() && self.guarded_path(&tips)?.is_some();
-        let guarded = |home: &Self, tip: &str| {
+        let guarded = |import: &Self, tip: &str| {
             if is_any_guarded && refs::is_id(tip) {
-                home.guarded_path(&[tip].into()).map(|path| path.map(Reason::Touches))
+                import.guarded_path(&[tip].into()).map(|path| path.map(SetAsideReason::Touches))
             } else {
                 Ok(None)
             }
@@ -214,28 +222,30 @@ impl Homecoming<'_> {
         let mut elsewhere = refs::checked_out(&self.git)?;
         elsewhere.retain(|branch| self.host_head.strip_prefix(SYMBOLIC) != Some(branch));
 
-        for change in &wanted.refs {
+        for change in &pending.refs {
             let Some(after) = &change.after else { continue };
             let reason = match self.host.get(&change.name) {
                 Some(now) if now == after => continue,
-                now if now != change.before.as_ref() => Some(Reason::MovedOnBothSides),
-                Some(_) if change.name.starts_with("refs/tags/") => Some(Reason::TagExists),
-                None if !refs::is_safe_in_a_prompt(&change.name) => Some(Reason::OddName),
-                _ if elsewhere.contains(&change.name) => Some(Reason::CheckedOutElsewhere),
+                now if now != change.before.as_ref() => Some(SetAsideReason::MovedOnBothSides),
+                Some(_) if change.name.starts_with("refs/tags/") => Some(SetAsideReason::TagExists),
+                None if !refs::is_safe_in_shell_prompt(&change.name) => {
+                    Some(SetAsideReason::OddName)
+                }
+                _ if elsewhere.contains(&change.name) => Some(SetAsideReason::CheckedOutElsewhere),
                 _ => guarded(self, after)?,
             };
             self.make(change, reason)?;
         }
-        if let Some(head @ RefChange { after: Some(after), .. }) = &wanted.head {
+        if let Some(head @ RefChange { after: Some(after), .. }) = &pending.head {
             match after.strip_prefix(SYMBOLIC) {
                 None => self.make(head, guarded(self, after)?)?,
                 Some(branch) => self.switch_to(head, branch, &elsewhere),
             }
         }
-        for change in wanted.refs.iter().filter(|it| it.after.is_none()).take(MAX_REFS) {
+        for change in pending.refs.iter().filter(|it| it.after.is_none()).take(MAX_REFS) {
             self.delete(change)?;
         }
-        for (commit, message) in &wanted.stashes {
+        for (commit, message) in &pending.stashes {
             let stash = RefChange { name: STASH.into(), before: None, after: Some(commit.clone()) };
             if let Some(reason) = guarded(self, commit)? {
                 self.make(&stash, Some(reason))?;
@@ -251,14 +261,17 @@ impl Homecoming<'_> {
     }
 
     /// Makes the change, unless there is a reason not to.
-    fn make(&mut self, change: &RefChange, reason: Option<Reason>) -> anyhow::Result<()> {
+    fn make(&mut self, change: &RefChange, reason: Option<SetAsideReason>) -> anyhow::Result<()> {
         let refusal = || {
-            change.make(&self.git, &self.message).err().map(|it| Reason::Refused(it.to_string()))
+            change
+                .make(&self.git, &self.message)
+                .err()
+                .map(|it| SetAsideReason::Refused(it.to_string()))
         };
         match (reason.or_else(refusal), &change.after) {
             (Some(reason), Some(commit)) => {
                 let kept_as = self.outcome.keep(&self.git, &change.name, commit)?;
-                self.outcome.aside.push(Aside { change: change.clone(), kept_as, reason });
+                self.outcome.aside.push(SetAsideRef { change: change.clone(), kept_as, reason });
             }
             (Some(_), None) => {}
             (None, _) => self.outcome.refs.push(change.clone()),
@@ -269,11 +282,11 @@ impl Homecoming<'_> {
     fn switch_to(&mut self, head: &RefChange, branch: &str, elsewhere: &[String]) {
         let is_aside = self.outcome.aside.iter().any(|it| it.change.name == branch);
         if is_aside
-            || !refs::is_safe_in_a_prompt(branch) && !self.host.contains_key(branch)
+            || !refs::is_safe_in_shell_prompt(branch) && !self.host.contains_key(branch)
             || elsewhere.iter().any(|it| it == branch)
             || head.make(&self.git, &self.message).is_err()
         {
-            let branch = escaped(branch.as_bytes(), "");
+            let branch = escape_for_terminal(branch.as_bytes(), "");
             self.outcome
                 .notes
                 .push(format!("HEAD stays where it is, though the files are those of {branch}"));
@@ -298,18 +311,18 @@ impl Homecoming<'_> {
         }
         self.outcome
             .notes
-            .push(format!("{} stays, though the sandbox deleted it", change.shown_name()));
+            .push(format!("{} stays, though the sandbox deleted it", change.display_name()));
         Ok(())
     }
 
-    fn guarded_path(&self, tips: &BTreeSet<&str>) -> anyhow::Result<Option<Name>> {
+    fn guarded_path(&self, tips: &BTreeSet<&str>) -> anyhow::Result<Option<RawPath>> {
         let touched = objects::touched(&self.git, tips, &self.known())?;
         let guarded =
             touched.into_iter().find(|it| self.is_held(&it.path, it.object.as_deref(), it.is_link));
-        Ok(guarded.map(|it| Name(it.path)))
+        Ok(guarded.map(|it| RawPath(it.path)))
     }
 
-    /// What the user's own file holds is no news, as when the sandbox adds one that was untracked.
+    /// What the user's own file holds is not a change, as when the sandbox adds one that was untracked.
     fn is_held(&self, path: &Path, object: Option<&str>, is_link: bool) -> bool {
         let top = &self.outcome.location.top;
         let is_own = |id| {
@@ -327,14 +340,14 @@ impl Homecoming<'_> {
             self.git.text(&["rev-parse".into(), "--quiet".into(), "--verify".into(), name]).ok()
         };
         let is_held = |change: &IndexChange| {
-            let is_news = |id: Option<&str>, is_link| {
+            let is_new_content = |id: Option<&str>, is_link| {
                 self.is_held(&change.path, id, is_link) && committed(&change.path).as_deref() != id
             };
             match change.after.as_slice() {
-                [] => is_news(None, false),
+                [] => is_new_content(None, false),
                 entries => entries
                     .iter()
-                    .any(|it| is_news(it.split(' ').nth(1), it.starts_with(index::LINK))),
+                    .any(|it| is_new_content(it.split(' ').nth(1), it.starts_with(index::LINK))),
             }
         };
         // `git add --intent-to-add` reads as an empty file, which would be committed as one.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::command::{Git, records};
-use crate::work::text::Name;
+use crate::work::text::RawPath;
 
 pub(super) const LINK: &str = "120000";
 /// An editor's own git holds the index's lock for a moment, again and again.
@@ -20,7 +20,7 @@ pub(super) type Index = HashMap<OsString, Vec<String>>;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct IndexChange {
-    pub(super) path: Name,
+    pub(super) path: RawPath,
     pub(super) before: Vec<String>,
     pub(super) after: Vec<String>,
 }
@@ -50,14 +50,14 @@ pub(super) fn changes(before: &Index, after: &Index) -> Vec<IndexChange> {
     let paths = before.keys().chain(after.keys());
     let changed: BTreeSet<_> = paths.filter(|path| before.get(*path) != after.get(*path)).collect();
     let change = |path: &OsString| IndexChange {
-        path: Name::from(path),
+        path: RawPath::from(path),
         before: before.get(path).cloned().unwrap_or_default(),
         after: after.get(path).cloned().unwrap_or_default(),
     };
     changed.into_iter().map(change).collect()
 }
 
-/// Makes each change whose path still stands as it did before, and gives those.
+/// Makes each change whose path still stands as it did before, and returns those.
 pub(super) fn apply(git: &Git, mut changes: Vec<IndexChange>) -> anyhow::Result<Vec<IndexChange>> {
     if changes.is_empty() {
         return Ok(changes);

@@ -1,5 +1,5 @@
 //! Git inside a sandbox. The host's git directory is never the sandbox's to write: the sandbox gets a
-//! [`private`] one that borrows the host's objects, and its work comes [`import`] as data.
+//! [`private`] one that borrows the host's objects, and [`import`] takes its work as data.
 
 mod command;
 mod config;
@@ -20,34 +20,35 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::text::{Name, utf8_lines};
+use super::text::{RawPath, utf8_lines};
 use super::tree::Tree;
-use super::walk::{Listing, walk};
+use super::walk::{TreeListing, walk};
 use command::Git;
 use config::HostConfig;
-pub(super) use import::bring_home;
-pub(super) use outcome::{GitOutcome, Reason};
-pub(crate) use private::INSIDE;
-pub(super) use private::Private;
+pub(super) use import::import_work;
+pub(super) use outcome::{GitOutcome, SetAsideReason};
+pub(super) use private::PrivateGitDir;
+pub(crate) use private::SANDBOX_GIT_DIR;
 
 /// For a user who has told git no name, so that a commit can still be made.
-const NOBODY: [(&str, &str); 2] = [("user.name", "agent"), ("user.email", "agent@sandbox.invalid")];
+const DEFAULT_AUTHOR: [(&str, &str); 2] =
+    [("user.name", "agent"), ("user.email", "agent@sandbox.invalid")];
 
-/// The most bytes that come home from one git directory.
+/// The most bytes that are imported from one git directory.
 const MAX_OBJECTS: u64 = 4 << 30;
 
-/// Where a repository of the host's lies.
+/// Where a host repository lies.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Location {
-    pub(super) top: Name,
-    git_dir: Name,
+pub(super) struct RepositoryLocation {
+    pub(super) top: RawPath,
+    git_dir: RawPath,
     /// The same, but for a linked worktree.
-    pub(super) common_dir: Name,
+    pub(super) common_dir: RawPath,
     is_sha256: bool,
 }
 
 pub(super) struct Repository {
-    location: Location,
+    location: RepositoryLocation,
     git: Git,
     config: HostConfig,
 }
@@ -57,15 +58,16 @@ impl Repository {
     pub(super) fn open(top: &Path, writable: &[PathBuf]) -> anyhow::Result<Self> {
         // With a `.git` that is no repository, git would go on to one above.
         let git = Git::new(top, writable)?.with("GIT_DIR", top.join(".git"));
-        let asked = ["rev-parse", "--show-object-format", "--absolute-git-dir", "--git-common-dir"];
-        let output = git.bytes(&asked, b"")?;
+        let arguments =
+            ["rev-parse", "--show-object-format", "--absolute-git-dir", "--git-common-dir"];
+        let output = git.bytes(&arguments, b"")?;
         let lines: Vec<&[u8]> = output.split(|&byte| byte == b'\n').collect();
         let [format, git_dir, common_dir, b""] = lines[..] else {
             anyhow::bail!("its path has a line break");
         };
-        let real = |line| top.join(OsStr::from_bytes(line)).canonicalize().map(Name);
-        let location = Location {
-            top: Name(top.to_owned()),
+        let real = |line| top.join(OsStr::from_bytes(line)).canonicalize().map(RawPath);
+        let location = RepositoryLocation {
+            top: RawPath(top.to_owned()),
             git_dir: real(git_dir)?,
             common_dir: real(common_dir)?,
             is_sha256: format == b"sha256",
@@ -150,7 +152,7 @@ impl Repository {
     }
 }
 
-impl Location {
+impl RepositoryLocation {
     fn git(&self, writable: &[PathBuf]) -> anyhow::Result<Git> {
         let git = Git::new(&self.top, writable)?;
         Ok(git.with("GIT_DIR", &*self.git_dir).with("GIT_WORK_TREE", &*self.top))
@@ -184,14 +186,16 @@ impl Location {
 }
 
 /// Lists a part of a sandbox's git directory to be copied. Its files may be sparse, and of any size.
-pub(super) fn list_within_bound(
+pub(super) fn list_with_size_limit(
     git_dir: &Tree,
     part: &Path,
     enters: impl Fn(&Path) -> bool + Sync,
-) -> anyhow::Result<Listing> {
+) -> anyhow::Result<TreeListing> {
     let open = |folder: &Path| {
         enters(folder)
-            && git_dir.forcing(folder, || git_dir.change_mode(folder, |mode| mode | 0o700)).is_ok()
+            && git_dir
+                .retry_with_chmod(folder, || git_dir.change_mode(folder, |mode| mode | 0o700))
+                .is_ok()
     };
     let listing = walk(git_dir, part, &open);
     let size = listing.entries().fold(0, |sum, (_, it)| it.size.saturating_add(sum));
@@ -209,9 +213,9 @@ pub(super) fn is_object_of(id: &str, content: &[u8]) -> bool {
 }
 
 /// The user's settings outside any repository.
-pub(super) struct Global(HostConfig);
+pub(super) struct GlobalConfig(HostConfig);
 
-impl Global {
+impl GlobalConfig {
     /// Empty on a host with no git.
     pub(super) fn read(writable: &[PathBuf]) -> Self {
         let read = Git::new(Path::new("/"), writable).and_then(|git| HostConfig::read(&git));
@@ -227,7 +231,7 @@ impl Global {
         let own = repository.map_or(&self.0, |it| &it.config);
         let mut settings = config::Settings::new();
         for ((key, nobody), variable) in
-            NOBODY.into_iter().zip(["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL"])
+            DEFAULT_AUTHOR.into_iter().zip(["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL"])
         {
             let value = std::env::var(variable).ok();
             settings

@@ -1,4 +1,4 @@
-//! Objects on their way home. The host takes only a pack that its own git has made, hashed and checked.
+//! Importing a sandbox's git objects. The host takes only a pack that its own git has made, hashed and checked.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use aws_lc_rs::digest::{Context, SHA256};
 
 use super::command::{Git, in_memory, records};
-use super::{Location, list_within_bound, refs};
+use super::{RepositoryLocation, list_with_size_limit, refs};
 
 use crate::work::tree::Tree;
 
@@ -29,11 +29,12 @@ impl Staging {
         let objects = folder.path().join("objects");
         make_folder(&objects)?;
         let is_shallow = |folder: &Path| folder.iter().count() <= 2;
-        for (path, stat) in list_within_bound(private, "objects".as_ref(), is_shallow)?.entries() {
+        for (path, stat) in list_with_size_limit(private, "objects".as_ref(), is_shallow)?.entries()
+        {
             if stat.is_file() && is_object_file(&path) {
                 let copy = folder.path().join(&path);
                 make_folder(copy.parent().unwrap_or(&objects))?;
-                copy_to(private.forcing(&path, || private.file(&path))?, &copy)?;
+                copy_to(private.retry_with_chmod(&path, || private.file(&path))?, &copy)?;
             }
         }
         Ok(Self { git: host.with("GIT_ALTERNATE_OBJECT_DIRECTORIES", objects), folder })
@@ -48,8 +49,8 @@ impl Staging {
         Ok(self.git.with("GIT_INDEX_FILE", copy))
     }
 
-    /// Brings these objects home with all that they lead to, but for what `known` leads to.
-    pub(super) fn bring(
+    /// Imports these objects and all that they reach, except what `known` reaches.
+    pub(super) fn transfer(
         &self,
         host: &Git,
         wanted: &BTreeSet<&str>,
@@ -79,7 +80,7 @@ pub(super) fn types<'n>(git: &Git, names: &[&'n str]) -> anyhow::Result<HashMap<
 }
 
 /// A file that some commit changes.
-pub(super) struct Touched {
+pub(super) struct TouchedFile {
     pub(super) path: PathBuf,
     /// `None` if it is deleted.
     pub(super) object: Option<String>,
@@ -91,12 +92,12 @@ pub(super) fn touched(
     git: &Git,
     tips: &BTreeSet<&str>,
     known: &BTreeSet<&str>,
-) -> anyhow::Result<Vec<Touched>> {
+) -> anyhow::Result<Vec<TouchedFile>> {
     let lines = tips.iter().map(|id| format!("{id}\n"));
     let input: String = lines.chain(known.iter().map(|id| format!("^{id}\n"))).collect();
     let commits = git.bytes(&["rev-list", "--stdin"], input.as_bytes())?;
     // With `-c`, a merge shows only what neither of its parents has.
-    let asked = [
+    let arguments = [
         "diff-tree",
         "--stdin",
         "-r",
@@ -108,15 +109,15 @@ pub(super) fn touched(
         "--no-renames",
         "--no-abbrev",
     ];
-    let output = git.bytes(&asked, &commits)?;
+    let output = git.bytes(&arguments, &commits)?;
     let records: Vec<&[u8]> = records(&output).collect();
     let mut touched = Vec::new();
-    for [about, path] in records.as_chunks::<2>().0 {
+    for [fields, path] in records.as_chunks::<2>().0 {
         // The last field is the status, and the one before it the new object.
-        let about = str::from_utf8(about)?;
-        let object = about.rsplit(' ').nth(1).filter(|id| id.bytes().any(|digit| digit != b'0'));
-        let is_link = about.split([' ', ':']).any(|it| it == super::index::LINK);
-        touched.push(Touched {
+        let fields = str::from_utf8(fields)?;
+        let object = fields.rsplit(' ').nth(1).filter(|id| id.bytes().any(|digit| digit != b'0'));
+        let is_link = fields.split([' ', ':']).any(|it| it == super::index::LINK);
+        touched.push(TouchedFile {
             path: OsStr::from_bytes(path).into(),
             object: object.map(str::to_owned),
             is_link,
@@ -126,8 +127,11 @@ pub(super) fn touched(
 }
 
 /// Git LFS keeps large files beside git's objects, each named for its SHA-256.
-pub(super) fn bring_large_files(private: &Tree, location: &Location) -> anyhow::Result<()> {
-    for (path, stat) in list_within_bound(private, "lfs/objects".as_ref(), |_| true)?.entries() {
+pub(super) fn import_lfs_objects(
+    private: &Tree,
+    location: &RepositoryLocation,
+) -> anyhow::Result<()> {
+    for (path, stat) in list_with_size_limit(private, "lfs/objects".as_ref(), |_| true)?.entries() {
         let name = path.file_name().and_then(OsStr::to_str).unwrap_or_default();
         if !stat.is_file() || name.len() != 64 || !refs::is_id(name) {
             continue;

@@ -1,25 +1,25 @@
-//! What came home to one repository and what was set aside; accepting the one, and undoing the other.
+//! What was imported into one repository and what was set aside, with `accept` and `undo` for them.
 
 use std::path::PathBuf;
 
 use anyhow::Context as _;
 use serde::{Deserialize, Serialize};
 
-use super::Location;
+use super::RepositoryLocation;
 use super::command::Git;
 use super::config::Settings;
 use super::index::{self, IndexChange};
 use super::refs::{self, SYMBOLIC};
-use crate::work::text::{Name, escaped};
+use crate::work::text::{RawPath, escape_for_terminal};
 
 #[derive(Serialize, Deserialize)]
 pub(in crate::work) struct GitOutcome {
-    pub(in crate::work) location: Location,
+    pub(in crate::work) location: RepositoryLocation,
     /// Under which refs are set aside.
     pub(in crate::work) prefix: String,
     /// `HEAD` is the last of them, if it has changed.
     pub(in crate::work) refs: Vec<RefChange>,
-    pub(in crate::work) aside: Vec<Aside>,
+    pub(in crate::work) aside: Vec<SetAsideRef>,
     pub(super) index: Vec<IndexChange>,
     /// For paths that are held back. They follow the branch, if that is accepted.
     pub(super) held_index: Vec<IndexChange>,
@@ -28,7 +28,7 @@ pub(in crate::work) struct GitOutcome {
     /// What the sandbox set in its config.
     pub(in crate::work) settings: Settings,
     pub(in crate::work) stashes: usize,
-    /// Whether commits could not be brought, and have to stay in the sandbox's git directory.
+    /// Whether commits could not be imported, and have to stay in the sandbox's git directory.
     pub(in crate::work) is_partial: bool,
     /// What else the user has to know.
     pub(in crate::work) notes: Vec<String>,
@@ -43,16 +43,16 @@ pub(in crate::work) struct RefChange {
 
 /// A change that was not made. Its commit is kept under another name.
 #[derive(Serialize, Deserialize)]
-pub(in crate::work) struct Aside {
+pub(in crate::work) struct SetAsideRef {
     pub(in crate::work) change: RefChange,
     pub(in crate::work) kept_as: String,
-    pub(in crate::work) reason: Reason,
+    pub(in crate::work) reason: SetAsideReason,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(in crate::work) enum Reason {
+pub(in crate::work) enum SetAsideReason {
     /// Its commits change this path, which is masked or held back. A checkout would put it in place.
-    Touches(Name),
+    Touches(RawPath),
     MovedOnBothSides,
     CheckedOutElsewhere,
     TagExists,
@@ -73,7 +73,7 @@ impl GitOutcome {
         writable: &[PathBuf],
     ) -> anyhow::Result<()> {
         let git = self.location.git(writable)?;
-        let Aside { change, kept_as, .. } = &self.aside[position];
+        let SetAsideRef { change, kept_as, .. } = &self.aside[position];
         change
             .make(&git, "portcullis accept")
             .with_context(|| format!("cannot move it; merge {kept_as} instead"))?;
@@ -103,7 +103,7 @@ impl GitOutcome {
         Ok(())
     }
 
-    /// Gives a line for each ref that it has to leave. The commits stay reachable.
+    /// Returns a line for each ref that it has to leave. The commits stay reachable.
     pub(in crate::work) fn undo(&mut self, writable: &[PathBuf]) -> anyhow::Result<Vec<String>> {
         let mut left = Vec::new();
         if self.stashes > 0 {
@@ -130,7 +130,7 @@ impl GitOutcome {
             if is_built_on && is_current(&change.name)
                 || reversed.make(&git, "portcullis undo").is_err()
             {
-                left.push(format!("{}, which has moved since", change.shown_name()));
+                left.push(format!("{}, which has moved since", change.display_name()));
                 self.refs.insert(0, change);
             }
         }
@@ -141,7 +141,7 @@ impl GitOutcome {
         Ok(left)
     }
 
-    /// Gives the ref under which the commit is now kept. An earlier run may have had the same id.
+    /// Returns the ref under which the commit is now kept. An earlier run may have had the same id.
     pub(super) fn keep(&self, git: &Git, name: &str, commit: &str) -> anyhow::Result<String> {
         let plain = format!("{}/{}", self.prefix, name.strip_prefix("refs/").unwrap_or(name));
         let is_free = git
@@ -149,7 +149,7 @@ impl GitOutcome {
             .ok()
             .is_none_or(|it| it == commit);
         if is_free
-            && refs::is_safe_in_a_prompt(name)
+            && refs::is_safe_in_shell_prompt(name)
             && git.text(&["update-ref", &plain, commit]).is_ok()
         {
             return Ok(plain);
@@ -160,27 +160,30 @@ impl GitOutcome {
 }
 
 impl RefChange {
-    pub(in crate::work) fn shown_name(&self) -> String {
-        escaped(self.name.as_bytes(), "")
+    pub(in crate::work) fn display_name(&self) -> String {
+        escape_for_terminal(self.name.as_bytes(), "")
     }
 
     /// Fails if the ref no longer stands as it did before.
     pub(super) fn make(&self, git: &Git, message: &str) -> anyhow::Result<()> {
-        let mut asked = vec!["update-ref", "--no-deref", "-m", message];
+        let mut arguments = vec!["update-ref", "--no-deref", "-m", message];
         match (self.name.as_str(), self.after.as_deref()) {
             ("HEAD", Some(after)) => {
                 anyhow::ensure!(Some(refs::head_of_host(git)?) == self.before, "HEAD has moved");
                 match after.strip_prefix(SYMBOLIC) {
-                    Some(branch) => asked = vec!["symbolic-ref", "-m", message, "HEAD", branch],
-                    None => asked.extend(["HEAD", after]),
+                    Some(branch) => arguments = vec!["symbolic-ref", "-m", message, "HEAD", branch],
+                    None => arguments.extend(["HEAD", after]),
                 }
             }
-            (name, Some(after)) => {
-                asked.extend(["--create-reflog", name, after, self.before.as_deref().unwrap_or("")])
-            }
-            (name, None) => asked.extend(["-d", name, self.before.as_deref().unwrap_or("")]),
+            (name, Some(after)) => arguments.extend([
+                "--create-reflog",
+                name,
+                after,
+                self.before.as_deref().unwrap_or(""),
+            ]),
+            (name, None) => arguments.extend(["-d", name, self.before.as_deref().unwrap_or("")]),
         }
-        git.text(&asked).map(drop)
+        git.text(&arguments).map(drop)
     }
 
     fn is_made(&self, git: &Git) -> bool {

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use super::index::IndexChange;
 use super::outcome::RefChange;
-use super::{Private, refs};
+use super::{PrivateGitDir, refs};
 use crate::work::tree::Tree;
 
-pub(super) struct Wanted {
+pub(super) struct PendingChanges {
     pub(super) refs: Vec<RefChange>,
     pub(super) head: Option<RefChange>,
     pub(super) stashes: Vec<(String, String)>,
@@ -15,9 +15,9 @@ pub(super) struct Wanted {
     pub(super) index: Vec<IndexChange>,
 }
 
-impl Wanted {
+impl PendingChanges {
     /// All but the index, which takes git to read.
-    pub(super) fn read(private: &Private, tree: &Tree) -> Self {
+    pub(super) fn read(private: &PrivateGitDir, tree: &Tree) -> Self {
         let now = refs::of_sandbox(tree);
         let names: BTreeSet<&String> = now.keys().chain(private.refs.keys()).collect();
         let change = |name: &String| RefChange {

@@ -10,26 +10,26 @@ use serde::{Deserialize, Serialize};
 use super::command::records;
 use super::config::{self, Settings};
 use super::refs::{self, Refs, SYMBOLIC};
-use super::{Location, Repository};
-use crate::work::text::Name;
+use super::{Repository, RepositoryLocation};
+use crate::work::text::RawPath;
 use crate::work::tree::{Stat, Tree};
 
 /// Where a sandbox finds the host's objects, and those of its git directories that are no `.git`.
-pub(crate) const INSIDE: &str = "/run/portcullis-git";
+pub(crate) const SANDBOX_GIT_DIR: &str = "/run/portcullis-git";
 /// Copied as they are, from the worktree's own directory and from the common one.
 const OWN_FILES: [&str; 3] = ["MERGE_HEAD", "MERGE_MSG", "info/sparse-checkout"];
 const COMMON_FILES: [&str; 3] = ["shallow", "info/attributes", "logs/refs/stash"];
 
 /// How it started, so that what the sandbox changed can be told from what the host did.
 #[derive(Serialize, Deserialize)]
-pub(in crate::work) struct Private {
-    pub(in crate::work) location: Location,
-    /// Holds the git directory, and files of our own.
-    folder: Name,
+pub(in crate::work) struct PrivateGitDir {
+    pub(in crate::work) location: RepositoryLocation,
+    /// Holds the git directory, the first index and the `.git` file.
+    folder: RawPath,
     /// Where the sandbox has the git directory.
-    pub(in crate::work) inside: Name,
+    pub(in crate::work) inside: RawPath,
     /// Each of the host's object folders, and where the sandbox has it.
-    pub(in crate::work) borrowed: Vec<(Name, Name)>,
+    pub(in crate::work) borrowed: Vec<(RawPath, RawPath)>,
     /// The tracked files that the sandbox does not see as they are.
     #[serde(skip)]
     pub(in crate::work) skipped: Vec<PathBuf>,
@@ -42,20 +42,20 @@ pub(in crate::work) struct Private {
     pub(super) config: Option<Stat>,
 }
 
-impl Private {
+impl PrivateGitDir {
     /// `folder` is empty. With no `inside`, the sandbox gets a file that names the git directory.
     ///
-    /// `unseen` has lists of pathspecs for the tracked files that the sandbox will not see as they are, and
+    /// `skip_pathspecs` has lists of pathspecs for the tracked files that the sandbox will not see as they are, and
     /// `untracked` the paths that it must not add.
     pub(in crate::work) fn make(
         repository: &Repository,
         folder: &Path,
         inside: Option<PathBuf>,
-        unseen: &[Vec<OsString>],
+        skip_pathspecs: &[Vec<OsString>],
         untracked: &[PathBuf],
     ) -> anyhow::Result<Self> {
         let Repository { location, git, .. } = repository;
-        let own = Path::new(INSIDE).join(folder.file_name().unwrap_or_default());
+        let own = Path::new(SANDBOX_GIT_DIR).join(folder.file_name().unwrap_or_default());
         let dir = folder.join("git");
         for name in [
             "objects/info",
@@ -69,8 +69,9 @@ impl Private {
             fs::create_dir_all(dir.join(name))?;
         }
         let stores = object_folders(&location.common_dir.join("objects"));
-        let place = |(number, store)| (Name(store), Name(own.join(format!("objects-{number}"))));
-        let borrowed: Vec<(Name, Name)> = stores.into_iter().enumerate().map(place).collect();
+        let place =
+            |(number, store)| (RawPath(store), RawPath(own.join(format!("objects-{number}"))));
+        let borrowed: Vec<(RawPath, RawPath)> = stores.into_iter().enumerate().map(place).collect();
         let alternates: String = borrowed.iter().map(|(_, place)| format!("{place}\n")).collect();
         fs::write(dir.join("objects/info/alternates"), alternates)?;
 
@@ -92,7 +93,7 @@ impl Private {
                 fs::copy(from.join(name), dir.join(name))?;
             }
         }
-        let skipped = copy_index(repository, folder, unseen)?;
+        let skipped = copy_index(repository, folder, skip_pathspecs)?;
         let inside = inside.unwrap_or_else(|| own.join("git"));
         fs::write(
             folder.join("gitfile"),
@@ -105,11 +106,11 @@ impl Private {
         }
         Ok(Self {
             location: location.clone(),
-            folder: Name(folder.to_owned()),
-            inside: Name(inside),
+            folder: RawPath(folder.to_owned()),
+            inside: RawPath(inside),
             borrowed,
             skipped,
-            refs: refs::carried(all_refs),
+            refs: refs::imported(all_refs),
             head,
             merging: refs::merging(&tree),
             settings,
@@ -119,8 +120,8 @@ impl Private {
         })
     }
 
-    /// Once nothing of ours will touch it, so that an unchanged file is known by its times.
-    pub(in crate::work) fn note_start(&mut self) -> std::io::Result<()> {
+    /// Once we have finished writing to it, so that an unchanged file is known by its times.
+    pub(in crate::work) fn record_start(&mut self) -> std::io::Result<()> {
         let tree = Tree::open(&self.git_dir())?;
         self.index = tree.stat("index".as_ref())?;
         self.config = tree.stat("config".as_ref())?;
@@ -149,7 +150,7 @@ fn settings(repository: &Repository) -> Settings {
         // Owners and inodes may differ inside, and git would read every file again.
         ("core.checkstat", "minimal"),
         ("core.splitindex", "false"),
-        // Or a sparse checkout would take a mask for the file itself.
+        // Otherwise a sparse checkout would take a mask for the file itself.
         ("sparse.expectfilesoutsideofpatterns", "true"),
         // Packing is the host's to do, and a sandbox's end would cut it short.
         ("gc.auto", "0"),
@@ -190,7 +191,7 @@ fn excludes(untracked: &[PathBuf]) -> Vec<u8> {
         }
         patterns.push(b'\n');
     }
-    patterns.extend(format!("*{}\n", crate::work::guard::HELD).bytes());
+    patterns.extend(format!("*{}\n", crate::work::guard::HELD_SUFFIX).bytes());
     patterns
 }
 
@@ -210,12 +211,12 @@ fn object_folders(own: &Path) -> Vec<PathBuf> {
     folders
 }
 
-/// With `skip-worktree` set for what is `unseen`, git neither reports nor commits it as it looks inside.
-/// Gives those files.
+/// With `skip-worktree` set for what is `skip_pathspecs`, git neither reports nor commits it as it looks inside.
+/// Returns those files.
 fn copy_index(
     repository: &Repository,
     folder: &Path,
-    unseen: &[Vec<OsString>],
+    skip_pathspecs: &[Vec<OsString>],
 ) -> anyhow::Result<Vec<PathBuf>> {
     let Repository { location, git, .. } = repository;
     let mut index = location.git_dir.join("index");
@@ -223,10 +224,10 @@ fn copy_index(
         return Ok(Vec::new());
     }
     let mut skipped = Vec::new();
-    for batch in unseen {
-        let mut asked = Vec::from(["ls-files", "-z", "--"].map(OsStr::new));
-        asked.extend(batch.iter().map(OsString::as_os_str));
-        skipped.extend(git.bytes(&asked, b"")?);
+    for batch in skip_pathspecs {
+        let mut arguments = Vec::from(["ls-files", "-z", "--"].map(OsStr::new));
+        arguments.extend(batch.iter().map(OsString::as_os_str));
+        skipped.extend(git.bytes(&arguments, b"")?);
     }
     let mut files = fs::read_dir(&*location.git_dir)?.flatten();
     let is_split = files.any(|it| it.file_name().as_bytes().starts_with(b"sharedindex."));
@@ -235,8 +236,8 @@ fn copy_index(
     if let Some(staging) = &staging {
         let staged = staging.path().join("index");
         copy_with_time(&index, &staged)?;
-        let asked = ["update-index", "--no-split-index", "--skip-worktree", "-z", "--stdin"];
-        git.with("GIT_INDEX_FILE", &staged).bytes(&asked, &skipped)?;
+        let arguments = ["update-index", "--no-split-index", "--skip-worktree", "-z", "--stdin"];
+        git.with("GIT_INDEX_FILE", &staged).bytes(&arguments, &skipped)?;
         index = staged;
     }
     copy_with_time(&index, &folder.join("index"))?;

@@ -1,4 +1,4 @@
-//! The forms of git's own files that can make git run nothing.
+//! Reduces git's own files to forms that cannot make git run a program.
 //!
 //! A sandbox may make a repository of its own in the work folder, and the host's git reads it as soon
 //! as someone goes there. These accept only what git itself writes for a plain clone.
@@ -9,7 +9,7 @@ use std::path::Path;
 use crate::work::names;
 use crate::work::tree::Tree;
 
-/// A `*` stands for any subsection. A promisor remote is not among them: `git status` would call it unasked.
+/// A `*` stands for any subsection. A promisor remote is not among them: `git status` would contact it by itself.
 #[rustfmt::skip]
 const HARMLESS: &[&str] = &[
     "core.repositoryformatversion", "core.filemode", "core.bare", "core.logallrefupdates", "core.ignorecase", "core.symlinks",

@@ -5,11 +5,11 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::{Inspector, Verdict};
+use super::{Inspection, Inspector};
 use crate::work::git::sanitize;
 use crate::work::names;
 use crate::work::scripts::text_of;
-use crate::work::text::Name;
+use crate::work::text::RawPath;
 use crate::work::tree::{Stat, is_absent};
 
 /// For a file below a `.git`.
@@ -18,7 +18,7 @@ pub(super) fn inspect(
     path: &Path,
     stat: Stat,
     is_final: bool,
-) -> io::Result<Verdict> {
+) -> io::Result<Inspection> {
     let name = path.file_name().unwrap_or_default();
     let is_in_hooks = path.iter().any(|it| names::is(it, "hooks"));
     let is_hook = is_in_hooks && stat.is_executable() && !names::is(name, "*.sample");
@@ -27,7 +27,7 @@ pub(super) fn inspect(
     let is_probe = || !is_final && name.len() == 7 && name.as_bytes()[0] == b't';
     let leads_elsewhere = !stat.is_file() && !is_probe() || names::is(name, "http-alternates");
     if is_hook || has_steps || leads_elsewhere {
-        return inspector.hold(path);
+        return inspector.hold_back(path);
     }
     if names::is(name, "alternates") {
         return inspect_alternates(inspector, path, is_final);
@@ -39,39 +39,44 @@ pub(super) fn inspect(
             .is_some_and(|it| it.ends_with("worktrees") && names::is_in_git(it));
         let is_harmless =
             is_of_a_worktree && inspector.content(path).is_ok_and(|it| it == b"../..\n");
-        return if is_harmless { Ok(Verdict::HarmlessNow) } else { inspector.hold(path) };
+        return if is_harmless { Ok(Inspection::Recheck) } else { inspector.hold_back(path) };
     }
     if !sanitize::is_config(path) {
-        return Ok(Verdict::Harmless);
+        return Ok(Inspection::Harmless);
     }
     let harmless = match inspector.content(path) {
         Ok(content) => sanitize::config(&content),
         Err(error) if is_absent(&error) => None,
         Err(_) => Some(Vec::new()),
     };
-    let Some(harmless) = harmless else { return Ok(Verdict::HarmlessNow) };
-    inspector.hold(path)?;
+    let Some(harmless) = harmless else { return Ok(Inspection::Recheck) };
+    inspector.hold_back(path)?;
     inspector.tree.write(path, stat.mode, &harmless)?;
-    Ok(Verdict::HeldBack)
+    Ok(Inspection::HeldBack)
 }
 
 /// A clone of the project borrows the objects that the sandbox has anyway. Any other folder, the next run
 /// would show to its sandbox.
-fn inspect_alternates(inspector: &Inspector, path: &Path, is_final: bool) -> io::Result<Verdict> {
+fn inspect_alternates(
+    inspector: &Inspector,
+    path: &Path,
+    is_final: bool,
+) -> io::Result<Inspection> {
     let content = inspector.content(path).unwrap_or_else(|_| b"?".into());
     let mut on_the_host = Vec::new();
     for line in content.split(|&byte| byte == b'\n').filter(|it| !it.is_empty()) {
-        let is_named =
-            |it: &&(Name, Name)| [&it.0, &it.1].iter().any(|it| it.as_os_str().as_bytes() == line);
+        let is_named = |it: &&(RawPath, RawPath)| {
+            [&it.0, &it.1].iter().any(|it| it.as_os_str().as_bytes() == line)
+        };
         let Some((source, _)) = inspector.rules.borrowed.iter().find(is_named) else {
-            return inspector.hold(path);
+            return inspector.hold_back(path);
         };
         on_the_host.extend([source.as_os_str().as_bytes(), b"\n"].concat());
     }
     if is_final && on_the_host != content {
         inspector.tree.write(path, 0o100644, &on_the_host)?;
     }
-    Ok(Verdict::HarmlessNow)
+    Ok(Inspection::Recheck)
 }
 
 /// Whether the git directory `target` says that its files are in `folder`, as it does for a worktree or a

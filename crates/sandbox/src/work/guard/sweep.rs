@@ -1,4 +1,4 @@
-//! The last look at a folder, once its sandbox is dead.
+//! The final check of a folder, once its sandbox is dead.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -7,21 +7,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use super::{Inspector, Verdict};
+use super::{Inspection, Inspector};
 use crate::work::tree::Tree;
-use crate::work::walk::{Entry, Listing, Visitor, walk};
+use crate::work::walk::{FolderEntry, TreeListing, Visitor, walk};
 
 /// All that the sandbox could reach.
-pub(in crate::work) fn list(inspector: &Inspector) -> Listing {
+pub(in crate::work) fn list(inspector: &Inspector) -> TreeListing {
     sweep(inspector, Some(i64::MIN)).0
 }
 
 /// Lists all that the sandbox could reach, and holds back what it must among that which changed
-/// up to the time `until`. Gives the listing, and what could not be made safe.
+/// up to the time `until`. Returns the listing, and what could not be made safe.
 pub(in crate::work) fn sweep(
     inspector: &Inspector,
     until: Option<i64>,
-) -> (Listing, Vec<(PathBuf, io::Error)>) {
+) -> (TreeListing, Vec<(PathBuf, io::Error)>) {
     let sweep =
         Sweep { inspector, until, has_held: AtomicBool::new(false), failed: Mutex::default() };
     let top = Path::new("");
@@ -62,14 +62,14 @@ impl Visitor for Sweep<'_> {
         self.inspector.open_folder(folder)
     }
 
-    fn listed(&self, folder: &Path, entries: &[Entry]) -> bool {
+    fn listed(&self, folder: &Path, entries: &[FolderEntry]) -> bool {
         for entry in self.inspector.before.changed_among(folder, entries) {
             if entry.stat.is_folder() || self.until.is_some_and(|it| entry.stat.changed > it) {
                 continue;
             }
             let path = folder.join(&entry.name);
             match self.inspector.inspect(&path, entry.stat, true) {
-                Ok(Verdict::HeldBack) => self.has_held.store(true, Ordering::Relaxed),
+                Ok(Inspection::HeldBack) => self.has_held.store(true, Ordering::Relaxed),
                 Ok(_) => {}
                 Err(error) => self.failed.lock().push((path, error)),
             }

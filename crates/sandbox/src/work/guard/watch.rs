@@ -18,20 +18,20 @@ use rustix::fs::FileType;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use tokio::sync::mpsc::Sender;
 
-use super::{Inspector, Rules, Verdict};
+use super::{GuardRules, Inspection, Inspector};
 use crate::work::gates::SERVICE_LOCK;
-use crate::work::text::{Name, shown};
+use crate::work::text::{RawPath, display_path};
 use crate::work::tree::{Stat, Tree, by_descriptor, is_absent};
-use crate::work::walk::{Entry, Visitor, walk};
+use crate::work::walk::{FolderEntry, Visitor, walk};
 
-/// How often we look at what can change with no event: through a mapping, or another link.
-const LOOK: Duration = Duration::from_millis(200);
-/// Each time that a file is put back, it lies there for a moment. So many within a minute is no accident.
+/// How often we recheck what can change with no event: through a mapping, or another link.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// Each time that a file is put back, it lies there for a moment. More repeats than this in a minute end the sandbox.
 const MAX_REPEATS: u32 = 25;
-/// So many files are also looked at after each batch of events.
-const FEW: usize = 32;
-/// Bounds what we remember of single files.
-const MAX_REMEMBERED: usize = 10_000;
+/// Up to this many files are also rechecked after each batch of events.
+const MAX_EAGER_RECHECKS: usize = 32;
+/// The most files that are tracked one by one.
+const MAX_TRACKED: usize = 10_000;
 
 /// A watch on each folder of a tree.
 pub(in crate::work) struct Watches {
@@ -42,19 +42,19 @@ pub(in crate::work) struct Watches {
 }
 
 /// Stops when it is dropped.
-pub(in crate::work) struct Watcher {
+pub(in crate::work) struct FolderWatcher {
     stop: Option<io::PipeWriter>,
     thread: Option<JoinHandle<()>>,
 }
 
-struct Watch {
+struct WatchLoop {
     inspector: Arc<Inspector>,
     watches: Watches,
     /// Ends the sandbox, and says why.
     alarm: Sender<String>,
     /// Whether the kernel keeps the sandbox from sockets that are not its own.
     sockets_are_scoped: bool,
-    harmless_now: Mutex<HashSet<PathBuf>>,
+    to_recheck: Mutex<HashSet<PathBuf>>,
     repeats: Mutex<HashMap<PathBuf, (Instant, u32)>>,
 }
 
@@ -76,7 +76,7 @@ impl Watches {
     }
 
     /// What happens under a cover is the host's doing.
-    fn forget_covered(&self, rules: &Rules) {
+    fn forget_covered(&self, rules: &GuardRules) {
         let Some(inotify) = &self.inotify else { return };
         let covered: HashSet<&OsStr> =
             rules.covered.values().flatten().map(|it| it.path.as_os_str()).collect();
@@ -88,7 +88,7 @@ impl Watches {
     }
 }
 
-impl Watcher {
+impl FolderWatcher {
     pub(in crate::work) fn start(
         inspector: Arc<Inspector>,
         watches: Watches,
@@ -97,12 +97,12 @@ impl Watcher {
     ) -> io::Result<Self> {
         let (stopped, stop) = io::pipe()?;
         watches.forget_covered(&inspector.rules);
-        let watch = Watch {
+        let watch = WatchLoop {
             inspector,
             watches,
             alarm,
             sockets_are_scoped,
-            harmless_now: Mutex::default(),
+            to_recheck: Mutex::default(),
             repeats: Mutex::default(),
         };
         let thread =
@@ -111,17 +111,17 @@ impl Watcher {
     }
 }
 
-impl Drop for Watcher {
+impl Drop for FolderWatcher {
     fn drop(&mut self) {
         self.stop = None;
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
-impl Watch {
+impl WatchLoop {
     fn run(self, stopped: &io::PipeReader) {
-        let timeout = Timespec::try_from(LOOK).ok();
-        let mut next_look = Instant::now() + LOOK;
+        let timeout = Timespec::try_from(POLL_INTERVAL).ok();
+        let mut next_poll = Instant::now() + POLL_INTERVAL;
         loop {
             let mut waited = vec![PollFd::new(stopped, PollFlags::IN)];
             waited.extend(self.watches.inotify.iter().map(|it| PollFd::new(it, PollFlags::IN)));
@@ -129,13 +129,13 @@ impl Watch {
                 break;
             }
             self.take_events();
-            if self.harmless_now.lock().len() <= FEW {
-                self.look_at_the_harmless();
+            if self.to_recheck.lock().len() <= MAX_EAGER_RECHECKS {
+                self.recheck();
             }
-            if Instant::now() >= next_look {
+            if Instant::now() >= next_poll {
                 let started = Instant::now();
-                self.look_again();
-                next_look = Instant::now() + LOOK.max(started.elapsed() * 4);
+                self.poll_for_changes();
+                next_poll = Instant::now() + POLL_INTERVAL.max(started.elapsed() * 4);
             }
         }
         // The kernel takes long to close it, and nobody has to wait for that.
@@ -170,20 +170,20 @@ impl Watch {
         }
     }
 
-    fn look_again(&self) {
+    fn poll_for_changes(&self) {
         let _ = self
             .inspector
             .tree
             .change_mode("".as_ref(), |mode| mode & (self.inspector.rules.top_mode | 0o700));
-        let has_forgotten = self.harmless_now.lock().len() >= MAX_REMEMBERED;
-        self.look_at_the_harmless();
+        let has_forgotten = self.to_recheck.lock().len() >= MAX_TRACKED;
+        self.recheck();
         if has_forgotten || self.watches.is_partial.load(Ordering::Relaxed) {
             self.inspect_folder("".as_ref());
         }
     }
 
-    fn look_at_the_harmless(&self) {
-        let again = std::mem::take(&mut *self.harmless_now.lock());
+    fn recheck(&self) {
+        let again = std::mem::take(&mut *self.to_recheck.lock());
         for path in again {
             self.inspect_path(&path);
         }
@@ -191,16 +191,16 @@ impl Watch {
 
     fn inspect_folder(&self, folder: &Path) {
         for unlisted in walk(&self.inspector.tree, folder, self).unlisted {
-            // One that is closed to us is another user's, and so to the sandbox too.
+            // One that is unreadable to us is another user's, and so to the sandbox too.
             if self.inspector.tree.folder(&unlisted).is_ok() {
-                self.raise(&unlisted, "is too deep or too large to be checked");
+                self.raise_alarm(&unlisted, "is too deep or too large to be checked");
             }
         }
     }
 
     fn inspect_path(&self, path: &Path) {
         let tree = &self.inspector.tree;
-        match tree.forcing(path, || tree.stat(path)) {
+        match tree.retry_with_chmod(path, || tree.stat(path)) {
             Ok(Some(stat)) if !stat.is_folder() => self.inspect(path, stat),
             _ => {}
         }
@@ -209,48 +209,53 @@ impl Watch {
     fn inspect(&self, path: &Path, stat: Stat) {
         let is_new = !self.inspector.rules.is_covered(path, stat)
             && self.inspector.before.stat(path) != Some(stat);
-        if is_new && let Some(why) = self.is_in_plain_view(path, stat) {
-            return self.raise(path, why);
+        if is_new && let Some(why) = self.unmasked_reason(path, stat) {
+            return self.raise_alarm(path, why);
         }
         match self.inspector.inspect(path, stat, false) {
-            Ok(Verdict::Harmless) => {}
-            Ok(Verdict::HarmlessNow) => {
-                let mut again = self.harmless_now.lock();
-                if again.len() < MAX_REMEMBERED {
+            Ok(Inspection::Harmless) => {}
+            Ok(Inspection::Recheck) => {
+                let mut again = self.to_recheck.lock();
+                if again.len() < MAX_TRACKED {
                     again.insert(path.to_owned());
                 }
             }
-            Ok(Verdict::HeldBack) if self.inspector.rules.gates.contains(&Name::from(&path)) => {
-                self.raise(path, "is a gate's, and was replaced; if that was you, accept it below");
+            Ok(Inspection::HeldBack)
+                if self.inspector.rules.gates.contains(&RawPath::from(&path)) =>
+            {
+                self.raise_alarm(
+                    path,
+                    "is a gate's, and was replaced; if that was you, accept it below",
+                );
             }
-            Ok(Verdict::HeldBack) => self.count_repeat(path),
+            Ok(Inspection::HeldBack) => self.count_repeat(path),
             Err(error) if is_absent(&error) => {}
-            Err(error) => self.raise(path, &format!("could not be held back ({error})")),
+            Err(error) => self.raise_alarm(path, &format!("could not be held back ({error})")),
         }
     }
 
     /// Whether the host has put something here that had to be masked. A mask cannot be added now.
-    fn is_in_plain_view(&self, path: &Path, stat: Stat) -> Option<&'static str> {
+    fn unmasked_reason(&self, path: &Path, stat: Stat) -> Option<&'static str> {
         let is_socket = stat.kind() == FileType::Socket;
         if is_socket {
             let is_open =
                 !self.sockets_are_scoped && is_hosts_socket(&self.inspector.tree.path().join(path));
             return is_open.then_some("is a new socket of the host's");
         }
-        if path.ancestors().any(|it| self.inspector.rules.masked.contains(&Name::from(&it))) {
+        if path.ancestors().any(|it| self.inspector.rules.masked.contains(&RawPath::from(&it))) {
             return Some(
                 "was replaced on the host, which took its mask off; the sandbox may have read it",
             );
         }
-        let is_gates =
+        let is_service_lock =
             ["proxy", "mediator"].iter().any(|it| path.ends_with(Path::new(it).join(SERVICE_LOCK)));
-        is_gates.then_some("belongs to a gate that has started here")
+        is_service_lock.then_some("belongs to a gate that has started here")
     }
 
     fn count_repeat(&self, path: &Path) {
         let mut repeats = self.repeats.lock();
-        if repeats.len() >= MAX_REMEMBERED {
-            return self.raise(path, "is one of thousands of files that had to be held back");
+        if repeats.len() >= MAX_TRACKED {
+            return self.raise_alarm(path, "is one of thousands of files that had to be held back");
         }
         let (since, count) = repeats.entry(path.to_owned()).or_insert((Instant::now(), 0));
         if since.elapsed() > Duration::from_secs(60) {
@@ -259,24 +264,24 @@ impl Watch {
         }
         *count += 1;
         // Only the host can take a cover off, so somebody there is about to miss an edit.
-        if *count == 1 && self.inspector.rules.originals.contains_key(&Name::from(&path)) {
-            crate::say(format_args!(
+        if *count == 1 && self.inspector.rules.originals.contains_key(&RawPath::from(&path)) {
+            crate::print_note(format_args!(
                 "{} was replaced; that is held back until the run's end\r",
-                shown(path)
+                display_path(path)
             ));
         }
         if *count > MAX_REPEATS {
-            self.raise(path, "is written again as often as it is held back");
+            self.raise_alarm(path, "is written again as often as it is held back");
         }
     }
 
-    fn raise(&self, path: &Path, why: &str) {
+    fn raise_alarm(&self, path: &Path, why: &str) {
         // One reason is enough.
-        let _ = self.alarm.try_send(format!("{} {why}", shown(path)));
+        let _ = self.alarm.try_send(format!("{} {why}", display_path(path)));
     }
 }
 
-impl Visitor for Watch {
+impl Visitor for WatchLoop {
     fn enters(&self, _: &Path) -> bool {
         true
     }
@@ -287,7 +292,7 @@ impl Visitor for Watch {
         Ok(opened)
     }
 
-    fn listed(&self, folder: &Path, entries: &[Entry]) -> bool {
+    fn listed(&self, folder: &Path, entries: &[FolderEntry]) -> bool {
         for entry in
             self.inspector.before.changed_among(folder, entries).filter(|it| !it.stat.is_folder())
         {

@@ -24,7 +24,7 @@ pub(in crate::work) struct Blobs {
 
 /// A file, link or folder at one moment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(in crate::work) struct Version {
+pub(in crate::work) struct FileVersion {
     /// With the file's type.
     pub(in crate::work) mode: u32,
     /// `None` for a folder, and for content that was not read.
@@ -38,14 +38,14 @@ impl Blobs {
         Ok(Self { folder, used: used.into(), offered: 0.into() })
     }
 
-    pub(in crate::work) fn put(&self, mode: u32, content: &[u8]) -> io::Result<Version> {
+    pub(in crate::work) fn put(&self, mode: u32, content: &[u8]) -> io::Result<FileVersion> {
         let hash = hash(content);
         let file = self.folder.join(&hash);
         if !file.exists() {
             self.reserve(content.len() as u64)?;
             super::replace(&file, content)?;
         }
-        Ok(Version { mode, hash: Some(hash) })
+        Ok(FileVersion { mode, hash: Some(hash) })
     }
 
     /// Whether a file is worth reading. Sparse files cost a sandbox nothing, and would take us days.
@@ -65,13 +65,13 @@ impl Blobs {
     }
 
     /// A power cut may have left it short, so its hash is checked.
-    pub(in crate::work) fn get(&self, version: &Version) -> io::Result<Vec<u8>> {
+    pub(in crate::work) fn get(&self, version: &FileVersion) -> io::Result<Vec<u8>> {
         let missing = || io::Error::new(ErrorKind::NotFound, "there is no copy of it");
         let wanted = version.hash.as_ref().ok_or_else(missing)?;
         fs::read(self.folder.join(wanted)).ok().filter(|it| hash(it) == *wanted).ok_or_else(missing)
     }
 
-    pub(in crate::work) fn has(&self, version: &Version) -> bool {
+    pub(in crate::work) fn has(&self, version: &FileVersion) -> bool {
         version.hash.as_ref().is_some_and(|hash| self.folder.join(hash).exists())
     }
 
@@ -93,7 +93,7 @@ impl Blobs {
     }
 }
 
-impl Version {
+impl FileVersion {
     pub(in crate::work) fn unread(mode: u32) -> Self {
         Self { mode, hash: None }
     }

@@ -6,77 +6,79 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::ignores::GITIGNORE;
-use super::snapshot::{self, BLOBS, Copy, Item, has_content};
-use super::{Blobs, Ignores, MAX_FILE, Snapshot, Version, blobs};
-use crate::work::git::{self, GitOutcome, Location};
+use super::snapshot::{self, BLOBS, Backup, SnapshotEntry, has_content};
+use super::{Blobs, FileVersion, FolderSnapshot, Ignores, MAX_FILE, blobs};
+use crate::work::git::{self, GitOutcome, RepositoryLocation};
 use crate::work::guard::path_before_hold;
 use crate::work::names;
-use crate::work::text::Name;
+use crate::work::text::RawPath;
 use crate::work::tree::{Stat, Tree};
-use crate::work::walk::{self, Listing, in_parallel};
+use crate::work::walk::{self, TreeListing, in_parallel};
 
 /// What a run did to one folder.
 #[derive(Default, Serialize, Deserialize)]
-pub(in crate::work) struct Outcome {
-    pub(in crate::work) folder: Name,
+pub(in crate::work) struct FolderOutcome {
+    pub(in crate::work) folder: RawPath,
     /// In the order of their paths.
-    pub(in crate::work) changes: Vec<Change>,
+    pub(in crate::work) changes: Vec<FileChange>,
     /// How many ignored files changed.
     pub(in crate::work) ignored: usize,
-    pub(in crate::work) held: Vec<Held>,
+    pub(in crate::work) held: Vec<HeldChange>,
     pub(in crate::work) git: Vec<GitOutcome>,
     pub(in crate::work) notes: Vec<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(in crate::work) struct Change {
-    pub(in crate::work) path: Name,
-    pub(in crate::work) before: Option<Version>,
-    pub(in crate::work) after: Option<Version>,
+pub(in crate::work) struct FileChange {
+    pub(in crate::work) path: RawPath,
+    pub(in crate::work) before: Option<FileVersion>,
+    pub(in crate::work) after: Option<FileVersion>,
 }
 
 /// A change that the host has not been given.
 #[derive(Clone, Serialize, Deserialize)]
-pub(in crate::work) struct Held {
+pub(in crate::work) struct HeldChange {
     /// Absolute. The change's path is relative to it.
-    pub(in crate::work) top: Name,
-    pub(in crate::work) change: Change,
+    pub(in crate::work) top: RawPath,
+    pub(in crate::work) change: FileChange,
 }
 
-/// What it takes to compare.
-pub(in crate::work) struct Changes<'a> {
+/// The inputs for comparing a folder with its snapshot.
+pub(in crate::work) struct Comparison<'a> {
     pub(in crate::work) tree: &'a Tree,
-    pub(in crate::work) before: &'a Snapshot,
+    pub(in crate::work) before: &'a FolderSnapshot,
     /// The snapshot's own folder.
     pub(in crate::work) store: &'a Path,
     pub(in crate::work) blobs: &'a Blobs,
     /// The outermost first.
-    pub(in crate::work) repositories: Vec<&'a Location>,
+    pub(in crate::work) repositories: Vec<&'a RepositoryLocation>,
     pub(in crate::work) writable: &'a [PathBuf],
 }
 
-struct Candidate<'a> {
+struct ChangedPath<'a> {
     path: PathBuf,
-    before: Option<&'a Item>,
+    before: Option<&'a SnapshotEntry>,
     after: Option<Stat>,
 }
 
-impl<'a> Changes<'a> {
-    /// Gives the changes, and how many more were to ignored files. `is_ours` says whether the sandbox
-    /// can have changed a path, which now stands so.
+impl<'a> Comparison<'a> {
+    /// Returns the changes, and how many more were to ignored files. `is_sandbox_change` says whether the sandbox
+    /// can have changed a path, given its present metadata.
     pub(in crate::work) fn find(
         &self,
-        now: &Listing,
+        now: &TreeListing,
         mut ignores: Ignores,
-        is_ours: impl Fn(&Path, Option<Stat>) -> bool,
-    ) -> (Vec<Change>, usize) {
+        is_sandbox_change: impl Fn(&Path, Option<Stat>) -> bool,
+    ) -> (Vec<FileChange>, usize) {
         let mut candidates = self.candidates(now);
-        candidates.retain(|it| is_ours(&it.path, it.after) && path_before_hold(&it.path).is_none());
+        candidates.retain(|it| {
+            is_sandbox_change(&it.path, it.after) && path_before_hold(&it.path).is_none()
+        });
         // A file of which we have no copy may only have been moved, and undo must not delete it.
         let uncopied =
             candidates.iter().filter_map(|it| it.before.filter(|item| Some(item.stat) != it.after));
         let uncopied = uncopied
-            .filter(|it| it.stat.is_file() && matches!(it.copy, Copy::Ignored | Copy::Lacking));
+            .filter(|it| it.stat.is_file() && matches!(it.copy, Backup::Ignored | Backup::Missing));
         let uncopied: HashSet<(u64, u64)> =
             uncopied.map(|it| (it.stat.inode, it.stat.size)).collect();
         // What is ignored is for the user to say, and not for the sandbox.
@@ -91,8 +93,8 @@ impl<'a> Changes<'a> {
         candidates.retain(|it| {
             let stat = it.after.or(it.before.map(|it| it.stat)).unwrap_or_default();
             let is_ignored = match it.before.map(|it| &it.copy) {
-                Some(Copy::Ignored) => true,
-                None | Some(Copy::Needless) => ignores.has(&it.path, stat.is_folder()),
+                Some(Backup::Ignored) => true,
+                None | Some(Backup::NotNeeded) => ignores.has(&it.path, stat.is_folder()),
                 Some(_) => false,
             };
             let has_changed = it.before.map(|it| it.stat) != it.after;
@@ -112,19 +114,22 @@ impl<'a> Changes<'a> {
         let after = in_parallel(&candidates, |it| {
             it.after.map(|stat| {
                 if uncopied.contains(&(stat.inode, stat.size)) {
-                    Version::unread(stat.mode)
+                    FileVersion::unread(stat.mode)
                 } else {
                     version(self.tree, &it.path, stat, self.blobs)
                 }
             })
         });
         let changes = candidates.into_iter().zip(before.into_iter().zip(after));
-        let changes =
-            changes.map(|(it, (before, after))| Change { path: Name(it.path), before, after });
+        let changes = changes.map(|(it, (before, after))| FileChange {
+            path: RawPath(it.path),
+            before,
+            after,
+        });
         (changes.collect(), ignored)
     }
 
-    fn candidates(&self, now: &Listing) -> Vec<Candidate<'a>> {
+    fn candidates(&self, now: &TreeListing) -> Vec<ChangedPath<'a>> {
         let mut found = Vec::new();
         for (folder, entries) in &now.folders {
             let items = self.before.folders.get(folder.as_os_str()).map_or(&[][..], Vec::as_slice);
@@ -132,7 +137,7 @@ impl<'a> Changes<'a> {
             for entry in self.before.changed_among(folder, entries) {
                 let before = snapshot::find(items, &entry.name);
                 new += usize::from(before.is_none());
-                found.push(Candidate {
+                found.push(ChangedPath {
                     path: folder.join(&entry.name),
                     before,
                     after: Some(entry.stat),
@@ -140,7 +145,7 @@ impl<'a> Changes<'a> {
             }
             if items.len() + new > entries.len() {
                 let gone = items.iter().filter(|it| walk::find(entries, &it.name).is_none());
-                found.extend(gone.map(|it| Candidate {
+                found.extend(gone.map(|it| ChangedPath {
                     path: folder.join(&it.name),
                     before: Some(it),
                     after: None,
@@ -153,7 +158,7 @@ impl<'a> Changes<'a> {
             let is_gone =
                 || self.tree.stat(folder).is_ok_and(|it| !it.is_some_and(Stat::is_folder));
             if !now.folders.contains_key(folder) && is_gone() {
-                found.extend(items.iter().map(|it| Candidate {
+                found.extend(items.iter().map(|it| ChangedPath {
                     path: folder.join(&it.name),
                     before: Some(it),
                     after: None,
@@ -167,26 +172,26 @@ impl<'a> Changes<'a> {
         found
     }
 
-    fn is_same(&self, candidate: &Candidate) -> bool {
+    fn is_same(&self, candidate: &ChangedPath) -> bool {
         let (Some(before), Some(after)) = (candidate.before, candidate.after) else { return false };
         if before.stat.mode != after.mode || before.stat.size != after.size && !after.is_folder() {
             return false;
         }
         let content = || self.tree.read(&candidate.path, MAX_FILE);
         match &before.copy {
-            Copy::Stored(hash) => content().is_ok_and(|it| blobs::hash(&it) == *hash),
-            Copy::InGit(id) => content().is_ok_and(|it| git::is_object_of(id, &it)),
+            Backup::Stored(hash) => content().is_ok_and(|it| blobs::hash(&it) == *hash),
+            Backup::InGit(id) => content().is_ok_and(|it| git::is_object_of(id, &it)),
             _ => after.is_folder() || before.stat == after,
         }
     }
 
-    /// Gives the hash of each object's copy.
-    fn copy_from_git(&self, candidates: &[Candidate]) -> HashMap<String, String> {
+    /// Returns the hash of each object's copy.
+    fn copy_from_git(&self, candidates: &[ChangedPath]) -> HashMap<String, String> {
         let mut wanted = vec![Vec::new(); self.repositories.len()];
         for candidate in candidates {
             let whole = self.tree.path().join(&candidate.path);
             let nearest = self.repositories.iter().rposition(|it| whole.starts_with(&*it.top));
-            if let (Some(Copy::InGit(id)), Some(nearest)) =
+            if let (Some(Backup::InGit(id)), Some(nearest)) =
                 (candidate.before.map(|it| &it.copy), nearest)
             {
                 wanted[nearest].push(id.as_str());
@@ -206,27 +211,31 @@ impl<'a> Changes<'a> {
         hashes
     }
 
-    fn version_before(&self, item: &Item, from_git: &HashMap<String, String>) -> Version {
+    fn version_before(
+        &self,
+        item: &SnapshotEntry,
+        from_git: &HashMap<String, String>,
+    ) -> FileVersion {
         let hash = match &item.copy {
-            Copy::Stored(hash) => {
+            Backup::Stored(hash) => {
                 self.blobs.take_from(&self.store.join(BLOBS), hash).ok().map(|()| hash.clone())
             }
-            Copy::InGit(id) => from_git.get(id).cloned(),
+            Backup::InGit(id) => from_git.get(id).cloned(),
             _ => None,
         };
-        Version { mode: item.stat.mode, hash }
+        FileVersion { mode: item.stat.mode, hash }
     }
 }
 
-impl Change {
+impl FileChange {
     /// Keeps a copy of the file, as far as there is room.
-    pub(in crate::work) fn side(tree: &Tree, path: &Path, blobs: &Blobs) -> Option<Version> {
-        let stat = tree.forcing(path, || tree.stat(path)).ok()??;
+    pub(in crate::work) fn side(tree: &Tree, path: &Path, blobs: &Blobs) -> Option<FileVersion> {
+        let stat = tree.retry_with_chmod(path, || tree.stat(path)).ok()??;
         Some(version(tree, path, stat, blobs))
     }
 
     /// Whether to list it. Folders follow from their files, and a new repository's own are many.
-    pub(in crate::work) fn is_of_interest(&self) -> bool {
+    pub(in crate::work) fn is_listed(&self) -> bool {
         self.before.iter().chain(&self.after).any(|it| !it.is_folder())
             && !names::is_in_git(&self.path)
     }
@@ -236,7 +245,7 @@ impl Change {
     }
 
     pub(in crate::work) fn verb(&self) -> &'static str {
-        let is_file = |side: &Option<Version>| side.as_ref().is_some_and(|it| !it.is_folder());
+        let is_file = |side: &Option<FileVersion>| side.as_ref().is_some_and(|it| !it.is_folder());
         match (is_file(&self.before), is_file(&self.after)) {
             (false, _) => "added",
             (_, false) => "deleted",
@@ -246,16 +255,18 @@ impl Change {
 }
 
 /// With no room for a copy, its hash still tells whether it is edited later.
-fn version(tree: &Tree, path: &Path, stat: Stat, blobs: &Blobs) -> Version {
+fn version(tree: &Tree, path: &Path, stat: Stat, blobs: &Blobs) -> FileVersion {
     if !has_content(stat) || !blobs.may_read(stat.size) {
-        return Version::unread(stat.mode);
+        return FileVersion::unread(stat.mode);
     }
-    match tree.forcing(path, || tree.read(path, MAX_FILE)) {
+    match tree.retry_with_chmod(path, || tree.read(path, MAX_FILE)) {
         Ok(content) => {
             // Reading it may have taken a change of its mode.
             let mode = tree.stat(path).ok().flatten().map_or(stat.mode, |it| it.mode);
-            blobs.put(mode, &content).unwrap_or(Version { mode, hash: Some(blobs::hash(&content)) })
+            blobs
+                .put(mode, &content)
+                .unwrap_or(FileVersion { mode, hash: Some(blobs::hash(&content)) })
         }
-        Err(_) => Version::unread(stat.mode),
+        Err(_) => FileVersion::unread(stat.mode),
     }
 }

@@ -6,20 +6,20 @@ use std::time::Duration;
 
 use similar::TextDiff;
 
-use super::{Blobs, Change, Journal, Version};
+use super::{Blobs, FileChange, FileVersion, Journal};
 use crate::work::report::{self, path_from};
-use crate::work::text::{escaped, shown};
+use crate::work::text::{display_path, escape_for_terminal};
 
 /// Past this, a file's difference is still right, but not the shortest.
-const PATIENCE: Duration = Duration::from_secs(2);
+const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Writes a patch, with all else as lines that begin with `#`. With `is_brief`, only the names.
-pub fn diff(id: Option<&str>, is_brief: bool, out: &mut impl Write) -> anyhow::Result<()> {
+/// Writes a patch, with all else as lines that begin with `#`. With `names_only`, only the names.
+pub fn diff(id: Option<&str>, names_only: bool, out: &mut impl Write) -> anyhow::Result<()> {
     let (journal, outcomes) = Journal::find(id)?;
     let mut is_empty = true;
     for outcome in &outcomes {
-        let changes: Vec<&Change> =
-            outcome.changes.iter().filter(|it| it.is_of_interest()).collect();
+        let changes: Vec<&FileChange> =
+            outcome.changes.iter().filter(|it| it.is_listed()).collect();
         let notes = report::notes(outcome);
         let held = report::held(outcome);
         is_empty &= changes.is_empty() && notes.is_empty() && held.is_empty();
@@ -27,7 +27,7 @@ pub fn diff(id: Option<&str>, is_brief: bool, out: &mut impl Write) -> anyhow::R
             writeln!(out, "# in {}", outcome.folder)?;
         }
         for change in changes {
-            if is_brief {
+            if names_only {
                 writeln!(out, "{:<9} {}", change.verb(), change.path)?
             } else {
                 write_patch(out, &change.path, change, &journal.blobs)?
@@ -39,7 +39,7 @@ pub fn diff(id: Option<&str>, is_brief: bool, out: &mut impl Write) -> anyhow::R
         for item in &held {
             writeln!(out, "# held back: {}", item.line)?;
         }
-        if is_brief {
+        if names_only {
             continue;
         }
         // As comments, so that `git apply` cannot put them in place.
@@ -49,14 +49,18 @@ pub fn diff(id: Option<&str>, is_brief: bool, out: &mut impl Write) -> anyhow::R
             write_patch(&mut patch, &path, &held.change, &journal.blobs)?;
         }
         for (key, value) in outcome.git.iter().flat_map(|it| &it.settings) {
-            writeln!(patch, "git config {}", escaped(format!("{key} {value}").as_bytes(), ""))?;
+            writeln!(
+                patch,
+                "git config {}",
+                escape_for_terminal(format!("{key} {value}").as_bytes(), "")
+            )?;
         }
         for line in str::from_utf8(&patch)?.lines() {
             writeln!(out, "# {line}")?;
         }
     }
     if is_empty {
-        crate::say(format_args!("the run {} has no changes", journal.about.id));
+        crate::print_note(format_args!("the run {} has no changes", journal.info.id));
     }
     Ok(())
 }
@@ -64,10 +68,10 @@ pub fn diff(id: Option<&str>, is_brief: bool, out: &mut impl Write) -> anyhow::R
 fn write_patch(
     out: &mut impl Write,
     path: &Path,
-    change: &Change,
+    change: &FileChange,
     blobs: &Blobs,
 ) -> io::Result<()> {
-    let name = shown(path);
+    let name = display_path(path);
     let before = change.before.as_ref().filter(|it| !it.is_folder());
     let after = change.after.as_ref().filter(|it| !it.is_folder());
     writeln!(out, "diff --git a/{name} b/{name}")?;
@@ -79,11 +83,11 @@ fn write_patch(
         }
         _ => {}
     }
-    let content = |side: Option<&Version>| side.map_or(Ok(Vec::new()), |it| blobs.get(it));
+    let content = |side: Option<&FileVersion>| side.map_or(Ok(Vec::new()), |it| blobs.get(it));
     let (Ok(old), Ok(new)) = (content(before), content(after)) else {
         return writeln!(out, "# there is no copy to show");
     };
-    let label = |side: Option<&Version>, mark| {
+    let label = |side: Option<&FileVersion>, mark| {
         side.map_or("/dev/null".into(), |_| format!("{mark}/{name}"))
     };
     let old_label = label(before, "a");
@@ -95,13 +99,13 @@ fn write_patch(
     } else {
         let old = as_text(&old);
         let new = as_text(&new);
-        let difference = TextDiff::configure().timeout(PATIENCE).diff_lines(&old, &new);
+        let difference = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(&old, &new);
         write!(out, "{}", difference.unified_diff().header(&old_label, &new_label))
     }
 }
 
 /// A link has no permissions of its own.
-fn mode(version: &Version) -> u32 {
+fn mode(version: &FileVersion) -> u32 {
     match version.mode & 0o170000 {
         0o120000 => 0o120000,
         _ => version.mode,
@@ -110,7 +114,7 @@ fn mode(version: &Version) -> u32 {
 
 /// A carriage return stays only before a line feed, where it cannot hide a part of the line.
 fn as_text(content: &[u8]) -> String {
-    let text = escaped(content, "\t\n\r");
+    let text = escape_for_terminal(content, "\t\n\r");
     let lines: Vec<String> = text.split("\r\n").map(|it| it.replace('\r', "\\r")).collect();
     lines.join("\r\n")
 }

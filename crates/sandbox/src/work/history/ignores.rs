@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::work::names;
-use crate::work::text::{Name, utf8_lines};
+use crate::work::text::{RawPath, utf8_lines};
 use crate::work::tree::Tree;
 
 pub(super) const GITIGNORE: &str = ".gitignore";
@@ -16,7 +16,7 @@ const MAX_PATTERNS: u64 = 256 << 10;
 pub(in crate::work) struct Ignores<'a> {
     tree: &'a Tree,
     /// The top of each repository, with the patterns that it has beside its `.gitignore` files.
-    repositories: &'a [(Name, String)],
+    repositories: &'a [(RawPath, String)],
     /// For each folder, the patterns in force, outermost first. `None` if it is ignored itself.
     folders: HashMap<PathBuf, Option<Vec<Arc<Gitignore>>>>,
     /// What stands for some of the `.gitignore` files.
@@ -24,7 +24,7 @@ pub(in crate::work) struct Ignores<'a> {
 }
 
 impl<'a> Ignores<'a> {
-    pub(in crate::work) fn new(tree: &'a Tree, repositories: &'a [(Name, String)]) -> Self {
+    pub(in crate::work) fn new(tree: &'a Tree, repositories: &'a [(RawPath, String)]) -> Self {
         Self { tree, repositories, folders: HashMap::new(), assumed: HashMap::new() }
     }
 
@@ -45,14 +45,14 @@ impl<'a> Ignores<'a> {
         let mut unknown: Vec<&Path> =
             folder.ancestors().take_while(|it| !self.folders.contains_key(*it)).collect();
         while let Some(next) = unknown.pop() {
-            let patterns = self.work_out(next);
+            let patterns = self.compute_patterns(next);
             self.folders.insert(next.to_owned(), patterns);
         }
         self.folders.get(folder)?.as_deref()
     }
 
     /// Those of the folder above are known.
-    fn work_out(&self, folder: &Path) -> Option<Vec<Arc<Gitignore>>> {
+    fn compute_patterns(&self, folder: &Path) -> Option<Vec<Arc<Gitignore>>> {
         let whole = self.tree.path().join(folder);
         let mut patterns = match folder.parent() {
             Some(parent) => self.folders.get(parent)?.clone()?,
@@ -115,7 +115,7 @@ mod tests {
         fs::write(repository.path().join(GITIGNORE), "\u{feff}*.log\r\n/part/out/\r\n").unwrap();
         fs::write(folder.join("sub").join(GITIGNORE), "*\n!keep.log\n").unwrap();
         let tree = Tree::open(&folder).unwrap();
-        let repositories = [(Name::from(&repository.path()), "*.tmp\n".to_owned())];
+        let repositories = [(RawPath::from(&repository.path()), "*.tmp\n".to_owned())];
         let mut ignores = Ignores::new(&tree, &repositories);
 
         for path in ["a.log", "a.tmp", "out/keep.log", "sub/a.rs", "x/node_modules/a.js"] {

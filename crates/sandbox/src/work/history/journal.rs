@@ -12,35 +12,35 @@ use anyhow::{Context as _, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Blobs, History, Outcome};
-use crate::work::text::{Name, shown};
+use super::{Blobs, FolderOutcome, History};
+use crate::work::text::{RawPath, display_path};
 use crate::work::tree::{Stat, now, remove_all};
 
 const VERSION: u32 = 1;
-const ABOUT: &str = "about.json";
+const RUN_INFO: &str = "about.json";
 const START: &str = "start.json";
 const OUTCOME: &str = "outcome.json";
 const PRIVATE: &str = "private";
-const PULSE: &str = "pulse";
+const HEARTBEAT: &str = "pulse";
 
 pub(in crate::work) struct Journal {
     pub(in crate::work) folder: PathBuf,
-    pub(in crate::work) about: About,
+    pub(in crate::work) info: RunInfo,
     pub(in crate::work) blobs: Arc<Blobs>,
     _lock: File,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(in crate::work) struct About {
+pub(in crate::work) struct RunInfo {
     pub(in crate::work) id: String,
     /// Where `run` was started.
-    started_in: Name,
+    started_in: RawPath,
     /// Those that the sandbox could write to.
-    pub(super) folders: Vec<Name>,
+    pub(super) folders: Vec<RawPath>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored<T> {
+struct Versioned<T> {
     version: u32,
     record: T,
 }
@@ -55,72 +55,75 @@ impl Journal {
         fs::create_dir(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
         let lock = File::open(&folder)?;
         lock.lock()?;
-        let started_in = Name(std::env::current_dir().unwrap_or_default());
-        let about = About {
+        let started_in = RawPath(std::env::current_dir().unwrap_or_default());
+        let info = RunInfo {
             id: id.to_owned(),
             started_in,
-            folders: folders.iter().map(Name::from).collect(),
+            folders: folders.iter().map(RawPath::from).collect(),
         };
-        write(&folder.join(ABOUT), &about)?;
+        write(&folder.join(RUN_INFO), &info)?;
         fs::create_dir(folder.join(PRIVATE))?;
-        Self::with(folder, about, lock)
+        Self::with(folder, info, lock)
     }
 
     /// `None` while its run, or another command, has it.
     pub(in crate::work) fn try_open(folder: &Path) -> anyhow::Result<Option<Self>> {
-        let about = About::read(folder)?;
+        let info = RunInfo::read(folder)?;
         let lock = File::open(folder)?;
         match lock.try_lock() {
-            Ok(()) => Self::with(folder.to_owned(), about, lock).map(Some),
+            Ok(()) => Self::with(folder.to_owned(), info, lock).map(Some),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error.into()),
         }
     }
 
     /// That of the run with this id, or else of the latest run in the current folder.
-    pub(super) fn find(id: Option<&str>) -> anyhow::Result<(Self, Vec<Outcome>)> {
+    pub(super) fn find(id: Option<&str>) -> anyhow::Result<(Self, Vec<FolderOutcome>)> {
         let history = History::open()?;
         crate::work::finish_killed_runs(&history);
         let here = std::env::current_dir().context("the current folder is gone")?;
         let is_in_this_repository =
             |folder: &Path| folder.starts_with(&here) && here.join(".git").exists();
-        let is_wanted = |about: About| match id {
-            Some(id) => about.id == id,
+        let is_wanted = |info: RunInfo| match id {
+            Some(id) => info.id == id,
             None => {
-                *about.started_in == *here
-                    || about
+                *info.started_in == *here
+                    || info
                         .folders
                         .iter()
                         .any(|it| here.starts_with(&**it) || is_in_this_repository(it))
             }
         };
         let Some(folder) =
-            history.journals().into_iter().find(|it| About::read(it).is_ok_and(is_wanted))
+            history.journals().into_iter().find(|it| RunInfo::read(it).is_ok_and(is_wanted))
         else {
             match id {
                 Some(id) => bail!(
                     "no run with --work has the id {}, or it is no longer kept",
-                    shown(id.as_ref())
+                    display_path(id.as_ref())
                 ),
                 None => {
-                    bail!("no run with --work is known in {}; name one by its id", shown(&here))
+                    bail!(
+                        "no run with --work is known in {}; name one by its id",
+                        display_path(&here)
+                    )
                 }
             }
         };
         let Some(journal) = Self::try_open(&folder)? else {
             bail!(
                 "the run {} has not ended; wait for it, or name an earlier one",
-                About::read(&folder)?.id
+                RunInfo::read(&folder)?.id
             );
         };
-        ensure!(is_finished(&folder), "the run {} could not be finished", journal.about.id);
+        ensure!(is_finished(&folder), "the run {} could not be finished", journal.info.id);
         let outcomes = read(&folder.join(OUTCOME))?;
         Ok((journal, outcomes))
     }
 
-    fn with(folder: PathBuf, about: About, lock: File) -> anyhow::Result<Self> {
+    fn with(folder: PathBuf, info: RunInfo, lock: File) -> anyhow::Result<Self> {
         let blobs = Arc::new(Blobs::open(folder.join("blobs"), 0)?);
-        Ok(Self { folder, about, blobs, _lock: lock })
+        Ok(Self { folder, info, blobs, _lock: lock })
     }
 
     /// For what is needed only until the run has finished.
@@ -129,11 +132,11 @@ impl Journal {
     }
 
     pub(in crate::work) fn writable(&self) -> Vec<PathBuf> {
-        self.about.folders.iter().map(|it| it.0.clone()).collect()
+        self.info.folders.iter().map(|it| it.0.clone()).collect()
     }
 
     pub(in crate::work) fn begin(&self, start: &impl Serialize) -> anyhow::Result<()> {
-        self.pulse()?;
+        self.heartbeat()?;
         write(&self.folder.join(START), start)
     }
 
@@ -143,19 +146,19 @@ impl Journal {
         if file.exists() { read(&file).map(Some) } else { Ok(None) }
     }
 
-    /// Says that the run is alive.
-    pub(in crate::work) fn pulse(&self) -> io::Result<()> {
-        File::create(self.folder.join(PULSE))?.set_modified(std::time::SystemTime::now())
+    /// Records that the run is alive.
+    pub(in crate::work) fn heartbeat(&self) -> io::Result<()> {
+        File::create(self.folder.join(HEARTBEAT))?.set_modified(std::time::SystemTime::now())
     }
 
-    pub(in crate::work) fn last_pulse(&self) -> io::Result<i64> {
-        Ok(Stat::from(rustix::fs::stat(self.folder.join(PULSE))?).changed)
+    pub(in crate::work) fn last_heartbeat(&self) -> io::Result<i64> {
+        Ok(Stat::from(rustix::fs::stat(self.folder.join(HEARTBEAT))?).changed)
     }
 
-    /// The sandbox's private copies stay if some of them could not be brought home.
+    /// The sandbox's private copies stay if some of them could not be imported.
     pub(in crate::work) fn finish(
         &self,
-        outcomes: &[Outcome],
+        outcomes: &[FolderOutcome],
         keeps_private: bool,
     ) -> anyhow::Result<()> {
         self.update(outcomes)?;
@@ -163,10 +166,10 @@ impl Journal {
         if !keeps_private {
             remove_all(&self.private())?;
         }
-        Ok(super::note_size(&self.folder)?)
+        Ok(super::record_size(&self.folder)?)
     }
 
-    pub(super) fn update(&self, outcomes: &[Outcome]) -> anyhow::Result<()> {
+    pub(super) fn update(&self, outcomes: &[FolderOutcome]) -> anyhow::Result<()> {
         write(&self.folder.join(OUTCOME), &outcomes)
     }
 
@@ -175,9 +178,9 @@ impl Journal {
     }
 }
 
-impl About {
+impl RunInfo {
     pub(super) fn read(journal: &Path) -> anyhow::Result<Self> {
-        read(&journal.join(ABOUT))
+        read(&journal.join(RUN_INFO))
     }
 }
 
@@ -186,16 +189,16 @@ pub(in crate::work) fn is_finished(journal: &Path) -> bool {
 }
 
 fn write(file: &Path, record: &impl Serialize) -> anyhow::Result<()> {
-    let bytes = serde_json::to_vec(&Stored { version: VERSION, record })?;
+    let bytes = serde_json::to_vec(&Versioned { version: VERSION, record })?;
     super::replace(file, &bytes).with_context(|| format!("cannot write {}", file.display()))
 }
 
 fn read<T: DeserializeOwned>(file: &Path) -> anyhow::Result<T> {
     let parse = || {
         let bytes = fs::read(file)?;
-        let Stored::<serde::de::IgnoredAny> { version, .. } = serde_json::from_slice(&bytes)?;
+        let Versioned::<serde::de::IgnoredAny> { version, .. } = serde_json::from_slice(&bytes)?;
         ensure!(version == VERSION, "it has format version {version}, from a later release");
-        Ok(serde_json::from_slice::<Stored<T>>(&bytes)?.record)
+        Ok(serde_json::from_slice::<Versioned<T>>(&bytes)?.record)
     };
     parse().with_context(|| format!("cannot read {}", file.display()))
 }

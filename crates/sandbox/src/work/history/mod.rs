@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! work/runs/TIME-ID/      a [`Journal`]
-//! work/folders/HASH/      the last [`Snapshot`] of a folder, so that the next one reads only what has changed
+//! work/folders/HASH/      the last [`FolderSnapshot`] of a folder, so that the next one reads only what has changed
 //! ```
 
 mod accept;
@@ -25,12 +25,12 @@ use super::tree::{Tree, remove_all};
 use super::walk::walk;
 use crate::folders::paths_in;
 pub use accept::accept;
-pub(super) use blobs::{Blobs, Version};
-pub(super) use changes::{Change, Changes, Held, Outcome};
+pub(super) use blobs::{Blobs, FileVersion};
+pub(super) use changes::{Comparison, FileChange, FolderOutcome, HeldChange};
 pub use diff::diff;
 pub(super) use ignores::Ignores;
 pub(super) use journal::{Journal, is_finished};
-pub(super) use snapshot::Snapshot;
+pub(super) use snapshot::FolderSnapshot;
 pub use undo::undo;
 
 /// A larger file has no copy.
@@ -63,15 +63,15 @@ impl History {
     }
 
     /// A folder with an empty `file` and an empty `folder`.
-    pub(super) fn blanks(&self) -> anyhow::Result<PathBuf> {
-        let blanks = self.0.join("blank");
-        if !blanks.join("file").exists() {
+    pub(super) fn empty_masks(&self) -> anyhow::Result<PathBuf> {
+        let empty_masks = self.0.join("blank");
+        if !empty_masks.join("file").exists() {
             let tree = Tree::open(&self.0)?;
-            DirBuilder::new().recursive(true).create(blanks.join("folder"))?;
+            DirBuilder::new().recursive(true).create(empty_masks.join("folder"))?;
             tree.change_mode("blank/folder".as_ref(), |_| 0o755)?;
             tree.write("blank/file".as_ref(), 0o100444, b"")?;
         }
-        Ok(blanks)
+        Ok(empty_masks)
     }
 
     fn runs(&self) -> PathBuf {
@@ -92,7 +92,7 @@ impl History {
     /// The folders of the runs that have yet to finish, but for the one of this journal.
     pub(super) fn folders_in_use(&self, but: &Path) -> Vec<PathBuf> {
         let open = self.journals().into_iter().filter(|it| it != but && !journal::is_finished(it));
-        open.filter_map(|it| journal::About::read(&it).ok())
+        open.filter_map(|it| journal::RunInfo::read(&it).ok())
             .flat_map(|it| it.folders)
             .map(|it| it.0)
             .collect()
@@ -110,11 +110,11 @@ impl History {
         runs.retain(|it| journal::is_finished(it));
         let mut total = 0;
         for position in 0..runs.len().max(snapshots.len()) {
-            for (folders, most) in [(&runs, MAX_RUNS), (&snapshots, MAX_FOLDERS)] {
+            for (folders, max) in [(&runs, MAX_RUNS), (&snapshots, MAX_FOLDERS)] {
                 let Some(folder) = folders.get(position) else { continue };
-                total += noted_size(folder);
+                total += recorded_size(folder);
                 let is_spare = position > 0 && !in_use.contains(folder);
-                if is_spare && (position >= most || total > MAX_TOTAL) {
+                if is_spare && (position >= max || total > MAX_TOTAL) {
                     let _ = remove_all(folder);
                 }
             }
@@ -122,11 +122,11 @@ impl History {
     }
 }
 
-fn noted_size(folder: &Path) -> u64 {
+fn recorded_size(folder: &Path) -> u64 {
     fs::read_to_string(folder.join(SIZE)).ok().and_then(|it| it.trim().parse().ok()).unwrap_or(0)
 }
 
-fn note_size(folder: &Path) -> std::io::Result<()> {
+fn record_size(folder: &Path) -> std::io::Result<()> {
     let listing = walk(&Tree::open(folder)?, "".as_ref(), &|_: &Path| true);
     let block = folder.metadata()?.blksize().max(1);
     let size: u64 = listing.entries().map(|(_, stat)| stat.size.next_multiple_of(block)).sum();
@@ -135,7 +135,7 @@ fn note_size(folder: &Path) -> std::io::Result<()> {
 
 /// Replaces a file in one step. Nothing here is worth a wait for the disk.
 fn replace(path: &Path, content: &[u8]) -> std::io::Result<()> {
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    std::io::Write::write_all(&mut draft, content)?;
-    draft.persist(path).map(drop).map_err(|it| it.error)
+    let mut temporary = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    std::io::Write::write_all(&mut temporary, content)?;
+    temporary.persist(path).map(drop).map_err(|it| it.error)
 }

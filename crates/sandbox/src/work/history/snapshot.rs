@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 use super::ignores::GITIGNORE;
 use super::{Blobs, Ignores, MAX_FILE, blobs};
 use crate::work::git::{self, Repository};
-use crate::work::survey::{Cover, Masked, Survey};
-use crate::work::text::Name;
+use crate::work::survey::{Cover, MaskReason, Survey};
+use crate::work::text::RawPath;
 use crate::work::tree::{Stat, now};
-use crate::work::walk::{Entry, in_parallel};
+use crate::work::walk::{FolderEntry, in_parallel};
 use crate::work::{names, secrets};
 
 /// Raise it too when the rules for secrets change, since their verdicts are stored.
@@ -23,18 +23,18 @@ const VERSION: u32 = 1;
 const FILE: &str = "snapshot";
 pub(super) const BLOBS: &str = "blobs";
 /// Some file systems count time in seconds, so a file this fresh may change again unseen.
-const FRESH: i64 = 2_000_000_000;
-/// Past so many files to copy, it pays to ask git which of them it has.
-const MANY: usize = 200;
+const TIMESTAMP_MARGIN: i64 = 2_000_000_000;
+/// With more files than this to copy, it is faster to ask git which of them it has.
+const ASK_GIT_THRESHOLD: usize = 200;
 
 #[derive(Default, Serialize, Deserialize)]
-pub(in crate::work) struct Snapshot {
+pub(in crate::work) struct FolderSnapshot {
     version: u32,
     taken: i64,
 
     context: SnapshotContext,
     /// Each folder's entries, in the order of their names.
-    pub(super) folders: HashMap<OsString, Vec<Item>>,
+    pub(super) folders: HashMap<OsString, Vec<SnapshotEntry>>,
 }
 
 /// What the entries depend on, beside the files themselves.
@@ -47,28 +47,28 @@ struct SnapshotContext {
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Item {
+pub(super) struct SnapshotEntry {
     pub(super) name: OsString,
     pub(super) stat: Stat,
     holds_secret: bool,
-    pub(super) copy: Copy,
+    pub(super) copy: Backup,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) enum Copy {
+pub(super) enum Backup {
     /// By its hash.
     Stored(String),
     /// By its id, in the repository that the file lies in.
     InGit(String),
     Ignored,
     /// It is masked, or no file or link.
-    Needless,
+    NotNeeded,
     /// Too large, unreadable, or past the bound on all copies.
-    Lacking,
+    Missing,
 }
 
 /// A file that is new since the last snapshot, or has changed.
-struct Unread<'a> {
+struct UnreadFile<'a> {
     path: PathBuf,
     stat: Stat,
     was_kept: bool,
@@ -76,13 +76,13 @@ struct Unread<'a> {
     object: Option<&'a str>,
 }
 
-impl Snapshot {
+impl FolderSnapshot {
     /// `store` holds the last one. If `is_shared`, another run may still need the copies in it.
     pub(in crate::work) fn take(
         store: &Path,
         survey: &Survey,
         repositories: &[Repository],
-        excludes: &[(Name, String)],
+        excludes: &[(RawPath, String)],
         is_shared: impl Fn() -> bool,
         keep_at: &Path,
     ) -> anyhow::Result<Self> {
@@ -100,7 +100,8 @@ impl Snapshot {
         let is_first = last.folders.is_empty();
         let (mut unread, mut is_same) = snapshot.inherit(&mut last, survey);
         // A file may be a secret only by a link's name, and a sandbox can delete the link.
-        for (path, _) in survey.covers.iter().filter(|it| *it.1 == Cover::Mask(Masked::Secret)) {
+        for (path, _) in survey.covers.iter().filter(|it| *it.1 == Cover::Mask(MaskReason::Secret))
+        {
             if let Some(item) = snapshot.item_mut(path).filter(|it| !it.holds_secret) {
                 item.holds_secret = true;
                 is_same = false;
@@ -108,7 +109,7 @@ impl Snapshot {
         }
 
         if !unread.is_empty() || !is_same {
-            let tracked: Vec<_> = if is_first || unread.len() > MANY {
+            let tracked: Vec<_> = if is_first || unread.len() > ASK_GIT_THRESHOLD {
                 repositories.iter().filter_map(|it| Some((it.top(), it.tracked().ok()?))).collect()
             } else {
                 Vec::new()
@@ -126,7 +127,7 @@ impl Snapshot {
                 file.is_ignored =
                     file.object.is_none() && !file.was_kept && ignores.has(&file.path, false);
             }
-            let used = super::noted_size(store);
+            let used = super::recorded_size(store);
             let blobs = Blobs::open(store.join(BLOBS), used)?;
             for (file, (holds_secret, copy)) in
                 unread.iter().zip(in_parallel(&unread, |it| it.read(survey, &blobs)))
@@ -140,7 +141,7 @@ impl Snapshot {
             if !is_shared() {
                 blobs.keep_only(&snapshot.stored_hashes())?;
             }
-            super::note_size(store)?;
+            super::record_size(store)?;
         }
         fs::hard_link(store.join(FILE), keep_at)
             .or_else(|_| fs::copy(store.join(FILE), keep_at).map(drop))?;
@@ -154,8 +155,8 @@ impl Snapshot {
         postcard::from_bytes(&bytes).with_context(|| format!("{} is damaged", file.display()))
     }
 
-    /// Takes over what still holds. Gives the files to read, and whether all else is as it was.
-    fn inherit<'a>(&mut self, last: &mut Self, survey: &Survey) -> (Vec<Unread<'a>>, bool) {
+    /// Reuses the entries of the last snapshot that are still valid. Returns the files to read, and whether all else is as it was.
+    fn inherit<'a>(&mut self, last: &mut Self, survey: &Survey) -> (Vec<UnreadFile<'a>>, bool) {
         let mut unread = Vec::new();
         let mut is_same =
             last.folders.len() == survey.listing.folders.len() && last.context == self.context;
@@ -165,30 +166,30 @@ impl Snapshot {
             let is_dependency = names::is_dependency(folder);
             let mut old = old.into_iter().peekable();
             let mut items = Vec::with_capacity(entries.len());
-            for Entry { name, stat } in entries {
+            for FolderEntry { name, stat } in entries {
                 while old.next_if(|it| it.name < *name).is_some() {}
                 let old = old.next_if(|it| it.name == *name);
                 let stat = without_times_of_folder(*stat);
-                let still_holds = |old: &Item| match old.copy {
+                let still_holds = |old: &SnapshotEntry| match old.copy {
                     _ if old.stat != stat || last.is_fresh(stat) => false,
-                    Copy::InGit(_) => last.context.repositories == self.context.repositories,
-                    Copy::Ignored => {
+                    Backup::InGit(_) => last.context.repositories == self.context.repositories,
+                    Backup::Ignored => {
                         is_dependency || last.context.ignore_rules == self.context.ignore_rules
                     }
-                    Copy::Needless => {
+                    Backup::NotNeeded => {
                         !has_content(stat)
                             || is_withheld(survey, &folder.join(name), old.holds_secret)
                     }
-                    Copy::Stored(_) | Copy::Lacking => true,
+                    Backup::Stored(_) | Backup::Missing => true,
                 };
                 let was_kept = old
                     .as_ref()
-                    .is_some_and(|it| matches!(it.copy, Copy::Stored(_) | Copy::InGit(_)));
+                    .is_some_and(|it| matches!(it.copy, Backup::Stored(_) | Backup::InGit(_)));
                 let was_secret = old.as_ref().is_some_and(|it| it.holds_secret && it.stat == stat);
                 items.push(old.filter(still_holds).unwrap_or_else(|| {
                     is_same = false;
                     if has_content(stat) && !is_dependency {
-                        unread.push(Unread {
+                        unread.push(UnreadFile {
                             path: folder.join(name),
                             stat,
                             was_kept,
@@ -196,8 +197,8 @@ impl Snapshot {
                             object: None,
                         });
                     }
-                    let copy = if is_dependency { Copy::Ignored } else { Copy::Needless };
-                    Item { name: name.clone(), stat, holds_secret: was_secret, copy }
+                    let copy = if is_dependency { Backup::Ignored } else { Backup::NotNeeded };
+                    SnapshotEntry { name: name.clone(), stat, holds_secret: was_secret, copy }
                 }));
             }
             self.folders.insert(folder.clone().into(), items);
@@ -223,8 +224,8 @@ impl Snapshot {
     pub(in crate::work) fn changed_among<'e>(
         &self,
         folder: &Path,
-        entries: &'e [Entry],
-    ) -> impl Iterator<Item = &'e Entry> {
+        entries: &'e [FolderEntry],
+    ) -> impl Iterator<Item = &'e FolderEntry> {
         let mut items = self.folders.get(folder.as_os_str()).into_iter().flatten().peekable();
         entries.iter().filter(move |entry| {
             while items.next_if(|it| it.name < entry.name).is_some() {}
@@ -235,10 +236,10 @@ impl Snapshot {
     }
 
     fn is_fresh(&self, stat: Stat) -> bool {
-        stat.changed > self.taken - FRESH
+        stat.changed > self.taken - TIMESTAMP_MARGIN
     }
 
-    fn item_mut(&mut self, path: &Path) -> Option<&mut Item> {
+    fn item_mut(&mut self, path: &Path) -> Option<&mut SnapshotEntry> {
         let items = self.folders.get_mut(path.parent()?.as_os_str())?;
         let name = path.file_name()?;
         let position = items.binary_search_by(|it| it.name.as_os_str().cmp(name)).ok()?;
@@ -248,38 +249,38 @@ impl Snapshot {
     fn stored_hashes(&self) -> HashSet<&str> {
         let copies = self.folders.values().flatten().map(|it| &it.copy);
         copies
-            .filter_map(|it| if let Copy::Stored(hash) = it { Some(hash.as_str()) } else { None })
+            .filter_map(|it| if let Backup::Stored(hash) = it { Some(hash.as_str()) } else { None })
             .collect()
     }
 }
 
-impl Unread<'_> {
+impl UnreadFile<'_> {
     /// Whether it holds a secret, and its copy.
-    fn read(&self, survey: &Survey, blobs: &Blobs) -> (bool, Copy) {
-        let lacking = if self.is_ignored { Copy::Ignored } else { Copy::Lacking };
+    fn read(&self, survey: &Survey, blobs: &Blobs) -> (bool, Backup) {
+        let missing = if self.is_ignored { Backup::Ignored } else { Backup::Missing };
         if survey.is_masked(&self.path) {
-            return (false, Copy::Needless);
+            return (false, Backup::NotNeeded);
         }
         let is_large = self.stat.size > secrets::MAX_SCANNED;
         if is_large && (self.is_ignored || !blobs.may_read(self.stat.size)) {
-            return (false, lacking);
+            return (false, missing);
         }
         let content = match survey.tree.read(&self.path, MAX_FILE) {
             Ok(content) => content,
             // The sandbox could give itself the right to read it.
-            Err(error) => return (error.kind() == std::io::ErrorKind::PermissionDenied, lacking),
+            Err(error) => return (error.kind() == std::io::ErrorKind::PermissionDenied, missing),
         };
         let holds_secret = self.stat.is_file()
-            && secrets::holds_one(self.path.file_name().unwrap_or_default(), &content);
+            && secrets::contains_secret(self.path.file_name().unwrap_or_default(), &content);
         let copy = match self.object {
-            _ if is_withheld(survey, &self.path, holds_secret) => Copy::Needless,
-            _ if self.is_ignored && !survey.is_shown(&self.path) => Copy::Ignored,
-            Some(id) if git::is_object_of(id, &content) => Copy::InGit(id.to_owned()),
+            _ if is_withheld(survey, &self.path, holds_secret) => Backup::NotNeeded,
+            _ if self.is_ignored && !survey.is_shown(&self.path) => Backup::Ignored,
+            Some(id) if git::is_object_of(id, &content) => Backup::InGit(id.to_owned()),
             _ => blobs
                 .put(self.stat.mode, &content)
                 .ok()
                 .and_then(|it| it.hash)
-                .map_or(lacking, Copy::Stored),
+                .map_or(missing, Backup::Stored),
         };
         (holds_secret, copy)
     }
@@ -292,7 +293,7 @@ fn is_withheld(survey: &Survey, path: &Path, holds_secret: bool) -> bool {
 fn context(
     survey: &Survey,
     repositories: &[Repository],
-    excludes: &[(Name, String)],
+    excludes: &[(RawPath, String)],
 ) -> SnapshotContext {
     let files =
         survey.listing.folders.values().filter_map(|it| crate::work::walk::find(it, GITIGNORE));
@@ -307,7 +308,7 @@ fn context(
     }
 }
 
-pub(super) fn find<'i>(items: &'i [Item], name: &OsStr) -> Option<&'i Item> {
+pub(super) fn find<'i>(items: &'i [SnapshotEntry], name: &OsStr) -> Option<&'i SnapshotEntry> {
     items.get(items.binary_search_by(|it| it.name.as_os_str().cmp(name)).ok()?)
 }
 

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::io;
 use std::path::Path;
 
-use super::{Blobs, Change, Journal, MAX_FILE, Outcome, Version};
-use crate::say;
-use crate::work::text::{shown, some_of};
+use super::{Blobs, FileChange, FileVersion, FolderOutcome, Journal, MAX_FILE};
+use crate::print_note;
+use crate::work::text::{display_path, join_truncated};
 use crate::work::tree::Tree;
 use crate::work::walk::walk;
 
-/// Says whether it took everything back. What it had to leave can be tried again.
+/// Returns whether it took everything back. What it had to leave can be tried again.
 pub fn undo(id: Option<&str>) -> anyhow::Result<bool> {
     let (journal, mut outcomes) = Journal::find(id)?;
     let mut left = Vec::new();
@@ -21,7 +21,7 @@ pub fn undo(id: Option<&str>) -> anyhow::Result<bool> {
             let moved = git.refs.len();
             left.extend(git.undo(&journal.writable())?);
             if moved > git.refs.len() {
-                say(format_args!(
+                print_note(format_args!(
                     "moved the refs of {} back; the run's commits stay under {}/",
                     git.location.top, git.prefix
                 ));
@@ -29,29 +29,34 @@ pub fn undo(id: Option<&str>) -> anyhow::Result<bool> {
         }
     }
     journal.update(&outcomes)?;
-    say(format_args!(
+    print_note(format_args!(
         "took back {} of the run {}",
         crate::work::report::count(undone, "changed file"),
-        journal.about.id
+        journal.info.id
     ));
     if !left.is_empty() {
-        say(format_args!("left as it is:\n  {}", some_of(left.iter().cloned(), "\n  ")));
+        print_note(format_args!(
+            "left as it is:\n  {}",
+            join_truncated(left.iter().cloned(), "\n  ")
+        ));
     }
     Ok(left.is_empty())
 }
 
 /// The changes stay on record, so that `diff` can still show what was taken back.
-fn undo_files(outcome: &Outcome, blobs: &Blobs, left: &mut Vec<String>) -> anyhow::Result<usize> {
+fn undo_files(
+    outcome: &FolderOutcome,
+    blobs: &Blobs,
+    left: &mut Vec<String>,
+) -> anyhow::Result<usize> {
     let tree = Tree::open(&outcome.folder)
         .map_err(|error| anyhow::anyhow!("cannot use {}: {error}", outcome.folder))?;
     let kept = repositories_to_keep(&tree, outcome);
-    left.extend(
-        kept.iter().map(|(top, why)| {
-            format!("the new repository {}, {why}", shown(&tree.path().join(top)))
-        }),
-    );
+    left.extend(kept.iter().map(|(top, why)| {
+        format!("the new repository {}, {why}", display_path(&tree.path().join(top)))
+    }));
     let mut due = Vec::new();
-    for change in outcome.changes.iter().filter(|it| !stands_as(&tree, it, &it.before)) {
+    for change in outcome.changes.iter().filter(|it| !matches_version(&tree, it, &it.before)) {
         if change.before.is_none() && kept.iter().any(|(top, _)| change.path.starts_with(top)) {
             continue;
         }
@@ -59,7 +64,7 @@ fn undo_files(outcome: &Outcome, blobs: &Blobs, left: &mut Vec<String>) -> anyho
             change.before.as_ref().is_none_or(|it| it.is_folder() || blobs.get(it).is_ok());
         if !change.can_be_undone() || !has_copy {
             left.push(format!("{}, of which there is no copy", change.path));
-        } else if stands_as(&tree, change, &change.after) || is_an_index(&change.path) {
+        } else if matches_version(&tree, change, &change.after) || is_an_index(&change.path) {
             due.push(change);
         } else if change.before.iter().chain(&change.after).any(|it| !it.is_folder()) {
             left.push(format!("{}, which was edited since", change.path));
@@ -68,9 +73,9 @@ fn undo_files(outcome: &Outcome, blobs: &Blobs, left: &mut Vec<String>) -> anyho
     let mut failed = Vec::new();
     // Files go before their folders, and come back after them.
     for change in due.iter().rev() {
-        let is_folder = |side: &Option<Version>| side.as_ref().map(Version::is_folder);
+        let is_folder = |side: &Option<FileVersion>| side.as_ref().map(FileVersion::is_folder);
         if change.after.is_some() && is_folder(&change.before) != is_folder(&change.after) {
-            match tree.forcing(&change.path, || tree.remove(&change.path)) {
+            match tree.retry_with_chmod(&change.path, || tree.remove(&change.path)) {
                 // It holds ignored files, or later ones.
                 Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {}
                 Err(error) => failed.push((change, error)),
@@ -80,23 +85,28 @@ fn undo_files(outcome: &Outcome, blobs: &Blobs, left: &mut Vec<String>) -> anyho
     }
     for change in &due {
         let Some(before) = &change.before else { continue };
-        let restored = tree.forcing(&change.path, || put(&tree, change, before, blobs));
+        let restored = tree.retry_with_chmod(&change.path, || put(&tree, change, before, blobs));
         if let Err(error) = restored {
             failed.push((change, error));
         }
     }
-    left.extend(failed.iter().map(|(change, error)| format!("{}: {error}", shown(&change.path))));
-    Ok(due.iter().filter(|it| it.is_of_interest()).count().saturating_sub(failed.len()))
+    left.extend(
+        failed.iter().map(|(change, error)| format!("{}: {error}", display_path(&change.path))),
+    );
+    Ok(due.iter().filter(|it| it.is_listed()).count().saturating_sub(failed.len()))
 }
 
 /// The tops of those that the run made and that cannot go whole, with the reason. Half of one is of no use.
-fn repositories_to_keep<'o>(tree: &Tree, outcome: &'o Outcome) -> Vec<(&'o Path, &'static str)> {
-    let changes: HashMap<&Path, &Change> =
+fn repositories_to_keep<'o>(
+    tree: &Tree,
+    outcome: &'o FolderOutcome,
+) -> Vec<(&'o Path, &'static str)> {
+    let changes: HashMap<&Path, &FileChange> =
         outcome.changes.iter().map(|it| (&*it.path, it)).collect();
     let why_keep = |path: &Path| match changes.get(path) {
         _ if is_an_index(path) => None,
         Some(change) if !change.can_be_undone() => Some("with a file of which there is no copy"),
-        Some(change) if stands_as(tree, change, &change.after) => None,
+        Some(change) if matches_version(tree, change, &change.after) => None,
         _ => Some("which was used since"),
     };
     let git_dirs = outcome.changes.iter().map(|it| &*it.path).filter(|it| it.ends_with(".git"));
@@ -115,8 +125,8 @@ fn is_an_index(path: &Path) -> bool {
 
 pub(super) fn put(
     tree: &Tree,
-    change: &Change,
-    version: &Version,
+    change: &FileChange,
+    version: &FileVersion,
     blobs: &Blobs,
 ) -> io::Result<()> {
     if version.is_folder() {
@@ -126,9 +136,13 @@ pub(super) fn put(
     tree.write(&change.path, version.mode, &blobs.get(version)?)
 }
 
-pub(super) fn stands_as(tree: &Tree, change: &Change, side: &Option<Version>) -> bool {
+pub(super) fn matches_version(
+    tree: &Tree,
+    change: &FileChange,
+    side: &Option<FileVersion>,
+) -> bool {
     let path = &*change.path;
-    match (tree.forcing(path, || tree.stat(path)), side) {
+    match (tree.retry_with_chmod(path, || tree.stat(path)), side) {
         (Ok(None), None) => true,
         (Ok(Some(stat)), Some(version)) if version.is_folder() => stat.mode == version.mode,
         (Ok(Some(stat)), Some(version)) => {
