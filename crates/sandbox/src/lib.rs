@@ -37,7 +37,6 @@ pub use prompt::{Language, prompt};
 pub use record::{GateRecord, RunRecord, RunState, runs};
 pub use runtime::namespace::hold_namespace;
 pub use runtime::stage::stage;
-
 pub use supervisor::supervise;
 pub use work::{accept, diff, is_same_file, shell_quote, undo};
 

@@ -33,7 +33,7 @@ use crate::{RunOptions, RuntimeName, environment, print_note};
 
 /// As `timeout(1)` reports it.
 const TIMED_OUT: u8 = 124;
-/// How long a command that was asked to end may take over it.
+/// How long a command that was asked to end may take to do so.
 const GRACE_PERIOD: Duration = Duration::from_secs(5);
 /// An engine may have to pull its image first.
 const START_TIMEOUT: Duration = Duration::from_secs(600);
@@ -74,7 +74,13 @@ async fn run(options: &RunOptions, signals: &mut Signals) -> anyhow::Result<u8> 
     record::sweep().await;
     let mut record = LiveRecord::begin(options)?;
     tracing::Span::current().record("id", record.id().as_str());
-    debug!(cpus = limits.cpus, memory = %limits.memory, pids = limits.pids, timeout = %limits.timeout, "limits chosen");
+    debug!(
+        cpus = limits.cpus,
+        memory = %limits.memory,
+        pids = limits.pids,
+        timeout = %limits.timeout,
+        "limits chosen"
+    );
     let folder = make_run_folder(options, &mut record)?;
     let mut streams = Streams::open().context("cannot relay the standard streams")?;
     let pending_stage = Sandbox::prepare(options, limits, folder.path(), &streams)?;
@@ -107,7 +113,7 @@ async fn run(options: &RunOptions, signals: &mut Signals) -> anyhow::Result<u8> 
         supervisor.command_running = None;
         supervisor.clean_up(status).await
     };
-    // The session ends while the runtime clears up.
+    // The session ends while the runtime cleans up.
     let (status, session) =
         tokio::join!(sandbox_run, async { gate.as_ref()?.keep_until(command_ended).await });
     if let Some(gate) = gate {
@@ -122,8 +128,8 @@ async fn run(options: &RunOptions, signals: &mut Signals) -> anyhow::Result<u8> 
     Ok(outcome.status)
 }
 
-/// The supervisor's folder. Making and deleting it on a disk takes a tenth of a short run, so it is in memory.
-/// But for an image it holds our libraries, and /dev/shm may be noexec.
+/// In memory, since making and deleting it on a disk takes a tenth of a short run. But for an
+/// image it holds our libraries, and /dev/shm may be noexec.
 fn make_run_folder(options: &RunOptions, record: &mut LiveRecord) -> anyhow::Result<TempDir> {
     if options.image.is_none()
         && let Ok(folder) = record.temporary_folder("/dev/shm")
@@ -180,10 +186,10 @@ impl Supervisor<'_> {
         let filter = seccomp::filter()?;
         debug!("waiting for init to connect");
         let (mut control, _) = tokio::select! {
-                    control = listener.accept() => control?,
-                    status = sandbox.child.wait() => return Err(sandbox.failure_to_start(status?).await),
-                    () = sleep(START_TIMEOUT) => bail!("the sandbox did not start within {} s", START_TIMEOUT.as_secs()),
-                    signal = self.signals.next_interrupt() => return Ok(killed_by(signal)),
+            control = listener.accept() => control?,
+            status = sandbox.child.wait() => return Err(sandbox.failure_to_start(status?).await),
+            () = sleep(START_TIMEOUT) => bail!("the sandbox did not start within {} s", START_TIMEOUT.as_secs()),
+            signal = self.signals.next_interrupt() => return Ok(killed_by(signal)),
         };
         drop(listener);
         sandbox.has_started = true;
@@ -267,7 +273,7 @@ impl Supervisor<'_> {
                     self.limits_hit.insert(Limit::Timeout);
                     status_if_killed = Some(TIMED_OUT);
                     deadline = Instant::now() + GRACE_PERIOD;
-                    let _ = tokio::time::timeout(GRACE_PERIOD, control.write_all(&ControlMessage::Terminate.to_line())).await;
+                    send(&mut control, &ControlMessage::Terminate).await;
                     continue;
                 }
                 signal = self.signals.next() => signal,
@@ -287,8 +293,7 @@ impl Supervisor<'_> {
                 deadline = Instant::now() + GRACE_PERIOD;
                 status_if_killed = Some(killed_by(signal));
             }
-            // A sandbox that has stopped listening is about to be seen to end.
-            let _ = tokio::time::timeout(GRACE_PERIOD, control.write_all(&message.to_line())).await;
+            send(&mut control, &message).await;
         };
         self.limits_hit.extend(sandbox.limits_hit());
         drop(control);
@@ -301,4 +306,9 @@ impl Supervisor<'_> {
         let was_killed = status_is_unclear && self.limits_hit.contains(&Limit::Memory);
         Ok(if was_killed { killed_by(Signal::KILL) } else { status })
     }
+}
+
+/// A failure is ignored: a sandbox that has stopped listening is about to exit.
+async fn send(control: &mut UnixStream, message: &ControlMessage) {
+    let _ = tokio::time::timeout(GRACE_PERIOD, control.write_all(&message.to_line())).await;
 }

@@ -76,7 +76,9 @@ class RequestsAuth:
     def __init__(
         self, credential: str, scopes: str | Sequence[str] = (), client: TokenClient | None = None
     ) -> None:
-        self._client, self._credential, self._scopes = client or TokenClient(), credential, scopes
+        self._client = client or TokenClient()
+        self._credential = credential
+        self._scopes = scopes
 
     def __call__(self, request: _Request) -> _Request:
         token = self._client.get(self._credential, self._scopes)

@@ -29,7 +29,9 @@ class Verifier:
     def __init__(
         self, issuer: str, audience: str, *, jwks_url: str | None = None, leeway: float = 0
     ) -> None:
-        self._issuer, self._audience, self._leeway = issuer, audience, leeway
+        self._issuer = issuer
+        self._audience = audience
+        self._leeway = leeway
         url = jwks_url or f"{issuer.rstrip('/')}/.well-known/jwks.json"
         self._keys = jwt.PyJWKClient(url, lifespan=60, timeout=5)
 

@@ -49,7 +49,7 @@ pub async fn exec(
         relay_output(guest, end_marker.as_bytes(), out).await
     };
     let ended = timeout(Duration::from_secs(seconds.into()) + GRACE_PERIOD, exchange).await;
-    ended.ok().context("the guest has outlived its time; kill its Firecracker")?
+    ended.ok().context("the guest has exceeded its timeout; kill its Firecracker")?
 }
 
 /// Firecracker hangs up for as long as nothing in the guest listens.

@@ -44,7 +44,7 @@ pub fn init() -> anyhow::Result<u8> {
 async fn serve(control: std::os::unix::net::UnixStream) -> anyhow::Result<u8> {
     let mut messages = BufReader::new(UnixStream::from_std(control)?).lines();
     let Some(ControlMessage::Start(start)) = next(&mut messages).await else {
-        bail!("the supervisor has gone")
+        bail!("the supervisor has exited")
     };
     confine(&start).await?;
     if start.folder != std::path::Path::new(WORK) {

@@ -89,7 +89,7 @@ impl RootIdMap {
         let mapped = set_mapping(&tree, &self.0);
         ensure!(
             mapped.is_ok(),
-            "{} is root's, and this kernel cannot lend it on its file system; chown it to another user",
+            "{} is root's, and this kernel cannot make an id-mapped mount on its file system; chown it to another user",
             source.display()
         );
         Ok(move_mount(&tree, "", CWD, target, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)

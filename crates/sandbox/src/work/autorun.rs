@@ -1,7 +1,6 @@
 //! The files in a folder that this host runs by itself, beyond those with a well-known name.
 
 use std::collections::{BTreeMap, BTreeSet};
-
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;

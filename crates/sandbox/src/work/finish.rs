@@ -12,7 +12,7 @@ use super::{guard, held_back, report, submodules};
 use crate::print_note;
 
 /// How long after a supervisor's last heartbeat its sandbox may still have written, in nanoseconds.
-const KILL_LATENCY: i64 = 3_000_000_000;
+const KILL_LATENCY_NANOS: i64 = 3_000_000_000;
 
 /// For a run that was killed, changes after the time `until` are not the sandbox's.
 ///
@@ -35,7 +35,7 @@ pub(super) fn finish(
             if let Err(error) = import_work(private, start, journal, &mut outcome) {
                 is_all_imported = false;
                 outcome.notes.push(format!(
-                    "cannot bring all the git work in {} home: {error:#}. It stays in {}, whose config and hooks are the sandbox's",
+                    "cannot import all the git work in {}: {error:#}. It stays in {}, whose config and hooks are the sandbox's",
                     private.location.top,
                     display_path(&private.git_dir())
                 ));
@@ -164,7 +164,7 @@ fn finish_one(history: &History, journal: &Journal) -> anyhow::Result<()> {
     let folders: anyhow::Result<Vec<Folder>> =
         starts.into_iter().map(|it| Folder::reopen(it, journal)).collect();
     let outcomes =
-        finish(history, journal, &folders?, Some(journal.last_heartbeat()? + KILL_LATENCY));
+        finish(history, journal, &folders?, Some(journal.last_heartbeat()? + KILL_LATENCY_NANOS));
     print_note(format_args!("the run {} was killed, and is finished now", journal.info.id));
     report::print_report(&journal.info.id, &outcomes);
     Ok(())

@@ -73,7 +73,7 @@ pub(crate) struct Work {
     pub(crate) git_config: Option<String>,
     view: HostView,
     guarded: Option<GuardedFolders>,
-    /// What another sandbox could swap for a link while ours is being built, as it was.
+    /// The paths that another sandbox could swap for a link while this one starts, as they were.
     racy_paths: Vec<(PathBuf, Stat)>,
     _scratch: Option<Scratch>,
 }

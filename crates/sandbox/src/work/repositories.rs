@@ -21,7 +21,7 @@ pub(super) struct Repositories {
 }
 
 impl Repositories {
-    /// Covers each git directory that is none of theirs.
+    /// Covers each git directory that belongs to none of them.
     pub(super) fn open(
         share: &Share,
         survey: &mut Survey,

@@ -106,7 +106,7 @@ impl HostView {
         let kind = source.metadata()?.file_type();
         ensure!(
             !kind.is_socket() && !kind.is_fifo(),
-            "{flag} {name} would be a way round the gate; --forward leads a port through it"
+            "{flag} {name} would bypass the gate; use --forward to reach a port through it"
         );
         if kind.is_file() && !self.shown.contains(source) {
             let content = Tree::open(source.parent().unwrap_or(source)).and_then(|it| {

@@ -71,7 +71,10 @@ impl TransientScope {
         }
         let job = at.manager.start_unit(&unit, &properties);
         let folder = job.and_then(|job| wait_for(&job, &unit, pids));
-        Ok(Self { folder: folder.context("systemd gives no scope")?, _keep_alive: keep_alive })
+        Ok(Self {
+            folder: folder.context("systemd did not create a scope")?,
+            _keep_alive: keep_alive,
+        })
     }
 }
 

@@ -75,7 +75,7 @@ impl Git {
     /// Without the line's end.
     pub(super) fn text(&self, arguments: &[impl AsRef<OsStr>]) -> anyhow::Result<String> {
         let output = self.bytes(arguments, b"")?;
-        let output = String::from_utf8(output).context("git's answer is not UTF-8")?;
+        let output = String::from_utf8(output).context("git's output is not UTF-8")?;
         Ok(output.trim_end_matches('\n').to_owned())
     }
 

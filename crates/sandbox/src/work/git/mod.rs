@@ -174,8 +174,9 @@ impl RepositoryLocation {
                 let head = str::from_utf8(&rest[..end])?;
                 rest = &rest[end + 1..];
                 if let [id, _, size] = head.split(' ').collect::<Vec<_>>()[..] {
-                    let (content, after) =
-                        rest.split_at_checked(size.parse()?).context("git's answer is cut")?;
+                    let (content, after) = rest
+                        .split_at_checked(size.parse()?)
+                        .context("git's output is truncated")?;
                     take(id, content);
                     rest = after.get(1..).unwrap_or_default();
                 }

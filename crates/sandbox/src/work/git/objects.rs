@@ -12,7 +12,6 @@ use aws_lc_rs::digest::{Context, SHA256};
 
 use super::command::{Git, in_memory, records};
 use super::{RepositoryLocation, list_with_size_limit, refs};
-
 use crate::work::tree::Tree;
 
 /// Files of a sandbox's git directory, where the host's git can read them. Nothing else that git

@@ -1,7 +1,6 @@
 //! Copies of files, each under the hash of its content.
 
 use std::collections::HashSet;
-
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};

@@ -21,7 +21,7 @@ const RUN_INFO: &str = "about.json";
 const START: &str = "start.json";
 const OUTCOME: &str = "outcome.json";
 const PRIVATE: &str = "private";
-const HEARTBEAT: &str = "pulse";
+const HEARTBEAT_FILE: &str = "pulse";
 
 pub(in crate::work) struct Journal {
     pub(in crate::work) folder: PathBuf,
@@ -148,11 +148,11 @@ impl Journal {
 
     /// Records that the run is alive.
     pub(in crate::work) fn heartbeat(&self) -> io::Result<()> {
-        File::create(self.folder.join(HEARTBEAT))?.set_modified(std::time::SystemTime::now())
+        File::create(self.folder.join(HEARTBEAT_FILE))?.set_modified(std::time::SystemTime::now())
     }
 
     pub(in crate::work) fn last_heartbeat(&self) -> io::Result<i64> {
-        Ok(Stat::from(rustix::fs::stat(self.folder.join(HEARTBEAT))?).changed)
+        Ok(Stat::from(rustix::fs::stat(self.folder.join(HEARTBEAT_FILE))?).changed)
     }
 
     /// The sandbox's private copies stay if some of them could not be imported.
