@@ -25,11 +25,11 @@ pub(crate) struct Undo {
 
 #[derive(clap::Args)]
 pub(crate) struct Accept {
-    /// A file or a ref, as the run's end or `diff` names it
+    /// A file or a ref, as the run's summary or `diff` names it
     #[arg(required = true, value_name = "NAME")]
     names: Vec<String>,
     /// The run's id [default: the latest run in this folder]
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_hint = ValueHint::Other)]
     run: Option<String>,
 }
 
@@ -38,13 +38,7 @@ pub(crate) fn diff(args: &Diff) -> anyhow::Result<Exit> {
     let written = portcullis_sandbox::diff(args.id.as_deref(), args.names, &mut out);
     match written.and_then(|()| Ok(out.flush()?)) {
         // The reader has seen enough.
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|it: &io::Error| it.kind() == ErrorKind::BrokenPipe) =>
-        {
-            Ok(Exit::Yes)
-        }
+        Err(error) if is_broken_pipe(&error) => Ok(Exit::Yes),
         written => written.map(|()| Exit::Yes),
     }
 }
@@ -55,4 +49,8 @@ pub(crate) fn undo(args: &Undo) -> anyhow::Result<Exit> {
 
 pub(crate) fn accept(args: &Accept) -> anyhow::Result<Exit> {
     portcullis_sandbox::accept(args.run.as_deref(), &args.names).map(|()| Exit::Yes)
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }

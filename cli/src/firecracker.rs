@@ -18,12 +18,12 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Make a VM's folder: vm-config.json, the image, and vsock ports that lead to a session
+    /// Make a VM's folder: vm-config.json, the image, and vsock ports connected to a session
     Prepare(Prepare),
     /// Run the one command of the VM in a folder, and exit with its status
     Exec {
         folder: PathBuf,
-        /// When the command is killed, like 600 or 10m
+        /// Kill the command after this long, like 600 or 10m
         #[arg(long, default_value = "5m", value_parser = timeout)]
         timeout: u32,
         #[arg(last = true, required = true)]
@@ -44,13 +44,13 @@ struct Prepare {
     /// The folder that deploy/firecracker/build-image wrote
     #[arg(long, value_name = "FOLDER")]
     image: PathBuf,
-    /// One, or an even number
+    /// The number of vCPUs: one, or an even number
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(1..=32))]
     vcpus: u8,
     /// The guest's memory, which also holds its scratch folders
     #[arg(long, default_value_t = 512, value_parser = value_parser!(u32).range(128..))]
     memory_mib: u32,
-    /// For the jailer: mount the session's folder, and do not link to it. Takes root
+    /// For the jailer: mount the session's folder, instead of linking to it. Needs root
     #[arg(long)]
     jail: bool,
     /// The mediator's admin socket [default: the config's]
@@ -74,8 +74,10 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Exit> {
 
 async fn prepare(config: &ConfigFlag, args: Prepare) -> anyhow::Result<Exit> {
     let Prepare { session: id, folder, image, vcpus, memory_mib, jail: is_jail, .. } = args;
-    let socket =
-        args.admin_socket.map_or_else(|| config.load().map(|it| it.fixed.admin_socket()), Ok)?;
+    let socket = match args.admin_socket {
+        Some(socket) => socket,
+        None => config.load()?.fixed.admin_socket(),
+    };
     let path = format!("/v1/sessions/{id}");
     let session = Client::new(socket).call(Method::GET, &path, None::<&()>).await?;
     let file = firecracker::prepare(&Vm { image, folder, vcpus, memory_mib, is_jail }, &session)?;

@@ -10,8 +10,7 @@ use portcullis_policies::Target;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct Options {
+pub struct RunOptions {
     pub command: Vec<String>,
     pub config: Option<PathBuf>,
     /// A file, or a name under the config's `[policies]`.
@@ -44,7 +43,6 @@ pub struct Options {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum RuntimeName {
     #[default]
     Bwrap,
@@ -55,7 +53,6 @@ pub enum RuntimeName {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Profile {
     #[default]
     Default,
@@ -80,7 +77,7 @@ pub struct Mount {
     pub(crate) is_writable: bool,
 }
 
-impl Options {
+impl RunOptions {
     /// What the sandbox may write to on the host, as far as it exists.
     pub(crate) fn writable(&self) -> Vec<PathBuf> {
         let mounts = self.mounts.iter().filter(|it| it.is_writable).map(|it| it.source.clone());

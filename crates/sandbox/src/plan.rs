@@ -1,25 +1,23 @@
 //! What every runtime has to build: the same files, user and limits.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, ensure};
-use portcullis_files::{Period, Size};
+use portcullis_events::Event;
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
 
-use crate::control::Programs;
+use crate::control::NoexecPaths;
+use crate::folders::{make_folder, name_of};
 use crate::work::{Work, raw_path};
-use crate::{Options, Profile};
+use crate::{Profile, RunOptions};
 
 /// The sandbox's user and group. Under root, they are also its ids on the host.
 pub(crate) const UID: u32 = 1001;
 pub(crate) const PROXY_PORT: u16 = 8888;
 pub(crate) const HOME: &str = "/home/agent";
 pub(crate) const WORK: &str = "/home/agent/work";
-/// The files that the keeper provides.
-pub(crate) const OURS: &str = "/run/portcullis";
+/// The files that the supervisor provides.
+pub(crate) const RUN_DIR: &str = "/run/portcullis";
 /// The session's folder.
 pub(crate) const SESSION: &str = "/run/portcullis/session";
 pub(crate) const PROGRAM: &str = "/run/portcullis/bin/portcullis";
@@ -30,8 +28,9 @@ const MB: u64 = 1_000_000;
 pub(crate) struct Plan {
     /// For its cgroups or its container.
     pub(crate) name: String,
-    /// The host's side of [`OURS`].
-    pub(crate) ours: PathBuf,
+    /// The host's side of [`RUN_DIR`].
+    #[serde(rename = "ours")]
+    pub(crate) run_dir: PathBuf,
     /// In the order to mount them.
     pub(crate) volumes: Vec<Volume>,
     /// The sandbox's user and group on the host.
@@ -49,12 +48,12 @@ pub(crate) struct Volume {
     pub(crate) target: PathBuf,
     pub(crate) content: Content,
     pub(crate) executable: bool,
-    pub(crate) origin: Origin,
+    pub(crate) origin: VolumeOwner,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Content {
-    /// A tmpfs of so many bytes.
+    /// A tmpfs of this size in bytes.
     Memory(u64),
     ReadOnly(#[serde(with = "raw_path")] PathBuf),
     Writable(#[serde(with = "raw_path")] PathBuf),
@@ -62,104 +61,70 @@ pub(crate) enum Content {
     Pin(#[serde(with = "raw_path")] PathBuf),
 }
 
-/// Whose files a volume shows.
+/// Who owns a volume's files on the host.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Origin {
-    /// Root's, which the sandbox is to treat as its own.
+pub(crate) enum VolumeOwner {
+    /// Root. An id-mapped mount makes the sandbox's user their owner.
     Root,
     Other,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Limits {
-    pub(crate) cpus: f64,
-    pub(crate) memory: Size,
-    pub(crate) pids: u32,
-    pub(crate) timeout: Period,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Limit {
-    Memory,
-    Pids,
-    Timeout,
-}
-
-impl Limits {
-    /// What `init`, its threads and the runtime take, on top of the command's own processes.
-    pub(crate) const OUR_TASKS: u32 = 4;
-
-    pub(crate) fn of(options: &Options) -> anyhow::Result<Self> {
-        let (cpus, memory, pids, seconds) = match options.profile {
-            Profile::Default => (1.0, 512 << 20, 100, 300),
-            Profile::Build => {
-                (std::thread::available_parallelism()?.get().min(4) as f64, 4 << 30, 1024, 3600)
-            }
-        };
-        let limits = Self {
-            cpus: options.cpus.unwrap_or(cpus),
-            memory: options.memory.unwrap_or(Size(memory)),
-            pids: options.pids.unwrap_or(pids),
-            timeout: options.timeout.unwrap_or(Period::seconds(seconds)),
-        };
-        ensure!((0.01..=4096.0).contains(&limits.cpus), "--cpus must be from 0.01 to 4096");
-        ensure!(limits.memory.0 >= 16 << 20, "--memory must be at least 16MiB");
-        ensure!((1..=4_000_000).contains(&limits.pids), "--pids must be from 1 to 4000000");
-        ensure!(
-            (1..=365 * 86_400).contains(&limits.timeout.0.as_secs()),
-            "--timeout must be from 1 second to 365 days"
-        );
-        Ok(limits)
-    }
-
-    pub(crate) fn was_hit(self, limit: Limit) -> String {
-        match limit {
-            Limit::Memory => {
-                format!("the memory limit of {} was hit; --memory changes it", self.memory)
-            }
-            Limit::Pids => {
-                format!("the limit of {} processes was hit; --pids changes it", self.pids)
-            }
-            Limit::Timeout => {
-                format!("the time limit of {} was hit; --timeout changes it", self.timeout)
-            }
-        }
-    }
-}
-
 impl Plan {
-    /// `session` is the host's side of [`SESSION`], and `own` the keeper's folder.
+    /// `session` is the host's side of [`SESSION`], and `supervisor_dir` the supervisor's folder.
     pub(crate) fn new(
-        options: &Options,
+        options: &RunOptions,
         work: &Work,
         session: Option<&Path>,
-        own: &Path,
+        supervisor_dir: &Path,
     ) -> anyhow::Result<Self> {
-        let name = name_of(own)?;
-        let ours = own.join("private/ours");
-        let folder = own.join("runtime");
-        make_folder(&own.join("private"), 0o700)?;
-        for folder in [&ours, &ours.join("session"), &ours.join("bin"), &folder] {
+        let name = name_of(supervisor_dir)?;
+        let run_dir = supervisor_dir.join("private/ours");
+        let folder = supervisor_dir.join("runtime");
+        make_folder(&supervisor_dir.join("private"), 0o700)?;
+        for folder in [&run_dir, &run_dir.join("session"), &run_dir.join("bin"), &folder] {
             make_folder(folder, 0o755)?;
         }
         let builds = options.profile == Profile::Build;
-        let (tmp, home, own_work) =
-            if builds { (2000 * MB, 2000 * MB, 2000 * MB) } else { (100 * MB, 20 * MB, 500 * MB) };
+        let tmpfs = |default: u64| Content::Memory(if builds { 2000 * MB } else { default });
         let mut volumes = vec![
-            Volume::new("/tmp", Content::Memory(tmp), builds),
+            Volume::new("/tmp", tmpfs(100 * MB), builds),
             Volume::new("/dev/shm", Content::Memory(64 * MB), false),
-            Volume::new(HOME, Content::Memory(home), builds),
-            Volume::new(OURS, Content::ReadOnly(ours.to_owned()), true),
+            Volume::new(HOME, tmpfs(20 * MB), builds),
+            Volume::new(RUN_DIR, Content::ReadOnly(run_dir.to_owned()), true),
         ];
         if options.work.is_none() && !options.scratch {
-            volumes.push(Volume::new(WORK, Content::Memory(own_work), builds));
+            volumes.push(Volume::new(WORK, tmpfs(500 * MB), builds));
         }
-        volumes.extend(
-            session.map(|folder| Volume::new(SESSION, Content::ReadOnly(folder.to_owned()), false)),
-        );
+        if let Some(session) = session {
+            volumes.push(Volume::new(SESSION, Content::ReadOnly(session.to_owned()), false));
+        }
         volumes.extend(work.volumes.iter().cloned());
-        Ok(Self { name, ours, volumes, owner: work.owner, writable: work.writable.clone(), folder })
+        Ok(Self {
+            name,
+            run_dir,
+            volumes,
+            owner: work.owner,
+            writable: work.writable.clone(),
+            folder,
+        })
+    }
+
+    pub(crate) fn log_mounts(&self) {
+        for volume in &self.volumes {
+            let kind = match volume.content {
+                Content::Memory(_) => "tmpfs",
+                Content::ReadOnly(_) => "read-only",
+                Content::Writable(_) => "writable",
+                Content::Pin(_) => "pin",
+            };
+            // An earlier sandbox may have chosen the name.
+            tracing::debug!(
+                path = Event::untrusted(&volume.target.to_string_lossy()),
+                kind,
+                executable = volume.executable,
+                "mount"
+            );
+        }
     }
 
     /// Whether a mount already shows this path of the host, in the same place.
@@ -170,23 +135,24 @@ impl Plan {
         })
     }
 
-    /// Where no program may run, and where one may all the same.
-    pub(crate) fn programs(&self) -> Programs {
+    /// The folders in which no program may run, and the exceptions within them.
+    pub(crate) fn noexec_paths(&self) -> NoexecPaths {
         let writable = self.volumes.iter().filter(|it| !it.is_read_only());
         let refused = writable.filter(|it| !it.executable).map(|it| it.target.clone());
         let allowed = self.volumes.iter().filter(|it| it.executable).map(|it| it.target.clone());
-        let mut programs = Programs { refused: refused.collect(), allowed: allowed.collect() };
-        // What has no such name lies in a folder that has.
-        programs.refused.retain(|it| it.to_str().is_some());
-        programs.allowed.retain(|it| {
-            it.to_str().is_some() && programs.refused.iter().any(|outer| it.starts_with(outer))
+        let mut noexec_paths =
+            NoexecPaths { refused: refused.collect(), allowed: allowed.collect() };
+        // A path that is not UTF-8 lies in a folder whose path is, and is covered by it.
+        noexec_paths.refused.retain(|it| it.to_str().is_some());
+        noexec_paths.allowed.retain(|it| {
+            it.to_str().is_some() && noexec_paths.refused.iter().any(|outer| it.starts_with(outer))
         });
-        programs
+        noexec_paths
     }
 
-    /// Mounts this program at `target`, which lies in [`OURS`].
-    pub(crate) fn show_program(&mut self, target: &str) -> anyhow::Result<()> {
-        fs::write(self.ours.join(Path::new(target).strip_prefix(OURS)?), "")?;
+    /// Mounts this program at `target`, which lies in [`RUN_DIR`].
+    pub(crate) fn mount_own_binary(&mut self, target: &str) -> anyhow::Result<()> {
+        fs::write(self.run_dir.join(Path::new(target).strip_prefix(RUN_DIR)?), "")?;
         let content = Content::ReadOnly(std::env::current_exe()?);
         self.volumes.push(Volume::new(target, content, true));
         self.volumes.sort_by(|a, b| a.target.cmp(&b.target));
@@ -195,9 +161,10 @@ impl Plan {
 
     /// The sandbox's user where its ids are the host's too, and so have to fit a work folder.
     pub(crate) fn unmapped_user(&self) -> (u32, u32) {
-        match self.volumes.iter().any(|it| matches!(it.content, Content::Writable(_))) {
-            true => self.owner,
-            false => (UID, UID),
+        if self.volumes.iter().any(|it| matches!(it.content, Content::Writable(_))) {
+            self.owner
+        } else {
+            (UID, UID)
         }
     }
 }
@@ -213,7 +180,7 @@ impl Content {
 
 impl Volume {
     pub(crate) fn new(target: impl Into<PathBuf>, content: Content, executable: bool) -> Self {
-        Self { target: target.into(), content, executable, origin: Origin::Other }
+        Self { target: target.into(), content, executable, origin: VolumeOwner::Other }
     }
 
     pub(crate) fn is_read_only(&self) -> bool {
@@ -223,21 +190,4 @@ impl Volume {
     pub(crate) fn flags(&self) -> &'static str {
         if self.executable { "nosuid,nodev,exec" } else { "nosuid,nodev,noexec" }
     }
-}
-
-/// With this very mode, whatever the umask.
-pub(crate) fn make_folder(path: &Path, mode: u32) -> std::io::Result<()> {
-    fs::create_dir(path).and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)))
-}
-
-/// Others may pass through it, as a runtime has to, but not look.
-pub(crate) fn temporary_folder(parent: &str) -> std::io::Result<TempDir> {
-    let folder =
-        tempfile::Builder::new().prefix("portcullis-").rand_bytes(10).tempdir_in(parent)?;
-    fs::set_permissions(&folder, Permissions::from_mode(0o711)).map(|()| folder)
-}
-
-/// A sandbox is named for the keeper's folder.
-pub(crate) fn name_of(folder: &Path) -> anyhow::Result<String> {
-    Ok(folder.file_name().context("the sandbox has no name")?.to_string_lossy().into_owned())
 }

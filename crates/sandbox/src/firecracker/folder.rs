@@ -11,7 +11,7 @@ use portcullis_api::session::{Session, State};
 use serde_json::{Value, json};
 
 use super::VSOCK;
-use crate::environment::write;
+use crate::folders::write_readable;
 
 const CONFIG: &str = "vm-config.json";
 const SESSION: &str = "session";
@@ -33,7 +33,7 @@ pub struct Vm {
     pub is_jail: bool,
 }
 
-/// Makes the folder, or leaves none. Gives the path of its config.
+/// Makes the folder, or leaves none. Returns the path of its config.
 pub fn prepare(vm: &Vm, session: &Session) -> anyhow::Result<PathBuf> {
     ensure!(session.state == State::Active, "session {} is {}", session.id, session.state);
     ensure!(
@@ -45,17 +45,20 @@ pub fn prepare(vm: &Vm, session: &Session) -> anyhow::Result<PathBuf> {
     parents.and_then(|()| DirBuilder::new().mode(0o700).create(&folder)).with_context(|| {
         format!("cannot create {}; each VM needs a new folder", folder.display())
     })?;
-    fill(vm, &folder, session).inspect_err(|_| _ = fs::remove_dir_all(&folder))?;
+    if let Err(error) = fill(vm, &folder, session) {
+        let _ = fs::remove_dir_all(&folder);
+        return Err(error);
+    }
     Ok(folder.join(CONFIG))
 }
 
 fn fill(vm: &Vm, folder: &Path, session: &Session) -> anyhow::Result<()> {
     for name in [KERNEL, INITRD, ROOT] {
         let file = vm.image.join(name);
-        share(&file, &folder.join(name))
+        link_or_copy(&file, &folder.join(name))
             .with_context(|| format!("cannot take {}, which build-image makes", file.display()))?;
     }
-    write(&folder.join(CONFIG), format!("{:#}\n", config(vm)))?;
+    write_readable(&folder.join(CONFIG), format!("{:#}\n", config(vm)))?;
     for (port, socket) in
         [(PROXY_PORT, &session.proxy_socket), (MEDIATOR_PORT, &session.mediator_socket)]
     {
@@ -86,7 +89,7 @@ fn config(vm: &Vm) -> Value {
 }
 
 /// A file that can be written is copied, so that one VM cannot change another's.
-fn share(file: &Path, to: &Path) -> std::io::Result<()> {
+fn link_or_copy(file: &Path, to: &Path) -> std::io::Result<()> {
     let file = file.canonicalize()?;
     if file.metadata()?.permissions().readonly() && fs::hard_link(&file, to).is_ok() {
         return Ok(());
@@ -98,7 +101,8 @@ fn bind(sockets: &Path, to: &Path) -> anyhow::Result<()> {
     const NONE: Option<&str> = None;
     fs::create_dir(to)?;
     mount(Some(sockets), to, NONE, MsFlags::MS_BIND, NONE)?;
-    let closed = MsFlags::MS_RDONLY | MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
-    Ok(mount(NONE, to, NONE, MsFlags::MS_BIND | MsFlags::MS_REMOUNT | closed, NONE)
+    let read_only =
+        MsFlags::MS_RDONLY | MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+    Ok(mount(NONE, to, NONE, MsFlags::MS_BIND | MsFlags::MS_REMOUNT | read_only, NONE)
         .inspect_err(|_| _ = umount2(to, MntFlags::MNT_DETACH))?)
 }

@@ -1,8 +1,8 @@
 //! The sandbox's session, on the running services or on private ones.
 
+mod resolved;
 mod rules;
 mod services;
-mod wishes;
 
 use std::convert::Infallible;
 use std::fs::{self, Permissions};
@@ -21,24 +21,24 @@ use tempfile::TempDir;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
-use crate::plan::Limits;
-use crate::record::{GateRecord, Recorder};
-use crate::{Options, say};
-use services::Kind;
+use crate::limits::ResourceLimits;
+use crate::record::{GateRecord, LiveRecord};
+use crate::{RunOptions, print_note};
+use services::ServicesKind;
 
-pub(crate) use rules::Rules;
+pub(crate) use resolved::ResolvedOptions;
+pub(crate) use rules::SessionRules;
 pub(crate) use services::Services;
-pub(crate) use wishes::Wishes;
 
-/// How long a session outlasts the run's time limit, for a mediator that is away or a machine asleep.
-/// The sweep ends that of a keeper that was killed.
-const SPARE_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
-/// The most that a mediator gives.
+/// How long a session outlasts the run's time limit, in case the mediator is down or the machine is asleep.
+/// If the supervisor is killed, the next sweep ends its session.
+const TTL_MARGIN: Duration = Duration::from_secs(7 * 24 * 3600);
+/// The longest TTL that a mediator allows.
 const MAX_TTL: Duration = Duration::from_secs(366 * 24 * 3600);
-const EXTEND_EVERY: Duration = Duration::from_secs(20);
-const LOOK: Duration = Duration::from_millis(250);
-/// How long the end of a run waits for a mediator that is away.
-const PATIENCE: Duration = Duration::from_secs(3);
+const EXTEND_INTERVAL: Duration = Duration::from_secs(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How long the end of a run waits for a mediator that is down.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Gate {
     admin: Client,
@@ -54,26 +54,32 @@ struct PrivateServices {
     _sockets: TempDir,
 }
 
+#[derive(PartialEq)]
+struct SocketIdentity {
+    inode: u64,
+    changed_at: (i64, i64),
+}
+
 impl Gate {
     pub(crate) async fn open(
         services: Services,
-        options: &Options,
-        wishes: &Wishes,
-        record: &mut Recorder,
+        options: &RunOptions,
+        resolved: &ResolvedOptions,
+        record: &mut LiveRecord,
     ) -> anyhow::Result<Self> {
-        let ttl = Limits::of(options)?.timeout.0.saturating_add(SPARE_TIME).min(MAX_TTL);
+        let ttl = ResourceLimits::of(options)?.timeout.0.saturating_add(TTL_MARGIN).min(MAX_TTL);
         let (admin_socket, private) = match services.kind {
-            Kind::Running { admin_socket } => (admin_socket, None),
-            Kind::Private(slot) => {
+            ServicesKind::Running { admin_socket } => (admin_socket, None),
+            ServicesKind::Private(slot) => {
                 let sockets = record.temporary_folder("/tmp")?;
                 fs::set_permissions(&sockets, Permissions::from_mode(0o700))?;
-                let config = wishes.config.fixed.file.as_deref();
+                let config = resolved.config.fixed.file.as_deref();
                 let running = Private::start(config, &slot, sockets.path()).await?;
                 let admin_socket = Private::admin_socket(sockets.path());
                 (admin_socket, Some(PrivateServices { running, slot, _sockets: sockets }))
             }
         };
-        record.opening(GateRecord {
+        record.note_gate(GateRecord {
             state_dir: services.state_dir.clone(),
             admin_socket: admin_socket.clone(),
             private: private.is_some(),
@@ -83,34 +89,25 @@ impl Gate {
             ttl: Some(ttl.as_secs()),
             labels: Some(options.labels.clone()),
             summary: true,
-            ..wishes.session.clone()
+            ..resolved.session.clone()
         };
         let admin = Client::new(&admin_socket);
         let session = match admin.call::<Session>(Method::POST, "/v1/sessions", Some(&new)).await {
             Ok(session) => session,
             Err(error) => {
                 if let Some(private) = private {
-                    private.stop(&wishes.config).await;
+                    private.stop(&resolved.config).await;
                 }
                 record.end_session().await;
-                return Err(match error {
-                    ClientError::Refused { body, .. } => {
-                        let why = body.error_description;
-                        let is_older = why.starts_with("unknown field");
-                        let remedy =
-                            "\nthe gate is of an earlier release; restart it with this one";
-                        anyhow!(
-                            "cannot make a session: {why}{}",
-                            if is_older { remedy } else { "" }
-                        )
-                    }
-                    error => error.into(),
-                });
+                return Err(session_error(error));
             }
         };
-        session.warnings.iter().for_each(say);
-        if wishes.rules.only_reports() {
-            say(
+        tracing::debug!(?admin_socket, "session created");
+        for line in &session.warnings {
+            print_note(line);
+        }
+        if resolved.rules.only_reports() {
+            print_note(
                 "the policy has mode = \"report\": the sandbox can reach any public host that it does not deny",
             );
         }
@@ -118,8 +115,12 @@ impl Gate {
         Ok(Self { admin, admin_socket, session, extend, private })
     }
 
-    pub(crate) fn whereabouts(&self) -> (&SessionId, &Path) {
-        (&self.session.id, &self.admin_socket)
+    pub(crate) fn session_id(&self) -> &SessionId {
+        &self.session.id
+    }
+
+    pub(crate) fn admin_socket(&self) -> &Path {
+        &self.admin_socket
     }
 
     /// Where the session's sockets are.
@@ -127,9 +128,12 @@ impl Gate {
         self.session.proxy_socket.parent()
     }
 
-    /// The CA that clients have to trust, if the policy opens any TLS.
-    pub(crate) fn roots(&self, wishes: &Wishes) -> anyhow::Result<Option<String>> {
-        if !wishes.rules.may_intercept_tls() {
+    /// The CA that clients have to trust, if the policy intercepts any TLS.
+    pub(crate) fn ca_certificate(
+        &self,
+        resolved: &ResolvedOptions,
+    ) -> anyhow::Result<Option<String>> {
+        if !resolved.rules.may_intercept_tls() {
             return Ok(None);
         }
         let missing = "the gate gave no CA certificate, which TLS interception needs\n\
@@ -137,14 +141,17 @@ impl Gate {
         self.session.ca_certificate.clone().context(missing).map(Some)
     }
 
-    /// Keeps the session until the command is over, then ends it and gives what it did.
-    pub(crate) async fn last_until<T>(&self, over: oneshot::Receiver<T>) -> Option<Summary> {
+    /// Keeps the session until the command is over, then ends it and returns what it did.
+    pub(crate) async fn keep_until<T>(
+        &self,
+        command_ended: oneshot::Receiver<T>,
+    ) -> Option<Summary> {
         tokio::select! {
-            _ = over => {}
+            _ = command_ended => {}
             never = self.keep_alive() => match never {},
         }
         let path = format!("/v1/sessions/{}/finish", self.session.id);
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + FINISH_TIMEOUT;
         loop {
             match self.admin.call(Method::POST, &path, None::<&()>).await {
                 Ok(summary) => return Some(summary),
@@ -152,9 +159,11 @@ impl Gate {
                 Err(ClientError::Refused { status: StatusCode::NOT_FOUND, .. }) => {
                     return Some(Summary::default());
                 }
-                Err(_) if Instant::now() < deadline => sleep(LOOK).await,
+                Err(_) if Instant::now() < deadline => sleep(POLL_INTERVAL).await,
                 Err(error) => {
-                    say(format_args!("cannot end the session, so the next run will: {error}\r"));
+                    print_note(format_args!(
+                        "cannot end the session, so the next run will: {error}\r"
+                    ));
                     return None;
                 }
             }
@@ -164,43 +173,48 @@ impl Gate {
     /// A mediator that has been restarted is told at once, since it has lost the session's keys.
     async fn keep_alive(&self) -> Infallible {
         let path = format!("/v1/sessions/{}/extend", self.session.id);
-        let mut mediator = self.mediator();
-        let mut due = Instant::now() + EXTEND_EVERY;
+        let mut mediator = self.mediator_instance();
+        let mut due = Instant::now() + EXTEND_INTERVAL;
         let mut is_failing = false;
         loop {
-            sleep(LOOK).await;
-            let found = self.mediator();
+            sleep(POLL_INTERVAL).await;
+            let found = self.mediator_instance();
             if Instant::now() < due && (found == mediator || self.extend.keys.is_empty()) {
                 continue;
             }
             match self.admin.call::<Session>(Method::POST, &path, Some(&self.extend)).await {
                 Ok(_) => {
                     mediator = found;
-                    due = Instant::now() + EXTEND_EVERY;
+                    due = Instant::now() + EXTEND_INTERVAL;
                     is_failing = false;
                 }
                 Err(ClientError::Refused { status: StatusCode::NOT_FOUND, .. }) => {
-                    say("the session has been ended, so the sandbox has no network\r");
+                    print_note("the session has been ended, so the sandbox has no network\r");
                     return std::future::pending().await;
                 }
                 Err(_) if is_failing => {}
                 Err(error) => {
-                    say(format_args!("the gate is away, and the session waits for it: {error}\r"));
+                    print_note(format_args!(
+                        "the gate is away, and the session waits for it: {error}\r"
+                    ));
                     is_failing = true;
                 }
             }
         }
     }
 
-    /// Each start of the mediator makes its socket anew.
-    fn mediator(&self) -> Option<(u64, i64, i64)> {
+    /// Each start of the mediator creates a new socket, so this changes on a restart.
+    fn mediator_instance(&self) -> Option<SocketIdentity> {
         let socket = fs::metadata(&self.admin_socket).ok()?;
-        Some((socket.ino(), socket.ctime(), socket.ctime_nsec()))
+        Some(SocketIdentity {
+            inode: socket.ino(),
+            changed_at: (socket.ctime(), socket.ctime_nsec()),
+        })
     }
 
-    pub(crate) async fn close(self, wishes: &Wishes) {
+    pub(crate) async fn close(self, resolved: &ResolvedOptions) {
         if let Some(private) = self.private {
-            private.stop(&wishes.config).await;
+            private.stop(&resolved.config).await;
         }
     }
 }
@@ -209,14 +223,27 @@ impl PrivateServices {
     async fn stop(self, config: &Config) {
         let stopped = self.running.stop().await;
         if let Err(error) = stopped.and(self.slot.clear().map_err(Into::into)) {
-            say(format_args!("cannot stop the sandbox's private services: {error:#}"));
+            print_note(format_args!("cannot stop the sandbox's private services: {error:#}"));
         }
         if self.slot.owes_alerts() {
-            say("some alerts are undelivered so far; they are kept, and sent in the background");
+            print_note(
+                "some alerts are undelivered so far; they are kept, and sent in the background",
+            );
         }
         drop(self.slot);
         if let Err(error) = start_deliverer(&config.fixed, &config.live) {
-            say(format_args!("undelivered alerts wait for the next run or gate: {error}"));
+            print_note(format_args!("undelivered alerts wait for the next run or gate: {error}"));
         }
     }
+}
+
+fn session_error(error: ClientError) -> anyhow::Error {
+    let ClientError::Refused { body, .. } = error else { return error.into() };
+    let why = body.error_description;
+    if why.starts_with("unknown field") {
+        return anyhow!(
+            "cannot make a session: {why}\nthe gate is of an earlier release; restart it with this one"
+        );
+    }
+    anyhow!("cannot make a session: {why}")
 }

@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::host_root::HostRoot;
-use super::namespace::{self, RootsMapping};
+use super::namespace::{self, RootIdMap};
 use super::text;
-use crate::plan::{Content, Limits, Origin, PROGRAM, Plan, Volume};
+use crate::limits::ResourceLimits;
+use crate::plan::{Content, PROGRAM, Plan, Volume, VolumeOwner};
 
 /// With `host-uds`, the sandbox can connect to the host's sockets that are mounted in it.
 pub(super) const FLAGS: [&str; 3] = ["network=none", "host-uds=open", "overlay2=none"];
@@ -36,7 +37,7 @@ pub(super) fn runsc(plan: &Plan) -> anyhow::Result<PathBuf> {
 
 /// The limits on gVisor itself. It takes a few host threads for each of the sandbox's, and dies if it
 /// is refused one, so `init` sets the real limit on processes.
-pub(super) fn on_host(limits: Limits) -> anyhow::Result<Limits> {
+pub(super) fn on_host(limits: ResourceLimits) -> anyhow::Result<ResourceLimits> {
     ensure!(
         super::is_root(),
         "gvisor needs root here, since without it runsc cannot give the sandbox another user"
@@ -45,7 +46,7 @@ pub(super) fn on_host(limits: Limits) -> anyhow::Result<Limits> {
         limits.memory.0 >= 96 << 20,
         "under gvisor, whose own memory counts, --memory must be at least 96MiB"
     );
-    Ok(Limits { pids: (limits.pids * 4 + 512).min(4_000_000), ..limits })
+    Ok(ResourceLimits { pids: (limits.pids * 4 + 512).min(4_000_000), ..limits })
 }
 
 impl Bundle {
@@ -54,20 +55,23 @@ impl Bundle {
         let root = plan.folder.join("root");
         let within = |path: &Path| super::within(&root, path);
         for folder in ["/", "/etc", "/proc", "/dev", "/sys", "/home", "/run"] {
-            crate::plan::make_folder(&within(folder.as_ref()), 0o755)?;
+            crate::folders::make_folder(&within(folder.as_ref()), 0o755)?;
         }
-        host.links
-            .iter()
-            .try_for_each(|(link, real)| std::os::unix::fs::symlink(real, within(link)))?;
+        for (link, real) in &host.links {
+            std::os::unix::fs::symlink(real, within(link))?;
+        }
         let proc = json!({ "destination": "/proc", "type": "proc", "source": "proc" });
         let (uid, gid) = plan.unmapped_user();
         let mut mapped = Vec::new();
         let mut mounts = vec![proc];
         for volume in &plan.volumes {
-            let place = (volume.origin == Origin::Root)
-                .then(|| plan.folder.join(format!("mapped-{}", mapped.len())));
-            mounts.push(mount(volume, place.as_deref())?);
-            mapped.extend(place.map(|place| (volume.clone(), place)));
+            if volume.origin == VolumeOwner::Root {
+                let place = plan.folder.join(format!("mapped-{}", mapped.len()));
+                mounts.push(mount(volume, Some(&place))?);
+                mapped.push((volume.clone(), place));
+            } else {
+                mounts.push(mount(volume, None)?);
+            }
         }
         let config = json!({
             "ociVersion": "1.0.2",
@@ -103,7 +107,7 @@ impl Bundle {
             rustix::mount::mount_bind(mask, socket)?;
         }
         if !self.mapped.is_empty() {
-            let mapping = RootsMapping::to(self.owner)?;
+            let mapping = RootIdMap::to(self.owner)?;
             for (volume, place) in &self.mapped {
                 let source = volume.content.source().context("it has no source")?;
                 super::bwrap::make_mount_point(source, place)?;
@@ -135,14 +139,13 @@ pub(super) fn masks_on_sockets(plan: &Plan) -> Vec<(PathBuf, PathBuf)> {
 
 /// `place` stands for its source.
 fn mount(volume: &Volume, place: Option<&Path>) -> anyhow::Result<Value> {
-    let (kind, source, own) = match &volume.content {
-        Content::Memory(size) => ("tmpfs", Path::new("tmpfs"), format!("size={size},mode=1777")),
-        Content::ReadOnly(source) => ("bind", source.as_path(), "rbind,ro".into()),
-        Content::Writable(source) | Content::Pin(source) => {
-            ("bind", source.as_path(), "rbind,rw".into())
-        }
+    let (kind, own_options) = match &volume.content {
+        Content::Memory(size) => ("tmpfs", format!("size={size},mode=1777")),
+        Content::ReadOnly(_) => ("bind", "rbind,ro".into()),
+        Content::Writable(_) | Content::Pin(_) => ("bind", "rbind,rw".into()),
     };
-    let options = Vec::from_iter(own.split(',').chain(volume.flags().split(',')));
+    let source = volume.content.source().unwrap_or(Path::new("tmpfs"));
+    let options = Vec::from_iter(own_options.split(',').chain(volume.flags().split(',')));
     let source = text(place.unwrap_or(source))?;
     Ok(
         json!({ "destination": text(&volume.target)?, "type": kind, "source": source, "options": options }),

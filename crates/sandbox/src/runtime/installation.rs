@@ -4,11 +4,12 @@ use std::path::{Component, Path, PathBuf};
 
 use super::Invocation;
 use super::host_root::PROGRAMS;
+use crate::folders::paths_in;
 use crate::plan::Plan;
 use crate::work::Work;
-use crate::{say, search};
+use crate::{print_note, search};
 
-/// Adds that of the command's program, and puts it on the `PATH`. The command then names the program as
+/// Mounts the installation of the command's program, and puts it on the `PATH`. The command then names the program as
 /// the sandbox will find it. Also adds the interpreter of the work folder's virtual environment.
 pub(super) fn show(
     plan: &mut Plan,
@@ -19,7 +20,7 @@ pub(super) fn show(
         let is_system = PROGRAMS.iter().any(|folder| program.starts_with(folder));
         let mut prefixes = if is_system { Vec::new() } else { installations(&program) };
         prefixes.retain(|prefix| show_one(plan, work, prefix, &command[0]));
-        if has_detour(command[0].as_ref()) && (is_system || !prefixes.is_empty()) {
+        if has_parent_component(command[0].as_ref()) && (is_system || !prefixes.is_empty()) {
             command[0] = super::text(&program)?.to_owned();
         }
         if let Some((path, prefix)) = environment.get_mut("PATH").zip(prefixes.first()) {
@@ -27,44 +28,41 @@ pub(super) fn show(
         }
     }
     for name in [".venv", "venv", "env"] {
-        let python = work
-            .writable
-            .first()
-            .and_then(|it| it.join(name).join("bin/python").canonicalize().ok());
-        // A sandbox may have made the link, so it counts only if it leads to a Python's own library.
-        let has_library = |prefix: &PathBuf| {
-            let entries = prefix.join("lib").read_dir().into_iter().flatten().flatten();
-            entries.into_iter().any(|it| it.path().join("os.py").is_file())
-        };
-        for prefix in python.iter().flat_map(|it| installations(it)).filter(has_library) {
-            show_one(plan, work, &prefix, name);
+        let Some(folder) = work.writable.first() else { break };
+        let Ok(python) = folder.join(name).join("bin/python").canonicalize() else { continue };
+        for prefix in installations(&python) {
+            // A sandbox may have made the link, so it counts only if it leads to a Python's own library.
+            if paths_in(&prefix.join("lib")).any(|it| it.join("os.py").is_file()) {
+                show_one(plan, work, &prefix, name);
+            }
         }
     }
     Ok(())
 }
 
-/// Says whether the sandbox has it now.
+/// Returns whether the sandbox has it now.
 fn show_one(plan: &mut Plan, work: &Work, prefix: &Path, user: &str) -> bool {
-    if search::may_change(&plan.writable, prefix) || plan.shows(prefix) {
+    if search::is_sandbox_writable(&plan.writable, prefix) || plan.shows(prefix) {
         return true;
     }
     let Some(volumes) = work.installation(prefix) else { return false };
-    say(format_args!("showing {} read-only, for {user}", prefix.display()));
+    print_note(format_args!("showing {} read-only, for {user}", prefix.display()));
     plan.volumes.extend(volumes);
     true
 }
 
 /// Where the user's own shell would find the program.
 fn find_program(name: &str, plan: &Plan) -> Option<PathBuf> {
-    let found = match name.contains('/') {
-        true => Some(PathBuf::from(name)).filter(|it| it.is_absolute()),
-        false => search::as_the_shell_would(name),
+    let found = if name.contains('/') {
+        Some(PathBuf::from(name)).filter(|it| it.is_absolute())
+    } else {
+        search::which(name)
     };
     let mut found = found?;
     // pyenv's shims need a home of their own, so ask it for the real one.
     if let Some(pyenv) =
         found.parent().filter(|it| it.ends_with("shims")).map(|it| it.with_file_name("bin/pyenv"))
-        && !search::may_change(&plan.writable, &pyenv)
+        && !search::is_sandbox_writable(&plan.writable, &pyenv)
     {
         let real = std::process::Command::new(pyenv)
             .args(["which", name])
@@ -75,13 +73,13 @@ fn find_program(name: &str, plan: &Plan) -> Option<PathBuf> {
         found = String::from_utf8(real.stdout).ok()?.trim().into();
     }
     // The sandbox will lack the folders that a `..` leads through.
-    if has_detour(&found) {
+    if has_parent_component(&found) {
         found = found.parent()?.canonicalize().ok()?.join(found.file_name()?);
     }
     Some(found)
 }
 
-fn has_detour(path: &Path) -> bool {
+fn has_parent_component(path: &Path) -> bool {
     path.components().any(|part| part == Component::ParentDir)
 }
 

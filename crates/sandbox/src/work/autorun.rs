@@ -1,7 +1,6 @@
 //! The files in a folder that this host runs by itself, beyond those with a well-known name.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
@@ -12,8 +11,9 @@ use super::links::follow;
 use super::names;
 use super::scripts::{Scripts, module_of, modules_in, text_of};
 use super::survey::Survey;
-use super::text::{Name, shown};
-use crate::say;
+use super::text::{RawPath, display_path};
+use crate::folders::{entries, paths_in};
+use crate::print_note;
 
 /// Settings that name scripts, and the word that marks a line which does.
 const CALLERS: [(&str, &str); 8] = [
@@ -39,14 +39,14 @@ const HOOKS: &[&str] = &[
 /// Paths are relative to the folder, and need not exist.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Autorun {
-    pub(super) paths: BTreeSet<Name>,
+    pub(super) paths: BTreeSet<RawPath>,
     /// Scripts that are named but are not there. A folder of that name is harmless.
-    pub(super) missing: BTreeSet<Name>,
+    pub(super) missing: BTreeSet<RawPath>,
     /// A relative `core.hooksPath` of the user's, which holds in a repository that is yet to be made too.
-    hooks: Option<Name>,
+    hooks: Option<RawPath>,
     /// Where git starts `python -m`, which takes a module from there before its own, with the modules
     /// that it would shadow.
-    python_starts: BTreeMap<Name, BTreeSet<String>>,
+    python_starts: BTreeMap<RawPath, BTreeSet<String>>,
 }
 
 impl Autorun {
@@ -67,7 +67,9 @@ impl Autorun {
         }
         for path in survey.autorun.iter().map(|it| top.join(it)) {
             run.extend(links_in(&path));
-            run.extend(path.is_symlink().then_some(path));
+            if path.is_symlink() {
+                run.push(path);
+            }
         }
         let projects: BTreeSet<&Path> =
             repositories.iter().map(Repository::top).chain([top]).collect();
@@ -83,28 +85,30 @@ impl Autorun {
         for repository in repositories {
             let hooks = repository.hooks();
             let husky = repository.top().join(".husky");
-            let files = entries(&hooks).chain(entries(&husky)).map(|it| it.path());
+            let files = paths_in(&hooks).chain(paths_in(&husky));
             for hook in files.filter(|it| it.extension().is_none_or(|end| end != "sample")) {
                 scripts.add_named_in(&hook, "", repository.top());
                 run.push(hook);
             }
             run.push(hooks);
             run.extend(repository.config_files());
-            repository.commands().for_each(|it| scripts.add_command(it, repository.top()));
+            for it in repository.commands() {
+                scripts.add_command(it, repository.top());
+            }
         }
 
         run.extend(scripts.files.iter().cloned());
-        let mut paths: BTreeSet<Name> =
-            run.iter().flat_map(|it| follow(it, top).all()).map(Name).collect();
+        let mut paths: BTreeSet<RawPath> =
+            run.iter().flat_map(|it| follow(it, top).all()).map(RawPath).collect();
         ensure!(
-            !paths.contains(&Name::default()),
+            !paths.contains(&RawPath::default()),
             "the host runs programs from {} by itself: it is on your PATH, or holds git's hooks or your settings; give the sandbox a copy",
-            shown(top)
+            display_path(top)
         );
         for folder in crate::search::folders().iter().filter(|it| it.starts_with(top)) {
-            say(format_args!(
+            print_note(format_args!(
                 "changes to {}, which is on your PATH, will be held back",
-                shown(folder)
+                display_path(folder)
             ));
         }
         // The sandbox has git directories of its own, and sees none of these.
@@ -115,14 +119,14 @@ impl Autorun {
         let modules = scripts.python_modules();
         let python_starts = scripts.python_starts.iter().filter_map(|start| {
             let others = &modules - &modules_in(start).collect();
-            Some((Name(follow(start, top).end?), others))
+            Some((RawPath(follow(start, top).end?), others))
         });
         Ok(Self {
             paths,
-            missing: missing.filter(is_guardable).map(Name).collect(),
+            missing: missing.filter(is_guardable).map(RawPath).collect(),
             hooks: global_hooks
                 .filter(|it| it.is_relative())
-                .map(|it| Name(it.components().collect())),
+                .map(|it| RawPath(it.components().collect())),
             python_starts: python_starts.collect(),
         })
     }
@@ -131,11 +135,11 @@ impl Autorun {
     pub(super) fn has(&self, path: &Path, may_be_link: bool) -> bool {
         let name = path.file_name().unwrap_or_default();
         let folder = path.parent().unwrap_or(path);
-        let is_hook = |hooks: &Name| {
+        let is_hook = |hooks: &RawPath| {
             let hooks = hooks.strip_prefix(".").unwrap_or(hooks);
-            let mut way = hooks.ancestors().filter(|it| it.file_name().is_some());
+            let mut ancestors = hooks.ancestors().filter(|it| it.file_name().is_some());
             folder.ends_with(hooks) && names::is_any(name, HOOKS)
-                || may_be_link && way.any(|it| path.ends_with(it))
+                || may_be_link && ancestors.any(|it| path.ends_with(it))
         };
         names::is_autorun(path)
             || may_be_link && names::leads_to_autorun(name)
@@ -160,8 +164,4 @@ fn module_at(path: &Path, may_be_link: bool) -> Option<&str> {
 
 fn links_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     entries(folder).filter(|it| it.file_type().is_ok_and(|it| it.is_symlink())).map(|it| it.path())
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten()
 }

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::text::utf8_lines;
 use super::{names, secrets};
+use crate::folders::entries;
 
 const ENDINGS: &[&str] =
     &["*.sh", "*.bash", "*.py", "*.js", "*.mjs", "*.cjs", "*.ts", "*.rb", "*.pl"];
@@ -82,9 +84,10 @@ impl Scripts {
         let runs_a_module = words.clone().any(|it| it.starts_with("-m") || it == "-c");
         for python in words.filter(is_python).filter(|_| runs_a_module) {
             self.python_starts.insert(folder.to_owned());
-            let program = match python.contains('/') {
-                true => Some(folder.join(python)),
-                false => crate::search::as_the_shell_would(python),
+            let program = if python.contains('/') {
+                Some(folder.join(python))
+            } else {
+                crate::search::which(python)
             };
             let real = program.as_ref().and_then(|it| it.canonicalize().ok());
             let prefixes = [program, real].into_iter().flatten();
@@ -124,8 +127,9 @@ pub(super) fn modules_in(folder: &Path) -> impl Iterator<Item = String> {
 
 /// For a file of code, or a name that may be a package's.
 pub(super) fn module_of(name: &str) -> Option<&str> {
-    let is_fit = !name.contains('.') || names::is_any(name.as_ref(), &["*.py", "*.pyc", "*.so"]);
-    name.split('.').next().filter(|_| is_fit)
+    let is_suitable =
+        !name.contains('.') || names::is_any(name.as_ref(), &["*.py", "*.pyc", "*.so"]);
+    name.split('.').next().filter(|_| is_suitable)
 }
 
 fn is_shell_script(file: &Path) -> bool {
@@ -152,15 +156,16 @@ fn words(line: &str) -> impl Iterator<Item = &str> + Clone {
 
 /// Empty for all but a small file of text.
 pub(super) fn text_of(file: &Path) -> String {
-    let is_fit =
+    let is_suitable =
         fs::metadata(file).is_ok_and(|it| it.is_file() && it.len() <= secrets::MAX_SCANNED);
-    is_fit.then(|| fs::read_to_string(file).ok()).flatten().unwrap_or_default()
+    if !is_suitable {
+        return String::new();
+    }
+    let content = fs::read(file).unwrap_or_default();
+    let is_binary = content.contains(&0) && str::from_utf8(&content).is_err();
+    if is_binary { String::new() } else { utf8_lines(&content) }
 }
 
 fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {
-    fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|it| it.file_name().into_string().ok())
+    entries(folder).filter_map(|it| it.file_name().into_string().ok())
 }

@@ -29,13 +29,13 @@ pub(super) fn is_likely(name: &OsStr) -> bool {
     names::is_any(name, SETTINGS) || names::is_any(name, KEYS)
 }
 
-pub(super) fn holds_one(name: &OsStr, content: &[u8]) -> bool {
+pub(super) fn contains_secret(name: &OsStr, content: &[u8]) -> bool {
     if content.len() as u64 > MAX_SCANNED || content.iter().take(8000).any(|&byte| byte == 0) {
         return false;
     }
+    // A search, and no decoding: a key is ASCII, and has to be found among bytes of any encoding.
     let text = String::from_utf8_lossy(content);
-    !portcullis_scan::is_clean(&text)
-        || names::is_any(name, SETTINGS) && text.lines().any(sets_a_secret)
+    !portcullis_scan::is_clean(&text) || names::is_any(name, SETTINGS) && text.lines().any(sets_a_secret)
         // The scan does not know a key with header lines.
         || text.starts_with("-----BEGIN ") && text.contains("PRIVATE KEY")
 }
@@ -71,7 +71,7 @@ mod tests {
 
     #[test]
     fn settings_are_a_secret_only_with_a_login_in_them() {
-        let holds = |name: &str, text: &str| holds_one(name.as_ref(), text.as_bytes());
+        let holds = |name: &str, text: &str| contains_secret(name.as_ref(), text.as_bytes());
         assert!(holds(".npmrc", "//packages.yourcompany.com/:_authToken=0a1b2c3d4e5f"));
         assert!(holds(".envrc", "export DB=postgres://app:hunter22@db.test/app"));
         assert!(holds("notes.txt", &format!("mine is ghp_{}\n", "Ab3d".repeat(9))));

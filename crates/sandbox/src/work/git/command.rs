@@ -1,8 +1,9 @@
 //! The host's git, on the host's repository. It is never pointed at a git directory of a sandbox's.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{Read, Seek, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::search;
-use crate::work::text::escaped;
+use crate::work::text::escape_for_terminal;
 
 /// A small tree can stand for billions of paths.
 const MAX_OUTPUT: u64 = 512 << 20;
@@ -72,33 +73,38 @@ impl Git {
     }
 
     /// Without the line's end.
-    pub(super) fn text(&self, arguments: &[&str]) -> anyhow::Result<String> {
+    pub(super) fn text(&self, arguments: &[impl AsRef<OsStr>]) -> anyhow::Result<String> {
         let output = self.bytes(arguments, b"")?;
-        Ok(String::from_utf8_lossy(&output).trim_end_matches('\n').to_owned())
+        let output = String::from_utf8(output).context("git's output is not UTF-8")?;
+        Ok(output.trim_end_matches('\n').to_owned())
     }
 
-    pub(super) fn bytes(&self, arguments: &[&str], input: &[u8]) -> anyhow::Result<Vec<u8>> {
+    pub(super) fn bytes(
+        &self,
+        arguments: &[impl AsRef<OsStr>],
+        input: &[u8],
+    ) -> anyhow::Result<Vec<u8>> {
         self.run(arguments, in_memory(input)?, Stdio::piped())
     }
 
     pub(super) fn run(
         &self,
-        arguments: &[&str],
+        arguments: &[impl AsRef<OsStr>],
         input: File,
         output: Stdio,
     ) -> anyhow::Result<Vec<u8>> {
-        let mut complaints = in_memory(b"")?;
+        let mut stderr = in_memory(b"")?;
         let mut command = self.command(arguments);
-        command.stdin(input).stdout(output).stderr(complaints.try_clone()?);
+        command.stdin(input).stdout(output).stderr(stderr.try_clone()?);
         let mut child = command.spawn().context("cannot start git")?;
-        for (resource, most) in
+        for (resource, max) in
             [(Resource::Cpu, MAX_CPU_SECONDS), (Resource::Fsize, 2 * super::MAX_OBJECTS)]
         {
             // It fails only if git has ended, or has a lower limit.
             let _ = prlimit(
                 Some(Pid::from_child(&child)),
                 resource,
-                Rlimit { current: Some(most), maximum: Some(most) },
+                Rlimit { current: Some(max), maximum: Some(max) },
             );
         }
         let mut printed = Vec::new();
@@ -109,29 +115,28 @@ impl Git {
         if status.success() && (printed.len() as u64) < MAX_OUTPUT {
             return Ok(printed);
         }
-        let mut said = Vec::new();
-        complaints.rewind()?;
-        complaints.take(400).read_to_end(&mut said)?;
-        let said = said.split(|&byte| byte == b'\n').next().unwrap_or_default();
+        let mut message = Vec::new();
+        stderr.rewind()?;
+        stderr.take(400).read_to_end(&mut message)?;
+        let message = message.split(|&byte| byte == b'\n').next().unwrap_or_default();
         bail!(
             "git {} failed: {}",
-            arguments[0],
-            if said.is_empty() { status.to_string() } else { escaped(said, "") }
+            arguments[0].as_ref().display(),
+            if message.is_empty() { status.to_string() } else { escape_for_terminal(message, "") }
         )
     }
 
-    fn command(&self, arguments: &[&str]) -> Command {
+    fn command(&self, arguments: &[impl AsRef<OsStr>]) -> Command {
         let mut git = Command::new(&self.program);
         for (name, _) in std::env::vars_os() {
-            let name = name.to_string_lossy();
-            if name.starts_with("GIT_") && !PASSED_ON.contains(&&*name) {
-                git.env_remove(&*name);
+            if name.as_bytes().starts_with(b"GIT_") && !PASSED_ON.iter().any(|kept| name == *kept) {
+                git.env_remove(name);
             }
         }
         git.envs(self.environment.iter().cloned()).current_dir(&self.folder);
         git.env("GIT_NO_LAZY_FETCH", "1").env("GIT_ALLOC_LIMIT", "1g").env("LC_ALL", "C");
         // `config` is to show the user's own.
-        if arguments[0] != "config" {
+        if arguments[0].as_ref() != "config" {
             git.args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
         }
         git.arg("--no-replace-objects").args(arguments);

@@ -1,16 +1,16 @@
 //! Git inside a sandbox. The host's git directory is never the sandbox's to write: the sandbox gets a
-//! [`private`] one that borrows the host's objects, and its work comes [`home`] as data.
+//! [`private`] one that borrows the host's objects, and [`import`] takes its work as data.
 
 mod command;
 mod config;
-mod home;
+mod import;
 mod index;
-pub(super) mod inert;
 mod objects;
 mod outcome;
+mod pending;
 mod private;
 mod refs;
-mod wanted;
+pub(super) mod sanitize;
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -20,35 +20,37 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::text::Name;
+use super::text::{RawPath, utf8_lines};
 use super::tree::Tree;
-use super::walk::{Listing, walk};
+use super::walk::{TreeListing, walk};
 use command::Git;
-pub(super) use outcome::{GitOutcome, Reason};
-pub(crate) use private::INSIDE;
-pub(super) use private::Private;
+use config::HostConfig;
+pub(super) use import::import_work;
+pub(super) use outcome::{GitOutcome, SetAsideReason};
+pub(super) use private::PrivateGitDir;
+pub(crate) use private::SANDBOX_GIT_DIR;
 
 /// For a user who has told git no name, so that a commit can still be made.
-const NOBODY: [(&str, &str); 2] = [("user.name", "agent"), ("user.email", "agent@sandbox.invalid")];
+const DEFAULT_AUTHOR: [(&str, &str); 2] =
+    [("user.name", "agent"), ("user.email", "agent@sandbox.invalid")];
 
-/// The most bytes that come home from one git directory.
+/// The most bytes that are imported from one git directory.
 const MAX_OBJECTS: u64 = 4 << 30;
 
-/// Where a repository of the host's lies.
+/// Where a host repository lies.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Location {
-    pub(super) top: Name,
-    git_dir: Name,
+pub(super) struct RepositoryLocation {
+    pub(super) top: RawPath,
+    git_dir: RawPath,
     /// The same, but for a linked worktree.
-    pub(super) common_dir: Name,
+    pub(super) common_dir: RawPath,
     is_sha256: bool,
 }
 
 pub(super) struct Repository {
-    location: Location,
+    location: RepositoryLocation,
     git: Git,
-    settings: config::Settings,
-    config_files: Vec<String>,
+    config: HostConfig,
 }
 
 impl Repository {
@@ -56,15 +58,16 @@ impl Repository {
     pub(super) fn open(top: &Path, writable: &[PathBuf]) -> anyhow::Result<Self> {
         // With a `.git` that is no repository, git would go on to one above.
         let git = Git::new(top, writable)?.with("GIT_DIR", top.join(".git"));
-        let asked = ["rev-parse", "--show-object-format", "--absolute-git-dir", "--git-common-dir"];
-        let output = git.bytes(&asked, b"")?;
+        let arguments =
+            ["rev-parse", "--show-object-format", "--absolute-git-dir", "--git-common-dir"];
+        let output = git.bytes(&arguments, b"")?;
         let lines: Vec<&[u8]> = output.split(|&byte| byte == b'\n').collect();
         let [format, git_dir, common_dir, b""] = lines[..] else {
             anyhow::bail!("its path has a line break");
         };
-        let real = |line| top.join(OsStr::from_bytes(line)).canonicalize().map(Name);
-        let location = Location {
-            top: Name(top.to_owned()),
+        let real = |line| top.join(OsStr::from_bytes(line)).canonicalize().map(RawPath);
+        let location = RepositoryLocation {
+            top: RawPath(top.to_owned()),
             git_dir: real(git_dir)?,
             common_dir: real(common_dir)?,
             is_sha256: format == b"sha256",
@@ -77,8 +80,8 @@ impl Repository {
             "it is another user's"
         );
         let git = location.git(writable)?;
-        let (settings, config_files) = config::read(&git)?;
-        Ok(Self { location, git, settings, config_files })
+        let config = HostConfig::read(&git)?;
+        Ok(Self { location, git, config })
     }
 
     /// The nearest whose top lies above `folder`.
@@ -97,7 +100,7 @@ impl Repository {
     }
 
     pub(super) fn hooks(&self) -> PathBuf {
-        match config::last(&self.settings, "core.hookspath") {
+        match self.config.path("core.hookspath") {
             Some(path) => self.top().join(expand(path)),
             None => self.location.common_dir.join("hooks"),
         }
@@ -106,19 +109,18 @@ impl Repository {
     /// Also those that are included only on a condition, or are missing.
     pub(super) fn config_files(&self) -> Vec<PathBuf> {
         let mut files: Vec<PathBuf> =
-            self.config_files.iter().map(|it| self.top().join(it)).collect();
-        let is_include = |key: &str| key.starts_with("include") && key.ends_with(".path");
-        let includes = self.settings.iter().filter(|(key, _)| is_include(key));
+            self.config.files.iter().map(|it| self.top().join(it)).collect();
+
         let folders: Vec<PathBuf> =
             files.iter().filter_map(|it| Some(it.parent()?.to_owned())).collect();
-        for (_, path) in includes {
+        for path in self.config.includes() {
             files.extend(folders.iter().map(|folder| folder.join(expand(path))));
         }
         files
     }
 
     pub(super) fn commands(&self) -> impl Iterator<Item = &str> {
-        self.settings.iter().filter(|(key, _)| config::is_command(key)).map(|(_, it)| it.as_str())
+        self.config.commands()
     }
 
     /// The id of each file in the index, by its path below the top.
@@ -133,15 +135,14 @@ impl Repository {
     /// Patterns that ignore files, beside those of each `.gitignore`.
     pub(super) fn excludes(&self) -> String {
         let config_home =
-            std::env::var_os("XDG_CONFIG_HOME").map_or(expand("~/.config"), PathBuf::from);
-        let global =
-            config::last(&self.settings, "core.excludesfile").map(|it| self.top().join(expand(it)));
+            std::env::var_os("XDG_CONFIG_HOME").map_or(expand("~/.config".as_ref()), PathBuf::from);
+        let global = self.config.path("core.excludesfile").map(|it| self.top().join(expand(it)));
         let files = [
             global.unwrap_or(config_home.join("git/ignore")),
             self.location.common_dir.join("info/exclude"),
         ];
         let files = files.iter().filter(|it| it.is_file());
-        files.filter_map(|file| Some(std::fs::read_to_string(file).ok()? + "\n")).collect()
+        files.filter_map(|file| Some(utf8_lines(&std::fs::read(file).ok()?) + "\n")).collect()
     }
 
     /// Changes when the objects are no longer the same store.
@@ -151,7 +152,7 @@ impl Repository {
     }
 }
 
-impl Location {
+impl RepositoryLocation {
     fn git(&self, writable: &[PathBuf]) -> anyhow::Result<Git> {
         let git = Git::new(&self.top, writable)?;
         Ok(git.with("GIT_DIR", &*self.git_dir).with("GIT_WORK_TREE", &*self.top))
@@ -170,11 +171,12 @@ impl Location {
                 git.bytes(&["cat-file", "--batch"], (batch.join("\n") + "\n").as_bytes())?;
             let mut rest = &output[..];
             while let Some(end) = rest.iter().position(|&byte| byte == b'\n') {
-                let head = String::from_utf8_lossy(&rest[..end]).into_owned();
+                let head = str::from_utf8(&rest[..end])?;
                 rest = &rest[end + 1..];
                 if let [id, _, size] = head.split(' ').collect::<Vec<_>>()[..] {
-                    let (content, after) =
-                        rest.split_at_checked(size.parse()?).context("git's answer is cut")?;
+                    let (content, after) = rest
+                        .split_at_checked(size.parse()?)
+                        .context("git's output is truncated")?;
                     take(id, content);
                     rest = after.get(1..).unwrap_or_default();
                 }
@@ -185,14 +187,16 @@ impl Location {
 }
 
 /// Lists a part of a sandbox's git directory to be copied. Its files may be sparse, and of any size.
-pub(super) fn list_within_bound(
+pub(super) fn list_with_size_limit(
     git_dir: &Tree,
     part: &Path,
     enters: impl Fn(&Path) -> bool + Sync,
-) -> anyhow::Result<Listing> {
+) -> anyhow::Result<TreeListing> {
     let open = |folder: &Path| {
         enters(folder)
-            && git_dir.forcing(folder, || git_dir.change_mode(folder, |mode| mode | 0o700)).is_ok()
+            && git_dir
+                .retry_with_chmod(folder, || git_dir.change_mode(folder, |mode| mode | 0o700))
+                .is_ok()
     };
     let listing = walk(git_dir, part, &open);
     let size = listing.entries().fold(0, |sum, (_, it)| it.size.saturating_add(sum));
@@ -206,37 +210,35 @@ pub(super) fn is_object_of(id: &str, content: &[u8]) -> bool {
     let mut hash = Context::new(if id.len() == 64 { &SHA256 } else { &SHA1_FOR_LEGACY_USE_ONLY });
     hash.update(format!("blob {}\0", content.len()).as_bytes());
     hash.update(content);
-    super::history::hex(hash.finish().as_ref()) == id
+    hex::encode(hash.finish()) == id
 }
 
 /// The user's settings outside any repository.
-pub(super) struct Global(config::Settings);
+pub(super) struct GlobalConfig(HostConfig);
 
-impl Global {
+impl GlobalConfig {
     /// Empty on a host with no git.
     pub(super) fn read(writable: &[PathBuf]) -> Self {
-        let read = Git::new(Path::new("/"), writable).and_then(|git| config::read(&git));
-        Self(read.map(|(settings, _)| settings).unwrap_or_default())
+        let read = Git::new(Path::new("/"), writable).and_then(|git| HostConfig::read(&git));
+        Self(read.unwrap_or_default())
     }
 
     pub(super) fn hooks(&self) -> Option<&Path> {
-        config::last(&self.0, "core.hookspath").filter(|it| !it.starts_with('~')).map(Path::new)
+        self.0.path("core.hookspath").filter(|it| !it.as_os_str().as_bytes().starts_with(b"~"))
     }
 
     /// The config for every repository in a sandbox, also one that it makes itself.
     pub(super) fn for_sandbox(&self, repository: Option<&Repository>) -> String {
-        let own = repository.map_or(&self.0, |it| &it.settings);
+        let own = repository.map_or(&self.0, |it| &it.config);
         let mut settings = config::Settings::new();
         for ((key, nobody), variable) in
-            NOBODY.into_iter().zip(["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL"])
+            DEFAULT_AUTHOR.into_iter().zip(["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL"])
         {
             let value = std::env::var(variable).ok();
-            settings.push((
-                key.into(),
-                value.as_deref().or(config::last(own, key)).unwrap_or(nobody).into(),
-            ));
+            settings
+                .push((key.into(), value.as_deref().or(own.text(key)).unwrap_or(nobody).into()));
         }
-        let branch = config::last(own, "init.defaultbranch");
+        let branch = own.text("init.defaultbranch");
         settings.extend(branch.map(|name| ("init.defaultbranch".to_owned(), name.to_owned())));
         // A runtime makes the folders above a mount, and they are not the sandbox's user's.
         settings.push(("safe.directory".into(), "*".into()));
@@ -244,9 +246,9 @@ impl Global {
     }
 }
 
-fn expand(path: &str) -> PathBuf {
-    match (path.strip_prefix("~/"), std::env::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest),
+fn expand(path: &Path) -> PathBuf {
+    match (path.as_os_str().as_bytes().strip_prefix(b"~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(OsStr::from_bytes(rest)),
         _ => path.into(),
     }
 }

@@ -1,4 +1,4 @@
-//! Objects on their way home. The host takes only a pack that its own git has made, hashed and checked.
+//! Importing a sandbox's git objects. The host takes only a pack that its own git has made, hashed and checked.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
@@ -11,8 +11,7 @@ use std::path::{Path, PathBuf};
 use aws_lc_rs::digest::{Context, SHA256};
 
 use super::command::{Git, in_memory, records};
-use super::{Location, list_within_bound, refs};
-use crate::work::history::hex;
+use super::{RepositoryLocation, list_with_size_limit, refs};
 use crate::work::tree::Tree;
 
 /// Files of a sandbox's git directory, where the host's git can read them. Nothing else that git
@@ -29,11 +28,12 @@ impl Staging {
         let objects = folder.path().join("objects");
         make_folder(&objects)?;
         let is_shallow = |folder: &Path| folder.iter().count() <= 2;
-        for (path, stat) in list_within_bound(private, "objects".as_ref(), is_shallow)?.entries() {
+        for (path, stat) in list_with_size_limit(private, "objects".as_ref(), is_shallow)?.entries()
+        {
             if stat.is_file() && is_object_file(&path) {
                 let copy = folder.path().join(&path);
                 make_folder(copy.parent().unwrap_or(&objects))?;
-                copy_to(private.forcing(&path, || private.file(&path))?, &copy)?;
+                copy_to(private.retry_with_chmod(&path, || private.file(&path))?, &copy)?;
             }
         }
         Ok(Self { git: host.with("GIT_ALTERNATE_OBJECT_DIRECTORIES", objects), folder })
@@ -42,12 +42,14 @@ impl Staging {
     /// A git that reads this index.
     pub(super) fn with_index(&self, name: &str, index: Option<File>) -> anyhow::Result<Git> {
         let copy = self.folder.path().join(name);
-        index.map(|index| copy_to(index, &copy)).transpose()?;
+        if let Some(index) = index {
+            copy_to(index, &copy)?;
+        }
         Ok(self.git.with("GIT_INDEX_FILE", copy))
     }
 
-    /// Brings these objects home with all that they lead to, but for what `known` leads to.
-    pub(super) fn bring(
+    /// Imports these objects and all that they reach, except what `known` reaches.
+    pub(super) fn transfer(
         &self,
         host: &Git,
         wanted: &BTreeSet<&str>,
@@ -71,13 +73,13 @@ impl Staging {
 pub(super) fn types<'n>(git: &Git, names: &[&'n str]) -> anyhow::Result<HashMap<&'n str, String>> {
     let input: String = names.iter().map(|name| format!("{name}\n")).collect();
     let output = git.bytes(&["cat-file", "--batch-check=%(objecttype)"], input.as_bytes())?;
-    let output = String::from_utf8_lossy(&output);
+    let output = String::from_utf8(output)?;
     let found = names.iter().copied().zip(output.lines().map(str::to_owned));
     Ok(found.filter(|(_, kind)| !kind.contains(' ')).collect())
 }
 
 /// A file that some commit changes.
-pub(super) struct Touched {
+pub(super) struct TouchedFile {
     pub(super) path: PathBuf,
     /// `None` if it is deleted.
     pub(super) object: Option<String>,
@@ -89,12 +91,12 @@ pub(super) fn touched(
     git: &Git,
     tips: &BTreeSet<&str>,
     known: &BTreeSet<&str>,
-) -> anyhow::Result<Vec<Touched>> {
+) -> anyhow::Result<Vec<TouchedFile>> {
     let lines = tips.iter().map(|id| format!("{id}\n"));
     let input: String = lines.chain(known.iter().map(|id| format!("^{id}\n"))).collect();
     let commits = git.bytes(&["rev-list", "--stdin"], input.as_bytes())?;
     // With `-c`, a merge shows only what neither of its parents has.
-    let asked = [
+    let arguments = [
         "diff-tree",
         "--stdin",
         "-r",
@@ -106,21 +108,29 @@ pub(super) fn touched(
         "--no-renames",
         "--no-abbrev",
     ];
-    let output = git.bytes(&asked, &commits)?;
+    let output = git.bytes(&arguments, &commits)?;
     let records: Vec<&[u8]> = records(&output).collect();
-    let touched = records.as_chunks::<2>().0.iter().map(|[about, path]| {
+    let mut touched = Vec::new();
+    for [fields, path] in records.as_chunks::<2>().0 {
         // The last field is the status, and the one before it the new object.
-        let about = String::from_utf8_lossy(about);
-        let object = about.rsplit(' ').nth(1).filter(|id| id.bytes().any(|digit| digit != b'0'));
-        let is_link = about.split([' ', ':']).any(|it| it == super::index::LINK);
-        Touched { path: OsStr::from_bytes(path).into(), object: object.map(str::to_owned), is_link }
-    });
-    Ok(touched.collect())
+        let fields = str::from_utf8(fields)?;
+        let object = fields.rsplit(' ').nth(1).filter(|id| id.bytes().any(|digit| digit != b'0'));
+        let is_link = fields.split([' ', ':']).any(|it| it == super::index::LINK);
+        touched.push(TouchedFile {
+            path: OsStr::from_bytes(path).into(),
+            object: object.map(str::to_owned),
+            is_link,
+        });
+    }
+    Ok(touched)
 }
 
 /// Git LFS keeps large files beside git's objects, each named for its SHA-256.
-pub(super) fn bring_large_files(private: &Tree, location: &Location) -> anyhow::Result<()> {
-    for (path, stat) in list_within_bound(private, "lfs/objects".as_ref(), |_| true)?.entries() {
+pub(super) fn import_lfs_objects(
+    private: &Tree,
+    location: &RepositoryLocation,
+) -> anyhow::Result<()> {
+    for (path, stat) in list_with_size_limit(private, "lfs/objects".as_ref(), |_| true)?.entries() {
         let name = path.file_name().and_then(OsStr::to_str).unwrap_or_default();
         if !stat.is_file() || name.len() != 64 || !refs::is_id(name) {
             continue;
@@ -138,7 +148,7 @@ fn hash_of(mut file: File) -> std::io::Result<String> {
     let mut buffer = vec![0; 1 << 16];
     loop {
         match file.read(&mut buffer)? {
-            0 => return Ok(hex(hash.finish().as_ref())),
+            0 => return Ok(hex::encode(hash.finish())),
             length => hash.update(&buffer[..length]),
         }
     }
@@ -161,5 +171,5 @@ fn copy_to(mut from: File, to: &Path) -> std::io::Result<()> {
 }
 
 fn make_folder(path: &Path) -> std::io::Result<()> {
-    if path.is_dir() { Ok(()) } else { crate::plan::make_folder(path, 0o755) }
+    if path.is_dir() { Ok(()) } else { crate::folders::make_folder(path, 0o755) }
 }

@@ -1,6 +1,6 @@
 //! A git directory of the sandbox's own, which starts as a copy of the host's refs and index.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -10,26 +10,26 @@ use serde::{Deserialize, Serialize};
 use super::command::records;
 use super::config::{self, Settings};
 use super::refs::{self, Refs, SYMBOLIC};
-use super::{Location, Repository};
-use crate::work::text::Name;
+use super::{Repository, RepositoryLocation};
+use crate::work::text::RawPath;
 use crate::work::tree::{Stat, Tree};
 
 /// Where a sandbox finds the host's objects, and those of its git directories that are no `.git`.
-pub(crate) const INSIDE: &str = "/run/portcullis-git";
+pub(crate) const SANDBOX_GIT_DIR: &str = "/run/portcullis-git";
 /// Copied as they are, from the worktree's own directory and from the common one.
 const OWN_FILES: [&str; 3] = ["MERGE_HEAD", "MERGE_MSG", "info/sparse-checkout"];
 const COMMON_FILES: [&str; 3] = ["shallow", "info/attributes", "logs/refs/stash"];
 
 /// How it started, so that what the sandbox changed can be told from what the host did.
 #[derive(Serialize, Deserialize)]
-pub(in crate::work) struct Private {
-    pub(in crate::work) location: Location,
-    /// Holds the git directory, and files of our own.
-    folder: Name,
+pub(in crate::work) struct PrivateGitDir {
+    pub(in crate::work) location: RepositoryLocation,
+    /// Holds the git directory, the first index and the `.git` file.
+    folder: RawPath,
     /// Where the sandbox has the git directory.
-    pub(in crate::work) inside: Name,
+    pub(in crate::work) inside: RawPath,
     /// Each of the host's object folders, and where the sandbox has it.
-    pub(in crate::work) borrowed: Vec<(Name, Name)>,
+    pub(in crate::work) borrowed: Vec<(RawPath, RawPath)>,
     /// The tracked files that the sandbox does not see as they are.
     #[serde(skip)]
     pub(in crate::work) skipped: Vec<PathBuf>,
@@ -42,20 +42,20 @@ pub(in crate::work) struct Private {
     pub(super) config: Option<Stat>,
 }
 
-impl Private {
+impl PrivateGitDir {
     /// `folder` is empty. With no `inside`, the sandbox gets a file that names the git directory.
     ///
-    /// `unseen` has lists of pathspecs for the tracked files that the sandbox will not see as they are, and
+    /// `skip_pathspecs` has lists of pathspecs for the tracked files that the sandbox will not see as they are, and
     /// `untracked` the paths that it must not add.
     pub(in crate::work) fn make(
         repository: &Repository,
         folder: &Path,
         inside: Option<PathBuf>,
-        unseen: &[Vec<String>],
+        skip_pathspecs: &[Vec<OsString>],
         untracked: &[PathBuf],
     ) -> anyhow::Result<Self> {
         let Repository { location, git, .. } = repository;
-        let own = Path::new(INSIDE).join(folder.file_name().unwrap_or_default());
+        let own = Path::new(SANDBOX_GIT_DIR).join(folder.file_name().unwrap_or_default());
         let dir = folder.join("git");
         for name in [
             "objects/info",
@@ -69,8 +69,9 @@ impl Private {
             fs::create_dir_all(dir.join(name))?;
         }
         let stores = object_folders(&location.common_dir.join("objects"));
-        let place = |(number, store)| (Name(store), Name(own.join(format!("objects-{number}"))));
-        let borrowed: Vec<(Name, Name)> = stores.into_iter().enumerate().map(place).collect();
+        let place =
+            |(number, store)| (RawPath(store), RawPath(own.join(format!("objects-{number}"))));
+        let borrowed: Vec<(RawPath, RawPath)> = stores.into_iter().enumerate().map(place).collect();
         let alternates: String = borrowed.iter().map(|(_, place)| format!("{place}\n")).collect();
         fs::write(dir.join("objects/info/alternates"), alternates)?;
 
@@ -80,7 +81,10 @@ impl Private {
         fs::write(dir.join("HEAD"), format!("{head}\n"))?;
         let settings = settings(repository);
         fs::write(dir.join("config"), config::to_text(&settings))?;
-        fs::write(dir.join("info/exclude"), repository.excludes() + &excludes(untracked))?;
+        fs::write(
+            dir.join("info/exclude"),
+            [repository.excludes().into_bytes(), excludes(untracked)].concat(),
+        )?;
         let own_files = OWN_FILES.iter().map(|name| (&location.git_dir, name));
         for (from, name) in
             own_files.chain(COMMON_FILES.iter().map(|it| (&location.common_dir, it)))
@@ -89,7 +93,7 @@ impl Private {
                 fs::copy(from.join(name), dir.join(name))?;
             }
         }
-        let skipped = copy_index(repository, folder, unseen)?;
+        let skipped = copy_index(repository, folder, skip_pathspecs)?;
         let inside = inside.unwrap_or_else(|| own.join("git"));
         fs::write(
             folder.join("gitfile"),
@@ -102,11 +106,11 @@ impl Private {
         }
         Ok(Self {
             location: location.clone(),
-            folder: Name(folder.to_owned()),
-            inside: Name(inside),
+            folder: RawPath(folder.to_owned()),
+            inside: RawPath(inside),
             borrowed,
             skipped,
-            refs: refs::carried(all_refs),
+            refs: refs::imported(all_refs),
             head,
             merging: refs::merging(&tree),
             settings,
@@ -116,8 +120,8 @@ impl Private {
         })
     }
 
-    /// Once nothing of ours will touch it, so that an unchanged file is known by its times.
-    pub(in crate::work) fn note_start(&mut self) -> std::io::Result<()> {
+    /// Once we have finished writing to it, so that an unchanged file is known by its times.
+    pub(in crate::work) fn record_start(&mut self) -> std::io::Result<()> {
         let tree = Tree::open(&self.git_dir())?;
         self.index = tree.stat("index".as_ref())?;
         self.config = tree.stat("config".as_ref())?;
@@ -146,15 +150,17 @@ fn settings(repository: &Repository) -> Settings {
         // Owners and inodes may differ inside, and git would read every file again.
         ("core.checkstat", "minimal"),
         ("core.splitindex", "false"),
-        // Or a sparse checkout would take a mask for the file itself.
+        // Otherwise a sparse checkout would take a mask for the file itself.
         ("sparse.expectfilesoutsideofpatterns", "true"),
         // Packing is the host's to do, and a sandbox's end would cut it short.
         ("gc.auto", "0"),
         ("maintenance.auto", "false"),
     ];
-    own.extend(repository.location.is_sha256.then_some(("extensions.objectformat", "sha256")));
+    if repository.location.is_sha256 {
+        own.push(("extensions.objectformat", "sha256"));
+    }
     let own = own.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned()));
-    own.chain(config::for_sandbox(&repository.settings)).collect()
+    own.chain(config::for_sandbox(&repository.config.settings())).collect()
 }
 
 fn write_refs(dir: &Path, refs: &Refs) -> std::io::Result<()> {
@@ -171,12 +177,22 @@ fn write_refs(dir: &Path, refs: &Refs) -> std::io::Result<()> {
     fs::write(dir.join("packed-refs"), packed)
 }
 
-fn excludes(untracked: &[PathBuf]) -> String {
-    let literal = |path: &PathBuf| {
-        let escaped = path.to_string_lossy().replace('\\', "\\\\").replace('\n', "?");
-        format!("/{}\n", escaped.replace('*', "\\*").replace('[', "\\[").replace(' ', "\\ "))
-    };
-    untracked.iter().map(literal).chain([format!("*{}\n", crate::work::guard::HELD)]).collect()
+/// A pattern for each path, and one for the files that are held back.
+fn excludes(untracked: &[PathBuf]) -> Vec<u8> {
+    let mut patterns = Vec::new();
+    for path in untracked {
+        patterns.push(b'/');
+        for &byte in path.as_os_str().as_bytes() {
+            match byte {
+                b'\n' => patterns.push(b'?'),
+                b'\\' | b'*' | b'[' | b' ' => patterns.extend([b'\\', byte]),
+                _ => patterns.push(byte),
+            }
+        }
+        patterns.push(b'\n');
+    }
+    patterns.extend(format!("*{}\n", crate::work::guard::HELD_SUFFIX).bytes());
+    patterns
 }
 
 /// The repository's own, and those that it borrows from in turn.
@@ -195,12 +211,12 @@ fn object_folders(own: &Path) -> Vec<PathBuf> {
     folders
 }
 
-/// With `skip-worktree` set for what is `unseen`, git neither reports nor commits it as it looks inside.
-/// Gives those files.
+/// With `skip-worktree` set for what is `skip_pathspecs`, git neither reports nor commits it as it looks inside.
+/// Returns those files.
 fn copy_index(
     repository: &Repository,
     folder: &Path,
-    unseen: &[Vec<String>],
+    skip_pathspecs: &[Vec<OsString>],
 ) -> anyhow::Result<Vec<PathBuf>> {
     let Repository { location, git, .. } = repository;
     let mut index = location.git_dir.join("index");
@@ -208,20 +224,20 @@ fn copy_index(
         return Ok(Vec::new());
     }
     let mut skipped = Vec::new();
-    for batch in unseen {
-        let asked = ["ls-files", "-z", "--"].into_iter().chain(batch.iter().map(String::as_str));
-        skipped.extend(git.bytes(&asked.collect::<Vec<_>>(), b"")?);
+    for batch in skip_pathspecs {
+        let mut arguments = Vec::from(["ls-files", "-z", "--"].map(OsStr::new));
+        arguments.extend(batch.iter().map(OsString::as_os_str));
+        skipped.extend(git.bytes(&arguments, b"")?);
     }
     let mut files = fs::read_dir(&*location.git_dir)?.flatten();
     let is_split = files.any(|it| it.file_name().as_bytes().starts_with(b"sharedindex."));
-    let staging = (is_split || records(&skipped).next().is_some())
-        .then(|| git.temporary_folder())
-        .transpose()?;
+    let needs_rewrite = is_split || records(&skipped).next().is_some();
+    let staging = if needs_rewrite { Some(git.temporary_folder()?) } else { None };
     if let Some(staging) = &staging {
         let staged = staging.path().join("index");
         copy_with_time(&index, &staged)?;
-        let asked = ["update-index", "--no-split-index", "--skip-worktree", "-z", "--stdin"];
-        git.with("GIT_INDEX_FILE", &staged).bytes(&asked, &skipped)?;
+        let arguments = ["update-index", "--no-split-index", "--skip-worktree", "-z", "--stdin"];
+        git.with("GIT_INDEX_FILE", &staged).bytes(&arguments, &skipped)?;
         index = staged;
     }
     copy_with_time(&index, &folder.join("index"))?;

@@ -6,8 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use super::process::{Process, entries};
+use super::process::Process;
 use super::{bytes, read};
+use crate::folders::paths_in;
 
 /// About what the kernel spends on a file, however empty.
 const INODE_SIZE: u64 = 1024;
@@ -34,8 +35,8 @@ pub(super) fn in_tmpfs(folders: &[PathBuf]) -> u64 {
     for folder in folders {
         let Ok(system) = rustix::fs::statfs(folder) else { continue };
         // A host's folder may have been mounted over it.
-        let is_ours = system.f_type == nix::sys::statfs::TMPFS_MAGIC.0;
-        if let (true, Ok(metadata)) = (is_ours, folder.metadata()) {
+        let is_tmpfs = system.f_type == nix::sys::statfs::TMPFS_MAGIC.0;
+        if is_tmpfs && let Ok(metadata) = folder.metadata() {
             let data = system.f_blocks.saturating_sub(system.f_bfree) * system.f_bsize as u64;
             let inodes = system.f_files.saturating_sub(system.f_ffree) * INODE_SIZE;
             by_device.insert(metadata.dev(), data + inodes);
@@ -62,7 +63,7 @@ pub(super) fn memfds(processes: &[Process]) -> Sizes {
     let is_memfd = |link: &PathBuf| {
         fs::read_link(link).is_ok_and(|it| it.as_os_str().as_bytes().starts_with(b"/memfd:"))
     };
-    let open = processes.iter().flat_map(|it| entries(&it.folder.join("fd")));
+    let open = processes.iter().flat_map(|it| paths_in(&it.folder.join("fd")));
     let files = open.filter(is_memfd).filter_map(|link| link.metadata().ok());
     files.map(|file| (file.ino(), file.blocks() * 512)).collect()
 }
@@ -76,7 +77,7 @@ impl Mappings {
         for process in processes {
             let maps = read(process.folder.join("maps"));
             if maps.is_empty() && process.folder.exists() {
-                // It has closed its files to us.
+                // It has made its `/proc` files unreadable.
                 resident += process.shared;
             }
             if !maps.lines().any(|line| parse(line).is_some()) {
