@@ -12,6 +12,8 @@ use tracing_subscriber::prelude::*;
 const VARIABLE: &str = "PORTCULLIS_LOG";
 /// The start of all our crates' names.
 const OURS: &str = "portcullis";
+/// The crates that log.
+const PARTS: [&str; 7] = ["proxy", "mediator", "sandbox", "service", "events", "config", "confine"];
 
 pub(crate) fn start() -> anyhow::Result<()> {
     let chosen = parse(&std::env::var(VARIABLE).unwrap_or_default())?;
@@ -33,7 +35,7 @@ fn parse(text: &str) -> anyhow::Result<Targets> {
     let mut targets = Targets::new();
     for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
         let (module, level) = part.rsplit_once('=').unwrap_or(("", part));
-        let Ok(level) = level.trim().parse() else {
+        let Some(level) = level.trim().parse().ok().filter(|_| !level.trim().is_empty()) else {
             anyhow::bail!(
                 "{VARIABLE} has {part:?}, which names no level\n\
                 write error, warn, info or debug, or choose for a part, like proxy=debug"
@@ -41,6 +43,9 @@ fn parse(text: &str) -> anyhow::Result<Targets> {
         };
         match module.trim().trim_start_matches(OURS).trim_start_matches(['_', '-']) {
             "" => default = level,
+            module if !PARTS.contains(&module.split("::").next().unwrap_or_default()) => {
+                anyhow::bail!("{VARIABLE} has {part:?}, but the parts are {}", PARTS.join(", "))
+            }
             module => targets = targets.with_target(format!("{OURS}_{module}"), level),
         }
     }
@@ -94,6 +99,10 @@ mod tests {
             assert_eq!(is_on("portcullis_mediator"), mediator, "{text}");
             assert!(!is_on("hyper"), "{text}");
         }
-        assert!(parse("loud").unwrap_err().to_string().contains("names no level"));
+        for (text, error) in
+            [("loud", "no level"), ("proxy=", "no level"), ("prxy=debug", "proxy, ")]
+        {
+            assert!(parse(text).unwrap_err().to_string().contains(error), "{text}");
+        }
     }
 }

@@ -51,28 +51,29 @@ impl Service for MediatorService {
     const NAME: &'static str = "mediator";
     const FIXED_KEYS: &'static [&'static str] = &["state_dir", "mediator", "vault", "kubernetes"];
 
-    type Prepared = ();
-
-    fn prepare(_: &FixedConfig, live: &LiveConfig) -> anyhow::Result<()> {
-        if let Some(path) = &live.introspection_secret_file {
-            read_secret(path).context("cannot use [mediator] introspection_secret_file")?;
-        }
-        Ok(())
-    }
-
-    async fn start(context: &Context, (): ()) -> anyhow::Result<Self> {
+    async fn start(context: &Context) -> anyhow::Result<Self> {
+        check_introspection_secret(&context.snapshot().config)?;
         start(context).await.map(|()| Self)
     }
 
     /// Each request takes the snapshot that is in force as it begins.
-    fn reload(&self, _: &Arc<Snapshot>, _: Option<()>) {}
+    fn reload(&self, snapshot: &Arc<Snapshot>) -> Vec<anyhow::Error> {
+        Vec::from_iter(check_introspection_secret(&snapshot.config).err())
+    }
+}
+
+fn check_introspection_secret(config: &LiveConfig) -> anyhow::Result<()> {
+    if let Some(path) = &config.introspection_secret_file {
+        read_secret(path).context("cannot use [mediator] introspection_secret_file")?;
+    }
+    Ok(())
 }
 
 impl MediatorService {
     /// What would keep the mediator from starting, or from ever being ready. It binds and asks nothing.
     pub fn check(fixed: &FixedConfig, live: &LiveConfig) -> Vec<anyhow::Error> {
         let mut outcomes =
-            vec![Self::prepare(fixed, live), fixed.mediator.find_proxy_uid().map(drop)];
+            vec![check_introspection_secret(live), fixed.mediator.find_proxy_uid().map(drop)];
         let mut secrets = Vec::new();
         if let Some(vault) = &fixed.vault {
             outcomes.push(Vault::new(vault).map(drop));

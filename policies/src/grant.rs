@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// One `[[grant]]`. A policy has at most one for each credential.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Grant {
     pub credential: String,
     pub scopes: Vec<Scope>,

@@ -24,6 +24,7 @@ pub struct Policy {
     pub(crate) overlay: Option<Arc<Overlay>>,
     pub(crate) prefilter: Option<Prefilter>,
     pub(crate) tests: Arc<[TestCase]>,
+    pub(crate) withheld: Arc<[String]>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -173,6 +174,17 @@ impl Policy {
 
     pub fn grant(&self, credential: &str) -> Option<&Grant> {
         self.grants.iter().find(|grant| grant.credential == credential)
+    }
+
+    /// This policy, less its use of these credentials.
+    pub fn withholding(&self, credentials: &[String]) -> Self {
+        let grants = self.grants.iter().filter(|grant| !credentials.contains(&grant.credential));
+        Self { grants: grants.cloned().collect(), withheld: credentials.into(), ..self.clone() }
+    }
+
+    /// Whether a rule's `inject` of this credential must not be honoured.
+    pub fn withholds(&self, credential: &str) -> bool {
+        self.withheld.iter().any(|name| name == credential)
     }
 
     pub fn grants(&self) -> &[Grant] {

@@ -25,6 +25,8 @@ pub struct Verdict {
     pub reason: Option<Reason>,
     /// The deciding rule, as `file:line`.
     pub rule: Option<String>,
+    /// Why it is refused, or only reported.
+    pub detail: Option<String>,
 }
 
 impl TestCase {
@@ -55,8 +57,12 @@ impl TestCase {
         let got = describe(verdict.allowed, verdict.reason);
         let rule = match verdict.rule {
             Some(rule) => format!("the deciding rule is {rule}"),
+            None if verdict.allowed && verdict.reason.is_none() => "it needs no rule".into(),
             None if verdict.allowed => "no rule lists it, but the mode is \"report\"".into(),
-            None => "no rule matches this host".into(),
+            None if verdict.reason == Some(Reason::HostNotAllowed) => {
+                "no rule matches this host".into()
+            }
+            None => verdict.detail.unwrap_or_default(),
         };
         Err(fail(format!("this test expects {expected}, but the verdict is {got}\n{rule}")))
     }

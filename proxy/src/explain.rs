@@ -15,10 +15,10 @@ use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use crate::account::{Access, Account, Accounting, Action, Caller, Meters, Owner};
-use crate::exchange::Screen;
+use crate::exchange::{Screen, charge_head};
 use crate::listener::{Admitted, Framing, Scope, admit, default_port, shown};
 use crate::metrics::Metrics;
-use crate::refusal::Refusal;
+use crate::refusal::{NOT_WEB, Refusal};
 use crate::upstream::{Resolver, ThisHost};
 
 /// What a client escapes in a query before it sends it.
@@ -110,6 +110,8 @@ impl Explainer {
             let connect = Request::connect(target.to_string()).body(())?.into_parts().0;
             match self.ask(caller, &connect, scope, question.rest.is_none()) {
                 Ok(Some(permit)) if permit.intercepts_tls() && question.rest.is_some() => {}
+                // The gate's own routes have no TLS, so its handshake is no request to them.
+                Ok(None) if question.rest.is_some() => return Ok(Err(Refusal::Protocol(NOT_WEB))),
                 outcome => return Ok(outcome),
             }
             scope = Scope::Intercepted(target);
@@ -131,10 +133,13 @@ impl Explainer {
         let Admitted::Flow(flow) = admitted.map_err(|rejection| *rejection.refusal)? else {
             return Ok(None);
         };
-        if let Action::Request(_) = flow.action {
-            self.screen.check(&flow, head)?;
+        match flow.action {
+            Action::Tunnel => flow.charge(0, 1)?,
+            Action::Request(_) => {
+                self.screen.check(&flow, head)?;
+                charge_head(&flow, head, Some(0))?;
+            }
         }
-        flow.charge(0, 1)?;
         if is_final || !flow.permit.intercepts_tls() {
             self.resolver.check_without_dns(&flow.permit)?;
         }
@@ -165,7 +170,7 @@ impl Question {
         let is_request = url.contains(['/', '?']) && method != Method::CONNECT;
         let port = default_port(Some(&scheme));
         Ok(Self {
-            method,
+            method: if is_request { method } else { Method::CONNECT },
             authority: authority.to_owned(),
             target: Target::parse(authority, Some(port)),
             rest: is_request.then(|| format!("{path}{}", utf8_percent_encode(query, QUERY))),
@@ -216,8 +221,8 @@ impl Explanation {
 }
 
 impl From<Explanation> for Verdict {
-    fn from(Explanation { allowed, reason, rule, .. }: Explanation) -> Self {
-        Self { allowed, reason, rule }
+    fn from(Explanation { allowed, reason, rule, detail, .. }: Explanation) -> Self {
+        Self { allowed, reason, rule, detail }
     }
 }
 

@@ -6,7 +6,9 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use http::StatusCode;
 use portcullis_config::{FixedConfig, Listen, LiveConfig, Mode, Snapshot};
+use portcullis_events::Event;
 use portcullis_service::{Context, Listener, Service, http as routes};
+use rustls::ServerConfig;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use crate::account::{Accounting, Callers, ListenerKind, Meters, Users};
@@ -16,29 +18,13 @@ use crate::exchange::{Forwarder, Screen};
 use crate::link::Link;
 use crate::listener::{self, LazyAuthority, Live, Proxy, SOCKET_MODE};
 use crate::metrics::Metrics;
-use crate::upstream::{Dialer, PreparedDialer, Resolver, ThisHost};
+use crate::upstream::{Dialer, ThisHost};
 
 /// The proxy, as [`portcullis_service::run`] starts it.
 pub struct ProxyService {
     proxy: Arc<Proxy>,
     accounting: Arc<Accounting>,
-    factory: Factory,
-}
-
-/// What the proxy reads from the files that a config names.
-pub struct Prepared(PreparedDialer);
-
-/// What each config's forwarder is made from, beside that config.
-struct Factory {
     fixed: Arc<FixedConfig>,
-    this_host: Arc<ThisHost>,
-    metrics: Metrics,
-}
-
-/// The files that a reload reads one by one, so that a bad one holds up no other change.
-struct Secrets {
-    users: Users,
-    tls: Option<Arc<rustls::ServerConfig>>,
 }
 
 impl Service for ProxyService {
@@ -46,22 +32,18 @@ impl Service for ProxyService {
     const FIXED_KEYS: &'static [&'static str] =
         &["state_dir", "proxy", "mediator.link_socket", "mediator.issuer", "vault.address"];
 
-    type Prepared = Prepared;
-
-    fn prepare(_: &FixedConfig, live: &LiveConfig) -> anyhow::Result<Prepared> {
-        PreparedDialer::new(live).map(Prepared)
-    }
-
-    async fn start(context: &Context, prepared: Prepared) -> anyhow::Result<Self> {
+    async fn start(context: &Context) -> anyhow::Result<Self> {
         let listeners = bind(&context.fixed).await?;
         let health = context.fixed.metrics.map(|address| Listener::tcp(address.0)).transpose()?;
-        let service = Self::assemble(context, &listeners, prepared)?;
-        let Self { proxy, accounting, factory } = &service;
+        let metrics = Metrics::register(context.health.registry())?;
+        let this_host =
+            ThisHost::new(listeners.iter().filter_map(|(it, _)| it.address()).collect())?;
+        let service = Self::assemble(context, this_host.clone(), metrics.clone())?;
+        let Self { proxy, accounting, .. } = &service;
 
         let mut link = None;
         if context.fixed.mode != Mode::Standalone {
             let url = context.fixed.proxy_url.clone().or_else(|| own_url(&listeners));
-            let metrics = factory.metrics.clone();
             link =
                 Some(Link::start(context, proxy.clone(), accounting.clone(), metrics, url).await?);
         }
@@ -73,21 +55,25 @@ impl Service for ProxyService {
             serve_health(context, listener);
         }
         tokio::spawn(save_meters(accounting.clone(), link));
-        tokio::spawn(sweep(proxy.clone(), factory.this_host.clone()));
+        tokio::spawn(sweep(proxy.clone(), this_host));
         Ok(service)
     }
 
-    fn reload(&self, snapshot: &Arc<Snapshot>, prepared: Option<Prepared>) {
-        let old = self.proxy.live.load_full();
+    fn reload(&self, snapshot: &Arc<Snapshot>) -> Vec<anyhow::Error> {
+        let mut errors = Vec::new();
         let config = &snapshot.config;
-        let forwarder = match prepared {
-            Some(prepared) => self.factory.forwarder(config, prepared),
-            None => old.forwarder.clone(),
-        };
-        let rules = forwarder.dialer.resolver().account_rules();
-        let Secrets { users, tls } = Secrets::read_again(config, &old);
-        self.proxy.live.store(Arc::new(live(config, tls, forwarder)));
+        let old = self.proxy.live.load_full();
+        let dialer = old.forwarder.dialer.next(config, &mut errors);
+        let rules = dialer.resolver().account_rules();
+        let users = Users::read(&config.users, &mut errors);
+        // A certificate may be half rotated.
+        let tls = server_config(config).unwrap_or_else(|error| {
+            errors.push(error.context("the TLS listener keeps its old certificate"));
+            old.tls.clone()
+        });
+        self.proxy.live.store(Arc::new(live(&self.fixed, config, dialer, tls)));
         self.proxy.callers.registry.lock().reload(snapshot.clone(), users, rules);
+        errors
     }
 
     fn stop(&self) {
@@ -98,29 +84,20 @@ impl Service for ProxyService {
 
 impl ProxyService {
     /// What would keep the proxy from starting. It binds nothing.
-    pub fn check(fixed: &FixedConfig, live: &LiveConfig) -> Vec<anyhow::Error> {
-        [Self::prepare(fixed, live).err(), Secrets::read(live).err()]
-            .into_iter()
-            .flatten()
-            .collect()
+    pub fn check(config: &Arc<LiveConfig>) -> anyhow::Result<Vec<anyhow::Error>> {
+        let metrics = Metrics::register(&prometheus::Registry::new())?;
+        Ok(Files::read(config, ThisHost::new(Vec::new())?, metrics).err().unwrap_or_default())
     }
 
     fn assemble(
         context: &Context,
-        listeners: &[(Listener, ListenerKind)],
-        prepared: Prepared,
+        this_host: Arc<ThisHost>,
+        metrics: Metrics,
     ) -> anyhow::Result<Self> {
-        let fixed = &context.fixed;
+        let fixed = context.fixed.clone();
         let snapshot = context.snapshot();
-        let factory = Factory {
-            fixed: fixed.clone(),
-            this_host: ThisHost::new(
-                listeners.iter().filter_map(|(it, _)| it.address()).collect(),
-            )?,
-            metrics: Metrics::register(context.health.registry())?,
-        };
-        let forwarder = factory.forwarder(&snapshot.config, prepared);
-        let Secrets { users, tls } = Secrets::read(&snapshot.config)?;
+        let files = Files::read(&snapshot.config, this_host, metrics.clone());
+        let Files { dialer, users, tls } = files.map_err(|mut errors| errors.swap_remove(0))?;
         let has_sessions = fixed.mode != Mode::Standalone;
         let meters = match has_sessions {
             true => Meters::open(fixed.state_dir.join("proxy/uploads"))?,
@@ -128,65 +105,62 @@ impl ProxyService {
         };
         let descriptors = Descriptors::share();
         let audit = context.audit.clone();
-        let accounting = Accounting::new(
-            forwarder.dialer.resolver().account_rules(),
-            descriptors.connections,
-            meters,
-            factory.metrics.clone(),
-            move |event| drop(audit.record(event)),
-        );
+        let record = move |event: &Event| drop(audit.record(event));
+        let rules = dialer.resolver().account_rules();
+        let accounting = Accounting::new(rules, descriptors.connections, meters, metrics, record);
         let proxy = Arc::new(Proxy {
-            live: ArcSwap::from_pointee(live(&snapshot.config, tls, forwarder)),
+            live: ArcSwap::from_pointee(live(&fixed, &snapshot.config, dialer, tls)),
             callers: Callers::new(accounting.clone(), snapshot, users, has_sessions),
             authority: LazyAuthority::new(fixed.state_dir.clone()),
             pipes: Pipes::new(descriptors.pipes),
             shutdown: context.shutdown.clone(),
         });
-        Ok(Self { proxy, accounting, factory })
+        Ok(Self { proxy, accounting, fixed })
     }
 }
 
-impl Factory {
-    fn forwarder(&self, config: &Arc<LiveConfig>, Prepared(prepared): Prepared) -> Arc<Forwarder> {
-        let resolver = Resolver::new(config.clone(), self.this_host.clone());
-        Arc::new(Forwarder {
-            dialer: Dialer::new(prepared, resolver, config, self.metrics.clone()),
-            screen: Screen::new(&self.fixed),
-            mediator: portcullis_api::Client::new(self.fixed.link_socket()),
-            idle_timeout: config.limits.idle_timeout.0,
-        })
-    }
+/// What a start reads from the files that a config names.
+struct Files {
+    dialer: Dialer,
+    users: Users,
+    tls: Option<Arc<ServerConfig>>,
 }
 
-impl Secrets {
-    fn read(config: &LiveConfig) -> anyhow::Result<Self> {
-        let (users, failure) = Users::read(&config.users);
-        failure.map_or(Ok(()), Err)?;
-        Ok(Self { users, tls: config.tls.as_ref().map(listener::server_config).transpose()? })
-    }
-
-    /// Deleting a password's file locks its user out. A certificate may be half rotated, so the old stays.
-    fn read_again(config: &LiveConfig, old: &Live) -> Self {
-        let (users, failure) = Users::read(&config.users);
-        if let Some(error) = failure {
-            tracing::error!("a user is locked out: {error}");
+impl Files {
+    /// Gives one error or more if any file cannot be used.
+    fn read(
+        config: &Arc<LiveConfig>,
+        this_host: Arc<ThisHost>,
+        metrics: Metrics,
+    ) -> Result<Self, Vec<anyhow::Error>> {
+        let mut errors = Vec::new();
+        let users = Users::read(&config.users, &mut errors);
+        let dialer = Dialer::new(config, this_host, metrics, &mut errors);
+        match (dialer, server_config(config)) {
+            (Ok(dialer), Ok(tls)) if errors.is_empty() => Ok(Self { dialer, users, tls }),
+            (dialer, tls) => Err(errors.into_iter().chain(dialer.err()).chain(tls.err()).collect()),
         }
-        let tls = config.tls.as_ref().map(listener::server_config).transpose();
-        let tls = tls.unwrap_or_else(|error| {
-            tracing::error!("the TLS listener keeps its old certificate: {error:#}");
-            old.tls.clone()
-        });
-        Self { users, tls }
     }
+}
+
+fn server_config(config: &LiveConfig) -> anyhow::Result<Option<Arc<ServerConfig>>> {
+    config.tls.as_ref().map(listener::server_config).transpose()
 }
 
 fn live(
+    fixed: &FixedConfig,
     config: &LiveConfig,
-    tls: Option<Arc<rustls::ServerConfig>>,
-    forwarder: Arc<Forwarder>,
+    dialer: Dialer,
+    tls: Option<Arc<ServerConfig>>,
 ) -> Live {
     let mut http1 = routes::server(&config.limits);
     http1.preserve_header_case(true).title_case_headers(true);
+    let forwarder = Forwarder {
+        dialer,
+        screen: Screen::new(fixed),
+        mediator: portcullis_api::Client::new(fixed.link_socket()),
+        idle_timeout: config.limits.idle_timeout.0,
+    };
     Live { limits: config.limits, http1, tls, forwarder }
 }
 

@@ -27,6 +27,11 @@ fn check_refuses_what_keeps_serve_from_starting_and_names_the_cause() {
         ("mediator.socket = 'token'", "is not a socket"),
         (&long_socket, "at most 107 bytes"),
         (&long_socket.replace("socket", "sessions_dir"), "sessions_dir"),
+        ("state_dir = 'token/state'", "token/state"),
+        (
+            "proxy.users = [{ name = 'a', password_file = 'token' }]\ncredentials.key = { kind = 'file', path = 'token' }",
+            "confined to its own files",
+        ),
         ("policies.own = 'state/proxy/own.toml'", "the proxy's own folder"),
     ] {
         let setup = Setup::new().config(config);

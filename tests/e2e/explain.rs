@@ -53,7 +53,7 @@ fn explain_a_test_case_and_the_proxy_agree_on_all_that_a_url_can_say() {
         ("narrow.test", "methods = ['GET']"),
         ("keyed.test", "inject = 'key'"),
         ("scanned.test", "scan = true"),
-        ("full.test", "upload_limit = '0 B'"),
+        ("full.test", "methods = ['GET']\nupload_limit = '10 B'"),
         ("open.test", ""),
     ];
     let origins = rules.map(|(host, _)| Origin::https(host, &ca));

@@ -1,6 +1,6 @@
 //! All of the config but its listeners, folders and users reloads, and each policy stands alone.
 
-use std::io::{ErrorKind, Read};
+use std::io::{ErrorKind, Read, Write};
 
 use crate::harness::*;
 use crate::opened;
@@ -94,7 +94,9 @@ fn a_new_parent_takes_the_next_request_even_past_a_pooled_connection() {
     let parent = Setup::new().policy(&origin.rule()).proxy();
     let gate = Setup::new().policy(&origin.rule()).proxy();
     gate.get(&origin.url("/")).is(200);
+    let mut direct = gate.tunnel(&format!("allowed.test:{}", origin.port()));
     reconfigure(&gate, &format!("[[proxy.parents]]\nvia = '{}'", parent.proxy_address()));
+    assert_eq!(direct.read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
     gate.get(&origin.url("/")).is(200);
     parent.event(json!({"type": "egress.allowed", "host": "allowed.test"}));
 }
@@ -204,9 +206,7 @@ fn a_policy_that_is_broken_at_a_start_denies_all_until_it_is_fixed() {
 #[test]
 fn a_config_that_is_rejected_changes_nothing_and_holds_up_no_policy() {
     let origin = Origin::http("allowed.test");
-    for fault in
-        ["proxy.clinets = []", "proxy.upstream_ca = 'lost.pem'", "[[alerts]]\nurl_file = 'lost'"]
-    {
+    for fault in ["proxy.clinets = []", "policies.own = 'state/proxy/own.toml'"] {
         let gate = Setup::new().policy(&origin.rule()).proxy();
         gate.change_config(&format!("proxy.clients = ['127.0.0.9']\n{fault}"));
         assert_contains(
@@ -216,14 +216,100 @@ fn a_config_that_is_rejected_changes_nothing_and_holds_up_no_policy() {
         gate.get(&origin.url("/")).is(200);
         reloaded(&gate, || gate.write("policy.toml", ""));
         assert_contains(&gate.get(&origin.url("/")).is(403).body, &["host_not_allowed"]);
+        // Saving the policy did not repeat the config's alert.
+        assert_eq!(gate.events(json!({"type": "policy.rejected"})).len(), 1);
     }
 }
 
 #[test]
-fn a_config_is_taken_once_the_file_that_it_lacked_is_there() {
+fn a_secret_file_that_is_lost_raises_an_alert_and_holds_up_no_other_change() {
+    let soc = Soc::start();
+    let ca = Ca::new();
+    for lost in ["soc-secret", "parent-password", "roots.pem", "password"] {
+        let setup = Setup::new().alerts_to(&soc).config(
+            "[proxy]
+             upstream_ca = 'roots.pem'
+             users = [{ name = 'a', password_file = 'password' }]
+             parents = [{ via = 'p.test:1', user = 'a', password_file = 'parent-password' }]",
+        );
+        setup.write("roots.pem", std::fs::read(ca.file()).unwrap());
+        setup.write("password", "one");
+        setup.write("parent-password", "two");
+        let gate = setup.proxy();
+        std::fs::remove_file(gate.path(lost)).unwrap();
+        reconfigure(&gate, "proxy.clients = ['127.0.0.9']");
+        assert_contains(&gate.get("http://any.test/").is(403).body, &["client_not_allowed"]);
+        let rejected = gate.event(json!({"type": "policy.rejected", "severity": "high"}));
+        assert_contains(&rejected.to_string(), &[lost]);
+        soc.alert(json!({"id": rejected["id"]}));
+    }
+}
+
+#[test]
+fn a_policy_that_its_writer_never_closes_holds_up_no_other() {
+    let origin = Origin::http("allowed.test");
+    let gate = two_tenants("", "").policy(&origin.rule()).proxy();
+    let mut half = std::fs::File::create(gate.path("b.toml")).unwrap();
+    half.write_all(origin.rule().as_bytes()).unwrap();
+    let loaded = reloaded(&gate, || gate.write("policy.toml", ""));
+    gate.get(&origin.url("/")).is(403);
+    assert_fields(policy_named(&loaded, "b"), json!({"state": "stale", "rules": 0}));
+    let loaded = reloaded(&gate, || drop(half));
+    assert_fields(policy_named(&loaded, "b"), json!({"state": "loaded", "rules": 1}));
+}
+
+#[test]
+fn a_typo_in_either_file_never_sends_a_key_to_the_other_vendor() {
+    let ca = Ca::new();
+    let [old, new] = ["old.test", "new.test"].map(|host| Origin::https(host, &ca));
+    let inject = |origin: &Origin| origin.rule() + "inject = 'key'\n";
+    let key = |file: &str| format!("credentials.key = {{ kind = 'file', path = '{file}' }}\n");
+    for (config_typo, policy_typo) in [("", "hots = 1"), ("typo = 1", "")] {
+        let setup = opened::setup(&ca, &inject(&old)).config(&key("old-key"));
+        setup.write("old-key", "the-old-vendors-key");
+        setup.write("new-key", "the-new-vendors-key");
+        let gate = setup.serve();
+        let get =
+            |origin: &Origin| opened::curl(&gate, "--http1.1", &origin.url("/")).send().status;
+        let good = gate.read("portcullis.toml").replace("old-key", "new-key");
+        gate.write("portcullis.toml", format!("{config_typo}\n{good}"));
+        gate.write("policy.toml", inject(&new) + policy_typo);
+        for service in ["proxy", "mediator"] {
+            gate.process.said(&format!("{service}: a policy cannot use key until"));
+        }
+        assert!(get(&old) != 200 && get(&new) != 200);
+
+        gate.write("policy.toml", inject(&new));
+        gate.write("portcullis.toml", good);
+        wait_until("the new vendor's key", || get(&new) == 200);
+    }
+    assert!(old.requests().is_empty());
+    assert!(
+        new.requests()
+            .iter()
+            .all(|it| it.headers()["authorization"] == "Bearer the-new-vendors-key")
+    );
+}
+
+#[test]
+fn saving_a_policy_keeps_the_pooled_connections_and_the_dns_cache() {
+    let origin = Origin::http("allowed.test");
+    let gate = Setup::new().policy(&origin.rule()).proxy();
+    gate.get(&origin.url("/")).is(200);
+    let asked = gate.dns.asked();
+    reloaded(&gate, || gate.write("policy.toml", origin.rule() + "# saved"));
+    gate.get(&origin.url("/")).is(200);
+    assert_eq!(origin.connections(), 1);
+    gate.tunnel(&format!("allowed.test:{}", origin.port()));
+    assert_eq!(gate.dns.asked(), asked);
+}
+
+#[test]
+fn a_sink_starts_once_the_file_that_it_lacked_is_there() {
     let soc = Soc::start();
     let gate = Setup::new().proxy();
     gate.change_config("[[alerts]]\nurl_file = 'soc-url'");
+    gate.process.said("proxy reloaded");
     gate.event(json!({"type": "policy.rejected"}));
     reloaded(&gate, || gate.write("soc-url", soc.url("/")));
     gate.get("http://denied.test/").is(403);

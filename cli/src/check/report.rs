@@ -37,10 +37,14 @@ impl Report {
     }
 
     pub(super) fn add_config(&mut self, config: Config, is_off_host: bool) -> anyhow::Result<()> {
-        for message in startup::problems(&config, is_off_host) {
-            self.problems.push(Problem::about_file(&self.file, message));
-        }
+        let mut errors = startup::on_any_host(&config);
         let live = Arc::new(config.live);
+        if !is_off_host {
+            errors.extend(startup::on_its_host(&config.fixed, &live)?);
+        }
+        for error in errors {
+            self.problems.push(Problem::about_file(&self.file, format!("{error:#}")));
+        }
         let explainer = Explainer::new(&config.fixed, live.clone())?;
         let named =
             live.policies.values().map(|path| Source::read_within(path, live.limits.policy_size));

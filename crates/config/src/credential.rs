@@ -15,7 +15,7 @@ use crate::{
 /// How long a credential lives unless the config and the grant both say otherwise.
 pub const DEFAULT_TTL: Period = Period::seconds(30);
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Credential {
     Jwt(JwtCredential),
@@ -38,6 +38,19 @@ impl Credential {
             Self::Kv(_) | Self::File(_) => None,
         };
         max_ttl.unwrap_or(DEFAULT_TTL).0
+    }
+
+    /// What is left says which secret it is, and how it is sent.
+    pub(crate) fn without_max_ttl(mut self) -> Self {
+        match &mut self {
+            Self::Jwt(JwtCredential { max_ttl, .. })
+            | Self::VaultToken(VaultTokenCredential { max_ttl, .. })
+            | Self::Database(DatabaseCredential { max_ttl, .. })
+            | Self::Pki(PkiCredential { max_ttl, .. })
+            | Self::Ssh(SshCredential { max_ttl, .. }) => *max_ttl = None,
+            Self::Kv(_) | Self::File(_) => {}
+        }
+        self
     }
 
     /// As the config spells it.

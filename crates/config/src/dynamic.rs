@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, de};
 use crate::VaultPath;
 
 /// A child of the mediator's Vault token.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct VaultTokenCredential {
     /// The token role, under auth/token/roles.
@@ -20,7 +20,7 @@ pub struct VaultTokenCredential {
 }
 
 /// A PostgreSQL user.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DatabaseCredential {
     pub path: Role,
@@ -34,7 +34,7 @@ pub struct DatabaseCredential {
 }
 
 /// A TLS client certificate for the caller's key.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PkiCredential {
     pub path: Role,
@@ -50,7 +50,7 @@ pub struct PkiCredential {
 }
 
 /// An OpenSSH user certificate for the caller's key.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SshCredential {
     pub path: Role,
@@ -65,7 +65,7 @@ pub struct SshCredential {
 }
 
 /// A role of a secrets engine, as "mount/role".
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
 pub struct Role {
@@ -74,7 +74,7 @@ pub struct Role {
 }
 
 /// Letters, digits, `_`, `-` and `.`, so that it is one plain word to Vault, to SQL and to a shell.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
 pub struct Name(String);

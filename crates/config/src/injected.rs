@@ -20,7 +20,7 @@ const STRUCTURAL: &str = "host connection content-length transfer-encoding te tr
 macro_rules! injectable {
     ($(#[$about:meta])* $name:ident { $($fields:tt)* }) => {
         $(#[$about])*
-        #[derive(Clone, Debug, Deserialize, JsonSchema)]
+        #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields)]
         pub struct $name {
             $($fields)*

@@ -4,6 +4,7 @@
 //! and replaces its [`Snapshot`] of all else at each reload.
 
 mod audit;
+mod bindings;
 mod credential;
 mod dynamic;
 mod file;
@@ -43,7 +44,7 @@ pub use parent::{Parent, Secret, Site, User, Via};
 pub use pods::PodsConfig;
 pub use proxy::{Address, DnsConfig, DnsServer, Listen, TlsListener};
 pub use session_rules::SessionRules;
-pub use snapshot::{LoadedPolicy, Snapshot};
+pub use snapshot::{LoadedPolicy, Reload, Snapshot, check_closed};
 pub use vault::*;
 
 #[derive(Debug)]

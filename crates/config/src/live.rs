@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use portcullis_events::AlertConfig;
 use portcullis_files::{Invalid, Source};
@@ -42,7 +41,7 @@ pub enum DefaultPolicy {
     Starter,
     File(PathBuf),
     /// Converted from another program's files.
-    Converted(Arc<LoadedPolicy>),
+    Converted(LoadedPolicy),
 }
 
 impl LiveConfig {

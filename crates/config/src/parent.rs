@@ -42,7 +42,7 @@ pub struct Parent {
 }
 
 /// An HTTP proxy's "host:port", or "direct".
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
 pub enum Via {
@@ -51,7 +51,7 @@ pub enum Via {
 }
 
 /// A host, a wildcard or a network.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
 pub enum Site {

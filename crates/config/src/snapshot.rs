@@ -1,13 +1,15 @@
 //! The live config and its policies, as one value that a reload replaces.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use portcullis_api::link::{Allowance, Base, Terms};
-use portcullis_files::{Invalid, Source};
+use portcullis_files::{Invalid, Problem, Source};
 use portcullis_policies::Policy;
 
+use crate::bindings::Bindings;
 use crate::{DefaultPolicy, LiveConfig, SessionRules, parse_policy};
 
 #[derive(Debug)]
@@ -22,18 +24,40 @@ pub struct Snapshot {
 }
 
 /// A policy, and which version of its file it is.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct LoadedPolicy {
     pub policy: Arc<Policy>,
     pub file: Option<String>,
     /// Of the file's bytes, in hex.
     pub sha256: Option<String>,
+    /// The credentials that it may not use until it and the config have both loaded.
+    pub withheld: Vec<String>,
+    /// As its file has it, with nothing withheld.
+    as_written: Arc<Policy>,
+    /// As of the last time that it and the config both loaded.
+    agreed: Bindings,
+}
+
+/// What a reload starts from.
+pub struct Reload<'a> {
+    /// `None` if the config was rejected, so that the old one stays.
+    pub config: Option<LiveConfig>,
+    /// Files that a writer still has open, and that may be half written.
+    pub unclosed: &'a [PathBuf],
+}
+
+/// One reading of all policies.
+struct Reader<'a> {
+    config: &'a LiveConfig,
+    is_config_stale: bool,
+    unclosed: &'a [PathBuf],
+    rejected: BTreeMap<Option<String>, Invalid>,
 }
 
 impl Snapshot {
     /// For a start. Only the default policy has to load.
     pub fn load(config: LiveConfig) -> Result<Self, Invalid> {
-        let mut snapshot = Self::read(Arc::new(config), None);
+        let mut snapshot = Self::read(Arc::new(config), false, &[], None);
         match snapshot.rejected.remove(&None) {
             Some(invalid) => Err(invalid),
             None => Ok(snapshot),
@@ -41,28 +65,30 @@ impl Snapshot {
     }
 
     /// Reads each policy by itself. One that does not load keeps its last good version.
-    pub fn reload(&self, config: Arc<LiveConfig>) -> Self {
-        Self::read(config, Some(self))
+    pub fn reload(&self, Reload { config, unclosed }: Reload<'_>) -> Self {
+        let is_config_stale = config.is_none();
+        let config = config.map_or_else(|| self.config.clone(), Arc::new);
+        Self::read(config, is_config_stale, unclosed, Some(self))
     }
 
-    fn read(config: Arc<LiveConfig>, previous: Option<&Self>) -> Self {
-        let mut rejected = BTreeMap::new();
-        let default = read_default(&config).unwrap_or_else(|invalid| {
-            rejected.insert(None, invalid);
-            previous.map(|previous| previous.default.clone()).unwrap_or_default()
-        });
+    fn read(
+        config: Arc<LiveConfig>,
+        is_config_stale: bool,
+        unclosed: &[PathBuf],
+        old: Option<&Self>,
+    ) -> Self {
+        let mut reader =
+            Reader { config: &config, is_config_stale, unclosed, rejected: BTreeMap::new() };
+        let default = reader.read_default();
+        let default =
+            reader.settle(None, default, old.map(|old| &*old.default)).unwrap_or_default();
         let mut named = BTreeMap::new();
         for (name, path) in &config.policies {
-            let source = Source::read_within(path, config.limits.policy_size);
-            let loaded = match source.and_then(|source| parse(&source, &config)) {
-                Ok(loaded) => Some(loaded),
-                Err(invalid) => {
-                    rejected.insert(Some(name.clone()), invalid);
-                    previous.and_then(|previous| previous.named.get(name)?.clone())
-                }
-            };
-            named.insert(name.clone(), loaded);
+            let previous = old.and_then(|old| old.named.get(name)?.as_deref());
+            let read = reader.read_file(path);
+            named.insert(name.clone(), reader.settle(Some(name), read, previous));
         }
+        let rejected = reader.rejected;
         Self { config, default, named, rejected }
     }
 
@@ -99,22 +125,75 @@ impl Snapshot {
     }
 }
 
-fn read_default(config: &LiveConfig) -> Result<Arc<LoadedPolicy>, Invalid> {
-    if let DefaultPolicy::Converted(loaded) = &config.default_policy {
-        return Ok(loaded.clone());
-    }
-    match config.default_source()? {
-        Some(source) => parse(&source, config),
-        None => Ok(Arc::default()),
+impl LoadedPolicy {
+    pub fn new(policy: Policy, file: String, sha256: String) -> Self {
+        let policy = Arc::new(policy);
+        Self {
+            as_written: policy.clone(),
+            policy,
+            file: Some(file),
+            sha256: Some(sha256),
+            ..Self::default()
+        }
     }
 }
 
-fn parse(source: &Source, config: &LiveConfig) -> Result<Arc<LoadedPolicy>, Invalid> {
-    Ok(Arc::new(LoadedPolicy {
-        policy: Arc::new(parse_policy(source, config, &config.session_keys)?),
-        file: Some(source.name().to_owned()),
-        sha256: Some(source.sha256()),
-    }))
+impl Reader<'_> {
+    fn read_default(&self) -> Result<LoadedPolicy, Invalid> {
+        match &self.config.default_policy {
+            DefaultPolicy::DenyAll => Ok(LoadedPolicy::default()),
+            DefaultPolicy::Starter => self.parse(&Policy::starter()),
+            DefaultPolicy::File(path) => self.read_file(path),
+            DefaultPolicy::Converted(loaded) => Ok(loaded.clone()),
+        }
+    }
+
+    fn read_file(&self, path: &Path) -> Result<LoadedPolicy, Invalid> {
+        check_closed(path, self.unclosed)?;
+        self.parse(&Source::read_within(path, self.config.limits.policy_size)?)
+    }
+
+    fn parse(&self, source: &Source) -> Result<LoadedPolicy, Invalid> {
+        let policy = parse_policy(source, self.config, &self.config.session_keys)?;
+        Ok(LoadedPolicy::new(policy, source.name().to_owned(), source.sha256()))
+    }
+
+    /// The version to put in force: the one that was `read`, or else the `previous` one.
+    fn settle(
+        &mut self,
+        name: Option<&String>,
+        read: Result<LoadedPolicy, Invalid>,
+        previous: Option<&LoadedPolicy>,
+    ) -> Option<Arc<LoadedPolicy>> {
+        let have_both_loaded = read.is_ok() && !self.is_config_stale;
+        let mut loaded = match read {
+            Ok(loaded) => loaded,
+            Err(invalid) => {
+                self.rejected.insert(name.cloned(), invalid);
+                previous?.clone()
+            }
+        };
+        let bindings = Bindings::of(&loaded.as_written, self.config);
+        if have_both_loaded {
+            loaded.agreed = bindings;
+        } else {
+            loaded.agreed = previous.map(|it| it.agreed.clone()).unwrap_or_default();
+            loaded.withheld = bindings.beyond(&loaded.agreed);
+            loaded.policy = Arc::new(loaded.as_written.withholding(&loaded.withheld));
+        }
+        Some(Arc::new(loaded))
+    }
+}
+
+/// Refuses a file that a writer still has open.
+pub fn check_closed(path: &Path, unclosed: &[PathBuf]) -> Result<(), Invalid> {
+    if !unclosed.iter().any(|it| it == path) {
+        return Ok(());
+    }
+    let file = path.display().to_string();
+    let message =
+        format!("{file} was changed and not closed\nclose it, or send SIGHUP to load it as it is");
+    Err(Problem::about_file(&file, message).into())
 }
 
 #[cfg(test)]
@@ -138,6 +217,37 @@ mod tests {
         Config::load(Some(&folder.path().join("config"))).unwrap().live
     }
 
+    fn reload(old: &Snapshot, config: Option<LiveConfig>) -> Snapshot {
+        old.reload(Reload { config, unclosed: &[] })
+    }
+
+    #[test]
+    fn a_credential_is_used_only_as_the_config_and_the_policy_last_said_together() {
+        let folder = TempDir::new().unwrap();
+        let files = |key: &str, policy: &str| {
+            let text =
+                format!("policy = 'p'\ncredentials.key = {{ kind = 'file', path = '{key}' }}");
+            fs::write(folder.path().join("config"), text).unwrap();
+            fs::write(folder.path().join("p"), policy).unwrap();
+            Config::load(Some(&folder.path().join("config"))).unwrap().live
+        };
+        let to = |host: &str| format!("[[allow]]\nhost = '{host}'\ninject = 'key'\n");
+        let withholds = |snapshot: &Snapshot| snapshot.default.policy.withholds("key");
+        let first = Snapshot::load(files("old", &to("old.test"))).unwrap();
+        assert!(!withholds(&reload(&first, Some(files("old", TYPO)))));
+
+        let new_key = reload(&first, Some(files("new", TYPO)));
+        assert!(withholds(&new_key) && withholds(&reload(&new_key, Some(files("new", TYPO)))));
+        assert!(!withholds(&reload(&new_key, Some(files("old", TYPO)))));
+        assert!(!withholds(&reload(&new_key, Some(files("new", &to("new.test"))))));
+
+        files("old", &(to("old.test") + "[[deny]]\nhost = 'x.test'"));
+        assert!(!withholds(&reload(&first, None)));
+        files("old", &to("new.test"));
+        let new_host = reload(&first, None);
+        assert!(withholds(&new_host) && withholds(&reload(&new_host, None)));
+    }
+
     fn allows(snapshot: &Snapshot) -> [bool; 3] {
         let target = Target::parse("x.test:443", None).unwrap();
         [Some(&*snapshot.default.policy), snapshot.named_policy("a"), snapshot.named_policy("b")]
@@ -148,10 +258,10 @@ mod tests {
     fn a_policy_with_a_typo_keeps_its_last_good_version_and_holds_up_no_other() {
         let folder = TempDir::new().unwrap();
         let first = Snapshot::load(config(&folder, [GOOD; 3])).unwrap();
-        let second = first.reload(config(&folder, [TYPO, "", TYPO]).into());
+        let second = reload(&first, Some(config(&folder, [TYPO, "", TYPO])));
         assert_eq!(allows(&second), [true, false, true]);
         assert_eq!(Vec::from_iter(second.rejected.keys()), [&None, &Some("b".into())]);
-        let third = second.reload(config(&folder, ["", GOOD, TYPO]).into());
+        let third = reload(&second, Some(config(&folder, ["", GOOD, TYPO])));
         assert_eq!(allows(&third), [false, true, true]);
     }
 

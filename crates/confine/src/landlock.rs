@@ -49,6 +49,19 @@ pub fn check_own_folders(config: &Config) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// A confined proxy cannot read what is the mediator's, even if the config names it for the proxy too.
+pub fn check_shared_files(config: &Config) -> anyhow::Result<()> {
+    let secrets = Secrets::of(config).places();
+    let is_secret = |file: &&PathBuf| secrets.iter().any(|secret| place(file).starts_with(secret));
+    if let Some(file) = own_files(config).iter().find(is_secret) {
+        bail!(
+            "{} is the mediator's, and the proxy is confined to its own files; give the proxy another",
+            file.display()
+        );
+    }
+    Ok(())
+}
+
 pub(crate) fn rules(config: &Config) -> anyhow::Result<RulesetCreated> {
     check_own_folders(config)?;
     // Sessions' folders come and go where the mediator says, so a socket may be made anywhere.

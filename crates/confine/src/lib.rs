@@ -20,7 +20,7 @@ use portcullis_config::Config;
 
 pub use broker::run_broker;
 pub use channel::{check_broker, remove_socket};
-pub use landlock::check_own_folders;
+pub use landlock::{check_own_folders, check_shared_files};
 pub use seccomp::{Filter, SystemCalls};
 use secrets::Secrets;
 

@@ -40,7 +40,7 @@ pub struct AuditOptions {
 #[derive(Clone)]
 pub struct Audit(Arc<Running>);
 
-/// Options whose sinks' files have been read, so that putting them in force cannot fail.
+/// Options whose sinks' files have been read.
 pub struct PreparedAudit {
     options: AuditOptions,
     sinks: PreparedSinks,
@@ -64,8 +64,8 @@ struct Outputs {
 
 impl AuditOptions {
     /// Reads and checks the sinks' files. It sends nothing.
-    pub fn prepare(self) -> Result<PreparedAudit, AuditError> {
-        Ok(PreparedAudit { sinks: PreparedSinks::new(&self.alerts)?, options: self })
+    pub fn prepare(self) -> PreparedAudit {
+        PreparedAudit { sinks: PreparedSinks::new(&self.alerts), options: self }
     }
 
     fn log_folder(&self) -> PathBuf {
@@ -121,7 +121,7 @@ impl Audit {
         let state = options.state_dir.join(options.service);
         let lock = lock(&options, &state)?;
         let writer = Arc::new(AuditWriter::open(&options.log_folder(), &options, registry)?);
-        let sinks = Sinks::start(PreparedSinks::new(&options.alerts)?, &state, &writer, registry)?;
+        let sinks = Sinks::start(PreparedSinks::new(&options.alerts), &state, &writer, registry)?;
         let workers = writer.start_workers(sinks.lanes()).map_err(AuditError::start)?;
         let closing = CancellationToken::new();
         let outputs = Mutex::new(Outputs {
@@ -137,17 +137,21 @@ impl Audit {
     /// Puts new options in force. `service` and `state_dir` must be those that it was opened with.
     ///
     /// A sink that is removed or changed has up to a second to finish, as at `close`.
-    pub async fn reconfigure(&self, PreparedAudit { options, sinks }: PreparedAudit) {
+    /// Gives an error for each sink whose files cannot be used.
+    pub async fn reconfigure(
+        &self,
+        PreparedAudit { options, sinks }: PreparedAudit,
+    ) -> Vec<AuditError> {
         let writer = &self.0.writer;
         let mut outputs = self.0.outputs.lock().await;
         if outputs.closing.is_cancelled() {
-            return;
+            return Vec::new();
         }
         // Buffered traffic is older than a new sink, which starts at the end of the log.
         let flushing = Arc::clone(writer);
         let _ = tokio::task::spawn_blocking(move || flushing.flush()).await;
         writer.reconfigure(&options);
-        outputs.sinks.reconfigure(sinks, writer).await;
+        let errors = outputs.sinks.reconfigure(sinks, writer).await;
         if outputs.heartbeat_interval != options.heartbeat {
             outputs.heartbeat_interval = options.heartbeat;
             outputs.heartbeat = options.start_heartbeat(writer, &outputs.closing);
@@ -155,6 +159,7 @@ impl Audit {
         if outputs.stdout.is_some() != options.stdout {
             outputs.stdout = options.start_stdout(writer, &outputs.closing);
         }
+        errors
     }
 
     /// Records an event, and never waits for a sink or a sync.

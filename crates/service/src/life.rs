@@ -23,20 +23,12 @@ pub trait Service: Send + Sync + Sized + 'static {
     /// The starts of the fixed keys that it uses, and so has to be restarted for.
     const FIXED_KEYS: &'static [&'static str];
 
-    /// What it makes of the files that a config names.
-    type Prepared: Send + 'static;
-
-    /// All that can fail about a config. A start, each reload and `check` call it.
-    fn prepare(fixed: &FixedConfig, live: &LiveConfig) -> anyhow::Result<Self::Prepared>;
-
     /// Binds, spawns its tasks and returns.
-    fn start(
-        context: &Context,
-        prepared: Self::Prepared,
-    ) -> impl Future<Output = anyhow::Result<Self>>;
+    fn start(context: &Context) -> impl Future<Output = anyhow::Result<Self>>;
 
-    /// Puts a snapshot in force. There is no `prepared` if only the policies are new. It may block.
-    fn reload(&self, snapshot: &Arc<Snapshot>, prepared: Option<Self::Prepared>);
+    /// Puts a snapshot in force, and gives an error for each file that it names and that cannot be used.
+    /// Such a file must hold up no other change. This may block.
+    fn reload(&self, snapshot: &Arc<Snapshot>) -> Vec<anyhow::Error>;
 
     /// Called after the drain and before the log closes, to record what is cut off.
     fn stop(&self) {}
@@ -92,8 +84,7 @@ async fn serve<S: Service>(
     let mut interrupt = signal(SignalKind::interrupt())?;
     let health = Health::default();
     let audit = Audit::open(audit_options(S::NAME, &fixed, &snapshot.config), health.registry())?;
-    let snapshot = Arc::new(snapshot);
-    let (publisher, live) = watch::channel(snapshot.clone());
+    let (publisher, live) = watch::channel(Arc::new(snapshot));
     let context = Context {
         fixed: Arc::new(fixed),
         live,
@@ -108,10 +99,8 @@ async fn serve<S: Service>(
         .require(move || if shutdown.is_asked() { Err("draining".into()) } else { audit.ready() });
     context.health.require(portcullis_confine::check_broker);
 
-    let reloader = Reloader::<S>::new(context.clone(), launch.load, publisher)?;
-    let prepared = S::prepare(&context.fixed, &snapshot.config)?;
-    drop(snapshot);
-    let service = Arc::new(S::start(&context, prepared).await?);
+    let reloader = Reloader::new(S::NAME, context.clone(), launch.load, publisher)?;
+    let service = Arc::new(S::start(&context).await?);
     tokio::spawn(reloader.run(service.clone()));
     tracing::info!("{} ready", S::NAME);
     // Whoever hears that we are ready may look for our addresses in the log.

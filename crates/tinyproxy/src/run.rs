@@ -1,7 +1,6 @@
 //! The config that the proxy runs with.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use portcullis_config::{Config, DefaultPolicy, Listen, LoadedPolicy, Mode, Parent, Secret, User};
 use portcullis_files::{Invalid, Period, Problem};
@@ -35,11 +34,9 @@ pub(crate) fn config(tinyproxy: &mut Tinyproxy, config: Option<&Path>) -> Result
     config.live.policies.clear();
     config.live.read_from.push(tinyproxy.path.clone());
     config.live.read_from.extend(tinyproxy.filter_path.clone());
-    config.live.default_policy = DefaultPolicy::Converted(Arc::new(LoadedPolicy {
-        policy: Arc::new(tinyproxy.policy()?),
-        file: Some(tinyproxy.filter_path.as_ref().unwrap_or(&tinyproxy.path).display().to_string()),
-        sha256: Some(tinyproxy.sha256.clone()),
-    }));
+    let file = tinyproxy.filter_path.as_ref().unwrap_or(&tinyproxy.path).display().to_string();
+    let policy = LoadedPolicy::new(tinyproxy.policy()?, file, tinyproxy.sha256.clone());
+    config.live.default_policy = DefaultPolicy::Converted(policy);
     config.fixed.mode = Mode::Standalone;
     Ok(config)
 }

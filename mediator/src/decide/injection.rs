@@ -22,6 +22,7 @@ pub(crate) fn decide_injection<'a>(
         let scope: Vec<_> = injection.scopes.iter().map(|scope| scope.as_str()).collect();
         let (name, credential) = match caller.own_key(&asked.credential) {
             Some((name, key)) => (name, &key.credential),
+            None if caller.policy.withholds(&asked.credential) => return None,
             None => caller.config.credentials.get_key_value(&asked.credential)?,
         };
         Some((target, admitted.rule()?.location().clone(), name, credential, scope.join(" ")))

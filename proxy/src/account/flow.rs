@@ -282,7 +282,7 @@ impl FlowState {
             Recorded::Opening => Kind::EgressClosed,
             Recorded::All => return,
         };
-        tracing::debug!(sent = progress.sent, received = progress.received, "flow ended");
+        tracing::debug!(peer = %self.peer, target = %self.permit.target(), sent = progress.sent, received = progress.received, "flow ended");
         account.accounting.record(&Event {
             bytes_sent: Some(progress.sent),
             bytes_received: Some(progress.received),

@@ -48,20 +48,21 @@ impl PasswordHash {
 }
 
 impl Users {
-    /// A user whose password cannot be read is left out, and its error is returned beside the rest.
-    pub(crate) fn read(users: &[User]) -> (Self, Option<std::io::Error>) {
+    /// A user whose password cannot be read is left out, and adds to `errors`.
+    pub(crate) fn read(users: &[User], errors: &mut Vec<anyhow::Error>) -> Self {
         let mut passwords = HashMap::<_, Vec<_>>::new();
-        let mut failure = None;
         for user in users {
             match user.password.read() {
                 Ok(password) => {
                     let hash = PasswordHash::of(password.expose_secret());
                     passwords.entry(user.name.clone()).or_default().push(hash);
                 }
-                Err(error) => failure = Some(error),
+                Err(error) => {
+                    errors.push(anyhow::anyhow!("{error}; the user {} is locked out", user.name))
+                }
             }
         }
-        (Self { required: !users.is_empty(), passwords }, failure)
+        Self { required: !users.is_empty(), passwords }
     }
 
     pub(super) fn accept(&self, login: &Login) -> bool {

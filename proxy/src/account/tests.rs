@@ -35,9 +35,9 @@ struct Open(Flow, CancellationToken);
 
 fn snapshot(config: &str, policy: &str) -> Arc<Snapshot> {
     let mut live = Config::from_text(config).unwrap().live;
-    let policy = Arc::new(Policy::parse(&Source::new("policy", policy)).unwrap());
+    let policy = Policy::parse(&Source::new("policy", policy)).unwrap();
     live.default_policy =
-        DefaultPolicy::Converted(Arc::new(LoadedPolicy { policy, ..LoadedPolicy::default() }));
+        DefaultPolicy::Converted(LoadedPolicy::new(policy, "policy".into(), String::new()));
     Arc::new(Snapshot::load(live).unwrap())
 }
 

@@ -16,3 +16,4 @@ pub(crate) use body::Body;
 pub(crate) use forward::{Forwarded, Forwarder, WebSocket};
 pub(crate) use heads::WholeServer;
 pub(crate) use screen::Screen;
+pub(crate) use upload::charge_head;

@@ -33,8 +33,21 @@ pub(super) struct Upload {
     go_ahead: Option<BoxFuture<'static, ()>>,
 }
 
+/// Charges the head, unless the request says that it is longer than an upload limit has room for.
+/// `length` is the body's, where that is known.
+pub(crate) fn charge_head(
+    flow: &Flow,
+    head: &request::Parts,
+    length: Option<u64>,
+) -> Result<(), Refusal> {
+    let size = heads::size(head);
+    let framing = HEAD_FRAMING + if length.is_none() { LAST_CHUNK } else { 0 };
+    flow.charge(size + framing, length.unwrap_or(0))?;
+    flow.sent.fetch_add(size, Relaxed);
+    Ok(())
+}
+
 impl Upload {
-    /// Charges the head, unless the request says that it is longer than an upload limit has room for.
     /// `None` for a request with no body.
     pub(super) fn start(
         flow: &Flow,
@@ -42,11 +55,8 @@ impl Upload {
         body: Incoming,
         scan: Option<Box<Scan>>,
     ) -> Result<Option<Self>, Refusal> {
-        let head_size = heads::size(head);
         let length = body.size_hint().exact();
-        let framing = HEAD_FRAMING + if length.is_none() { LAST_CHUNK } else { 0 };
-        flow.charge(head_size + framing, length.unwrap_or(0))?;
-        flow.sent.fetch_add(head_size, Relaxed);
+        charge_head(flow, head, length)?;
         if body.is_end_stream() {
             return Ok(None);
         }

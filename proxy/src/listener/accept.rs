@@ -43,8 +43,8 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, listener: Listener, kind: ListenerK
     proxy.shutdown.until::<()>(accepting).await;
 }
 
-/// Tells connections apart in the debug log. It is not called while that is off.
-fn next_id() -> u64 {
+/// Tells connections and streams apart in the debug log. It is not called while that is off.
+pub(super) fn next_id() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Relaxed)
 }

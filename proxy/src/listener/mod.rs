@@ -55,7 +55,7 @@ pub(crate) struct Live {
     pub(crate) http1: http1::Builder,
     /// The TLS listener's certificate.
     pub(crate) tls: Option<Arc<rustls::ServerConfig>>,
-    pub(crate) forwarder: Arc<Forwarder>,
+    pub(crate) forwarder: Forwarder,
 }
 
 impl Proxy {

@@ -53,7 +53,7 @@ impl Tunnel {
                 Box::pin(sniff::protocol(client, wire, &mut early, &flow, origin.as_mut())).await
             }
         };
-        tracing::debug!(protocol = ?protocol.as_ref().ok(), "the tunnel has begun");
+        tracing::debug!("the tunnel has begun");
         match (protocol, origin) {
             (Ok(Protocol::Opaque), Some(origin)) => {
                 flow.start_relaying(None);
@@ -76,8 +76,8 @@ impl Tunnel {
             (Ok(Protocol::Plain), origin) => {
                 flow.set_inspected();
                 if let Some(origin) = origin {
-                    let forwarder = client.proxy.live.load().forwarder.clone();
-                    Box::pin(forwarder.keep_connection(&flow, origin)).await;
+                    let live = client.proxy.live.load_full();
+                    Box::pin(live.forwarder.keep_connection(&flow, origin)).await;
                 }
                 let scope = Scope::Tunnel(flow.permit.target());
                 Box::pin(client.serve_http1(wire, early.into(), flow.caller(), scope)).await;

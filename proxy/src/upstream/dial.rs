@@ -2,8 +2,6 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -19,26 +17,21 @@ use super::guard::CheckedAddr;
 use super::parent::{Parent, Parents};
 use super::race::race;
 use super::tls::TlsClient;
-use super::{Connection, Resolver, Transport};
+use super::{Connection, Resolver, ThisHost, Transport};
 use crate::account::{Flow, Route};
 use crate::metrics::Metrics;
 use crate::refusal::Refusal;
 
-/// One for each config that has been in force.
+/// One for each config that has been in force. Its parts pass on to the next, unless they change.
 pub(crate) struct Dialer {
-    /// Tells this config's pooled connections from those that were made under another's parents or CAs.
+    /// Changes with the parents, the CAs and DNS, so that no connection from before is reused.
     generation: u64,
+    config: Arc<LiveConfig>,
     resolver: Arc<Resolver>,
-    prepared: PreparedDialer,
-    connect_timeout: Duration,
-    metrics: Metrics,
-}
-
-/// What a dialer reads from files.
-pub(crate) struct PreparedDialer {
-    dns: Dns,
+    dns: Arc<Dns>,
     parents: Parents,
-    tls: TlsClient,
+    tls: Arc<TlsClient>,
+    metrics: Metrics,
 }
 
 /// A stream toward an origin.
@@ -49,30 +42,46 @@ pub(crate) struct Origin {
     pub(crate) early: Bytes,
 }
 
-impl PreparedDialer {
-    pub(crate) fn new(config: &LiveConfig) -> anyhow::Result<Self> {
+impl Dialer {
+    /// It is fit for use only if it adds nothing to `errors`.
+    pub(crate) fn new(
+        config: &Arc<LiveConfig>,
+        this_host: Arc<ThisHost>,
+        metrics: Metrics,
+        errors: &mut Vec<anyhow::Error>,
+    ) -> anyhow::Result<Self> {
         Ok(Self {
-            parents: Parents::new(&config.parents)?,
-            tls: TlsClient::new(config.upstream_ca.as_deref())?,
-            dns: Dns::new(config)?,
+            generation: 0,
+            config: config.clone(),
+            resolver: Arc::new(Resolver::new(config.clone(), this_host)),
+            parents: Parents::new(&config.parents, None, errors),
+            tls: TlsClient::new(config.upstream_ca.as_deref(), None, errors),
+            dns: Dns::new(&config.dns, None)?,
+            metrics,
         })
     }
-}
 
-impl Dialer {
-    pub(crate) fn new(
-        prepared: PreparedDialer,
-        resolver: Resolver,
-        config: &LiveConfig,
-        metrics: Metrics,
-    ) -> Self {
-        static GENERATIONS: AtomicU64 = AtomicU64::new(0);
+    /// The dialer for the next config. A part whose file cannot be used adds to `errors`, and keeps
+    /// what it read from that file before.
+    pub(crate) fn next(&self, config: &Arc<LiveConfig>, errors: &mut Vec<anyhow::Error>) -> Self {
+        let parents = Parents::new(&config.parents, Some(&self.parents), errors);
+        let tls = TlsClient::new(config.upstream_ca.as_deref(), Some(&self.tls), errors);
+        let dns = Dns::new(&config.dns, Some(&self.dns)).unwrap_or_else(|error| {
+            errors.push(error);
+            self.dns.clone()
+        });
+        let is_same = parents == self.parents
+            && Arc::ptr_eq(&tls, &self.tls)
+            && Arc::ptr_eq(&dns, &self.dns)
+            && config.dns.hosts == self.config.dns.hosts;
         Self {
-            generation: GENERATIONS.fetch_add(1, Relaxed),
-            resolver: Arc::new(resolver),
-            prepared,
-            connect_timeout: config.limits.connect_timeout.0,
-            metrics,
+            generation: self.generation + u64::from(!is_same),
+            config: config.clone(),
+            resolver: Arc::new(self.resolver.with_config(config.clone())),
+            dns,
+            parents,
+            tls,
+            metrics: self.metrics.clone(),
         }
     }
 
@@ -82,7 +91,7 @@ impl Dialer {
 
     /// `None` for a flow whose host is reached directly.
     pub(crate) fn parent(&self, flow: &Flow) -> Option<&Parent> {
-        self.prepared.parents.of(&flow.permit.target().host)
+        self.parents.of(&flow.permit.target().host)
     }
 
     /// A stream that leads to the target itself.
@@ -106,9 +115,8 @@ impl Dialer {
         };
         let Origin { stream, route, .. } = self.connect(flow).await?;
         let key = self.key(flow, transport);
-        let tls = self
-            .within_timeout(self.prepared.tls.handshake(stream, &key.target.host, offer_h2))
-            .await?;
+        let tls =
+            self.within_timeout(self.tls.handshake(stream, &key.target.host, offer_h2)).await?;
         let is_h2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
         tracing::debug!(is_h2, "TLS handshake with the origin is done");
         match is_h2 {
@@ -142,7 +150,8 @@ impl Dialer {
 
     /// A stream to the target, or to its parent.
     async fn connect_next_hop(&self, flow: &Flow) -> Result<Origin, Refusal> {
-        let lookup = |name| self.prepared.dns.lookup(name, &self.metrics.dns_lookups);
+        let lookup =
+            |name| self.dns.lookup(name, self.connect_timeout(), &self.metrics.dns_lookups);
         let addresses = self.resolver.resolve(&flow.permit, lookup).await?;
         tracing::debug!(addresses = ?Vec::from_iter(addresses.iter().map(|it| it.socket())), "connecting");
         let connecting = async { race(&addresses, connect_to).await.map_err(Refusal::Connect) };
@@ -153,12 +162,16 @@ impl Dialer {
         Ok(origin)
     }
 
+    fn connect_timeout(&self) -> Duration {
+        self.config.limits.connect_timeout.0
+    }
+
     fn within_timeout<T>(
         &self,
         step: impl Future<Output = Result<T, Refusal>>,
     ) -> impl Future<Output = Result<T, Refusal>> {
         let timed_out = |_| Err(Refusal::Connect(io::ErrorKind::TimedOut.into()));
-        timeout(self.connect_timeout, step).map(move |outcome| outcome.unwrap_or_else(timed_out))
+        timeout(self.connect_timeout(), step).map(move |outcome| outcome.unwrap_or_else(timed_out))
     }
 }
 

@@ -16,7 +16,7 @@ use hickory_resolver::proto::rr::{Name, RecordType};
 use hickory_resolver::system_conf::parse_resolv_conf;
 use hickory_resolver::{Hosts, TokioResolver};
 use moka::future::Cache;
-use portcullis_config::{DnsServer, LiveConfig};
+use portcullis_config::{DnsConfig, DnsServer};
 use portcullis_files::open_file;
 use portcullis_policies::HostName;
 use prometheus::IntCounter;
@@ -33,9 +33,18 @@ const WAIT_FOR_V4: Duration = Duration::from_secs(1);
 const MAX_PER_FAMILY: usize = 16;
 
 pub(super) struct Dns {
+    settings: Settings,
     resolver: TokioResolver,
     cache: Cache<HostName, Found>,
-    timeout: Duration,
+}
+
+/// All that a resolver is made from.
+#[derive(PartialEq)]
+struct Settings {
+    servers: Vec<DnsServer>,
+    /// Read only if the config names no servers.
+    resolv_conf: Vec<u8>,
+    hosts_file: Vec<u8>,
 }
 
 #[derive(Clone)]
@@ -45,14 +54,28 @@ struct Found {
 }
 
 impl Dns {
-    pub(super) fn new(config: &LiveConfig) -> anyhow::Result<Self> {
-        let (servers, mut options) = match &config.dns.servers[..] {
-            [] => system_config()
-                .context("cannot use /etc/resolv.conf; name the `servers` under [dns]")?,
-            servers => {
-                let servers = servers.iter().map(name_server).collect();
-                (ResolverConfig::from_name_servers(servers), ResolverOpts::default())
-            }
+    /// Gives `old` back, with its cache, if nothing has changed.
+    pub(super) fn new(config: &DnsConfig, old: Option<&Arc<Self>>) -> anyhow::Result<Arc<Self>> {
+        const NO_SERVERS: &str = "cannot use /etc/resolv.conf; name the `servers` under [dns]";
+        let uses_system = config.servers.is_empty();
+        let settings = Settings {
+            servers: config.servers.clone(),
+            resolv_conf: if uses_system {
+                read("/etc/resolv.conf").context(NO_SERVERS)?
+            } else {
+                Vec::new()
+            },
+            // As for libc, a file that cannot be read has no entries.
+            hosts_file: read("/etc/hosts").unwrap_or_default(),
+        };
+        if let Some(old) = old.filter(|old| old.settings == settings) {
+            return Ok(old.clone());
+        }
+        let (servers, mut options) = if uses_system {
+            parse_resolv_conf(&settings.resolv_conf).context(NO_SERVERS)?
+        } else {
+            let servers = settings.servers.iter().map(name_server).collect();
+            (ResolverConfig::from_name_servers(servers), ResolverOpts::default())
         };
         options.positive_max_ttl = Some(MAX_TTL);
         options.negative_max_ttl = Some(SHORT_TTL);
@@ -60,18 +83,20 @@ impl Dns {
         options.use_hosts_file = ResolveHosts::Never;
         let builder = TokioResolver::builder_with_config(servers, TokioRuntimeProvider::default());
         let mut resolver = builder.with_options(options).build()?;
-        resolver.set_hosts(Arc::new(system_hosts()));
-        Ok(Self {
-            resolver,
-            cache: Cache::builder().max_capacity(CACHED_NAMES).expire_after(Expiry).build(),
-            timeout: config.limits.connect_timeout.0,
-        })
+        let mut hosts = Hosts::default();
+        if let Err(error) = hosts.read_hosts_conf(&settings.hosts_file[..]) {
+            tracing::warn!("cannot read all of /etc/hosts: {error}");
+        }
+        resolver.set_hosts(Arc::new(hosts));
+        let cache = Cache::builder().max_capacity(CACHED_NAMES).expire_after(Expiry).build();
+        Ok(Arc::new(Self { settings, resolver, cache }))
     }
 
     /// `misses` counts the names that were not in the cache.
     pub(super) async fn lookup(
         &self,
         name: &HostName,
+        limit: Duration,
         misses: &IntCounter,
     ) -> Result<Arc<[IpAddr]>, Refusal> {
         if let Some(found) = self.cache.get(name).await {
@@ -79,7 +104,7 @@ impl Dns {
         }
         tracing::debug!(name = name.as_str(), "asking DNS");
         let loading = Box::pin(self.cache.try_get_with_by_ref(name, self.query(name, misses)));
-        match timeout(self.timeout, loading).await {
+        match timeout(limit, loading).await {
             Ok(Ok(found)) => Ok(found.addresses),
             Ok(Err(error)) => Err(refusal_for(&error)),
             Err(_) => Err(Refusal::DnsTimeout),
@@ -127,21 +152,10 @@ where
 }
 
 /// Through [`open_file`], since a confined proxy cannot open a file that has been replaced.
-fn system_config() -> anyhow::Result<(ResolverConfig, ResolverOpts)> {
+fn read(path: &str) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    open_file(Path::new("/etc/resolv.conf"))?.read_to_end(&mut bytes)?;
-    Ok(parse_resolv_conf(bytes)?)
-}
-
-/// As for libc, a file that cannot be read has no entries.
-fn system_hosts() -> Hosts {
-    let mut hosts = Hosts::default();
-    if let Err(error) =
-        open_file(Path::new("/etc/hosts")).and_then(|file| hosts.read_hosts_conf(file))
-    {
-        tracing::debug!("cannot read /etc/hosts: {error}");
-    }
-    hosts
+    open_file(Path::new(path))?.read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 fn name_server(&DnsServer(address): &DnsServer) -> NameServerConfig {

@@ -15,7 +15,7 @@ mod tls;
 pub(crate) use connection::{
     BoxError, Connection, RequestBody, STREAM_WINDOW, SendFailure, Transport,
 };
-pub(crate) use dial::{Dialer, Origin, PreparedDialer};
+pub(crate) use dial::{Dialer, Origin};
 pub(crate) use guard::ThisHost;
 pub(crate) use pool::Pool;
 pub(crate) use resolver::Resolver;

@@ -15,39 +15,58 @@ use secrecy::ExposeSecret;
 
 use crate::refusal::Refusal;
 
-pub(super) struct Parents(Vec<(portcullis_config::Parent, Option<Parent>)>);
+#[derive(PartialEq)]
+pub(super) struct Parents(Vec<Parent>);
 
 pub(crate) struct Parent {
+    entry: portcullis_config::Parent,
     authorization: Option<HeaderValue>,
 }
 
 impl Parents {
-    pub(super) fn new(entries: &[portcullis_config::Parent]) -> anyhow::Result<Self> {
-        let parents = entries.iter().map(|entry| Ok((entry.clone(), Parent::new(entry)?)));
-        parents.collect::<anyhow::Result<_>>().map(Self)
+    /// A password that cannot be read adds to `errors`. Its parent then keeps the one that it had in `old`.
+    pub(super) fn new(
+        entries: &[portcullis_config::Parent],
+        old: Option<&Self>,
+        errors: &mut Vec<anyhow::Error>,
+    ) -> Self {
+        let parent = |entry: &portcullis_config::Parent| {
+            let authorization = authorization(entry).unwrap_or_else(|error| {
+                errors.push(error.into());
+                let is_same =
+                    |it: &&Parent| it.entry.via == entry.via && it.entry.user == entry.user;
+                old?.0.iter().find(is_same)?.authorization.clone()
+            });
+            Parent { entry: entry.clone(), authorization }
+        };
+        Self(entries.iter().map(parent).collect())
     }
 
     /// `None` for a host that is reached directly.
     pub(super) fn of(&self, host: &Host) -> Option<&Parent> {
-        self.0.iter().find(|(entry, _)| entry.serves(host))?.1.as_ref()
+        self.0.iter().find(|it| it.entry.serves(host)).filter(|it| it.entry.via != Via::Direct)
+    }
+}
+
+fn authorization(entry: &portcullis_config::Parent) -> std::io::Result<Option<HeaderValue>> {
+    let (Via::Proxy(_), Some(user), Some(password)) = (&entry.via, &entry.user, &entry.password)
+    else {
+        return Ok(None);
+    };
+    let mut value = Authorization::basic(user, password.read()?.expose_secret()).0.encode();
+    value.set_sensitive(true);
+    Ok(Some(value))
+}
+
+impl PartialEq for Parent {
+    fn eq(&self, other: &Self) -> bool {
+        self.entry.via == other.entry.via
+            && self.entry.hosts == other.entry.hosts
+            && self.authorization == other.authorization
     }
 }
 
 impl Parent {
-    fn new(entry: &portcullis_config::Parent) -> anyhow::Result<Option<Self>> {
-        if matches!(entry.via, Via::Direct) {
-            return Ok(None);
-        }
-        let mut authorization = None;
-        if let (Some(user), Some(password)) = (&entry.user, &entry.password) {
-            let basic = Authorization::basic(user, password.read()?.expose_secret());
-            let mut value = basic.0.encode();
-            value.set_sensitive(true);
-            authorization = Some(value);
-        }
-        Ok(Some(Self { authorization }))
-    }
-
     /// Readdresses a plain request to the parent. It names the host as it was decided on.
     pub(crate) fn readdress(
         &self,

@@ -18,6 +18,10 @@ impl Resolver {
         Self(Guard { config, this_host })
     }
 
+    pub(super) fn with_config(&self, config: Arc<LiveConfig>) -> Self {
+        Self::new(config, self.0.this_host.clone())
+    }
+
     /// The addresses to try, in order: the target's, or those of the parent that its traffic takes.
     /// `lookup` asks DNS, and is called for no other name than one of those two.
     pub(super) async fn resolve<'a, F>(
@@ -48,6 +52,9 @@ impl Resolver {
 
     /// Whether a connection that is already open may serve this permit.
     pub(super) fn check_route(&self, permit: &Permit, route: Route) -> Result<(), Refusal> {
+        if route != Route::Parent && self.parent(permit).is_some() {
+            return Err(Refusal::Parent("the config now sends this host through one".into()));
+        }
         self.0.check_route(permit, route)
     }
 

@@ -1,7 +1,7 @@
 //! TLS toward an origin. Its certificate is always verified; there is no setting to say otherwise.
 
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Context as _;
@@ -18,21 +18,37 @@ use tokio_rustls::client::TlsStream;
 use crate::refusal::Refusal;
 
 pub(super) struct TlsClient {
+    /// The config's `upstream_ca`.
+    file: Option<PathBuf>,
     extra_roots: RootCertStore,
     /// For HTTP/1.1 alone, and for HTTP/2 too. Made on first use, since most gates intercept no TLS.
     clients: OnceLock<Result<[Arc<ClientConfig>; 2], rustls::Error>>,
 }
 
 impl TlsClient {
-    pub(super) fn new(upstream_ca: Option<&Path>) -> anyhow::Result<Self> {
-        let mut extra_roots = RootCertStore::empty();
-        if let Some(file) = upstream_ca {
-            for certificate in read_certificates(file)? {
-                let added = extra_roots.add(certificate);
-                added.with_context(|| format!("cannot use a certificate of {}", file.display()))?;
+    /// Gives `old` back if it trusts the same. A file that cannot be used adds to `errors`: then `old`
+    /// stays if it came from that file, and else only the system's roots are trusted.
+    pub(super) fn new(
+        file: Option<&Path>,
+        old: Option<&Arc<Self>>,
+        errors: &mut Vec<anyhow::Error>,
+    ) -> Arc<Self> {
+        let old = old.filter(|old| old.file.as_deref() == file);
+        let extra_roots = match file.map_or(Ok(RootCertStore::empty()), read_roots) {
+            Ok(roots) => roots,
+            Err(error) => {
+                errors.push(error);
+                old.map_or(RootCertStore::empty(), |old| old.extra_roots.clone())
             }
+        };
+        match old {
+            Some(old) if old.extra_roots.roots == extra_roots.roots => old.clone(),
+            _ => Arc::new(Self {
+                file: file.map(Path::to_owned),
+                extra_roots,
+                clients: OnceLock::new(),
+            }),
         }
-        Ok(Self { extra_roots, clients: OnceLock::new() })
     }
 
     pub(super) async fn handshake(
@@ -74,4 +90,14 @@ impl TlsClient {
             Arc::new(client)
         }))
     }
+}
+
+fn read_roots(file: &Path) -> anyhow::Result<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    for certificate in read_certificates(file)? {
+        roots
+            .add(certificate)
+            .with_context(|| format!("cannot use a certificate of {}", file.display()))?;
+    }
+    Ok(roots)
 }

@@ -17,7 +17,6 @@ mod syslog;
 mod webhook;
 mod window;
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -45,7 +44,11 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 pub(crate) type LaneList = Arc<Mutex<Vec<Arc<LaneProgress>>>>;
 
 /// Sinks whose files have been read, and that have not started yet.
-pub(crate) struct PreparedSinks(Vec<Receiver>);
+#[derive(Default)]
+pub(crate) struct PreparedSinks {
+    usable: Vec<Receiver>,
+    unusable: Vec<(AlertConfig, AuditError)>,
+}
 
 pub(crate) struct Sinks {
     running: Vec<RunningSink>,
@@ -55,24 +58,37 @@ pub(crate) struct Sinks {
 }
 
 impl PreparedSinks {
-    pub(crate) fn new(configs: &[AlertConfig]) -> Result<Self, AuditError> {
-        check_distinct(configs)?;
-        configs.iter().map(Receiver::new).collect::<Result<_, _>>().map(Self)
-    }
-
-    fn contains(&self, receiver: &Receiver) -> bool {
-        self.0.iter().any(|prepared| prepared.is_same_as(receiver))
-    }
-
-    fn lane_ends(&self, logs: &AuditWriter) -> LaneEnds {
-        let mut ends = LaneEnds::new();
-        for receiver in &self.0 {
-            let lanes = lane_filters(&receiver.config, logs);
-            let lanes = lanes.iter().map(|lane| (lane.name, lane.log.end()));
-            ends.insert(receiver.config.key(), lanes.collect());
+    pub(crate) fn new(configs: &[AlertConfig]) -> Self {
+        let mut prepared = Self::default();
+        for (index, config) in configs.iter().enumerate() {
+            match check_not_among(config, &configs[..index]).and_then(|()| Receiver::new(config)) {
+                Ok(receiver) => prepared.usable.push(receiver),
+                Err(error) => prepared.unusable.push((config.clone(), error)),
+            }
         }
-        ends
+        prepared
     }
+
+    /// Whether a running sink stays. One whose file has been lost goes on with what it read before.
+    /// One that has left the config stays while a new one, which may be its replacement, cannot start.
+    fn keeps(&self, running: &Receiver, all_running: &[Arc<AlertConfig>]) -> bool {
+        if let Some(new) = self.usable.iter().find(|new| new.config.key() == running.config.key()) {
+            return new.is_same_as(running);
+        }
+        self.unusable.iter().any(|(config, _)| {
+            *config == *running.config || !all_running.iter().any(|it| **it == *config)
+        })
+    }
+}
+
+fn lane_ends<'a>(receivers: impl Iterator<Item = &'a Receiver>, logs: &AuditWriter) -> LaneEnds {
+    let mut ends = LaneEnds::new();
+    for receiver in receivers {
+        let lanes = lane_filters(&receiver.config, logs);
+        let lanes = lanes.iter().map(|lane| (lane.name, lane.log.end()));
+        ends.insert(receiver.config.key(), lanes.collect());
+    }
+    ends
 }
 
 impl Sinks {
@@ -82,36 +98,52 @@ impl Sinks {
         logs: &AuditWriter,
         registry: &Registry,
     ) -> Result<Self, AuditError> {
+        if let Some((_, error)) = prepared.unusable.into_iter().next() {
+            return Err(error);
+        }
         let mut sinks = Self {
             running: Vec::new(),
             lanes: LaneList::default(),
-            cursors: Arc::new(Cursors::open(state, &prepared.lane_ends(logs), logs)?),
+            cursors: Arc::new(Cursors::open(
+                state,
+                &lane_ends(prepared.usable.iter(), logs),
+                logs,
+            )?),
             metrics: AlertMetrics::register(registry).map_err(AuditError::start)?,
         };
         Backlog::register(registry, sinks.lanes.clone()).map_err(AuditError::start)?;
-        sinks.start_missing(prepared, logs);
+        sinks.start_missing(prepared.usable, logs);
         Ok(sinks)
     }
 
     /// A sink that has not changed goes on undisturbed, under the label that it has.
-    pub(crate) async fn reconfigure(&mut self, prepared: PreparedSinks, logs: &AuditWriter) {
-        let ends = prepared.lane_ends(logs);
-        let is_outdated = |running: &mut RunningSink| !prepared.contains(&running.sink.receiver);
+    pub(crate) async fn reconfigure(
+        &mut self,
+        prepared: PreparedSinks,
+        logs: &AuditWriter,
+    ) -> Vec<AuditError> {
+        let configs: Vec<_> = self.receivers().map(|it| it.config.clone()).collect();
+        let is_outdated = |it: &mut RunningSink| !prepared.keeps(&it.sink.receiver, &configs);
         let outdated: Vec<_> = self.running.extract_if(.., is_outdated).collect();
-        if outdated.is_empty() && self.running.len() == prepared.0.len() {
-            return;
+        let ends = lane_ends(self.receivers().chain(&prepared.usable), logs);
+        if !outdated.is_empty() || ends.len() != self.running.len() {
+            stop(outdated).await;
+            let cursors = Arc::clone(&self.cursors);
+            let stored = tokio::task::spawn_blocking(move || cursors.reconfigure(&ends)).await;
+            if let Ok(Err(cause)) = stored {
+                tracing::error!("cannot store the alert cursors: {cause}");
+            }
+            self.start_missing(prepared.usable, logs);
         }
-        stop(outdated).await;
-        let cursors = Arc::clone(&self.cursors);
-        let stored = tokio::task::spawn_blocking(move || cursors.reconfigure(&ends)).await;
-        if let Ok(Err(cause)) = stored {
-            tracing::error!("cannot store the alert cursors: {cause}");
-        }
-        self.start_missing(prepared, logs);
+        prepared.unusable.into_iter().map(|(_, error)| error).collect()
     }
 
-    fn start_missing(&mut self, prepared: PreparedSinks, logs: &AuditWriter) {
-        for receiver in prepared.0 {
+    fn receivers(&self) -> impl Iterator<Item = &Receiver> {
+        self.running.iter().map(|running| &running.sink.receiver)
+    }
+
+    fn start_missing(&mut self, receivers: Vec<Receiver>, logs: &AuditWriter) {
+        for receiver in receivers {
             if self.running.iter().any(|running| running.sink.receiver.is_same_as(&receiver)) {
                 continue;
             }
@@ -147,11 +179,14 @@ impl Sinks {
 
 /// Two sinks with one key would share their cursors.
 pub fn check_distinct(configs: &[AlertConfig]) -> Result<(), AuditError> {
-    let mut keys = BTreeSet::new();
-    match configs.iter().find(|config| !keys.insert(config.key())) {
-        Some(twin) => Err(twin.error("two [[alerts]] are alike; give each a `name` of its own")),
-        None => Ok(()),
+    configs.iter().enumerate().try_for_each(|(index, it)| check_not_among(it, &configs[..index]))
+}
+
+fn check_not_among(config: &AlertConfig, earlier: &[AlertConfig]) -> Result<(), AuditError> {
+    if earlier.iter().any(|other| other.key() == config.key()) {
+        return Err(config.error("two [[alerts]] are alike; give each a `name` of its own"));
     }
+    Ok(())
 }
 
 /// Lets the lanes store their cursors, so that what they have delivered is not sent again.

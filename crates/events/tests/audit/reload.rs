@@ -14,7 +14,7 @@ use crate::receiver::Receiver;
 use crate::{denial, open, options, until};
 
 async fn reload(audit: &Audit, state: &Path, alerts: Value) {
-    audit.reconfigure(options(state, alerts).prepare().unwrap()).await;
+    assert!(audit.reconfigure(options(state, alerts).prepare()).await.is_empty());
 }
 
 /// The host of each post, so that a duplicate shows.
@@ -132,7 +132,7 @@ async fn heartbeat_follows_its_new_interval() {
     let slow = options(state.path(), json!([{"url": soc.url}]));
     let audit = Audit::open(slow.clone(), &Registry::new()).unwrap();
     let fast = AuditOptions { heartbeat: Duration::from_secs(1), ..slow };
-    audit.reconfigure(fast.prepare().unwrap()).await;
+    assert!(audit.reconfigure(fast.prepare()).await.is_empty());
     until("a heartbeat", || soc.total() > 0).await;
     let heartbeat = &soc.accepted()[0];
     assert_eq!(heartbeat.kind, Kind::ServiceHeartbeat);
@@ -153,10 +153,10 @@ async fn smaller_budget_prunes_an_idle_log_and_a_larger_one_lets_it_grow() {
     drop(audit);
     let audit = Audit::open(with_budget(128 << 10), &Registry::new()).unwrap();
     assert!(size() > 64 << 10);
-    audit.reconfigure(with_budget(16 << 10).prepare().unwrap()).await;
+    assert!(audit.reconfigure(with_budget(16 << 10).prepare()).await.is_empty());
     until("the pruning", || size() <= 16 << 10).await;
 
-    audit.reconfigure(with_budget(1 << 20).prepare().unwrap()).await;
+    assert!(audit.reconfigure(with_budget(1 << 20).prepare()).await.is_empty());
     (0..300).for_each(|_| audit.record(&denial("a")).unwrap());
     drop(audit);
     assert!(size() > 64 << 10);

@@ -11,6 +11,7 @@ use portcullis_config::{Config, MediatorConfig, Mode};
 use portcullis_files::{Period, Size};
 use portcullis_policies::PinnedPreset;
 use tokio::process::Command;
+use tracing::level_filters::LevelFilter;
 
 use crate::supervise::Supervised;
 
@@ -41,7 +42,11 @@ impl Private {
             let started = Supervised::start(name, config, |command: &mut Command| {
                 remove_keys(command.as_std_mut());
                 command.arg("--private").args([slot.folder(), sockets]);
-                command.stdout(stdout).stderr(stderr);
+                command.stdout(stdout);
+                // Whoever asks for a debug log wants the services' too.
+                if LevelFilter::current() < LevelFilter::DEBUG {
+                    command.stderr(stderr);
+                }
             });
             started
                 .await

@@ -6,56 +6,53 @@
 mod report;
 mod watch;
 
-use std::marker::PhantomData;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use portcullis_config::{FixedConfig, LiveConfig, Snapshot, note_gate};
+use portcullis_config::{
+    Config, FixedConfig, LiveConfig, Reload, Snapshot, check_closed, note_gate,
+};
 use portcullis_events::PreparedAudit;
 use portcullis_files::{Invalid, Problem};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::spawn_blocking;
 
 use crate::life::{Load, audit_options};
 use crate::{Context, Service};
-use report::Report;
+use report::{Report, policy_versions};
 use watch::Watch;
 
-pub(crate) struct Reloader<S> {
+pub(crate) struct Reloader {
     context: Context,
     load: Load,
     publisher: tokio::sync::watch::Sender<Arc<Snapshot>>,
     watch: Watch,
+    report: Report,
     /// The fixed keys that differed from the running ones when the config last loaded.
     restart_required: Vec<&'static str>,
     hangup: Signal,
     /// tinyproxy's signal for a reload.
     user: Signal,
-    service: PhantomData<S>,
 }
 
 /// One reading of all files.
-struct Attempt<S: Service> {
+struct Reading {
     snapshot: Snapshot,
-    config: Result<NewConfig<S>, Invalid>,
-    /// Files beside the snapshot's whose mending has to be noticed.
-    suspects: Vec<PathBuf>,
-}
-
-struct NewConfig<S: Service> {
-    prepared: S::Prepared,
+    /// The fixed keys that the config changes, or why it is rejected.
+    changed_keys: Result<Vec<&'static str>, Invalid>,
     audit: PreparedAudit,
-    restart_required: Vec<&'static str>,
 }
 
-impl<S: Service> Reloader<S> {
+impl Reloader {
     /// Records the first snapshot, and notes changes to its files from now on.
     pub(crate) fn new(
+        service: &'static str,
         context: Context,
         load: Load,
         publisher: tokio::sync::watch::Sender<Arc<Snapshot>>,
     ) -> anyhow::Result<Self> {
         let first = context.snapshot();
-        let report = Report { service: S::NAME, audit: &context.audit };
+        let mut report = Report::new(service, context.audit.clone());
         report.loaded(&first, &[])?;
         report.rejected_policies(&first);
         Ok(Self {
@@ -63,120 +60,117 @@ impl<S: Service> Reloader<S> {
             context,
             load,
             publisher,
+            report,
             restart_required: Vec::new(),
             hangup: signal(SignalKind::hangup())?,
             user: signal(SignalKind::user_defined1())?,
-            service: PhantomData,
         })
     }
 
-    pub(crate) async fn run(mut self, service: Arc<S>) {
-        let mut has_stalled = false;
+    pub(crate) async fn run<S: Service>(mut self, service: Arc<S>) {
         loop {
             let is_asked = tokio::select! {
                 _ = self.hangup.recv() => true,
                 _ = self.user.recv() => true,
                 () = self.watch.changed() => false,
             };
-            // The operator has been told of the open file, and wants it all the same.
-            if is_asked && has_stalled {
-                self.watch.forget_writers();
+            // The operator has been told of the open files, and wants them all the same.
+            if is_asked {
+                self.watch.forget_stalled();
             }
-            let unclosed = self.watch.settled().await.err();
-            has_stalled = unclosed.is_some();
-            match unclosed {
-                Some(file) => self.report().unclosed(&file),
-                None => self.reload(&service).await,
+            let unclosed = self.watch.settled().await;
+            let load = self.load.clone();
+            let context = self.context.clone();
+            let reading =
+                spawn_blocking(move || Reading::new(S::NAME, &load, &context, &unclosed)).await;
+            // If a writer came back while we read, this may be half a file.
+            if let Ok(reading) = reading
+                && !self.watch.is_disturbed()
+            {
+                self.report.begin(is_asked);
+                self.apply(&service, reading).await;
             }
         }
     }
 
-    async fn reload(&mut self, service: &Arc<S>) {
-        let load = self.load.clone();
-        let fixed = self.context.fixed.clone();
+    async fn apply<S: Service>(&mut self, service: &Arc<S>, reading: Reading) {
         let old = self.context.snapshot();
-        let reading = tokio::task::spawn_blocking(move || Attempt::<S>::read(&load, &fixed, &old));
-        let Ok(attempt) = reading.await else { return };
-        // A writer came back while we read, so this may be half a file.
-        if self.watch.is_disturbed() {
-            return;
-        }
-        self.watch.follow([attempt.snapshot.config.watched_files(), attempt.suspects].concat());
+        let new = Arc::new(reading.snapshot);
+        // The sinks come first, so that a new one hears all that the new rules refuse.
+        let sink_errors = self.context.audit.reconfigure(reading.audit).await;
 
-        let old = self.context.snapshot();
-        let snapshot = Arc::new(attempt.snapshot);
-        let prepared = match attempt.config {
-            Ok(new) => {
-                // The sinks come first, so that a new one hears all that the new rules refuse.
-                self.context.audit.reconfigure(new.audit).await;
-                self.restart_required = new.restart_required;
-                Some(new.prepared)
+        // A file at fault may be a new one, whose repair has to be noticed too.
+        let mut watched = new.config.watched_files();
+        if let Err(invalid) = &reading.changed_keys {
+            watched.extend(invalid.0.iter().map(|problem| PathBuf::from(&problem.file)));
+        }
+        if !sink_errors.is_empty() {
+            watched.extend(new.config.sink_files());
+        }
+        self.watch.follow(watched);
+
+        let service = service.clone();
+        let snapshot = new.clone();
+        let errors = spawn_blocking(move || service.reload(&snapshot)).await.unwrap_or_default();
+        self.publisher.send_replace(new.clone());
+
+        for error in sink_errors.into_iter().map(Into::into).chain(errors) {
+            self.report.unusable_file(&error);
+        }
+        self.report.rejected_policies(&new);
+        match reading.changed_keys {
+            Ok(keys) => {
+                self.restart_required = keys.into_iter().filter(|key| uses::<S>(key)).collect()
             }
             Err(invalid) => {
-                self.report().rejected_config(&invalid);
-                None
+                self.report.rejected_config(&invalid);
+                if policy_versions(&old) == policy_versions(&new) {
+                    return;
+                }
             }
-        };
-        let is_news = prepared.is_some()
-            || report::policy_versions(&old) != report::policy_versions(&snapshot);
-        let service = service.clone();
-        let new = snapshot.clone();
-        let _ = tokio::task::spawn_blocking(move || service.reload(&new, prepared)).await;
-        self.publisher.send_replace(snapshot.clone());
-        self.report().rejected_policies(&snapshot);
-        if is_news {
-            // A log that cannot be written fails readiness. It must not keep a stricter policy out.
-            let _ = self.report().loaded(&snapshot, &self.restart_required);
-            tracing::info!("{} reloaded", S::NAME);
         }
-    }
-
-    fn report(&self) -> Report<'_> {
-        Report { service: S::NAME, audit: &self.context.audit }
+        // A log that cannot be written fails readiness. It must not keep a stricter policy out.
+        let _ = self.report.loaded(&new, &self.restart_required);
+        tracing::info!("{} reloaded", S::NAME);
     }
 }
 
-impl<S: Service> Attempt<S> {
-    fn read(load: &Load, fixed: &FixedConfig, old: &Snapshot) -> Self {
-        let keep_config = |invalid: Invalid, mut suspects: Vec<PathBuf>| {
-            suspects.extend(invalid.0.iter().map(|problem| PathBuf::from(&problem.file)));
-            Self { snapshot: old.reload(old.config.clone()), config: Err(invalid), suspects }
+impl Reading {
+    fn new(service: &'static str, load: &Load, context: &Context, unclosed: &[PathBuf]) -> Self {
+        let old = context.snapshot();
+        let (config, changed_keys) = match read_config(load, &context.fixed, &old.config, unclosed)
+        {
+            Ok((config, keys)) => (Some(config), Ok(keys)),
+            Err(invalid) => (None, Err(invalid)),
         };
-        let config = match load() {
-            Ok(config) => config,
-            Err(invalid) => return keep_config(invalid, Vec::new()),
-        };
-        note_gate(&config);
-        match NewConfig::prepare(fixed, &config.fixed, &config.live) {
-            Ok(new) => Self {
-                snapshot: old.reload(config.live.into()),
-                config: Ok(new),
-                suspects: Vec::new(),
-            },
-            Err(error) => {
-                let file = config.fixed.file.clone().unwrap_or_default();
-                let problem = Problem::about_file(&file.to_string_lossy(), format!("{error:#}"));
-                keep_config(
-                    problem.into(),
-                    [config.live.watched_files(), config.live.sink_files()].concat(),
-                )
-            }
-        }
+        let snapshot = old.reload(Reload { config, unclosed });
+        let audit = audit_options(service, &context.fixed, &snapshot.config).prepare();
+        Self { snapshot, changed_keys, audit }
     }
 }
 
-impl<S: Service> NewConfig<S> {
-    fn prepare(
-        running: &FixedConfig,
-        fixed: &FixedConfig,
-        live: &LiveConfig,
-    ) -> anyhow::Result<Self> {
-        let mut restart_required = running.changed_keys(fixed);
-        restart_required.retain(|key| S::FIXED_KEYS.iter().any(|start| key.starts_with(start)));
-        Ok(Self {
-            prepared: S::prepare(running, live)?,
-            audit: audit_options(S::NAME, running, live).prepare()?,
-            restart_required,
-        })
+/// The new live config, and the fixed keys that differ from the `running` ones.
+fn read_config(
+    load: &Load,
+    running: &FixedConfig,
+    old: &LiveConfig,
+    unclosed: &[PathBuf],
+) -> Result<(LiveConfig, Vec<&'static str>), Invalid> {
+    old.read_from.iter().try_for_each(|file| check_closed(file, unclosed))?;
+    let new = load()?;
+    note_gate(&new);
+    let changed_keys = running.changed_keys(&new.fixed);
+    let new = Config { fixed: running.clone(), ..new };
+    if running.confine
+        && let Err(error) = portcullis_confine::check_own_folders(&new)
+    {
+        let file = running.file.clone().unwrap_or_default();
+        return Err(Problem::about_file(&file.to_string_lossy(), error.to_string()).into());
     }
+    Ok((new.live, changed_keys))
+}
+
+/// `key` may be a whole table, of which the service uses one key.
+fn uses<S: Service>(key: &str) -> bool {
+    S::FIXED_KEYS.iter().any(|used| key.starts_with(used) || used.starts_with(key))
 }

@@ -1,18 +1,37 @@
 //! Tells the operator and the audit log what a load put in force, and what it rejected.
 
-use std::path::Path;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use portcullis_config::{LoadedPolicy, Snapshot};
 use portcullis_events::{Audit, AuditError, Event, Kind, PolicyState, PolicyVersion, Severity};
 use portcullis_files::{Invalid, Problem};
 
-pub(super) struct Report<'a> {
-    pub(super) service: &'static str,
-    pub(super) audit: &'a Audit,
+pub(super) struct Report {
+    service: &'static str,
+    audit: Audit,
+    /// The rejections of this load and of the last, so that saving one file does not repeat another's alert.
+    told: HashSet<Rejection>,
+    told_before: HashSet<Rejection>,
 }
 
-impl Report<'_> {
+/// What was said, and when the file at fault was last written.
+type Rejection = (String, Option<SystemTime>);
+
+impl Report {
+    pub(super) fn new(service: &'static str, audit: Audit) -> Self {
+        Self { service, audit, told: HashSet::new(), told_before: HashSet::new() }
+    }
+
+    /// Starts the report of another load. One that the operator asked for tells everything again.
+    pub(super) fn begin(&mut self, is_asked: bool) {
+        self.told_before = std::mem::take(&mut self.told);
+        if is_asked {
+            self.told_before.clear();
+        }
+    }
+
     pub(super) fn loaded(
         &self,
         snapshot: &Snapshot,
@@ -20,7 +39,10 @@ impl Report<'_> {
     ) -> Result<(), AuditError> {
         let service = self.service;
         let default = &snapshot.default.policy;
-        let mut detail = format!("{service}: {} rules", default.rules().len());
+        let mut detail = match default.rules().len() {
+            1 => format!("{service}: 1 rule"),
+            count => format!("{service}: {count} rules"),
+        };
         if default.only_reports() {
             detail += ", in report mode";
         }
@@ -32,6 +54,15 @@ impl Report<'_> {
             detail = format!("{detail}; {warning}");
             severity = Severity::Medium;
         }
+        let withheld =
+            policies(snapshot).flat_map(|(_, loaded)| loaded).flat_map(|it| &it.withheld);
+        let withheld = Vec::from_iter(BTreeSet::from_iter(withheld.map(String::as_str))).join(", ");
+        if !withheld.is_empty() {
+            let warning =
+                format!("a policy cannot use {withheld} until it and the config have both loaded");
+            tracing::warn!("{service}: {warning}");
+            detail = format!("{detail}; {warning}");
+        }
         self.warn_of_report_mode(snapshot);
         self.audit.record(&Event {
             detail: Some(detail),
@@ -41,7 +72,7 @@ impl Report<'_> {
         })
     }
 
-    pub(super) fn rejected_policies(&self, snapshot: &Snapshot) {
+    pub(super) fn rejected_policies(&mut self, snapshot: &Snapshot) {
         for (name, invalid) in &snapshot.rejected {
             let outcome = match name {
                 None => "keeps its old default policy".to_owned(),
@@ -54,22 +85,26 @@ impl Report<'_> {
         }
     }
 
-    pub(super) fn rejected_config(&self, invalid: &Invalid) {
+    pub(super) fn rejected_config(&mut self, invalid: &Invalid) {
         self.rejected("keeps its old config", invalid);
     }
 
-    pub(super) fn unclosed(&self, file: &Path) {
-        let file = file.display().to_string();
-        let message = format!(
-            "{file} was changed and not closed\nclose it, or send SIGHUP to load it as it is"
-        );
-        self.rejected("keeps its old policies", &Problem::about_file(&file, message).into());
+    pub(super) fn unusable_file(&mut self, error: &anyhow::Error) {
+        self.rejected("cannot use a file", &Problem::about_file("", format!("{error:#}")).into());
     }
 
-    fn rejected(&self, outcome: &str, invalid: &Invalid) {
+    fn rejected(&mut self, outcome: &str, invalid: &Invalid) {
         let service = self.service;
-        tracing::error!("{service} {outcome}:\n{invalid}");
+        let text = format!("{service} {outcome}:\n{invalid}");
         let first = invalid.0.first();
+        let written = first.and_then(|it| std::fs::metadata(&it.file).ok()?.modified().ok());
+        let rejection = (text, written);
+        let is_repeat = self.told_before.contains(&rejection);
+        self.told.insert(rejection.clone());
+        if is_repeat {
+            return;
+        }
+        tracing::error!("{}", rejection.0);
         // A log that cannot be written fails readiness by itself.
         let _ = self.audit.record(&Event {
             rule: first.and_then(|it| Some(format!("{}:{}", it.file, it.line?))),

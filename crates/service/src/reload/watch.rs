@@ -28,6 +28,8 @@ pub(super) struct Watch {
     entries: HashMap<Entry, PathBuf>,
     /// Written to, and not yet closed.
     open: HashSet<PathBuf>,
+    /// Those of them that have stayed so for too long, and that no reload waits for any more.
+    stalled: HashSet<PathBuf>,
     files: Vec<PathBuf>,
     changed: bool,
 }
@@ -43,6 +45,7 @@ impl Watch {
             inotify: inotify.ok(),
             entries: HashMap::new(),
             open: HashSet::new(),
+            stalled: HashSet::new(),
             files: Vec::new(),
             changed: false,
         };
@@ -64,8 +67,7 @@ impl Watch {
         let writes = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE;
         for file in &self.files {
             let mut steps = Vec::new();
-            let real =
-                walk(&std::path::absolute(file).unwrap_or_default(), PathBuf::new(), &mut steps);
+            let real = resolve(file, &mut steps);
             for step in steps {
                 let (Some(folder), Some(name)) = (step.parent(), step.file_name()) else {
                     continue;
@@ -94,26 +96,31 @@ impl Watch {
         }
     }
 
-    /// Returns once no watched file is half written, or with one that has been for too long.
-    pub(super) async fn settled(&mut self) -> Result<(), PathBuf> {
+    /// Returns once no watched file is half written, but for those that have been for too long.
+    /// It gives those, as [`Self::follow`] was given them.
+    pub(super) async fn settled(&mut self) -> Vec<PathBuf> {
         let settling = async {
             loop {
                 tokio::time::sleep(SETTLE).await;
                 self.read_events();
                 self.renew();
-                if self.open.is_empty() {
+                if self.open.is_subset(&self.stalled) {
                     break;
                 }
             }
         };
         let _ = tokio::time::timeout(STALL, settling).await;
         self.changed = false;
-        self.open.iter().next().cloned().map_or(Ok(()), Err)
+        self.stalled = self.open.clone();
+        let is_open = |file: &&PathBuf| self.open.contains(&resolve(file, &mut Vec::new()));
+        self.files.iter().filter(is_open).cloned().collect()
     }
 
-    /// Takes the files as they are, whoever may still have them open.
-    pub(super) fn forget_writers(&mut self) {
-        self.open.clear();
+    /// Takes the stalled files as they are, whoever may still have them open.
+    pub(super) fn forget_stalled(&mut self) {
+        for file in self.stalled.drain() {
+            self.open.remove(&file);
+        }
     }
 
     async fn next_event(&self) {
@@ -146,7 +153,7 @@ impl Watch {
                 self.open = HashSet::new();
             }
             let Some(path) = self.entries.get(&entry) else { continue };
-            self.changed = true;
+            self.changed |= !(what.contains(ReadFlags::MODIFY) && self.stalled.contains(path));
             // A new link has no writer to wait for.
             let is_new_file =
                 || fs::symlink_metadata(path).is_ok_and(|it| it.is_file() && it.nlink() == 1);
@@ -155,9 +162,14 @@ impl Watch {
                 self.open.insert(path.clone());
             } else {
                 self.open.remove(path);
+                self.stalled.remove(path);
             }
         }
     }
+}
+
+fn resolve(file: &Path, steps: &mut Vec<PathBuf>) -> PathBuf {
+    walk(&std::path::absolute(file).unwrap_or_default(), PathBuf::new(), steps)
 }
 
 /// Resolves `path` from the folder `at`, and notes each entry that the way depends on.

@@ -20,6 +20,7 @@ use tracing::{Instrument, Span};
 
 use crate::account::{Attempt, Caller, ConnectionSlot};
 use crate::exchange::Body;
+use crate::listener::accept::next_id;
 use crate::listener::{Client, Framing, Scope, request, response};
 use crate::upstream::STREAM_WINDOW;
 
@@ -56,7 +57,7 @@ pub(super) async fn serve(
             let held = (shared, slot);
             Ok::<_, Infallible>(response.map(|body| body.map_frame(move |frame| (frame, &held).0)))
         };
-        responding.instrument(tracing::debug_span!(parent: &span, "stream"))
+        responding.instrument(tracing::debug_span!(parent: &span, "stream", id = next_id()))
     });
     let mut server = Builder::new(TokioExecutor::new());
     server.max_concurrent_streams(MAX_STREAMS).max_send_buf_size(STREAM_WINDOW as usize);

@@ -1,0 +1,61 @@
+//! Which secret a policy sends where.
+//!
+//! The config says what a credential is, and a policy says where it goes. If one of the two files is
+//! rejected and the other loads, a new secret could go to an old host, or an old secret to a new one.
+//! So a credential is used only as both files last said together.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use portcullis_policies::Policy;
+
+use crate::{Credential, LiveConfig};
+
+/// By the credential's name.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Bindings(BTreeMap<String, Binding>);
+
+#[derive(Clone, Debug)]
+struct Binding {
+    credential: Option<Credential>,
+    /// The hosts and ports of the rules that inject it, and the scopes that are granted.
+    uses: BTreeSet<String>,
+}
+
+impl Bindings {
+    pub(crate) fn of(policy: &Policy, config: &LiveConfig) -> Self {
+        let mut all = BTreeMap::new();
+        let mut add = |name: &String, usage: String| {
+            let binding = all.entry(name.clone()).or_insert_with(|| Binding {
+                credential: config.credentials.get(name).cloned().map(Credential::without_max_ttl),
+                uses: BTreeSet::new(),
+            });
+            binding.uses.insert(usage);
+        };
+        for grant in policy.grants() {
+            add(&grant.credential, "grant".into());
+            for scope in &grant.scopes {
+                add(&grant.credential, format!("scope {scope}"));
+            }
+        }
+        for rule in policy.rules() {
+            if let Some((injection, _)) = rule.injection() {
+                add(&injection.credential, rule.hosts_and_ports());
+            }
+        }
+        Self(all)
+    }
+
+    /// The credentials that differ from what was `agreed`, or that go further.
+    pub(crate) fn beyond(&self, agreed: &Self) -> Vec<String> {
+        let is_agreed = |name: &String, binding: &Binding| {
+            agreed.0.get(name).is_some_and(|old| {
+                old.credential == binding.credential && binding.uses.is_subset(&old.uses)
+            })
+        };
+        self.0
+            .iter()
+            .filter(|(name, it)| !is_agreed(name, it))
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+}
