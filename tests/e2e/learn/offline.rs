@@ -36,6 +36,7 @@ fn cargo_settings_in_latin_1_are_named_with_their_line() {
     let setup = host_with(".cargo/config.toml", "");
     setup.write("home/.cargo/config.toml", b"\ntoken = 'hunter2\xe9'\n");
     // The real cargo would stop at this file before it is read here.
+    fs::create_dir(setup.path("home/bin")).unwrap();
     setup.write("home/bin/cargo", "#!/bin/sh\n");
     fs::set_permissions(setup.path("home/bin/cargo"), Permissions::from_mode(0o755)).unwrap();
     let mut learn = setup.portcullis(&["learn", "--registries", "cargo", "--offline"]);
