@@ -80,7 +80,7 @@ impl Explainer {
         let question = Question::parse(method, url)?;
         let verdict = match &question.target {
             Ok(target) => self.verdict(&self.caller(policy), &question, target)?,
-            Err(invalid) => Err(invalid.clone().into()),
+            Err(invalid) => Err(Refusal::InvalidHost(*invalid)),
         };
         Ok(Explanation::new(&question, &verdict))
     }

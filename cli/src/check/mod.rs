@@ -43,9 +43,16 @@ fn check(flag: &ConfigFlag, args: &Args) -> anyhow::Result<Report> {
     let given = (args.file.is_some() && flag.path.is_some()).then(|| flag.load());
     let limits = given.iter().flatten().map(|config| config.live.limits);
     let size = limits.chain([Limits::default()]).map(|limits| limits.policy_size).max();
-    let source = Source::read_within(path, size.unwrap_or(Source::DEFAULT_LIMIT))?;
-
-    let mut report = Report::new(source.name());
+    let mut report = Report::new(&path.display().to_string());
+    let source = match Source::read_within(path, size.unwrap_or(Source::DEFAULT_LIMIT)) {
+        Ok(source) => source,
+        // It could be read, and has a byte that is no text.
+        Err(invalid) if invalid.0.iter().all(|problem| problem.line.is_some()) => {
+            report.add_problems(invalid);
+            return Ok(report);
+        }
+        Err(invalid) => return Err(invalid.into()),
+    };
     if args.file.is_some() && !kind::is_config(&source) {
         report.add_lone_policy(&source, given.transpose()?)?;
         return Ok(report);

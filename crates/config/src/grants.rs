@@ -35,20 +35,20 @@ fn check_grant(grant: &Grant, source: &Source, config: &LiveConfig) -> Result<()
     let credential =
         find(name, "this grant", config).map_err(|why| source.error(span.clone(), &why))?;
     if credential.is_lasting() {
-        let mend = format!("write inject = {name:?} in the [[allow]] for its host");
+        let hint = format!("write inject = {name:?} in the [[allow]] for its host");
         let kind = credential.kind();
         return Err(
-            source.error(span, &format!("a {kind} secret lasts, so it cannot be granted\n{mend}"))
+            source.error(span, &format!("a {kind} secret lasts, so it cannot be granted\n{hint}"))
         );
     }
     match (grant.ttl, &grant.ttl_span) {
         (Some(ttl), Some(span)) if ttl > credential.max_ttl() => {
             let max = Period(credential.max_ttl());
-            let mend =
+            let hint =
                 format!("lower it, or raise max_ttl under [credentials.{name}] in the config");
             Err(source.error(
                 span.clone(),
-                &format!("this is longer than the credential's max_ttl of {max}\n{mend}"),
+                &format!("this is longer than the credential's max_ttl of {max}\n{hint}"),
             ))
         }
         _ => Ok(()),
@@ -71,10 +71,10 @@ fn check_injection(injection: &Injection, config: &LiveConfig) -> Result<(), Str
 
 fn find<'c>(name: &str, user: &str, config: &'c LiveConfig) -> Result<&'c Credential, String> {
     config.credentials.get(name).ok_or_else(|| {
-        let mend = match nearest(name, config.credentials.keys().map(String::as_str)) {
+        let hint = match nearest(name, config.credentials.keys().map(String::as_str)) {
             Some(near) => format!("did you mean {near:?}?"),
             None => format!("add [credentials.{name}] to the config, or remove {user}"),
         };
-        format!("the config has no credential {name:?}\n{mend}")
+        format!("the config has no credential {name:?}\n{hint}")
     })
 }

@@ -240,12 +240,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_slip_says_what_to_write() {
+    fn each_typo_says_what_to_write() {
         let good =
             "address = 'https://vault.example:8200'\ntoken_file = 't'\nsigning_key = 'a/b/c'";
         let parse = |text: &str| Source::new("config", text).parse::<VaultConfig>();
         assert_eq!(parse(good).unwrap().signing_key.path("sign"), "a/b/sign/c");
-        for (from, to, mend) in [
+        for (from, to, hint) in [
             ("https://", "", "write a scheme"),
             (":8200", ":8200/v1", "write a scheme"),
             ("token_file = 't'", "", "add token_file"),
@@ -263,7 +263,7 @@ mod tests {
             ("a/b/c", "transit/../c", "use letters"),
         ] {
             let error = parse(&good.replace(from, to)).unwrap_err().to_string();
-            assert!(error.contains(mend), "{to}: {error}");
+            assert!(error.contains(hint), "{to}: {error}");
         }
     }
 }

@@ -11,7 +11,7 @@ use landlock::{
 };
 use portcullis_config::Config;
 
-use crate::secrets::{Secrets, place};
+use crate::secrets::{Secrets, real_path};
 
 /// What libc reads to look up an alert sink's name, the modules that it loads for that among them.
 const NAMES: &str = "/etc/resolv.conf /etc/hosts /etc/host.conf /etc/nsswitch.conf /etc/gai.conf /etc/services \
@@ -35,14 +35,14 @@ pub(crate) fn own_files(config: &Config) -> Vec<PathBuf> {
 
 /// The proxy may write its own folders, so nothing that another process trusts may lie in them.
 pub fn check_own_folders(config: &Config) -> anyhow::Result<()> {
-    let secrets = Secrets::of(config).places();
+    let secrets = Secrets::of(config).real_paths();
     let trusted = config.live.rule_files();
     for (name, _) in OWN_FOLDERS {
-        let folder = place(&config.fixed.state_dir.join(name));
+        let folder = real_path(&config.fixed.state_dir.join(name));
         if let Some(secret) = secrets.iter().find(|secret| secret.starts_with(&folder)) {
             bail!("the mediator's {} lies in the proxy's own folder", secret.display());
         }
-        if let Some(file) = trusted.iter().find(|file| place(file).starts_with(&folder)) {
+        if let Some(file) = trusted.iter().find(|file| real_path(file).starts_with(&folder)) {
             bail!("{} lies in the proxy's own folder; move it elsewhere", file.display());
         }
     }
@@ -51,8 +51,8 @@ pub fn check_own_folders(config: &Config) -> anyhow::Result<()> {
 
 /// A confined proxy cannot read what is the mediator's, even if the config names it for the proxy too.
 pub fn check_shared_files(config: &Config) -> anyhow::Result<()> {
-    let secrets = Secrets::of(config).places();
-    let is_secret = |file: &&PathBuf| secrets.iter().any(|secret| place(file).starts_with(secret));
+    let secrets = Secrets::of(config).real_paths();
+    let is_secret = |file: &&PathBuf| secrets.iter().any(|secret| real_path(file).starts_with(secret));
     if let Some(file) = own_files(config).iter().find(is_secret) {
         bail!(
             "{} is the mediator's, and the proxy is confined to its own files; give the proxy another",
@@ -68,7 +68,7 @@ pub(crate) fn rules(config: &Config) -> anyhow::Result<RulesetCreated> {
     let handled = AccessFs::from_all(ABI::V5) & !AccessFs::MakeSock;
     let mut rules = Ruleset::default().handle_access(handled)?.scope(Scope::Signal)?.create()?;
     let secrets = Secrets::of(config);
-    let places = secrets.places();
+    let places = secrets.real_paths();
 
     for (name, mode) in OWN_FOLDERS {
         let folder = config.fixed.state_dir.join(name);
@@ -85,7 +85,7 @@ pub(crate) fn rules(config: &Config) -> anyhow::Result<RulesetCreated> {
     }
 
     let mut readable = Vec::new();
-    system().iter().for_each(|path| all_but(&places, place(path), &mut readable));
+    system().iter().for_each(|path| all_but(&places, real_path(path), &mut readable));
     let is_own = |path: &&PathBuf| {
         path.is_file() && File::open(path).is_ok_and(|file| !secrets.include(path, &file))
     };

@@ -36,17 +36,17 @@ impl Secrets {
     }
 
     /// Where each lies now, or would lie if it were made.
-    pub(crate) fn places(&self) -> Vec<PathBuf> {
-        self.0.iter().map(|path| place(path)).collect()
+    pub(crate) fn real_paths(&self) -> Vec<PathBuf> {
+        self.0.iter().map(|path| real_path(path)).collect()
     }
 
     /// Whether `file`, which was opened as `path`, is one of them under any name.
     pub(crate) fn include(&self, path: &Path, file: &File) -> bool {
-        let (Ok(opened), path) = (file.metadata(), place(path)) else { return true };
+        let (Ok(opened), path) = (file.metadata(), real_path(path)) else { return true };
         let is_same = |it: fs::Metadata| (it.dev(), it.ino()) == (opened.dev(), opened.ino());
         // The path says where the file lies only if it is its one name, and no link has changed since.
         let lies_there = opened.nlink() == 1 && fs::symlink_metadata(&path).is_ok_and(is_same);
-        self.places().iter().any(|secret| {
+        self.real_paths().iter().any(|secret| {
             path.starts_with(secret)
                 || fs::metadata(secret).is_ok_and(is_same)
                 || !lies_there && holds(secret, &is_same)
@@ -61,10 +61,10 @@ fn holds(folder: &Path, is_same: &impl Fn(fs::Metadata) -> bool) -> bool {
     })
 }
 
-pub(crate) fn place(path: &Path) -> PathBuf {
+pub(crate) fn real_path(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
     fs::canonicalize(&path).unwrap_or_else(|_| match path.parent().zip(path.file_name()) {
-        Some((folder, name)) => place(folder).join(name),
+        Some((folder, name)) => real_path(folder).join(name),
         None => path.clone(),
     })
 }

@@ -29,7 +29,7 @@ pub(super) fn refusal_for(
     if let (Scope::Proxy, Some((method, url))) = (scope, request) {
         let (authority, target) = parse_url(method, url);
         attempt.invalid_host = Some(shown(authority));
-        invalid_host = target.clone().err();
+        invalid_host = target.as_ref().err().copied();
         attempt.target = target.ok();
     }
     let refusal = match invalid_host {

@@ -96,7 +96,7 @@ fn a_chat_about_keys_with_a_picture_and_hashes_arrives_unchanged() {
         format!("Is AKIA{} a real key? And ghp_{}?", "IOSFODNN7EXAMPLE", "x".repeat(36)),
         ca.pem_for(HOST).0,
         source("Cargo.lock"),
-        source("crates/scan/src/find/forms.rs"),
+        source("crates/scan/src/find/formats.rs"),
         base64::engine::general_purpose::STANDARD.encode(picture),
     ]});
     let chat = chat.to_string();

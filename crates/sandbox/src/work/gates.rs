@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use portcullis_config::Config;
@@ -9,9 +11,9 @@ use portcullis_files::Source;
 use portcullis_policies::Policy;
 use toml::{Table, Value};
 
+use super::{names, secrets};
 use super::tree::Tree;
 use super::walk::{FolderEntry, TreeListing, find};
-use super::{names, secrets};
 
 /// A service holds this lock in its own folder of the state.
 pub(super) const SERVICE_LOCK: &str = "audit.lock";
@@ -103,11 +105,12 @@ fn may_be_gate_file(name: &OsStr) -> bool {
 }
 
 fn is_gate_file(file: &Path) -> bool {
-    let Ok(source) = Source::read(file) else { return false };
-    if is_large(file) {
-        return source.text().contains("[[allow]]") || source.text().contains("[[deny]]");
-    }
-    let table: Table = source.parse().unwrap_or_default();
+    let source = Source::read(file).ok().filter(|_| !is_large(file));
+    let parsed = source.and_then(|source| Some((source.parse::<Table>().ok()?, source)));
+    // One that does not load counts too: the sandbox could repair it, and bring it into force.
+    let Some((table, source)) = parsed else {
+        return file.ends_with("portcullis.toml") || has_rule_header(file);
+    };
     file.ends_with("portcullis.toml")
         || !table.is_empty() && (is_policy(&source, &table) || Config::parse(&source, file).is_ok())
 }
@@ -117,6 +120,12 @@ fn is_policy(source: &Source, table: &Table) -> bool {
     let rules = ["allow", "deny"].into_iter().filter_map(|key| table.get(key)?.as_array());
     let names_a_host = |rule: &Value| rule.get("host").or(rule.get("host_regex")).is_some();
     rules.flatten().any(names_a_host) || Policy::parse(source).is_ok()
+}
+
+fn has_rule_header(file: &Path) -> bool {
+    let mut bytes = Vec::new();
+    let read = File::open(file).and_then(|it| it.take(Source::DEFAULT_LIMIT.0).read_to_end(&mut bytes));
+    read.is_ok() && ["[[allow]]", "[[deny]]"].iter().any(|it| memchr::memmem::find(&bytes, it.as_bytes()).is_some())
 }
 
 /// A sink's URL or headers may be all that it takes to write to it.
@@ -131,4 +140,24 @@ fn has_inline_secret(config: &Path) -> bool {
     };
     sinks.into_iter().any(is_secret)
         || secrets::contains_secret("".as_ref(), source.text().as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_policy_that_does_not_load_is_still_a_gates_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("rules.toml");
+        for (bytes, is_ours) in [
+            (&b"# caf\xe9\n[[allow]]\nhost = 'a.test'"[..], true),
+            (b"# note\r[[allow]]\rhost = 'a.test'", true),
+            (b"[[deny]]\nhost = ", true),
+            (b"# caf\xe9\n[tool]\nname = 'other'", false),
+        ] {
+            std::fs::write(&file, bytes).unwrap();
+            assert_eq!(is_gate_file(&file), is_ours, "{}", bytes.escape_ascii());
+        }
+    }
 }

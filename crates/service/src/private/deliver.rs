@@ -15,8 +15,8 @@ use tokio::time::{Instant, sleep};
 use super::slot::{self, SERVICES, Slot};
 
 /// What is still owed after this waits for the next run, or the gate's next start.
-const PATIENCE: Duration = Duration::from_secs(600);
-const LOOK: Duration = Duration::from_millis(200);
+const TIMEOUT: Duration = Duration::from_secs(600);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// New runs need other slots meanwhile, so a sink that is down must not tie up them all.
 const SLOTS_AT_ONCE: usize = 8;
 
@@ -30,7 +30,7 @@ pub fn start_deliverer(fixed: &FixedConfig, live: &LiveConfig) -> std::io::Resul
     command.current_dir("/").process_group(0).spawn().map(drop)
 }
 
-/// Returns when all are delivered, or patience has run out. For each state folder, one call works
+/// Returns when all are delivered, or the timeout has passed. For each state folder, one call works
 /// and one waits its turn; any other has nothing to add.
 pub async fn deliver_alerts(fixed: &FixedConfig, live: &LiveConfig) -> anyhow::Result<()> {
     if !has_work(fixed, live) {
@@ -41,11 +41,11 @@ pub async fn deliver_alerts(fixed: &FixedConfig, live: &LiveConfig) -> anyhow::R
     let _turn = loop {
         match try_lock(&folder.join("deliver.lock"))? {
             Some(turn) => break turn,
-            None => sleep(LOOK).await,
+            None => sleep(POLL_INTERVAL).await,
         }
     };
     drop(next_in_line);
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while Instant::now() < deadline {
         let slots: Vec<_> = Slot::with_alerts(&fixed.state_dir).take(SLOTS_AT_ONCE).collect();
         if slots.is_empty() {
@@ -68,7 +68,7 @@ async fn deliver(live: &LiveConfig, slots: &[Slot], deadline: Instant) -> Result
         }
     }
     while slots.iter().any(Slot::owes_alerts) && Instant::now() < deadline {
-        sleep(LOOK).await;
+        sleep(POLL_INTERVAL).await;
     }
     for log in logs {
         log.close().await;
@@ -76,7 +76,7 @@ async fn deliver(live: &LiveConfig, slots: &[Slot], deadline: Instant) -> Result
     Ok(())
 }
 
-/// An open log sends what it owes. The service of a keeper that was killed may still have it.
+/// An open log sends what it owes. The service of a supervisor that was killed may still have it.
 async fn open(
     live: &LiveConfig,
     slot: &Slot,
@@ -95,7 +95,7 @@ async fn open(
     };
     loop {
         match Audit::open(options.clone(), &Registry::new()) {
-            Err(AuditError::InUse { .. }) if Instant::now() < deadline => sleep(LOOK).await,
+            Err(AuditError::InUse { .. }) if Instant::now() < deadline => sleep(POLL_INTERVAL).await,
             opened => return opened,
         }
     }

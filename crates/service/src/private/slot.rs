@@ -30,7 +30,7 @@ impl Slot {
         for number in 0..MAX_SLOTS {
             let folder = parent.join(number.to_string());
             DirBuilder::new().recursive(true).mode(0o700).create(&folder).with_context(fault)?;
-            // The services of a keeper that was killed take a moment to end.
+            // The services of a supervisor that was killed take a moment to end.
             if let Some(slot) = Self::lock(folder).with_context(fault)?.filter(Self::is_vacant) {
                 slot.clear().with_context(fault)?;
                 return Ok(slot);
