@@ -226,3 +226,16 @@ fn source_and_output_that_a_hook_only_mentions_are_ordinary_files() {
     assert!(!said.contains("held back"), "{said}");
     assert_eq!(project.sh("git grep -l theirs HEAD | wc -l; git status --short"), "6\n");
 }
+
+#[test]
+fn hooks_are_guarded_though_their_path_or_a_comment_is_not_utf8() {
+    let project = Project::repository(Runtime::Bwrap);
+    let hooks = r"$(printf 'caf\351')";
+    project.sh(&format!(
+        r"mkdir {hooks}; git config core.hooksPath {hooks}; echo mine > src/check.sh
+        printf '#!/bin/sh\n# caf\351\nsh src/check.sh\n' > {hooks}/pre-commit"
+    ));
+    let said = project.run(&format!("echo theirs | tee {hooks}/post-commit src/check.sh"));
+    assert_contains(&said, &["held back", r"caf\xe9/post-commit"]);
+    assert_eq!(project.sh(&format!("ls {hooks}; cat src/check.sh")), "pre-commit\nmine\n");
+}

@@ -226,3 +226,18 @@ fn a_gate_in_a_folder_with_a_long_path_is_found() {
     portcullis("run").shell("curl -s http://joined.test/").run().exits(0);
     serve.said("joined.test");
 }
+
+#[test]
+fn the_debug_log_follows_a_run_and_holds_no_key_variable_or_argument() {
+    let (_origin, setup, _rest) = before_openai();
+    let gate = setup.serve();
+    let mut run = with_key(&gate);
+    run.env("PORTCULLIS_LOG", "debug").args(["--id=logged", "--env=COLOUR=vermilion"]);
+    let log = run.shell(&format!("{CALL} # ultramarine")).run().exits(0);
+    let steps = ["limits chosen", "found a running gate", "runtime chosen", "/dev/shm"];
+    assert_contains(&log, &steps);
+    assert_contains(&log, &["run{id=\"logged\"}", "command started", "run ended status=0"]);
+    for private in [KEY, "vermilion", "ultramarine"] {
+        assert!(!log.contains(private), "{log}");
+    }
+}
