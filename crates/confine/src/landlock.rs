@@ -52,7 +52,8 @@ pub fn check_own_folders(config: &Config) -> anyhow::Result<()> {
 /// A confined proxy cannot read what is the mediator's, even if the config names it for the proxy too.
 pub fn check_shared_files(config: &Config) -> anyhow::Result<()> {
     let secrets = Secrets::of(config).real_paths();
-    let is_secret = |file: &&PathBuf| secrets.iter().any(|secret| real_path(file).starts_with(secret));
+    let is_secret =
+        |file: &&PathBuf| secrets.iter().any(|secret| real_path(file).starts_with(secret));
     if let Some(file) = own_files(config).iter().find(is_secret) {
         bail!(
             "{} is the mediator's, and the proxy is confined to its own files; give the proxy another",

@@ -11,9 +11,9 @@ use portcullis_files::Source;
 use portcullis_policies::Policy;
 use toml::{Table, Value};
 
-use super::{names, secrets};
 use super::tree::Tree;
 use super::walk::{FolderEntry, TreeListing, find};
+use super::{names, secrets};
 
 /// A service holds this lock in its own folder of the state.
 pub(super) const SERVICE_LOCK: &str = "audit.lock";
@@ -124,8 +124,12 @@ fn is_policy(source: &Source, table: &Table) -> bool {
 
 fn has_rule_header(file: &Path) -> bool {
     let mut bytes = Vec::new();
-    let read = File::open(file).and_then(|it| it.take(Source::DEFAULT_LIMIT.0).read_to_end(&mut bytes));
-    read.is_ok() && ["[[allow]]", "[[deny]]"].iter().any(|it| memchr::memmem::find(&bytes, it.as_bytes()).is_some())
+    let read =
+        File::open(file).and_then(|it| it.take(Source::DEFAULT_LIMIT.0).read_to_end(&mut bytes));
+    read.is_ok()
+        && ["[[allow]]", "[[deny]]"]
+            .iter()
+            .any(|it| memchr::memmem::find(&bytes, it.as_bytes()).is_some())
 }
 
 /// A sink's URL or headers may be all that it takes to write to it.

@@ -95,7 +95,9 @@ async fn open(
     };
     loop {
         match Audit::open(options.clone(), &Registry::new()) {
-            Err(AuditError::InUse { .. }) if Instant::now() < deadline => sleep(POLL_INTERVAL).await,
+            Err(AuditError::InUse { .. }) if Instant::now() < deadline => {
+                sleep(POLL_INTERVAL).await
+            }
             opened => return opened,
         }
     }
