@@ -48,7 +48,10 @@ fn relocate_and_extend(setup: &Setup, value: &mut Value) {
     for (name, field) in value.as_object_mut().into_iter().flatten() {
         match (name.as_str(), field) {
             ("proxy_socket", Value::String(path)) => {
-                *path = setup.path(path.strip_prefix(RECORDED_IN).unwrap()).display().to_string();
+                let socket = setup.path(path.strip_prefix(RECORDED_IN).unwrap());
+                // Git keeps no empty folders.
+                fs::create_dir_all(socket.parent().unwrap()).unwrap();
+                *path = socket.display().to_string();
             }
             ("expires_at" | "until", Value::String(time)) => *time = FAR_FUTURE.into(),
             ("expires_at", Value::Number(seconds)) => *seconds = FAR_FUTURE_SECONDS.into(),
