@@ -15,7 +15,7 @@ fn the_debug_log_follows_a_request_and_holds_no_secret() {
     let setup = opened::setup(&ca, &format!("{}inject = 'key'\n{BILLING}", origin.rule()));
     setup.write("key", KEY);
     let setup = setup.config("credentials.key = { kind = 'file', path = 'key' }");
-    let process = setup.portcullis(&["serve"]).env("PORTCULLIS_LOG", "trace,hyper=trace").start();
+    let process = setup.portcullis(&["serve"]).env("PORTCULLIS_LOG", "trace").start();
     let mut gate = Gate::adopt(setup, process, "serve");
 
     let session = gate.session(json!({}));

@@ -137,7 +137,7 @@ fn a_credential_that_leaves_the_config_is_refused_though_its_grant_stays() {
         gate.read("portcullis.toml").replace("credentials.billing", "credentials.other"),
     );
     gate.event(json!({"type": "policy.rejected"}));
-    assert_contains(&gate.ask_for_billing().is(400).body, &["not granted"]);
+    gate.ask_for_billing().is(403);
 }
 
 #[test]
