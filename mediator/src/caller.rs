@@ -12,7 +12,7 @@ use portcullis_events::{Event, Kind, Severity};
 use portcullis_policies::{PerMinute, Policy};
 use tokio::sync::watch;
 
-use crate::refusal::Refusal;
+use crate::error::Refusal;
 use crate::sessions::{Barred, Labels, SessionKey, SessionKeys, Standing};
 
 /// So many connections past the limit stay open to be told 429. Any more are closed unread.

@@ -6,21 +6,22 @@ mod admin;
 mod binding;
 mod caller;
 mod decide;
+mod error;
 mod introspect;
 mod leases;
 mod link;
 mod mint;
 mod pods;
 mod public;
-mod record;
-mod refusal;
 mod request;
 mod routes;
 mod sessions;
 pub mod setup;
 mod signer;
 mod socket;
+mod token_log;
 mod vault;
+mod wire;
 
 use std::sync::Arc;
 
@@ -33,10 +34,10 @@ use portcullis_service::{Context, Listener, Service};
 use crate::caller::Callers;
 use crate::leases::Leases;
 use crate::mint::Minter;
-use crate::record::Recorder;
 use crate::routes::Mediator;
 use crate::sessions::Sessions;
 use crate::signer::Signer;
+use crate::token_log::Recorder;
 use crate::vault::Vault;
 
 pub use crate::signer::KeyType;

@@ -7,7 +7,7 @@ use portcullis_api::TokenRequest;
 use portcullis_config::Limits;
 use portcullis_events::Event;
 
-use crate::refusal::Refusal;
+use crate::error::Refusal;
 
 pub(crate) async fn read(body: Incoming, limits: &Limits) -> Result<TokenRequest, Refusal> {
     parse(&bytes(body, limits).await?)

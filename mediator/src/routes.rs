@@ -12,11 +12,11 @@ use serde::Serialize;
 
 use crate::caller::{Caller, Callers, Connection};
 use crate::decide::{decide, grants};
+use crate::error::Refusal;
 use crate::mint::Minter;
-use crate::record::Recorder;
-use crate::refusal::Refusal;
 use crate::request;
 use crate::sessions::Sessions;
+use crate::token_log::Recorder;
 
 pub(crate) struct Mediator {
     pub(crate) callers: Callers,

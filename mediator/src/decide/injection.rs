@@ -8,7 +8,7 @@ use portcullis_policies::Target;
 use super::Permit;
 use crate::binding::Binding;
 use crate::caller::Caller;
-use crate::refusal::Refusal;
+use crate::error::Refusal;
 
 pub(crate) fn decide_injection<'a>(
     caller: &'a Caller,

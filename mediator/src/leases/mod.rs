@@ -1,6 +1,6 @@
 //! Leases: what Vault has lent to whom, remembered until it is revoked or has surely expired.
 
-mod keeper;
+mod supervisor;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
@@ -12,8 +12,8 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use uuid::Uuid;
 
-pub(crate) use self::keeper::Handle;
-use self::keeper::{Keeper, Lease};
+pub(crate) use self::supervisor::Handle;
+use self::supervisor::{Keeper, Lease};
 use crate::decide::Permit;
 use crate::vault::Vault;
 
@@ -119,7 +119,7 @@ impl Loan {
             labels: self.labels.clone(),
             credential: self.credential.clone(),
             handle,
-            expires_at: keeper::now().saturating_add(seconds),
+            expires_at: supervisor::now().saturating_add(seconds),
             revoking: false,
         };
         let stored = self.keeper.put(&lease).await;

@@ -9,7 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::caller::Caller;
 use crate::decide::decide_injection;
-use crate::refusal::Refusal;
+use crate::error::Refusal;
 use crate::routes::{Mediator, json};
 
 /// Seconds. The mediator keeps no copy, and the proxy sweeps each second, so 30 is never reached.

@@ -18,10 +18,10 @@ use portcullis_service::http::{Response, serve_connection};
 use portcullis_service::{Context, Listener, Stream};
 use tokio::time::timeout;
 
-use crate::admin::wire::{Failure, invalid, read};
-use crate::refusal::Refusal;
+use crate::error::Refusal;
 use crate::routes::{Mediator, json};
 use crate::sessions::{Barred, Cause, Error, Follower};
+use crate::wire::{Failure, invalid, read};
 
 /// The proxy may be another user in our group.
 pub(crate) const SOCKET_MODE: u32 = 0o660;

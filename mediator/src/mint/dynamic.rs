@@ -13,8 +13,8 @@ use tokio::time::timeout;
 
 use super::Minted;
 use crate::decide::Permit;
+use crate::error::Refusal;
 use crate::leases::{CALLS_EACH, Leases, Loan};
-use crate::refusal::Refusal;
 use crate::vault::{PATIENCE, Vault};
 
 /// Of all principals together. The queue is fair, and none has more than `CALLS_EACH` in it.

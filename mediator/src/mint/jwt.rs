@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::{Minted, Minter};
 use crate::decide::Permit;
-use crate::refusal::Refusal;
+use crate::error::Refusal;
 
 impl Minter {
     /// An access token as in RFC 9068.

@@ -3,9 +3,9 @@
 mod database;
 mod dynamic;
 mod jwt;
-mod lasting;
 mod pki;
 mod ssh;
+mod static_secret;
 mod vault_token;
 
 use std::sync::Arc;
@@ -18,8 +18,8 @@ use self::dynamic::Dynamic;
 use self::pki::Pki;
 use self::ssh::Ssh;
 use crate::decide::Permit;
+use crate::error::Refusal;
 use crate::leases::{Leases, Loan};
-use crate::refusal::Refusal;
 use crate::signer::Signer;
 use crate::vault::Vault;
 
@@ -57,11 +57,11 @@ impl Minter {
             Credential::Database(database) => dynamic.mint(permit, database.clone()).await,
             Credential::Pki(pki) => dynamic.mint(permit, Pki::new(pki, &permit.key)?).await,
             Credential::Kv(kv) => {
-                lasting::minted(permit, lasting::kv(self.vault.as_deref(), kv).await)
+                static_secret::minted(permit, static_secret::kv(self.vault.as_deref(), kv).await)
             }
             Credential::File(file) => match permit.caller.own_key(permit.name) {
-                Some((_, key)) => lasting::minted(permit, key.secret().await),
-                None => lasting::minted(permit, lasting::file(file).await),
+                Some((_, key)) => static_secret::minted(permit, key.secret().await),
+                None => static_secret::minted(permit, static_secret::file(file).await),
             },
             Credential::Ssh(ssh) => dynamic.mint(permit, Ssh::new(ssh, &permit.key)?).await,
         }

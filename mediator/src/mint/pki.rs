@@ -11,7 +11,7 @@ use x509_parser::pem::parse_x509_pem;
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate, X509CertificationRequest};
 
 use super::dynamic::{Checked, Kind, Order, text};
-use crate::refusal::Refusal;
+use crate::error::Refusal;
 
 pub(super) struct Pki {
     config: PkiCredential,

@@ -8,7 +8,7 @@ use serde_json::json;
 use ssh_key::{Algorithm, Certificate, PublicKey};
 
 use super::dynamic::{Checked, Kind, Order, text};
-use crate::refusal::Refusal;
+use crate::error::Refusal;
 
 pub(super) struct Ssh {
     config: SshCredential,

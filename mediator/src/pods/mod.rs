@@ -5,7 +5,7 @@
 mod api;
 mod claim;
 mod pod;
-mod roster;
+mod reconciler;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use crate::routes::Mediator;
 use api::Api;
 use pod::{Change, Pod};
-use roster::Roster;
+use reconciler::Roster;
 
 /// Every pod of the node by its uid, since one with no label can take over an address too.
 type Pods = BTreeMap<String, Pod>;

@@ -10,12 +10,12 @@ mod error;
 mod folder;
 mod followers;
 mod keys;
-mod lately;
 mod quarantine;
+mod recent;
+mod session;
 mod summaries;
 mod table;
 mod terms;
-mod view;
 
 use std::sync::Arc;
 

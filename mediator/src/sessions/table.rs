@@ -13,7 +13,7 @@ use portcullis_policies::Strikes;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use super::lately::Lately;
+use super::recent::Lately;
 use super::{Error, SessionKeys};
 
 pub(crate) type Labels = BTreeMap<String, String>;

@@ -3,9 +3,9 @@
 mod apply;
 mod kubernetes;
 mod login;
-mod needs;
 mod plan;
-mod provide;
+mod requirement;
+mod requirements;
 
 pub use self::apply::{Step, apply};
 pub use self::plan::Plan;

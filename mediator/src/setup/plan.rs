@@ -7,7 +7,7 @@ use std::path::Path;
 use portcullis_config::{Credential, VaultConfig, VaultLogin};
 use serde::Serialize;
 
-use super::needs::{Need, Needs};
+use super::requirements::{Need, Needs};
 use crate::KeyType;
 
 /// How long a token from a file lasts with no mediator running to renew it.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::Step;
 use super::apply::{enable, read};
-use super::needs::Need;
+use super::requirements::Need;
 use crate::vault::{Client, VaultError};
 
 /// Ten years. A mount's own limit would end a CA after 32 days.

@@ -10,7 +10,7 @@ use portcullis_policies::{Grant, Scope, Target};
 
 use crate::binding::Binding;
 use crate::caller::Caller;
-use crate::refusal::Refusal;
+use crate::error::Refusal;
 
 pub(crate) use injection::decide_injection;
 

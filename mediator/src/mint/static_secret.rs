@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::Minted;
 use crate::decide::Permit;
-use crate::refusal::Refusal;
+use crate::error::Refusal;
 use crate::vault::Vault;
 
 /// Blanking a shorter one from a response would also blank ordinary words.

@@ -1,7 +1,5 @@
 //! The orchestrator's socket. A 2xx says that a change is stored, and in force in both services.
 
-pub(crate) mod wire;
-
 use std::fmt::Display;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -22,7 +20,7 @@ use serde::Deserialize;
 use crate::routes::{Mediator, json};
 use crate::sessions::{Cause, Error};
 use crate::socket;
-use wire::{Failure, invalid, read};
+use crate::wire::{Failure, invalid, read};
 
 pub(crate) const SOCKET_MODE: u32 = 0o600;
 /// How long a change waits for the proxy.

@@ -5,7 +5,7 @@ use portcullis_api::link::Base;
 use portcullis_api::session::{Allowed, Caller, Session, State};
 use portcullis_api::{Peer, Principal, SessionId};
 
-use super::lately::KEPT;
+use super::recent::KEPT;
 use super::table::{Live, Record, Table};
 use super::{Barred, Error, Sessions, folder, terms};
 

@@ -9,8 +9,8 @@ use prometheus::{IntCounterVec, Opts};
 
 use crate::caller::Caller;
 use crate::decide::Permit;
+use crate::error::Refusal;
 use crate::mint::Minted;
-use crate::refusal::Refusal;
 use crate::sessions::Labels;
 
 pub(crate) struct Recorder {
