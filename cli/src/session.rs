@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use http::Method;
-use portcullis_api::session::{Allow, NewSession, Quarantine};
+use portcullis_api::session::{Allow, NewSession, QuarantineRequest};
 use portcullis_api::{Client, ClientError, ErrorBody, ErrorCode, Principal, SessionId};
 use portcullis_events::Audit;
 use portcullis_files::Period;
@@ -239,9 +239,10 @@ impl Action {
             Self::Extend { id, ttl } => {
                 post(format!("sessions/{id}/extend"), json!({ "ttl": ttl }))
             }
-            Self::Quarantine { who, reason } => {
-                post(path_of(who, "quarantine"), json!(Quarantine { reason: reason.clone() }))
-            }
+            Self::Quarantine { who, reason } => post(
+                path_of(who, "quarantine"),
+                json!(QuarantineRequest { reason: reason.clone() }),
+            ),
             Self::Release { who } => post(path_of(who, "release"), json!({})),
             Self::End { id } => (Method::DELETE, format!("sessions/{id}"), None),
         }

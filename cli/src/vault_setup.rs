@@ -24,7 +24,7 @@ pub(crate) fn run(config: &ConfigFlag, args: &Args) -> anyhow::Result<Answer> {
     let vault = config.fixed.vault.context("pass --config with a file that has a [vault]")?;
     if !args.apply {
         let plan =
-            setup::Plan::new(&vault, &config.live.credentials, args.key_type.unwrap_or_default());
+            setup::Plan::new(&vault, &config.live.credentials, args.key_type.unwrap_or_default())?;
         match args.json {
             true => output::json(&plan)?,
             false => output::line(&plan)?,

@@ -1,11 +1,11 @@
-//! A JWT that is good for one method and one URL. No I/O.
+//! A JWT that is valid for one method and one URL. No I/O.
 
 use portcullis_api::TokenRequest;
 use portcullis_config::Credential;
 use url::Url;
 
-const LONGEST_METHOD: usize = 32;
-const LONGEST_URL: usize = 2048;
+const MAX_METHOD_LENGTH: usize = 32;
+const MAX_URL_LENGTH: usize = 2048;
 
 /// The `htm` and `htu` claims, with the meanings that RFC 9449 gives them.
 #[derive(Debug)]
@@ -16,7 +16,7 @@ pub(crate) struct Binding {
 
 /// No message quotes the request, whose URL may have a query.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Unbindable {
+pub(crate) enum BindingError {
     #[error("this credential is bound to one request; send its method and url")]
     Required,
     #[error("method and url go together, and only a jwt takes them")]
@@ -24,43 +24,43 @@ pub(crate) enum Unbindable {
     #[error("the method is not one like GET or POST")]
     Method,
     #[error(
-        "the url must be http or https, with no user and no hidden '..', in {LONGEST_URL} bytes"
+        "the url must be http or https, with no user and no hidden '..', in {MAX_URL_LENGTH} bytes"
     )]
     Url,
     #[error("the url is not under the credential's audience, {0}")]
-    Elsewhere(String),
+    OutsideAudience(String),
 }
 
 impl Binding {
     pub(crate) fn of(
-        asked: &TokenRequest,
+        request: &TokenRequest,
         credential: &Credential,
-    ) -> Result<Option<Self>, Unbindable> {
-        let asked = (asked.method.as_deref(), asked.url.as_deref());
-        match (credential, asked) {
-            (Credential::Jwt(jwt), (None, None)) if jwt.bound => Err(Unbindable::Required),
+    ) -> Result<Option<Self>, BindingError> {
+        let fields = (request.method.as_deref(), request.url.as_deref());
+        match (credential, fields) {
+            (Credential::Jwt(jwt), (None, None)) if jwt.bound => Err(BindingError::Required),
             (_, (None, None)) => Ok(None),
             (Credential::Jwt(jwt), (Some(method), Some(url))) => {
                 Self::new(method, url, &jwt.audience).map(Some)
             }
-            _ => Err(Unbindable::Misplaced),
+            _ => Err(BindingError::Misplaced),
         }
     }
 
-    fn new(method: &str, url: &str, audience: &str) -> Result<Self, Unbindable> {
-        let is_word = method.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-');
-        if !is_word || !(1..=LONGEST_METHOD).contains(&method.len()) {
-            return Err(Unbindable::Method);
+    pub(crate) fn new(method: &str, url: &str, audience: &str) -> Result<Self, BindingError> {
+        let is_valid = method.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-');
+        if !is_valid || !(1..=MAX_METHOD_LENGTH).contains(&method.len()) {
+            return Err(BindingError::Method);
         }
-        let mut url = web_url(url).ok_or(Unbindable::Url)?;
+        let mut url = web_url(url).ok_or(BindingError::Url)?;
         url.set_query(None);
         url.set_fragment(None);
         let has_user = !url.username().is_empty() || url.password().is_some();
-        if has_user || url.as_str().len() > LONGEST_URL || hides_a_climb(url.path()) {
-            return Err(Unbindable::Url);
+        if has_user || url.as_str().len() > MAX_URL_LENGTH || has_hidden_traversal(url.path()) {
+            return Err(BindingError::Url);
         }
-        if web_url(audience).is_some_and(|audience| !lies_under(&url, &audience)) {
-            return Err(Unbindable::Elsewhere(audience.to_owned()));
+        if web_url(audience).is_some_and(|audience| !is_under(&url, &audience)) {
+            return Err(BindingError::OutsideAudience(audience.to_owned()));
         }
         Ok(Self { method: method.to_ascii_uppercase(), url })
     }
@@ -71,12 +71,12 @@ fn web_url(text: &str) -> Option<Url> {
 }
 
 /// Parsing resolves a plain `..`. Some servers also find one in `..%2f` or `..;`.
-fn hides_a_climb(path: &str) -> bool {
+fn has_hidden_traversal(path: &str) -> bool {
     let decoded: Vec<u8> = percent_encoding::percent_decode_str(path).collect();
     decoded.split(|byte| b"/\\;".contains(byte)).any(|segment| segment == b"..")
 }
 
-fn lies_under(url: &Url, audience: &Url) -> bool {
+fn is_under(url: &Url, audience: &Url) -> bool {
     let rest = url.path().strip_prefix(audience.path().trim_end_matches('/'));
     url.origin() == audience.origin()
         && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
@@ -115,7 +115,7 @@ mod tests {
             "https://api.test/v1/..;/admin",
             "https://user@api.test/v1/a",
             "/v1/a",
-            &format!("{AUDIENCE}{}", "a".repeat(LONGEST_URL)),
+            &format!("{AUDIENCE}{}", "a".repeat(MAX_URL_LENGTH)),
         ] {
             assert!(Binding::new("GET", url, AUDIENCE).is_err(), "{url}");
         }
@@ -124,7 +124,7 @@ mod tests {
     #[test]
     fn method_is_one_word() {
         for method in ["", "*", "GET POST", "GET\n"] {
-            assert_eq!(Binding::new(method, AUDIENCE, AUDIENCE).unwrap_err(), Unbindable::Method);
+            assert_eq!(Binding::new(method, AUDIENCE, AUDIENCE).unwrap_err(), BindingError::Method);
         }
     }
 }

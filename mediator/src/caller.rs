@@ -7,26 +7,27 @@ use std::time::Instant;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use portcullis_api::{Peer, Principal};
-use portcullis_config::{Limits, LiveConfig, Snapshot};
+use portcullis_config::{LiveConfig, Snapshot};
 use portcullis_events::{Event, Kind, Severity};
 use portcullis_policies::{PerMinute, Policy};
 use tokio::sync::watch;
 
-use crate::error::Refusal;
-use crate::sessions::{Barred, Labels, SessionKey, SessionKeys, Standing};
+use crate::error::TokenError;
+use crate::sessions::{Access, AccessError, Labels, SessionKey, SessionKeys};
 
 /// So many connections past the limit stay open to be told 429. Any more are closed unread.
-const TOLD: u32 = 64;
+const MAX_OVER_LIMIT: u32 = 64;
 
 pub(crate) struct Callers {
-    policies: watch::Receiver<Arc<Snapshot>>,
+    live: watch::Receiver<Arc<Snapshot>>,
     usage: Mutex<HashMap<Principal, Arc<Mutex<Usage>>>>,
 }
 
 #[derive(Default)]
 struct Usage {
-    admitted: u32,
-    turned_away: u32,
+    /// Open connections.
+    within_limit: u32,
+    over_limit: u32,
     tokens: PerMinute,
     injections: PerMinute,
     denials: PerMinute,
@@ -35,72 +36,72 @@ struct Usage {
 }
 
 /// An open connection, which counts against its principal until it is dropped.
-pub(crate) struct Connection {
+pub(crate) struct ConnectionSlot {
     peer: Peer,
     principal: Principal,
     usage: Arc<Mutex<Usage>>,
-    over_limit: bool,
+    is_over_limit: bool,
 }
 
-/// The asker of one request, with the policy in force as it began.
+/// Who sent one request, with the policy in force as it began.
 pub(crate) struct Caller {
     pub(crate) peer: Peer,
     pub(crate) principal: Principal,
     /// Its session's labels.
     pub(crate) labels: Labels,
-    /// If it is barred, its policy grants nothing.
-    pub(crate) standing: Result<(), Barred>,
-    /// When its standing was looked up.
+    /// If this is an error, its policy grants nothing.
+    pub(crate) access: Result<(), AccessError>,
+    /// When its access was looked up.
     pub(crate) since: Timestamp,
     pub(crate) policy: Arc<Policy>,
     /// The config that was read with that policy.
     pub(crate) config: Arc<LiveConfig>,
     /// Its session's own.
     pub(crate) keys: Option<Arc<SessionKeys>>,
-    limits: Limits,
     usage: Arc<Mutex<Usage>>,
 }
 
 impl Callers {
-    pub(crate) fn new(policies: watch::Receiver<Arc<Snapshot>>) -> Self {
-        Self { policies, usage: Mutex::default() }
+    pub(crate) fn new(live: watch::Receiver<Arc<Snapshot>>) -> Self {
+        Self { live, usage: Mutex::default() }
     }
 
-    pub(crate) fn limits(&self) -> Limits {
-        self.policies.borrow().config.limits
-    }
-
-    pub(crate) fn connect(&self, peer: Peer, principal: Principal) -> Option<Connection> {
+    pub(crate) fn connect(
+        &self,
+        peer: Peer,
+        principal: Principal,
+    ) -> Result<ConnectionSlot, TokenError> {
+        let limit = self.live.borrow().config.limits.connections_per_caller;
         let usage = Arc::clone(self.usage.lock().entry(principal.clone()).or_default());
         let mut used = usage.lock();
-        let over_limit = used.admitted >= self.limits().connections_per_caller.get();
-        if over_limit && used.turned_away >= TOLD {
+        let is_over_limit = used.within_limit >= limit.get();
+        if is_over_limit && used.over_limit >= MAX_OVER_LIMIT {
             used.unrecorded += 1;
-            return None;
+            tracing::debug!(%principal, "far over connections_per_caller");
+            return Err(TokenError::TooManyConnections { limit });
         }
-        *used.open(over_limit) += 1;
+        *used.connections(is_over_limit) += 1;
         drop(used);
-        Some(Connection { peer, principal, usage, over_limit })
+        Ok(ConnectionSlot { peer, principal, usage, is_over_limit })
     }
 
     pub(crate) fn identify(
         &self,
-        connection: &Connection,
-        look_up: impl FnOnce(&Principal, &Snapshot) -> Standing,
+        slot: &ConnectionSlot,
+        look_up: impl FnOnce(&Principal, &Snapshot) -> Access,
     ) -> Caller {
-        let policies = Arc::clone(&self.policies.borrow());
-        let Standing { at, labels, policy, keys } = look_up(&connection.principal, &policies);
+        let snapshot = Arc::clone(&self.live.borrow());
+        let Access { at, labels, policy, keys } = look_up(&slot.principal, &snapshot);
         Caller {
-            peer: connection.peer,
-            principal: connection.principal.clone(),
+            peer: slot.peer,
+            principal: slot.principal.clone(),
             labels,
-            standing: policy.clone().map(drop),
+            access: policy.clone().map(drop),
             since: at,
             policy: policy.unwrap_or_default(),
-            config: Arc::clone(&policies.config),
+            config: Arc::clone(&snapshot.config),
             keys,
-            limits: policies.config.limits,
-            usage: Arc::clone(&connection.usage),
+            usage: Arc::clone(&slot.usage),
         }
     }
 
@@ -113,35 +114,34 @@ impl Callers {
             if used.unrecorded > 0 {
                 floods.push((principal.clone(), std::mem::take(&mut used.unrecorded)));
             }
-            Arc::strong_count(usage) > 1
-                || [&used.tokens, &used.injections, &used.denials]
-                    .iter()
-                    .any(|rate| !rate.is_idle(now))
+            let is_connected = Arc::strong_count(usage) > 1;
+            let rates = [&used.tokens, &used.injections, &used.denials];
+            is_connected || rates.iter().any(|rate| !rate.is_idle(now))
         });
         floods
     }
 }
 
 impl Usage {
-    fn open(&mut self, over_limit: bool) -> &mut u32 {
-        if over_limit { &mut self.turned_away } else { &mut self.admitted }
+    fn connections(&mut self, is_over_limit: bool) -> &mut u32 {
+        if is_over_limit { &mut self.over_limit } else { &mut self.within_limit }
     }
 }
 
-impl Connection {
+impl ConnectionSlot {
     pub(crate) fn is_over_limit(&self) -> bool {
-        self.over_limit
+        self.is_over_limit
     }
 }
 
-impl Drop for Connection {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
-        *self.usage.lock().open(self.over_limit) -= 1;
+        *self.usage.lock().connections(self.is_over_limit) -= 1;
     }
 }
 
 impl Caller {
-    /// The key that its session brought for a credential. It goes before the config's.
+    /// The key that its session brought for a credential. It takes precedence over the config's.
     pub(crate) fn own_key(&self, credential: &str) -> Option<(&String, &SessionKey)> {
         self.keys.as_ref()?.get(credential)
     }
@@ -156,43 +156,41 @@ impl Caller {
         }
     }
 
-    pub(crate) fn take_token(&self) -> Result<(), Refusal> {
-        let limit = self.limits.tokens_per_minute;
+    pub(crate) fn take_token(&self) -> Result<(), TokenError> {
+        let limit = self.config.limits.tokens_per_minute;
         let taken = self.usage.lock().tokens.take(limit, Instant::now());
-        taken.map_err(|wait| Refusal::TooOften { name: "tokens_per_minute", limit, wait })
+        taken.map_err(|wait| TokenError::RateLimited { name: "tokens_per_minute", limit, wait })
     }
 
-    pub(crate) fn take_injection(&self) -> Result<(), Refusal> {
-        let limit = self.limits.injections_per_minute;
+    pub(crate) fn take_injection(&self) -> Result<(), TokenError> {
+        let limit = self.config.limits.injections_per_minute;
         let taken = self.usage.lock().injections.take(limit, Instant::now());
-        taken.map_err(|wait| Refusal::TooOften { name: "injections_per_minute", limit, wait })
+        taken.map_err(|wait| TokenError::RateLimited { name: "injections_per_minute", limit, wait })
     }
 
     /// Whether a refusal may have its own event. If not, it is counted for the next sweep.
-    pub(crate) fn take_denial(&self) -> Result<(), Refusal> {
-        let limit = self.limits.denials_per_minute;
+    pub(crate) fn take_denial(&self) -> Result<(), TokenError> {
+        let limit = self.config.limits.denials_per_minute;
         let mut used = self.usage.lock();
         used.denials.take(limit, Instant::now()).map_err(|wait| {
             used.unrecorded += 1;
-            Refusal::TooOften { name: "denials_per_minute", limit, wait }
+            TokenError::RateLimited { name: "denials_per_minute", limit, wait }
         })
     }
 
     #[cfg(test)]
-    pub(crate) fn under(policy: Policy, config: LiveConfig) -> Self {
+    pub(crate) fn for_test(policy: Policy, config: LiveConfig) -> Self {
         let policy = Arc::new(policy);
-        let limits = Limits::default();
         let peer = Peer::Uid(7);
         Self {
             peer,
             principal: Principal::Peer(peer),
             labels: Labels::new(),
-            standing: Ok(()),
+            access: Ok(()),
             since: Timestamp::now(),
             policy,
             config: Arc::new(config),
             keys: None,
-            limits,
             usage: Arc::default(),
         }
     }
@@ -214,7 +212,7 @@ mod tests {
     }
 
     fn identify(callers: &Callers, number: u32) -> Caller {
-        let good = Standing {
+        let good = Access {
             keys: None,
             at: Timestamp::now(),
             labels: Labels::new(),
@@ -227,9 +225,9 @@ mod tests {
     fn connections_are_bounded_for_each_caller_alone() {
         let callers = one_of_each();
         let mut open: Vec<_> =
-            (0..1000).filter_map(|_| callers.connect(Peer::Uid(7), session(1))).collect();
-        assert_eq!(open.len(), 1 + TOLD as usize);
-        assert!(open[1..].iter().all(Connection::is_over_limit));
+            (0..1000).filter_map(|_| callers.connect(Peer::Uid(7), session(1)).ok()).collect();
+        assert_eq!(open.len(), 1 + MAX_OVER_LIMIT as usize);
+        assert!(open[1..].iter().all(ConnectionSlot::is_over_limit));
         assert!(!callers.connect(Peer::Uid(7), session(2)).unwrap().is_over_limit());
         drop(open.remove(0));
         assert!(!callers.connect(Peer::Uid(7), session(1)).unwrap().is_over_limit());

@@ -1,23 +1,23 @@
-//! Every way to say no, with its status, error name, reason and severity in one place.
+//! Every way to refuse a credential, with its status, error name, reason and severity in one place.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use axum::response::{IntoResponse, Response};
 use http::StatusCode;
-use http::header::{ALLOW, CONNECTION, HeaderValue, RETRY_AFTER};
-use portcullis_api::{ErrorBody, ErrorCode};
+use http::header::{CONNECTION, HeaderValue, RETRY_AFTER};
+use portcullis_api::ErrorCode;
 use portcullis_events::Severity;
 use portcullis_files::{Period, Size};
 use portcullis_policies::Reason;
-use portcullis_service::http::Response;
 
-use crate::binding::Unbindable;
-use crate::routes::json;
-use crate::sessions::Barred;
+use crate::binding::BindingError;
+use crate::sessions::AccessError;
+use crate::wire;
 
 /// The message goes to the sandbox. Text of its own in here has been through `Event::untrusted`.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Refusal {
+pub(crate) enum TokenError {
     #[error("{0}; send credential, and if you like scope and ttl (seconds), as JSON or a form")]
     Malformed(String),
     #[error("the body is over the token_request_size limit of {limit}")]
@@ -26,10 +26,8 @@ pub(crate) enum Refusal {
     TooSlow { limit: Period },
     #[error("the routes here are POST /v1/token and GET /v1/grants")]
     NoRoute,
-    #[error("this route takes {allow}")]
-    WrongMethod { allow: &'static str },
     #[error(transparent)]
-    Barred(#[from] Barred),
+    Access(#[from] AccessError),
     #[error("the policy grants this caller no credentials")]
     NoGrants,
     #[error("the credential '{credential}' is not granted; GET /v1/grants lists those that are")]
@@ -41,9 +39,9 @@ pub(crate) enum Refusal {
     #[error("ask for a scope; the choices are: {choices}")]
     ScopeNotChosen { choices: String },
     #[error(transparent)]
-    Unbindable(#[from] Unbindable),
+    Binding(#[from] BindingError),
     #[error("this caller is over the {name} limit of {limit}")]
-    TooOften { name: &'static str, limit: NonZeroU32, wait: Duration },
+    RateLimited { name: &'static str, limit: NonZeroU32, wait: Duration },
     #[error("this caller is over the connections_per_caller limit of {limit}")]
     TooManyConnections { limit: NonZeroU32 },
     /// The cause names paths on the host and in Vault, so it is for the log alone.
@@ -51,26 +49,25 @@ pub(crate) enum Refusal {
     Unavailable { cause: String },
 }
 
-impl Refusal {
-    fn answer(&self) -> (StatusCode, ErrorCode) {
+impl TokenError {
+    fn status_and_code(&self) -> (StatusCode, ErrorCode) {
         match self {
             Self::Malformed(_) => (StatusCode::BAD_REQUEST, ErrorCode::InvalidRequest),
             Self::TooLarge { .. } => (StatusCode::PAYLOAD_TOO_LARGE, ErrorCode::InvalidRequest),
             Self::TooSlow { .. } => (StatusCode::REQUEST_TIMEOUT, ErrorCode::InvalidRequest),
-            Self::Unbindable(Unbindable::Elsewhere(_)) => {
+            Self::Binding(BindingError::OutsideAudience(_)) => {
                 (StatusCode::BAD_REQUEST, ErrorCode::InvalidTarget)
             }
-            Self::Unbindable(_) => (StatusCode::BAD_REQUEST, ErrorCode::InvalidRequest),
+            Self::Binding(_) => (StatusCode::BAD_REQUEST, ErrorCode::InvalidRequest),
             Self::NoRoute => (StatusCode::NOT_FOUND, ErrorCode::NotFound),
-            Self::WrongMethod { .. } => (StatusCode::METHOD_NOT_ALLOWED, ErrorCode::InvalidRequest),
-            Self::NoGrants | Self::NotInjected | Self::Barred(_) => {
+            Self::NoGrants | Self::NotInjected | Self::Access(_) => {
                 (StatusCode::FORBIDDEN, ErrorCode::AccessDenied)
             }
             Self::NotGranted { .. } => (StatusCode::BAD_REQUEST, ErrorCode::InvalidTarget),
             Self::ScopeNotGranted { .. } | Self::ScopeNotChosen { .. } => {
                 (StatusCode::BAD_REQUEST, ErrorCode::InvalidScope)
             }
-            Self::TooOften { .. } | Self::TooManyConnections { .. } => {
+            Self::RateLimited { .. } | Self::TooManyConnections { .. } => {
                 (StatusCode::TOO_MANY_REQUESTS, ErrorCode::RateLimited)
             }
             Self::Unavailable { .. } => {
@@ -79,26 +76,31 @@ impl Refusal {
         }
     }
 
-    /// Reaching for what was not granted is `high`. An outage has no reason, since no rule refused.
-    pub(crate) fn alert(&self) -> (Option<Reason>, Severity) {
-        match self {
+    /// An outage has none, since no rule refused.
+    pub(crate) fn reason(&self) -> Option<Reason> {
+        Some(match self {
             Self::NoGrants | Self::NotInjected | Self::NotGranted { .. } => {
-                (Some(Reason::CredentialNotGranted), Severity::High)
+                Reason::CredentialNotGranted
             }
-            Self::Barred(Barred::Quarantined) => (Some(Reason::Quarantined), Severity::Medium),
-            Self::Barred(_) => (Some(Reason::ClientNotAllowed), Severity::Medium),
-            Self::ScopeNotGranted { .. } => (Some(Reason::ScopeNotGranted), Severity::High),
-            Self::TooOften { .. } | Self::TooManyConnections { .. } => {
-                (Some(Reason::RateLimited), Severity::Medium)
-            }
+            Self::Access(AccessError::Quarantined) => Reason::Quarantined,
+            Self::Access(_) => Reason::ClientNotAllowed,
+            Self::ScopeNotGranted { .. } => Reason::ScopeNotGranted,
+            Self::RateLimited { .. } | Self::TooManyConnections { .. } => Reason::RateLimited,
             Self::Malformed(_)
             | Self::TooLarge { .. }
             | Self::TooSlow { .. }
             | Self::NoRoute
-            | Self::Unbindable(_)
-            | Self::WrongMethod { .. }
-            | Self::ScopeNotChosen { .. } => (Some(Reason::RequestNotAllowed), Severity::Medium),
-            Self::Unavailable { .. } => (None, Severity::Medium),
+            | Self::Binding(_)
+            | Self::ScopeNotChosen { .. } => Reason::RequestNotAllowed,
+            Self::Unavailable { .. } => return None,
+        })
+    }
+
+    /// Asking for what was not granted is `high`.
+    pub(crate) fn severity(&self) -> Severity {
+        match self.reason() {
+            Some(Reason::CredentialNotGranted | Reason::ScopeNotGranted) => Severity::High,
+            _ => Severity::Medium,
         }
     }
 
@@ -113,15 +115,16 @@ impl Refusal {
     }
 
     pub(crate) fn status(&self) -> StatusCode {
-        self.answer().0
+        self.status_and_code().0
     }
+}
 
-    pub(crate) fn response(&self) -> Response {
-        let (status, error) = self.answer();
-        let mut response = json(status, &ErrorBody { error, error_description: self.to_string() });
+impl IntoResponse for TokenError {
+    fn into_response(self) -> Response {
+        let (status, code) = self.status_and_code();
+        let mut response = wire::error(status, code, &self.to_string());
         let (name, value) = match self {
-            Self::WrongMethod { allow } => (ALLOW, HeaderValue::from_static(allow)),
-            Self::TooOften { wait, .. } => (RETRY_AFTER, (wait.as_secs() + 1).into()),
+            Self::RateLimited { wait, .. } => (RETRY_AFTER, (wait.as_secs() + 1).into()),
             Self::Unavailable { .. } => (RETRY_AFTER, 1.into()),
             Self::TooManyConnections { .. } | Self::TooLarge { .. } | Self::TooSlow { .. } => {
                 (CONNECTION, HeaderValue::from_static("close"))

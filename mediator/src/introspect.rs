@@ -1,30 +1,33 @@
-//! `POST /v1/introspect` (RFC 7662): whether a JWT is good at this moment.
+//! `POST /v1/introspect` (RFC 7662): whether a JWT is valid at this moment.
 
 use std::sync::Arc;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{SHA256, digest};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use http::header::{ALLOW, AUTHORIZATION, CACHE_CONTROL, HeaderValue, WWW_AUTHENTICATE};
-use http::{Method, Request, StatusCode};
-use hyper::body::Incoming;
+use axum::Router;
+use axum::body::Body;
+use axum::extract::State;
+use axum::middleware::map_response;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use headers::authorization::{Basic, Bearer};
+use headers::{Authorization, HeaderMapExt};
+use http::header::{HeaderValue, WWW_AUTHENTICATE};
+use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
-use percent_encoding::percent_decode;
+use percent_encoding::percent_decode_str;
 use portcullis_api::{ErrorCode, Principal};
 use portcullis_files::read_secret;
 use portcullis_service::Context;
-use portcullis_service::http::Response;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::public::error;
-use crate::request;
-use crate::routes::json;
+use crate::request::read_bounded;
 use crate::sessions::Sessions;
 use crate::signer::Signer;
+use crate::wire::{self, only};
 
 pub(crate) const PATH: &str = "/v1/introspect";
 
@@ -37,7 +40,7 @@ pub(crate) struct Introspector {
 
 /// RFC 7662 lets a caller add fields, such as `token_type_hint`.
 #[derive(Deserialize)]
-struct Question {
+struct IntrospectionRequest {
     token: String,
 }
 
@@ -47,6 +50,53 @@ struct Claims {
     sub: String,
     exp: i64,
     jti: Uuid,
+}
+
+pub(crate) fn router(introspector: Introspector) -> Router {
+    Router::new()
+        .route(PATH, only("POST", post(introspect)))
+        .route_layer(map_response(wire::no_store))
+        .with_state(Arc::new(introspector))
+}
+
+async fn introspect(
+    State(introspector): State<Arc<Introspector>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Response {
+    let config = Arc::clone(&introspector.context.snapshot().config);
+    let Some(secret_file) = &config.introspection_secret_file else {
+        return unauthorized(
+            "introspection is off; set introspection_secret_file under [mediator]",
+        );
+    };
+    let Ok(secret) = read_secret(secret_file) else {
+        return unavailable("introspection_secret_file cannot be read");
+    };
+    if !is_authorized(&headers, secret.expose_secret()) {
+        return unauthorized(
+            "send the introspection secret, as a Bearer token or a Basic password",
+        );
+    }
+    let body = match read_bounded(body, &config.limits).await {
+        Ok(body) => body,
+        Err(error) => return error.into_response(),
+    };
+    let Ok(IntrospectionRequest { token }) = serde_urlencoded::from_bytes(&body) else {
+        let why = "send a form with one field named token";
+        return wire::error(StatusCode::BAD_REQUEST, ErrorCode::InvalidRequest, why);
+    };
+    // With no keys every token would look bad, which an API might remember.
+    if introspector.signer.published().is_empty() {
+        return unavailable("the keys have not been read from Vault yet");
+    }
+    match introspector.describe(token.trim()) {
+        Ok(description) => wire::ok(&description),
+        Err(why) => {
+            tracing::debug!(why, "a token is inactive");
+            wire::ok(&json!({ "active": false }))
+        }
+    }
 }
 
 impl Introspector {
@@ -59,74 +109,25 @@ impl Introspector {
         Self { issuer: issuer.to_owned(), signer, sessions, context: context.clone() }
     }
 
-    pub(crate) async fn answer(&self, request: Request<Incoming>) -> Response {
-        let mut response = match *request.method() {
-            Method::POST => self.introspect(request).await,
-            _ => invalid(StatusCode::METHOD_NOT_ALLOWED, "this route takes POST"),
-        };
-        let status = response.status();
-        let headers = response.headers_mut();
-        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        if status == StatusCode::METHOD_NOT_ALLOWED {
-            headers.insert(ALLOW, HeaderValue::from_static("POST"));
-        } else if status == StatusCode::UNAUTHORIZED {
-            let schemes = r#"Basic realm="portcullis", Bearer realm="portcullis""#;
-            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static(schemes));
+    /// The response for an active token. Why another is inactive is for our own log alone.
+    fn describe(&self, token: &str) -> Result<Value, &'static str> {
+        const FOREIGN: &str = "its claims are not ours";
+        let mut description = self.signer.verify(token).ok_or("no published key signed it")?;
+        let claims = Claims::deserialize(&description).map_err(|_| FOREIGN)?;
+        let principal: Principal = claims.sub.parse().map_err(|_| FOREIGN)?;
+        if claims.iss != self.issuer {
+            return Err("it has another issuer");
         }
-        response
-    }
-
-    async fn introspect(&self, request: Request<Incoming>) -> Response {
-        if let Some(refusal) = self.refuse_stranger(request.headers().get(AUTHORIZATION)) {
-            return refusal;
+        if claims.exp <= Timestamp::now().as_second() {
+            return Err("it has expired");
         }
-        let body = match request::bytes(request.into_body(), &self.context.limits()).await {
-            Ok(body) => body,
-            Err(refusal) => return refusal.response(),
-        };
-        let Ok(Question { token }) = serde_urlencoded::from_bytes(&body) else {
-            return invalid(StatusCode::BAD_REQUEST, "send a form with one field named token");
-        };
-        // With no keys every token would look bad, which an API might remember.
-        if self.signer.published().is_empty() {
-            return unavailable("the keys have not been read from Vault yet");
+        if !self.sessions.is_active_since(&principal, issued_at(claims.jti).ok_or(FOREIGN)?) {
+            return Err("its session has ended, or was quarantined");
         }
-        let answer = self.active(token.trim()).unwrap_or_else(|| json!({ "active": false }));
-        json(StatusCode::OK, &answer)
-    }
-
-    fn refuse_stranger(&self, header: Option<&HeaderValue>) -> Option<Response> {
-        let why = match self
-            .context
-            .snapshot()
-            .config
-            .introspection_secret_file
-            .clone()
-            .as_deref()
-            .map(read_secret)
-        {
-            None => "introspection is off; set introspection_secret_file under [mediator]",
-            Some(Err(_)) => return Some(unavailable("introspection_secret_file cannot be read")),
-            Some(Ok(secret)) if header.is_some_and(|it| proves(it, secret.expose_secret())) => {
-                return None;
-            }
-            Some(Ok(_)) => "send the introspection secret, as a Bearer token or a Basic password",
-        };
-        Some(error(StatusCode::UNAUTHORIZED, ErrorCode::InvalidClient, why))
-    }
-
-    /// The answer for a good token. Why another is bad is not told.
-    fn active(&self, token: &str) -> Option<Value> {
-        let mut answer = self.signer.verify(token)?;
-        let claims = Claims::deserialize(&answer).ok()?;
-        let principal: Principal = claims.sub.parse().ok()?;
-        let good = claims.iss == self.issuer
-            && Timestamp::now().as_second() < claims.exp
-            && self.sessions.has_stood_since(&principal, issued_at(claims.jti)?);
-        let fields = answer.as_object_mut().filter(|_| good)?;
+        let fields = description.as_object_mut().ok_or(FOREIGN)?;
         fields.insert("active".to_owned(), true.into());
         fields.insert("token_type".to_owned(), "Bearer".into());
-        Some(answer)
+        Ok(description)
     }
 }
 
@@ -136,31 +137,28 @@ fn issued_at(jti: Uuid) -> Option<Timestamp> {
     Timestamp::new(seconds.try_into().ok()?, nanoseconds.try_into().ok()?).ok()
 }
 
-fn proves(header: &HeaderValue, secret: &str) -> bool {
+fn is_authorized(headers: &HeaderMap, secret: &str) -> bool {
     // Hashed, so that comparing takes the same time whatever the lengths.
     let secret = digest(&SHA256, secret.as_bytes());
     let is_secret = |given: &[u8]| {
         verify_slices_are_equal(digest(&SHA256, given).as_ref(), secret.as_ref()).is_ok()
     };
-    match header.to_str().ok().and_then(|header| header.split_once(' ')) {
-        Some((scheme, given)) if scheme.eq_ignore_ascii_case("bearer") => {
-            is_secret(given.trim().as_bytes())
-        }
-        Some((scheme, pair)) if scheme.eq_ignore_ascii_case("basic") => {
-            let pair = STANDARD.decode(pair.trim()).unwrap_or_default();
-            // OAuth libraries percent-encode the password first, and curl does not.
-            pair.splitn(2, |&byte| byte == b':').nth(1).is_some_and(|password| {
-                is_secret(password) | is_secret(&percent_decode(password).collect::<Vec<_>>())
-            })
-        }
-        _ => false,
+    if let Some(bearer) = headers.typed_get::<Authorization<Bearer>>() {
+        return is_secret(bearer.token().as_bytes());
     }
+    let Some(basic) = headers.typed_get::<Authorization<Basic>>() else { return false };
+    // OAuth libraries percent-encode the password first, and curl does not.
+    let decoded: Vec<u8> = percent_decode_str(basic.password()).collect();
+    is_secret(basic.password().as_bytes()) | is_secret(&decoded)
 }
 
-fn invalid(status: StatusCode, why: &str) -> Response {
-    error(status, ErrorCode::InvalidRequest, why)
+fn unauthorized(why: &str) -> Response {
+    let mut response = wire::error(StatusCode::UNAUTHORIZED, ErrorCode::InvalidClient, why);
+    let schemes = r#"Basic realm="portcullis", Bearer realm="portcullis""#;
+    response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static(schemes));
+    response
 }
 
 fn unavailable(why: &str) -> Response {
-    error(StatusCode::SERVICE_UNAVAILABLE, ErrorCode::TemporarilyUnavailable, why)
+    wire::error(StatusCode::SERVICE_UNAVAILABLE, ErrorCode::TemporarilyUnavailable, why)
 }

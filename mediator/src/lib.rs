@@ -5,6 +5,7 @@
 mod admin;
 mod binding;
 mod caller;
+mod control;
 mod decide;
 mod error;
 mod introspect;
@@ -27,7 +28,7 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 use jiff::Timestamp;
-use portcullis_config::{Credential, DEFAULT_TTL, FixedConfig, LiveConfig, Snapshot};
+use portcullis_config::{Credential, FixedConfig, LiveConfig, Snapshot};
 use portcullis_files::read_secret;
 use portcullis_service::{Context, Listener, Service};
 
@@ -37,7 +38,8 @@ use crate::mint::Minter;
 use crate::routes::Mediator;
 use crate::sessions::Sessions;
 use crate::signer::Signer;
-use crate::token_log::Recorder;
+use crate::socket::SandboxServer;
+use crate::token_log::TokenLog;
 use crate::vault::Vault;
 
 pub use crate::signer::KeyType;
@@ -46,7 +48,10 @@ pub use crate::signer::KeyType;
 const SOCKET_MODE: u32 = 0o666;
 
 /// The mediator, as [`portcullis_service::run`] starts it.
-pub struct MediatorService;
+pub struct MediatorService {
+    mediator: Arc<Mediator>,
+    signer: Arc<Signer>,
+}
 
 impl Service for MediatorService {
     const NAME: &'static str = "mediator";
@@ -62,11 +67,15 @@ impl Service for MediatorService {
     }
 
     async fn start(context: &Context, (): ()) -> anyhow::Result<Self> {
-        start(context).await.map(|()| Self)
+        start(context).await
     }
 
-    /// Each request takes the snapshot that is in force as it begins.
-    fn reload(&self, _: &Arc<Snapshot>, _: Option<()>) {}
+    /// All else reads the snapshot that is in force as each request begins.
+    fn reload(&self, snapshot: &Arc<Snapshot>, _: Option<()>) {
+        self.signer.reload(&snapshot.config);
+        self.mediator.log.add_series(&snapshot.config);
+        self.mediator.sessions.reload(&snapshot.config);
+    }
 }
 
 impl MediatorService {
@@ -88,13 +97,15 @@ impl MediatorService {
             outcomes.push(pods::check(pods));
             secrets.push(&pods.token_file);
         }
-        outcomes.extend(secrets.into_iter().map(|path| Ok(read_secret(path).map(drop)?)));
+        for path in secrets {
+            outcomes.push(read_secret(path).map(drop).map_err(Into::into));
+        }
         outcomes.into_iter().filter_map(Result::err).collect()
     }
 }
 
 /// Vault need not be up yet.
-async fn start(context: &Context) -> anyhow::Result<()> {
+async fn start(context: &Context) -> anyhow::Result<MediatorService> {
     let config = &context.fixed;
     let proxy_uid = config.mediator.find_proxy_uid()?;
     let socket = Listener::unix(&config.mediator_socket(), SOCKET_MODE).await?;
@@ -108,15 +119,15 @@ async fn start(context: &Context) -> anyhow::Result<()> {
     };
 
     let vault = config.vault.as_ref().map(Vault::new).transpose()?.map(Arc::new);
-    let leases = Leases::open(context, vault.clone())?;
-    let revoked = leases.clone();
-    let (sessions, doors) =
-        Sessions::open(context, Box::new(move |owner| revoked.revoke_all(owner))).await?;
+    let leases = open_leases(context, vault.clone())?;
+    let to_revoke = leases.clone();
+    let revoke = Box::new(move |owner: &_| to_revoke.revoke_all(owner));
+    let (sessions, session_sockets) = Sessions::open(context, revoke).await?;
     // A crash may have come between a quarantine and its revocations.
-    for owner in
-        leases.owners().iter().filter(|owner| !sessions.has_stood_since(owner, Timestamp::now()))
-    {
-        leases.revoke_all(owner);
+    for owner in leases.owners() {
+        if !sessions.is_active_since(&owner, Timestamp::now()) {
+            leases.revoke_all(&owner);
+        }
     }
     let signer = Arc::new(start_signer(context, vault.clone()).await?);
     let checked = Arc::clone(&signer);
@@ -130,17 +141,32 @@ async fn start(context: &Context) -> anyhow::Result<()> {
     tracing::info!("mediator takes sessions on {admin}");
     let mediator = Arc::new(Mediator {
         callers: Callers::new(context.live.clone()),
-        minter: Minter::new(issuer, signer, vault, leases),
-        recorder: Recorder::new(context)?,
-        sessions,
+        minter: Minter::new(issuer, Arc::clone(&signer), vault, leases),
+        log: TokenLog::new(context.audit.clone(), context.health.registry())?,
+        sessions: Arc::clone(&sessions),
     });
-    doors.into_iter().for_each(|door| socket::serve_door(context, door, &mediator));
-    pods::follow(context, &mediator)?;
+    mediator.log.add_series(&context.snapshot().config);
+    let sandboxes = SandboxServer::new(context, &mediator);
+    for socket in session_sockets {
+        sandboxes.serve_session(socket);
+    }
+    pods::follow(context, &sessions, &sandboxes)?;
     link::serve(context, link, Arc::clone(&mediator), proxy_uid);
-    admin::serve(context, admin, Arc::clone(&mediator));
-    socket::serve(context, socket, mediator);
+    admin::serve(context, admin, sessions, sandboxes.clone());
+    sandboxes.serve_shared(socket);
     tokio::spawn(deliver_for_earlier_runs(context.clone()));
-    Ok(())
+    Ok(MediatorService { mediator, signer })
+}
+
+fn open_leases(context: &Context, vault: Option<Arc<Vault>>) -> anyhow::Result<Leases> {
+    let audit = context.audit.clone();
+    Leases::open(
+        context.fixed.state_dir.join("mediator/leases"),
+        Timestamp::now(),
+        Box::new(move |handle| Box::pin(handle.revoke(vault.clone()))),
+        // A log that cannot be written shows in /readyz.
+        Box::new(move |event| drop(audit.record(event))),
+    )
 }
 
 async fn deliver_for_earlier_runs(context: Context) {
@@ -153,12 +179,11 @@ async fn deliver_for_earlier_runs(context: Context) {
 
 async fn start_signer(context: &Context, vault: Option<Arc<Vault>>) -> anyhow::Result<Signer> {
     let config = &context.fixed;
-    let Some((settings, vault)) = config.vault.as_ref().zip(vault) else {
+    let (Some(settings), Some(vault)) = (&config.vault, vault) else {
         return Signer::local(&config.state_dir.join("mediator/signing-key.json"));
     };
     tokio::spawn(Arc::clone(&vault).keep_alive());
     tracing::info!("mediator uses the Vault at {}", settings.origin());
-    let longest_ttl = context.snapshot().config.credentials.values().map(Credential::max_ttl).max();
-    let longest_ttl = longest_ttl.unwrap_or(DEFAULT_TTL.0);
-    Ok(Signer::transit(vault, settings.signing_key.clone(), longest_ttl).await)
+    let folder = config.state_dir.join("mediator/signing");
+    Signer::transit(vault, settings.signing_key.clone(), folder, &context.snapshot().config).await
 }

@@ -1,118 +1,140 @@
-//! What a sandbox can ask of the mediator.
+//! The sandbox API: what a sandbox can ask of the mediator.
 
 use std::sync::Arc;
 
-use http::header::{CACHE_CONTROL, HeaderValue};
-use http::{Method, Request, StatusCode};
-use hyper::body::Incoming;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::middleware::{Next, from_fn_with_state, map_response};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Extension, Router};
+use http::StatusCode;
 use portcullis_api::{Token, TokenRequest};
 use portcullis_policies::Reason;
-use portcullis_service::http::{Response, respond, text};
-use serde::Serialize;
+use tracing::Instrument;
 
-use crate::caller::{Caller, Callers, Connection};
-use crate::decide::{decide, grants};
-use crate::error::Refusal;
+use crate::caller::{Caller, Callers, ConnectionSlot};
+use crate::decide::{self, decide};
+use crate::error::TokenError;
 use crate::mint::Minter;
-use crate::request;
+use crate::request::read_token_request;
 use crate::sessions::Sessions;
-use crate::token_log::Recorder;
+use crate::token_log::TokenLog;
+use crate::wire::{self, only};
 
 pub(crate) struct Mediator {
     pub(crate) callers: Callers,
     pub(crate) minter: Minter,
-    pub(crate) recorder: Recorder,
+    pub(crate) log: TokenLog,
     pub(crate) sessions: Arc<Sessions>,
 }
 
+/// Each request must carry its connection's `Arc<ConnectionSlot>` as an extension.
+pub(crate) fn router(mediator: &Arc<Mediator>) -> Router {
+    Router::new()
+        .route("/v1/token", only("POST", post(token)))
+        .route("/v1/grants", only("GET", get(grants)))
+        .fallback(async || TokenError::NoRoute)
+        .layer(from_fn_with_state(Arc::clone(mediator), identify))
+        .layer(map_response(wire::no_store))
+        .with_state(Arc::clone(mediator))
+}
+
+async fn identify(
+    State(mediator): State<Arc<Mediator>>,
+    Extension(slot): Extension<Arc<ConnectionSlot>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let caller = mediator.identify(&slot);
+    if slot.is_over_limit() {
+        let limit = caller.config.limits.connections_per_caller;
+        return mediator.refuse(&caller, None, TokenError::TooManyConnections { limit });
+    }
+    let span = tracing::debug_span!("request", principal = %caller.principal);
+    request.extensions_mut().insert(Arc::new(caller));
+    next.run(request).instrument(span).await
+}
+
+async fn token(
+    State(mediator): State<Arc<Mediator>>,
+    Extension(caller): Extension<Arc<Caller>>,
+    body: Body,
+) -> Response {
+    let request = match read_token_request(body, &caller.config.limits).await {
+        Ok(request) => request,
+        Err(error) => return mediator.refuse(&caller, None, error),
+    };
+    match mediator.issue(&caller, &request).await {
+        Ok(token) => wire::ok(&token),
+        Err(error) => mediator.refuse(&caller, Some(&request), error),
+    }
+}
+
+async fn grants(
+    State(mediator): State<Arc<Mediator>>,
+    Extension(caller): Extension<Arc<Caller>>,
+) -> Response {
+    match caller.access {
+        Ok(()) => wire::ok(&decide::grants(&caller)),
+        Err(error) => mediator.refuse(&caller, None, error.into()),
+    }
+}
+
 impl Mediator {
-    pub(crate) async fn answer(&self, via: &Connection, request: Request<Incoming>) -> Response {
-        let caller = self.identify(via);
-        let mut response = match (request.method(), request.uri().path()) {
-            _ if via.is_over_limit() => {
-                let limit = self.callers.limits().connections_per_caller;
-                self.refuse(&caller, None, Refusal::TooManyConnections { limit })
-            }
-            (&Method::POST, "/v1/token") => self.token(&caller, request).await,
-            (&Method::GET, "/v1/grants") => match caller.standing {
-                Ok(()) => json(StatusCode::OK, &grants(&caller)),
-                Err(barred) => self.refuse(&caller, None, barred.into()),
-            },
-            (_, "/v1/token") => Refusal::WrongMethod { allow: "POST" }.response(),
-            (_, "/v1/grants") => Refusal::WrongMethod { allow: "GET" }.response(),
-            _ => Refusal::NoRoute.response(),
-        };
-        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        response
+    pub(crate) fn identify(&self, slot: &ConnectionSlot) -> Caller {
+        self.callers.identify(slot, |principal, snapshot| self.sessions.access(principal, snapshot))
     }
 
-    pub(crate) fn identify(&self, via: &Connection) -> Caller {
-        self.callers
-            .identify(via, |principal, policies| self.sessions.standing(principal, policies))
-    }
-
-    async fn token(&self, caller: &Caller, request: Request<Incoming>) -> Response {
-        let asked = match request::read(request.into_body(), &self.callers.limits()).await {
-            Ok(asked) => asked,
-            Err(refusal) => return self.refuse(caller, None, refusal),
-        };
-        match self.issue(caller, &asked).await {
-            Ok(token) => json(StatusCode::OK, &token),
-            Err(refusal) => self.refuse(caller, Some(&asked), refusal),
-        }
-    }
-
-    async fn issue(&self, caller: &Caller, asked: &TokenRequest) -> Result<Token, Refusal> {
-        caller.standing?;
+    async fn issue(&self, caller: &Caller, request: &TokenRequest) -> Result<Token, TokenError> {
+        caller.access?;
         // Once because the body may have been slow to come, and again because minting may have been.
         self.sessions.recheck(&caller.principal, caller.since)?;
-        let permit = decide(caller, asked)?;
+        let permit = decide(caller, request)?;
         caller.take_token()?;
         let minted = self.minter.mint(&permit).await?;
         self.sessions.recheck(&caller.principal, caller.since)?;
-        self.recorder.issued(&permit, minted)
+        self.log.issued(&permit, minted)
     }
 
     pub(crate) fn refuse(
         &self,
         caller: &Caller,
-        asked: Option<&TokenRequest>,
-        refusal: Refusal,
+        request: Option<&TokenRequest>,
+        error: TokenError,
     ) -> Response {
-        let response = self.record_denial(caller, asked, &refusal);
-        // Neither an outage nor meeting a limit is an offence.
-        if let Some(reason) = refusal.alert().0.filter(|&reason| reason != Reason::RateLimited) {
-            if let (Some(asked), Reason::CredentialNotGranted | Reason::ScopeNotGranted) =
-                (asked, reason)
-            {
-                self.sessions.refused_credential(&caller.principal, asked, reason);
-            }
-            self.sessions.strike(&caller.principal, 1, reason, Some(caller.peer));
+        tracing::debug!(status = %error.status(), why = error.detail(), "refused");
+        let reason = error.reason();
+        let response = self.record_denial(caller, request, error).into_response();
+        let reason = match reason {
+            // Neither an outage nor meeting a limit counts toward a quarantine.
+            None | Some(Reason::RateLimited) => return response,
+            Some(reason) => reason,
+        };
+        if let Some(request) = request
+            && matches!(reason, Reason::CredentialNotGranted | Reason::ScopeNotGranted)
+        {
+            self.sessions.add_refused_credential(&caller.principal, request, reason);
         }
+        self.sessions.strike(&caller.principal, 1, reason, Some(caller.peer));
         response
     }
 
+    /// Returns the error that the caller is told, which past `denials_per_minute` is that limit's.
     fn record_denial(
         &self,
         caller: &Caller,
-        asked: Option<&TokenRequest>,
-        refusal: &Refusal,
-    ) -> Response {
-        let Err(flooding) = caller.take_denial() else {
-            self.recorder.denied(caller, asked, refusal);
-            return refusal.response();
+        request: Option<&TokenRequest>,
+        error: TokenError,
+    ) -> TokenError {
+        let Err(rate_limited) = caller.take_denial() else {
+            self.log.denied(caller, request, &error);
+            return error;
         };
         // An outage is not the caller's doing, and another limit's 429 is the more useful one.
-        match refusal.status() {
-            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => refusal.response(),
-            _ => flooding.response(),
+        match error.status() {
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => error,
+            _ => rate_limited,
         }
-    }
-}
-
-pub(crate) fn json(status: StatusCode, body: &impl Serialize) -> Response {
-    match serde_json::to_vec(body) {
-        Ok(body) => respond(status, "application/json", body),
-        Err(_) => text(StatusCode::INTERNAL_SERVER_ERROR, "cannot write the answer\n"),
     }
 }

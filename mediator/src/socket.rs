@@ -3,57 +3,61 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use portcullis_api::{Principal, SessionId};
+use axum::Router;
+use portcullis_api::{Peer, Principal};
 use portcullis_service::http::serve_connection;
 use portcullis_service::{Context, Listener};
+use tracing::Instrument;
 
-use crate::routes::Mediator;
-use crate::sessions::Door;
+use crate::routes::{self, Mediator};
+use crate::sessions::SessionSocket;
 
-pub(crate) fn serve(context: &Context, listener: Listener, mediator: Arc<Mediator>) {
-    context.shutdown.spawn(count_floods(context.clone(), Arc::clone(&mediator)));
-    context.shutdown.spawn(accept(context.clone(), listener, None, mediator));
-}
-
-pub(crate) fn serve_door(context: &Context, door: Door, mediator: &Arc<Mediator>) {
-    let Door { id, listener, closed } = door;
-    let accepting = accept(context.clone(), listener, Some(id), Arc::clone(mediator));
-    context.shutdown.spawn(async move {
-        tokio::select! {
-            () = accepting => {}
-            _ = closed => {}
-        }
-    });
-}
-
-async fn accept(
+#[derive(Clone)]
+pub(crate) struct SandboxServer {
     context: Context,
-    listener: Listener,
-    session: Option<SessionId>,
     mediator: Arc<Mediator>,
-) {
-    while let Some((stream, peer)) = context.shutdown.until(listener.accept()).await {
-        let principal = session.clone().map_or(Principal::Peer(peer), Principal::Session);
-        let Some(connection) = mediator.callers.connect(peer, principal) else { continue };
-        let shared = context.clone();
-        let mediator = Arc::clone(&mediator);
-        context.shutdown.spawn(async move {
-            serve_connection(&shared, stream, |request| mediator.answer(&connection, request)).await
+    routes: Router,
+}
+
+impl SandboxServer {
+    pub(crate) fn new(context: &Context, mediator: &Arc<Mediator>) -> Self {
+        let routes = routes::router(mediator);
+        Self { context: context.clone(), mediator: Arc::clone(mediator), routes }
+    }
+
+    pub(crate) fn serve_shared(&self, listener: Listener) {
+        self.context.shutdown.spawn(self.clone().record_floods());
+        self.context.shutdown.spawn(self.clone().accept(listener, Principal::Peer));
+    }
+
+    pub(crate) fn serve_session(&self, socket: SessionSocket) {
+        let SessionSocket { id, listener, closed } = socket;
+        let accepting = self.clone().accept(listener, move |_| Principal::Session(id.clone()));
+        self.context.shutdown.spawn(async move {
+            closed.run_until_cancelled(accepting).await;
         });
     }
-}
 
-/// Once a second, and once more at shutdown.
-async fn count_floods(context: Context, mediator: Arc<Mediator>) {
-    loop {
-        let ticked = context.shutdown.until(tokio::time::sleep(Duration::from_secs(1))).await;
-        for (principal, count) in mediator.callers.sweep() {
-            let policies = context.snapshot();
-            let labels = mediator.sessions.standing(&principal, &policies).labels;
-            mediator.recorder.flood(&principal, labels, count);
+    async fn accept(self, listener: Listener, principal_of: impl Fn(Peer) -> Principal) {
+        let Self { context, mediator, routes } = self;
+        while let Some((stream, peer)) = context.shutdown.until(listener.accept()).await {
+            let Ok(slot) = mediator.callers.connect(peer, principal_of(peer)) else { continue };
+            let serving = serve_connection(context.clone(), stream, routes.clone(), Arc::new(slot));
+            context.shutdown.spawn(serving.instrument(tracing::debug_span!("connection", %peer)));
         }
-        if ticked.is_none() {
-            return;
+    }
+
+    /// Once a second, and once more at shutdown.
+    async fn record_floods(self) {
+        let Self { context, mediator, .. } = self;
+        loop {
+            let ticked = context.shutdown.until(tokio::time::sleep(Duration::from_secs(1))).await;
+            for (principal, count) in mediator.callers.sweep() {
+                mediator.log.flood(&principal, mediator.sessions.labels(&principal), count);
+            }
+            if ticked.is_none() {
+                return;
+            }
         }
     }
 }

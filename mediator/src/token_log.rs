@@ -1,41 +1,49 @@
-//! Record: each decision as an event, and as a count in the metrics.
+//! Records each decision about a credential as an event, and as a count in the metrics.
 
 use portcullis_api::link::Inject;
 use portcullis_api::{Principal, Token, TokenRequest};
+use portcullis_config::LiveConfig;
 use portcullis_events::{Audit, Event, Kind, Severity};
 use portcullis_policies::{Reason, Target};
-use portcullis_service::Context;
-use prometheus::{IntCounterVec, Opts};
+use prometheus::{IntCounterVec, Opts, Registry};
 
 use crate::caller::Caller;
-use crate::decide::Permit;
-use crate::error::Refusal;
+use crate::decide::MintPermit;
+use crate::error::TokenError;
 use crate::mint::Minted;
 use crate::sessions::Labels;
 
-pub(crate) struct Recorder {
+pub(crate) struct TokenLog {
     audit: Audit,
     issued: IntCounterVec,
     denied: IntCounterVec,
 }
 
-impl Recorder {
-    pub(crate) fn new(context: &Context) -> prometheus::Result<Self> {
+impl TokenLog {
+    pub(crate) fn new(audit: Audit, registry: &Registry) -> prometheus::Result<Self> {
         let counter = |name: &str, help: &str, label: &str| {
             let counter = IntCounterVec::new(Opts::new(name, help), &[label])?;
-            context.health.registry().register(Box::new(counter.clone())).map(|()| counter)
+            registry.register(Box::new(counter.clone())).map(|()| counter)
         };
         let issued = counter("portcullis_tokens_issued_total", "Tokens issued.", "credential")?;
         let denied = counter("portcullis_tokens_denied_total", "Tokens refused.", "reason")?;
-        // A series that starts at zero lets a rate see its first token.
-        for name in context.snapshot().config.credentials.keys() {
-            issued.with_label_values(&[name]);
-        }
-        Ok(Self { audit: context.audit.clone(), issued, denied })
+        Ok(Self { audit, issued, denied })
     }
 
-    /// Gives the token up only once its event is written.
-    pub(crate) fn issued(&self, permit: &Permit<'_>, minted: Minted) -> Result<Token, Refusal> {
+    /// A series that starts at zero lets a rate see its first token. That of a credential which has
+    /// left the config stays, so that no scrape misses its last tokens.
+    pub(crate) fn add_series(&self, config: &LiveConfig) {
+        for name in config.credentials.keys() {
+            self.issued.with_label_values(&[name]);
+        }
+    }
+
+    /// Returns the token only once its event is written.
+    pub(crate) fn issued(
+        &self,
+        permit: &MintPermit<'_>,
+        minted: Minted,
+    ) -> Result<Token, TokenError> {
         let expires = !permit.credential.is_lasting();
         let event = Event {
             rule: Some(permit.rule.to_string()),
@@ -45,46 +53,50 @@ impl Recorder {
             port: permit.target.as_ref().map(|target| target.port),
             jti: expires.then(|| minted.id.to_string()),
             ttl: expires.then_some(minted.token.expires_in),
-            detail: minted.known_as.clone(),
+            detail: minted.remote_name.clone(),
             ..permit.caller.event(Kind::TokenIssued, Severity::Info)
         };
         let recorded = self.audit.record(&event);
-        recorded.map_err(|error| Refusal::Unavailable { cause: error.to_string() })?;
+        recorded.map_err(|error| TokenError::Unavailable { cause: error.to_string() })?;
         self.issued.with_label_values(&[permit.name]).inc();
+        tracing::debug!(credential = permit.name, id = %minted.id, "issued");
         Ok(minted.deliver())
     }
 
-    pub(crate) fn denied(&self, caller: &Caller, asked: Option<&TokenRequest>, refusal: &Refusal) {
-        let (reason, severity) = refusal.alert();
-        let grant = asked.and_then(|asked| caller.policy.grant(&asked.credential));
-        self.denial(&Event {
-            reason,
+    pub(crate) fn denied(
+        &self,
+        caller: &Caller,
+        request: Option<&TokenRequest>,
+        error: &TokenError,
+    ) {
+        let grant = request.and_then(|request| caller.policy.grant(&request.credential));
+        self.record_denial(&Event {
+            reason: error.reason(),
             rule: grant.map(|grant| grant.location.to_string()),
-            status: Some(refusal.status().as_u16()),
-            credential: asked.map(|asked| Event::untrusted(&asked.credential)),
-            scope: asked.and_then(|asked| asked.scope.as_deref()).map(Event::untrusted),
-            detail: Some(refusal.detail()),
-            ..caller.event(Kind::TokenDenied, severity)
+            status: Some(error.status().as_u16()),
+            credential: request.map(|request| Event::untrusted(&request.credential)),
+            scope: request.and_then(|request| request.scope.as_deref()).map(Event::untrusted),
+            detail: Some(error.detail()),
+            ..caller.event(Kind::TokenDenied, error.severity())
         });
     }
 
-    pub(crate) fn not_injected(&self, caller: &Caller, asked: &Inject, refusal: &Refusal) {
-        let (reason, severity) = refusal.alert();
-        let target = Target::parse(&asked.target, None).ok();
-        self.denial(&Event {
-            reason,
+    pub(crate) fn not_injected(&self, caller: &Caller, request: &Inject, error: &TokenError) {
+        let target = Target::parse(&request.target, None).ok();
+        self.record_denial(&Event {
+            reason: error.reason(),
             host: target.as_ref().map(|target| target.host.to_string()),
             port: target.map(|target| target.port),
-            status: Some(refusal.status().as_u16()),
-            credential: Some(Event::untrusted(&asked.credential)),
-            detail: Some(refusal.detail()),
-            ..caller.event(Kind::TokenDenied, severity)
+            status: Some(error.status().as_u16()),
+            credential: Some(Event::untrusted(&request.credential)),
+            detail: Some(error.detail()),
+            ..caller.event(Kind::TokenDenied, error.severity())
         });
     }
 
     /// One event for the refusals that were too many to have their own.
     pub(crate) fn flood(&self, principal: &Principal, labels: Labels, count: u64) {
-        self.denial(&Event {
+        self.record_denial(&Event {
             reason: Some(Reason::RateLimited),
             session: principal.session().map(ToString::to_string),
             caller: principal.session().is_none().then(|| principal.to_string()),
@@ -95,7 +107,7 @@ impl Recorder {
         });
     }
 
-    fn denial(&self, event: &Event) {
+    fn record_denial(&self, event: &Event) {
         let reason = event.reason.map_or("unavailable".to_owned(), |reason| reason.to_string());
         self.denied.with_label_values(&[reason]).inc_by(event.count);
         // The refusal stands either way, and a log that cannot be written shows in /readyz.

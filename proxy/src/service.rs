@@ -211,11 +211,8 @@ fn own_url(listeners: &[(Listener, ListenerKind)]) -> Option<String> {
 
 fn serve_health(context: &Context, listener: Listener) {
     tracing::info!("proxy metrics on {listener}");
-    let health = context.health.clone();
-    routes::serve(context, listener, move |request| {
-        let missing = || routes::text(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n");
-        std::future::ready(health.route(request.uri().path()).unwrap_or_else(missing))
-    });
+    let not_found = async || (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n");
+    routes::serve(context, listener, context.health.router().fallback(not_found));
 }
 
 async fn save_meters(accounting: Arc<Accounting>, link: Option<Arc<Link>>) {

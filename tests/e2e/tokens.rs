@@ -163,3 +163,51 @@ fn the_token_command_prints_a_token_or_says_why_not() {
     gate.stop();
     assert_contains(&token(&["--scope", "invoices:read"]).exits(2), &["mediator.sock"]);
 }
+
+#[test]
+fn body_limits_and_metric_series_follow_a_reload() {
+    let gate = Setup::new().policy(BILLING).mediator();
+    let long = "x".repeat(200);
+    let statuses = || {
+        let session = gate.admin("POST", "/v1/sessions", json!({"policy": long}));
+        [gate.ask(json!({"credential": long})).status, session.status]
+    };
+    assert_eq!(statuses(), [400, 400]);
+
+    let more = "\n[limits]\ntoken_request_size = '128 B'\nadmin_request_size = '128 B'\n\
+        [credentials.added]\nkind = 'jwt'\naudience = 'added'\n";
+    gate.write("portcullis.toml", gate.read("portcullis.toml") + more);
+    wait_until("the lower limits", || statuses() == [413, 413]);
+    let series = r#"portcullis_tokens_issued_total{credential="added"} 0"#;
+    assert_contains(&gate.fetch("mediator", "/metrics").body, &[series]);
+}
+
+#[test]
+fn a_wrong_method_or_path_gets_a_json_error() {
+    let gate = Setup::new().mediator();
+    let public = |path| Curl::new(&gate.url_of("mediator", path));
+    for (response, allow, cache) in [
+        (gate.sandbox_curl("/v1/token").send(), "POST", "no-store"),
+        (gate.sandbox_curl("/v1/grants").json(&json!({})).send(), "GET", "no-store"),
+        (public("/v1/introspect").send(), "POST", "no-store"),
+        (public("/healthz").json(&json!({})).send(), "GET, HEAD", "no-cache"),
+        (public("/.well-known/jwks.json").json(&json!({})).send(), "GET, HEAD", "no-cache"),
+    ] {
+        let response = response.is(405);
+        assert_eq!([response.header("allow"), response.header("cache-control")], [allow, cache]);
+        assert_eq!(response.json()["error"], "invalid_request");
+    }
+    assert_eq!(gate.sandbox_curl("/v1").send().is(404).json()["error"], "not_found");
+    for (method, path, status, error) in [
+        ("PUT", "/v1/sessions", 405, "invalid_request"),
+        ("GET", "/v1/sessions/a/allow", 405, "invalid_request"),
+        ("GET", "/v1/sessions/%ff", 400, "invalid_request"),
+        ("DELETE", "/v1/sessions/", 400, "invalid_request"),
+        ("POST", "/v1/sessions//quarantine", 400, "invalid_request"),
+        ("POST", "/v1/sessions/a/other", 404, "not_found"),
+    ] {
+        assert_eq!(gate.admin(method, path, Value::Null).is(status).json()["error"], error);
+    }
+    let quarantined = gate.admin("POST", "/v1/callers/uid%3A7/quarantine", Value::Null).is(200);
+    assert_eq!(quarantined.json()["caller"], "uid:7");
+}

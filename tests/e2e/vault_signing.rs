@@ -1,5 +1,7 @@
 //! Vault's transit engine signs, through rotation and through outages.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use crate::harness::*;
 
 fn signs_through_a_rotation(key_type: &str, algorithm: &str) {
@@ -38,6 +40,52 @@ fn eddsa_tokens_verify_through_a_rotation() {
 #[test]
 fn rs256_tokens_verify_through_a_rotation() {
     signs_through_a_rotation("rsa-2048", "RS256");
+}
+
+/// Rotates the key, as if ten minutes ago: Vault restores a backup whose dates have been changed.
+fn rotate_in_the_past(vault: &Vault) {
+    let key = "transit/keys/portcullis";
+    vault.write(&format!("{key}/rotate"), json!({}));
+    let exportable = json!({"exportable": true, "allow_plaintext_backup": true});
+    vault.write(&format!("{key}/config"), exportable);
+    let backup = vault.read("transit/backup/portcullis")["backup"].take();
+    let backup = BASE64_STANDARD.decode(backup.as_str().unwrap()).unwrap();
+    let mut backup: Value = serde_json::from_slice(&backup).unwrap();
+    let then = jiff::Timestamp::now() - jiff::SignedDuration::from_mins(10);
+    for version in backup["policy"]["keys"].as_object_mut().unwrap().values_mut() {
+        version["time"] = json!(then.to_string());
+    }
+    let backup = BASE64_STANDARD.encode(backup.to_string());
+    vault.write("transit/restore/portcullis", json!({"backup": backup, "force": true}));
+}
+
+#[test]
+fn an_old_key_is_published_while_its_tokens_live_however_max_ttl_changes() {
+    let vault = Vault::start();
+    vault.write("sys/mounts/transit", json!({"type": "transit"}));
+    // The backups of the other types hold numbers that are too large for a `Value`.
+    vault.write("transit/keys/portcullis", json!({"type": "ed25519"}));
+    let setup = vault.ready_gate(TOKEN_FILE).config("credentials.billing.max_ttl = '30s'");
+    rotate_in_the_past(&vault);
+    let mut gate = setup.mediator();
+    let published = |gate: &Gate| {
+        let jwks = gate.fetch("mediator", "/.well-known/jwks.json").is(200).json();
+        jwks["keys"].as_array().unwrap().len()
+    };
+    assert_eq!(published(&gate), 1);
+
+    let short = gate.read("portcullis.toml");
+    gate.write("portcullis.toml", short.replace("30s", "1h"));
+    gate.write("policy.toml", format!("{BILLING}ttl = '1h'"));
+    wait_until("a long token", || gate.ask_for_billing().json()["expires_in"] == 3600);
+    wait_until("the longer retention", || published(&gate) == 2);
+    let long = gate.token();
+
+    rotate_in_the_past(&vault);
+    gate.write("policy.toml", BILLING);
+    gate.write("portcullis.toml", short);
+    gate.restart();
+    Api::billing(&gate).call(&long).is(200);
 }
 
 /// Checks the mediator during an outage, and after it.

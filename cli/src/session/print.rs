@@ -4,13 +4,16 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use portcullis_api::session::{
-    Caller, Callers, RefusedCredential, RefusedHost, Session, Sessions, State,
+    CallerList, CallerStatus, RefusedCredential, RefusedHost, Session, SessionList, State,
 };
 use portcullis_files::Period;
 use portcullis_policies::{HostPattern, Reason};
 use portcullis_sandbox::quoted;
 
-pub(super) fn list(Sessions { sessions }: &Sessions, Callers { callers }: &Callers) -> String {
+pub(super) fn list(
+    SessionList { sessions }: &SessionList,
+    CallerList { callers }: &CallerList,
+) -> String {
     let mut rows =
         vec![["ID", "STATE", "POLICY", "EXPIRES", "ADDRESS", "LABELS"].map(String::from)];
     rows.extend(sessions.iter().map(|it| {
@@ -99,7 +102,7 @@ pub(super) fn allowed(session: &Session) -> String {
     format!("the hosts of {} are:\n  {}", session.id, hosts.join("\n  "))
 }
 
-pub(super) fn caller(caller: &Caller) -> String {
+pub(super) fn caller(caller: &CallerStatus) -> String {
     let session = caller.session.as_ref().map(|id| format!(" (session {id})"));
     format!("{}{} is {}", caller.caller, session.unwrap_or_default(), caller.state)
 }
@@ -136,7 +139,7 @@ fn labels(session: &Session) -> String {
         .join(" ")
 }
 
-fn why(caller: &Caller) -> String {
+fn why(caller: &CallerStatus) -> String {
     match (&caller.quarantine, &caller.session) {
         (Some(quarantine), _) => quarantine.reason.clone(),
         (None, Some(id)) => format!("its session {id} has ended"),

@@ -18,9 +18,9 @@ use crate::{ErrorBody, Grants, Token, TokenRequest};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_SOCKET_PATH: usize = 107;
-const MAX_ANSWER: usize = 256 << 20;
+const MAX_RESPONSE: usize = 256 << 20;
 
-type Cause = Box<dyn std::error::Error + Send + Sync>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Makes a connection for each call.
 #[derive(Clone, Debug)]
@@ -41,7 +41,7 @@ pub enum ClientError {
     #[error("{body}")]
     Refused { status: StatusCode, body: ErrorBody },
     #[error("no answer from a mediator at {}: {cause}", socket.display())]
-    NoAnswer { socket: PathBuf, cause: Cause },
+    NoAnswer { socket: PathBuf, cause: BoxError },
 }
 
 impl Client {
@@ -68,15 +68,15 @@ impl Client {
 
     /// A socket that was bound by a relative path may have too long an absolute one.
     pub async fn dial(&self) -> std::io::Result<UnixStream> {
-        let is_long = self.socket.as_os_str().len() > MAX_SOCKET_PATH;
-        let Some((folder, name)) =
-            self.socket.parent().zip(self.socket.file_name()).filter(|_| is_long)
-        else {
-            return UnixStream::connect(&self.socket).await;
-        };
-        let folder = std::fs::File::open(folder)?;
-        UnixStream::connect(Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))
-            .await
+        if self.socket.as_os_str().len() > MAX_SOCKET_PATH
+            && let Some(folder) = self.socket.parent()
+            && let Some(name) = self.socket.file_name()
+        {
+            let folder = std::fs::File::open(folder)?;
+            let short_path = Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string());
+            return UnixStream::connect(short_path.join(name)).await;
+        }
+        UnixStream::connect(&self.socket).await
     }
 
     pub async fn connect(&self) -> Result<Connection, ClientError> {
@@ -106,14 +106,14 @@ impl Connection {
         let answer = self.send(head, body.unwrap_or_default().into()).await?;
         let status = answer.status();
         // The parser's own message could quote the body, and so a token.
-        let foreign =
+        let unparsable =
             |_| no_answer(&self.socket, format!("something else answered, with {status}"));
         if status.is_success() {
-            return serde_json::from_slice(answer.body()).map_err(foreign);
+            return serde_json::from_slice(answer.body()).map_err(unparsable);
         }
         Err(ClientError::Refused {
             status,
-            body: serde_json::from_slice(answer.body()).map_err(foreign)?,
+            body: serde_json::from_slice(answer.body()).map_err(unparsable)?,
         })
     }
 
@@ -127,18 +127,18 @@ impl Connection {
             let request = head.header(HOST, "portcullis.internal").body(Full::new(body))?;
             self.sender.ready().await?;
             let (head, body) = self.sender.send_request(request).await?.into_parts();
-            Ok::<_, Cause>(Response::from_parts(
+            Ok::<_, BoxError>(Response::from_parts(
                 head,
-                Limited::new(body, MAX_ANSWER).collect().await?.to_bytes(),
+                Limited::new(body, MAX_RESPONSE).collect().await?.to_bytes(),
             ))
         };
-        let waited = tokio::time::timeout(TIMEOUT, exchange).await;
-        let answer =
-            waited.unwrap_or_else(|_| Err(format!("waited {} s", TIMEOUT.as_secs()).into()));
-        answer.map_err(|cause| no_answer(&self.socket, cause))
+        match tokio::time::timeout(TIMEOUT, exchange).await {
+            Ok(response) => response.map_err(|cause| no_answer(&self.socket, cause)),
+            Err(_) => Err(no_answer(&self.socket, format!("waited {} s", TIMEOUT.as_secs()))),
+        }
     }
 }
 
-fn no_answer(socket: &Path, cause: impl Into<Cause>) -> ClientError {
+fn no_answer(socket: &Path, cause: impl Into<BoxError>) -> ClientError {
     ClientError::NoAnswer { socket: socket.to_owned(), cause: cause.into() }
 }

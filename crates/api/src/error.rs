@@ -1,4 +1,4 @@
-//! The body of every refusal.
+//! The body of every error response.
 
 use std::fmt;
 

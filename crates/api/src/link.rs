@@ -31,7 +31,7 @@ pub const SESSION_HEADER: &str = "portcullis-session";
 pub struct Follow {
     /// Where a session's password is used, such as `http://127.0.0.1:8888`.
     pub proxy_url: Option<String>,
-    /// The CA for TLS interception, as PEM, once the proxy has opened it for a session.
+    /// The CA for TLS interception, as PEM, once the proxy has loaded it for a session.
     pub ca_certificate: Option<String>,
 }
 
@@ -52,7 +52,7 @@ pub enum Entry {
     Quarantined,
     /// An address whose session has ended. It does not fall back to the default policy.
     Vacated,
-    /// A session that has ended, or a peer with nothing against it.
+    /// A session that has ended, or a peer that is not blocked.
     Clear,
 }
 
@@ -63,7 +63,7 @@ pub struct Terms {
     pub allow: Vec<Allowance>,
     #[serde(default)]
     pub presets: Vec<String>,
-    /// The credentials whose secrets its creator lends. Only their names are here.
+    /// The credentials whose secrets its creator supplies. Only their names are here.
     #[serde(default)]
     pub keys: Vec<String>,
     /// Whether the proxy sends a [`Tally`] at its end.
@@ -142,7 +142,7 @@ pub struct Quarantine {
     pub caller: Peer,
     pub reason: Reason,
     pub why: String,
-    /// The mediator was away, so the proxy has raised the critical alert itself.
+    /// The mediator was unreachable, so the proxy has raised the critical alert itself.
     pub alerted: bool,
 }
 
@@ -171,7 +171,7 @@ pub struct Injected {
     pub secret: SecretString,
     /// Further headers that must not pass.
     pub remove: Vec<String>,
-    /// For how many seconds after the question it may serve this principal and target again.
+    /// For how many seconds after the request it may serve this principal and target again.
     pub reuse: u64,
 }
 
@@ -184,14 +184,5 @@ impl Terms {
     pub fn next_deadline(&self, now: Timestamp) -> Option<Timestamp> {
         let ends = self.allow.iter().filter_map(|allowance| allowance.until);
         ends.chain([self.expires_at]).filter(|&end| end > now).min()
-    }
-}
-
-impl Principal {
-    pub fn session(&self) -> Option<&SessionId> {
-        match self {
-            Self::Session(id) => Some(id),
-            Self::Peer(_) => None,
-        }
     }
 }

@@ -22,10 +22,19 @@ pub enum Peer {
     Uid(u32),
 }
 
-/// Matches `[A-Za-z0-9_-]{1,64}`, so it cannot be mistaken for a [`Peer`] or climb out of a folder.
+/// Matches `[A-Za-z0-9_-]{1,64}`, so it cannot be mistaken for a [`Peer`] or be a path traversal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct SessionId(String);
+
+impl Principal {
+    pub fn session(&self) -> Option<&SessionId> {
+        match self {
+            Self::Session(id) => Some(id),
+            Self::Peer(_) => None,
+        }
+    }
+}
 
 impl SessionId {
     pub fn as_str(&self) -> &str {
@@ -39,10 +48,10 @@ impl FromStr for SessionId {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let is_plain =
             text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-        match is_plain && (1..=64).contains(&text.len()) {
-            true => Ok(Self(text.to_owned())),
-            false => Err("a session's id has 1 to 64 letters, digits, hyphens and underscores"),
+        if !is_plain || !(1..=64).contains(&text.len()) {
+            return Err("a session's id has 1 to 64 letters, digits, hyphens and underscores");
         }
+        Ok(Self(text.to_owned()))
     }
 }
 
@@ -63,9 +72,10 @@ impl FromStr for Principal {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.contains(['.', ':']) {
-            true => text.parse().map(Self::Peer),
-            false => text.parse().map(Self::Session),
+        if text.contains(['.', ':']) {
+            text.parse().map(Self::Peer)
+        } else {
+            text.parse().map(Self::Session)
         }
     }
 }

@@ -75,7 +75,7 @@ pub struct Extend {
 /// `POST /v1/sessions/ID/quarantine` and `POST /v1/callers/CALLER/quarantine`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Quarantine {
+pub struct QuarantineRequest {
     pub reason: Option<String>,
 }
 
@@ -116,13 +116,13 @@ pub struct Session {
 
 /// `GET /v1/sessions`.
 #[derive(Serialize, Deserialize)]
-pub struct Sessions {
+pub struct SessionList {
     pub sessions: Vec<Session>,
 }
 
 /// The answer of every route about one caller with no session.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Caller {
+pub struct CallerStatus {
     pub caller: Peer,
     pub state: State,
     /// The session that holds this address, or that has vacated it.
@@ -132,8 +132,8 @@ pub struct Caller {
 
 /// `GET /v1/callers`: those that are quarantined or vacated.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Callers {
-    pub callers: Vec<Caller>,
+pub struct CallerList {
+    pub callers: Vec<CallerStatus>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! All that a session reached and was refused, told once, at its end.
+//! All that a session reached and was refused, reported once, at its end.
 
 use jiff::Timestamp;
 use portcullis_policies::Reason;
@@ -16,7 +16,7 @@ pub struct Summary {
     pub traffic: Traffic,
     pub refused_credentials: Vec<RefusedCredential>,
     pub quarantine: Option<Quarantined>,
-    /// False if a service was restarted or away, so that only the audit log has everything.
+    /// False if a service was restarted or unreachable, so that only the audit log has everything.
     pub complete: bool,
 }
 

@@ -16,10 +16,10 @@ pub struct TokenRequest {
     /// Seconds. More than the grant allows is cut to that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ttl: Option<u64>,
-    /// For `jwt`, with `url`: the one method that the token is good for.
+    /// For `jwt`, with `url`: the one method that the token is valid for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
-    /// For `jwt`, with `method`: the one URL that the token is good for.
+    /// For `jwt`, with `method`: the one URL that the token is valid for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     /// For `pki`: a certificate request in PEM. Only its key is used.

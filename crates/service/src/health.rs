@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use axum::Router;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::any;
 use http::StatusCode;
+use http::header::CONTENT_TYPE;
 use parking_lot::Mutex;
 use prometheus::{Registry, TextEncoder};
-
-use crate::http::{Response, respond, text};
 
 type Check = Box<dyn Fn() -> Result<(), String> + Send>;
 
@@ -27,29 +30,27 @@ impl Health {
         self.checks.lock().push(Box::new(check));
     }
 
-    /// The answer, if the path is one of the three.
-    pub fn route(&self, path: &str) -> Option<Response> {
-        match path {
-            "/healthz" => Some(text(StatusCode::OK, "ok\n")),
-            "/readyz" => Some(self.readiness()),
-            "/metrics" => {
-                Some(match TextEncoder::new().encode_to_string(&self.registry.gather()) {
-                    Ok(metrics) => respond(StatusCode::OK, prometheus::TEXT_FORMAT, metrics),
-                    Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
-                })
-            }
-            _ => None,
-        }
+    pub fn router(&self) -> Router {
+        Router::new()
+            .route("/healthz", any(async || "ok\n"))
+            .route("/readyz", any(readiness))
+            .route("/metrics", any(metrics))
+            .with_state(self.clone())
     }
+}
 
-    fn readiness(&self) -> Response {
-        let causes: Vec<String> =
-            self.checks.lock().iter().filter_map(|check| check().err()).collect();
-        match causes.is_empty() {
-            true => text(StatusCode::OK, "ready\n"),
-            false => {
-                text(StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {}\n", causes.join("; ")))
-            }
-        }
+async fn readiness(State(health): State<Health>) -> (StatusCode, String) {
+    let causes: Vec<String> =
+        health.checks.lock().iter().filter_map(|check| check().err()).collect();
+    if causes.is_empty() {
+        return (StatusCode::OK, "ready\n".to_owned());
+    }
+    (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {}\n", causes.join("; ")))
+}
+
+async fn metrics(State(health): State<Health>) -> Response {
+    match TextEncoder::new().encode_to_string(&health.registry.gather()) {
+        Ok(metrics) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], metrics).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }
 }

@@ -1,18 +1,22 @@
-//! Serving small HTTP routes within the limits. The proxy's own listeners use only [`server`].
+//! Serving axum routes within the limits. The proxy's own listeners use only [`server`] and
+//! [`read_body`].
 
-use std::convert::Infallible;
+use std::error::Error as _;
 use std::sync::Arc;
 
+use axum::Router;
+use axum::body::Body;
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, HeaderValue};
-use http::{Request, StatusCode};
-use http_body_util::Full;
+use http::Request;
+use http_body_util::LengthLimitError;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use portcullis_config::Limits;
+use portcullis_files::{Period, Size};
 use tokio::sync::Semaphore;
+use tower::ServiceExt;
 
 use crate::{Context, Listener, Stream};
 
@@ -22,7 +26,13 @@ const MAX_CONNECTIONS: usize = 512;
 /// What one connection may buffer in each direction.
 pub const MAX_BUFFER: usize = 128 << 10;
 
-pub type Response = http::Response<Full<Bytes>>;
+/// Why a body was not read. Each API words its own answer.
+#[derive(Debug, PartialEq, Eq)]
+pub enum BodyError {
+    TooLarge,
+    TooSlow,
+    Truncated,
+}
 
 /// hyper's HTTP/1 server, with the head limits on.
 pub fn server(limits: &Limits) -> http1::Builder {
@@ -35,57 +45,91 @@ pub fn server(limits: &Limits) -> http1::Builder {
 }
 
 /// Answers one connection's requests until it closes, or is idle at shutdown.
-pub async fn serve_connection<F>(
-    context: &Context,
+///
+/// Handlers find `connection_state` as an [`axum::Extension`].
+pub async fn serve_connection(
+    context: Context,
     stream: Stream,
-    route: impl Fn(Request<Incoming>) -> F,
-) where
-    F: Future<Output = Response>,
-{
-    let service = service_fn(|request| {
-        let response = route(request);
-        async { Ok::<_, Infallible>(response.await) }
+    routes: Router,
+    connection_state: impl Clone + Send + Sync + 'static,
+) {
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(connection_state.clone());
+        routes.clone().oneshot(request)
     });
-    let mut connection =
-        std::pin::pin!(server(&context.limits()).serve_connection(TokioIo::new(stream), service));
+    let connection = server(&context.limits()).serve_connection(TokioIo::new(stream), service);
+    let mut connection = std::pin::pin!(connection);
+    let outcome = match context.shutdown.until(connection.as_mut()).await {
+        Some(outcome) => outcome,
+        None => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
     // An error here is the client's, and hyper has answered it where it could.
-    if context.shutdown.until(connection.as_mut()).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
+    match outcome {
+        Ok(()) => tracing::debug!("connection closed"),
+        Err(error) => tracing::debug!(%error, "connection failed"),
     }
 }
 
 /// Serves a listener for the host's own use until the process ends, so that health and keys are
 /// still answered during a drain.
-pub fn serve<R, F>(context: &Context, listener: Listener, route: R)
-where
-    R: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
-    F: Future<Output = Response> + Send + 'static,
-{
+pub fn serve(context: &Context, listener: Listener, routes: Router) {
     let context = context.clone();
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     tokio::spawn(async move {
-        while let Ok(place) = places.clone().acquire_owned().await {
-            let (stream, _) = listener.accept().await;
-            let route = route.clone();
-            let service = service_fn(move |request| {
-                let response = route(request);
-                async { Ok::<_, Infallible>(response.await) }
-            });
+        while let Ok(slot) = slots.clone().acquire_owned().await {
+            let (stream, peer) = listener.accept().await;
+            let routes = routes.clone();
+            let service =
+                service_fn(move |request: Request<Incoming>| routes.clone().oneshot(request));
             let connection =
                 server(&context.limits()).serve_connection(TokioIo::new(stream), service);
-            tokio::spawn(async move { (connection.await, place) });
+            tokio::spawn(async move {
+                if let Err(error) = connection.await {
+                    tracing::debug!(%peer, %error, "connection failed");
+                }
+                drop(slot);
+            });
         }
     });
 }
 
-pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Full::new(body.into()));
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
+/// A whole body. The limit is an argument, and not axum's `DefaultBodyLimit`, because a reload may
+/// change it.
+pub async fn read_body(body: Body, limit: Size, timeout: Period) -> Result<Bytes, BodyError> {
+    let limit = usize::try_from(limit.0).unwrap_or(usize::MAX);
+    match tokio::time::timeout(timeout.0, axum::body::to_bytes(body, limit)).await {
+        Ok(Ok(bytes)) => Ok(bytes),
+        Ok(Err(error)) if error.source().is_some_and(|it| it.is::<LengthLimitError>()) => {
+            Err(BodyError::TooLarge)
+        }
+        Ok(Err(_)) => Err(BodyError::Truncated),
+        Err(_) => Err(BodyError::TooSlow),
+    }
 }
 
-pub fn text(status: StatusCode, body: impl Into<Bytes>) -> Response {
-    respond(status, "text/plain; charset=utf-8", body)
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use futures_util::stream;
+
+    use super::*;
+
+    async fn read(body: Body) -> Result<Bytes, BodyError> {
+        read_body(body, Size(4), Period::seconds(10)).await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_body_is_bounded_in_size_and_in_time() {
+        assert_eq!(read("four".into()).await.unwrap(), "four");
+        assert_eq!(read("fiver".into()).await, Err(BodyError::TooLarge));
+
+        let silent = stream::pending::<io::Result<Bytes>>();
+        assert_eq!(read(Body::from_stream(silent)).await, Err(BodyError::TooSlow));
+        let broken = stream::iter([Ok("a"), Err(io::Error::other("reset"))]);
+        assert_eq!(read(Body::from_stream(broken)).await, Err(BodyError::Truncated));
+    }
 }

@@ -3,20 +3,20 @@
 mod injection;
 
 use portcullis_api::{Granted, Grants, TokenRequest};
-use portcullis_config::{Credential, DEFAULT_TTL};
+use portcullis_config::{Credential, DEFAULT_TTL, LiveConfig};
 use portcullis_events::Event;
 use portcullis_files::Location;
 use portcullis_policies::{Grant, Scope, Target};
 
 use crate::binding::Binding;
 use crate::caller::Caller;
-use crate::error::Refusal;
+use crate::error::TokenError;
 
 pub(crate) use injection::decide_injection;
 
 /// Only [`decide`] and [`decide_injection`] make one, and minting takes nothing else. `binding`,
 /// `key` and `target` are the only text from the request.
-pub(crate) struct Permit<'a> {
+pub(crate) struct MintPermit<'a> {
     pub(crate) caller: &'a Caller,
     /// The credential's.
     pub(crate) name: &'a str,
@@ -35,78 +35,93 @@ pub(crate) struct Permit<'a> {
     _decided: (),
 }
 
-pub(crate) fn decide<'a>(caller: &'a Caller, asked: &TokenRequest) -> Result<Permit<'a>, Refusal> {
+pub(crate) fn decide<'a>(
+    caller: &'a Caller,
+    request: &TokenRequest,
+) -> Result<MintPermit<'a>, TokenError> {
     if caller.policy.grants().is_empty() {
-        return Err(Refusal::NoGrants);
+        return Err(TokenError::NoGrants);
     }
-    // One answer whether or not the config has it, so that other callers' credentials stay unknown.
-    let (grant, credential) = (caller.policy.grant(&asked.credential))
-        .zip(caller.config.credentials.get(&asked.credential).filter(|it| !it.is_lasting()))
-        .ok_or_else(|| Refusal::NotGranted { credential: Event::untrusted(&asked.credential) })?;
-    let scope = scope(grant, asked.scope.as_deref().unwrap_or_default())?;
-    let ttl = longest_ttl(grant, credential).min(asked.ttl.unwrap_or(u64::MAX));
-    let binding = Binding::of(asked, credential)?;
-    let key = key(credential, asked)?;
-    let name = &grant.credential;
-    let rule = grant.location.clone();
-    let target = None;
-    Ok(Permit { caller, name, rule, credential, scope, ttl, binding, key, target, _decided: () })
+    // One error whether or not the config has it, so that other callers' credentials stay unknown.
+    let not_granted =
+        || TokenError::NotGranted { credential: Event::untrusted(&request.credential) };
+    let grant = caller.policy.grant(&request.credential).ok_or_else(not_granted)?;
+    let credential = grantable(grant, &caller.config).ok_or_else(not_granted)?;
+    Ok(MintPermit {
+        caller,
+        name: &grant.credential,
+        rule: grant.location.clone(),
+        credential,
+        scope: scope(grant, request.scope.as_deref().unwrap_or_default())?,
+        ttl: longest_ttl(grant, credential).min(request.ttl.unwrap_or(u64::MAX)),
+        binding: Binding::of(request, credential)?,
+        key: key(credential, request)?,
+        target: None,
+        _decided: (),
+    })
 }
 
 pub(crate) fn grants(caller: &Caller) -> Grants {
-    let grants = caller.policy.grants().iter().filter_map(|grant| {
-        let credential = caller.config.credentials.get(&grant.credential)?;
+    let mut grants = Vec::new();
+    for grant in caller.policy.grants() {
+        let Some(credential) = grantable(grant, &caller.config) else { continue };
         let audience = match credential {
             Credential::Jwt(jwt) => Some(jwt.audience.clone()),
             _ => None,
         };
-        Some(Granted {
+        grants.push(Granted {
             credential: grant.credential.clone(),
             kind: credential.kind().to_owned(),
             audience,
             scopes: grant.scopes.iter().map(Scope::to_string).collect(),
             ttl: longest_ttl(grant, credential),
-        })
-    });
-    Grants { grants: grants.collect() }
+        });
+    }
+    Grants { grants }
+}
+
+/// A policy may be older than the config, which may since have dropped the credential, or made it a
+/// static secret.
+fn grantable<'c>(grant: &Grant, config: &'c LiveConfig) -> Option<&'c Credential> {
+    config.credentials.get(&grant.credential).filter(|credential| !credential.is_lasting())
 }
 
 /// Another kind's field is refused, since whoever sent it expects it to do something.
-fn key(credential: &Credential, asked: &TokenRequest) -> Result<String, Refusal> {
+fn key(credential: &Credential, request: &TokenRequest) -> Result<String, TokenError> {
     let kind = credential.kind();
     let mut key = String::new();
     for (field, value, owner) in
-        [("csr", &asked.csr, "pki"), ("public_key", &asked.public_key, "ssh")]
+        [("csr", &request.csr, "pki"), ("public_key", &request.public_key, "ssh")]
     {
         match (value, owner == kind) {
             (Some(value), true) => key.clone_from(value),
             (None, false) => {}
             (None, true) => {
-                return Err(Refusal::Malformed(format!("the kind {kind} needs {field}")));
+                return Err(TokenError::Malformed(format!("the kind {kind} needs {field}")));
             }
             (Some(_), false) => {
-                return Err(Refusal::Malformed(format!("the kind {kind} takes no {field}")));
+                return Err(TokenError::Malformed(format!("the kind {kind} takes no {field}")));
             }
         }
     }
     Ok(key)
 }
 
-fn scope(grant: &Grant, asked: &str) -> Result<String, Refusal> {
+fn scope(grant: &Grant, requested: &str) -> Result<String, TokenError> {
     let granted: Vec<&str> = grant.scopes.iter().map(Scope::as_str).collect();
     let mut chosen = Vec::new();
-    for word in asked.split(' ').filter(|word| !word.is_empty()) {
-        let Some(&scope) = granted.iter().find(|&&scope| scope == word) else {
-            let scope = Event::untrusted(word);
+    for name in requested.split(' ').filter(|name| !name.is_empty()) {
+        let Some(&scope) = granted.iter().find(|&&scope| scope == name) else {
+            let scope = Event::untrusted(name);
             let choices = granted.join(" ");
-            return Err(Refusal::ScopeNotGranted { scope, choices });
+            return Err(TokenError::ScopeNotGranted { scope, choices });
         };
         if !chosen.contains(&scope) {
             chosen.push(scope);
         }
     }
     match (chosen.len(), granted.len()) {
-        (0, 2..) => Err(Refusal::ScopeNotChosen { choices: granted.join(" ") }),
+        (0, 2..) => Err(TokenError::ScopeNotChosen { choices: granted.join(" ") }),
         (0, _) => Ok(granted.join(" ")),
         _ => Ok(chosen.join(" ")),
     }
@@ -128,17 +143,22 @@ mod tests {
         one = { kind = 'jwt', audience = 'a', max_ttl = '5m' }
         two = { kind = 'jwt', audience = 'b' }
         short = { kind = 'jwt', audience = 'c', max_ttl = '5s' }
+        static = { kind = 'file', path = 'key' }
         other = { kind = 'jwt', audience = 'd' }";
     const POLICY: &str = "grant = [
         { credential = 'one', scopes = ['read'] },
         { credential = 'two', scopes = ['read', 'list'], ttl = '10s' },
         { credential = 'short', scopes = ['read'] }]";
 
-    fn ask(policy: &str, form: &str) -> Result<(String, u64), Refusal> {
+    fn caller(policy: &str) -> Caller {
         let config = portcullis_config::Config::from_text(CONFIG).unwrap().live;
-        let caller = Caller::under(Policy::parse(&Source::new("policy", policy)).unwrap(), config);
-        let asked = serde_urlencoded::from_str(form).unwrap();
-        decide(&caller, &asked).map(|permit| (permit.scope, permit.ttl))
+        Caller::for_test(Policy::parse(&Source::new("policy", policy)).unwrap(), config)
+    }
+
+    fn ask(policy: &str, form: &str) -> Result<(String, u64), TokenError> {
+        let caller = caller(policy);
+        let request = serde_urlencoded::from_str(form).unwrap();
+        decide(&caller, &request).map(|permit| (permit.scope, permit.ttl))
     }
 
     #[test]
@@ -157,17 +177,34 @@ mod tests {
     #[test]
     fn wider_scope_is_never_permitted() {
         for scope in ["admin", "read+admin", "READ", "rea", "read%09list", "read,list", "*"] {
-            let refusal = ask(POLICY, &format!("credential=two&scope={scope}")).unwrap_err();
-            assert!(matches!(refusal, Refusal::ScopeNotGranted { .. }), "{scope}");
+            let error = ask(POLICY, &format!("credential=two&scope={scope}")).unwrap_err();
+            assert!(matches!(error, TokenError::ScopeNotGranted { .. }), "{scope}");
         }
         assert!(ask(POLICY, "credential=two").unwrap_err().to_string().contains("read list"));
     }
 
     #[test]
+    fn policy_older_than_the_config_gets_no_more_than_the_config_allows() {
+        let policy = "grant = [
+            { credential = 'dropped' },
+            { credential = 'static' },
+            { credential = 'short', ttl = '1h' }]";
+        for form in ["credential=dropped", "credential=static"] {
+            assert!(matches!(ask(policy, form), Err(TokenError::NotGranted { .. })), "{form}");
+        }
+        assert_eq!(ask(policy, "credential=short").unwrap().1, 5);
+        let listed = grants(&caller(policy)).grants;
+        assert_eq!(
+            Vec::from_iter(listed.iter().map(|it| (&*it.credential, it.ttl))),
+            [("short", 5)]
+        );
+    }
+
+    #[test]
     fn ungranted_credential_looks_like_an_unknown_one() {
         for form in ["credential=other", "credential=unknown"] {
-            assert!(matches!(ask(POLICY, form), Err(Refusal::NotGranted { .. })));
-            assert!(matches!(ask("", form), Err(Refusal::NoGrants)));
+            assert!(matches!(ask(POLICY, form), Err(TokenError::NotGranted { .. })));
+            assert!(matches!(ask("", form), Err(TokenError::NoGrants)));
         }
     }
 }

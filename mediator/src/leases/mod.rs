@@ -1,131 +1,146 @@
-//! Leases: what Vault has lent to whom, remembered until it is revoked or has surely expired.
+//! Leases: what Vault has issued to whom, remembered until it is revoked or has surely expired.
 
+mod handle;
 mod supervisor;
+#[cfg(test)]
+mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use portcullis_api::Principal;
-use portcullis_service::Context;
 use tokio::sync::Semaphore;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use uuid::Uuid;
 
-pub(crate) use self::supervisor::Handle;
-use self::supervisor::{Keeper, Lease};
-use crate::decide::Permit;
-use crate::vault::Vault;
+pub(crate) use self::handle::LeaseHandle;
+use self::supervisor::{Lease, RecordEvent, Revoke, Supervisor};
+use crate::sessions::Labels;
 
 /// How many mints one principal has at Vault at a time, and apart from those how many revocations.
-pub(crate) const CALLS_EACH: u32 = 4;
+pub(crate) const CALLS_PER_PRINCIPAL: u32 = 4;
 
 #[derive(Clone)]
 pub(crate) struct Leases {
-    keeper: Arc<Keeper>,
-    accounts: Arc<Mutex<HashMap<Principal, Weak<Account>>>>,
+    supervisor: Arc<Supervisor>,
+    owners: Arc<Mutex<HashMap<Principal, Weak<LeaseOwner>>>>,
 }
 
 /// Lasts while its principal has a lease, or a mint under way.
-struct Account {
+struct LeaseOwner {
     /// Cancelled and replaced by each `revoke_all`, which so reaches all that began before it.
     revoked: Mutex<CancellationToken>,
-    mints: Arc<Semaphore>,
-    revocations: Semaphore,
+    mint_slots: Arc<Semaphore>,
+    revocation_slots: Semaphore,
 }
 
 /// One mint, from before its first call to Vault. Dropped undelivered, it revokes what it holds.
-pub(crate) struct Loan {
+pub(crate) struct PendingLease {
     pub(crate) id: Uuid,
     principal: Principal,
-    labels: BTreeMap<String, String>,
+    labels: Labels,
     credential: String,
-    keeper: Arc<Keeper>,
-    account: Arc<Account>,
+    supervisor: Arc<Supervisor>,
+    owner: Arc<LeaseOwner>,
     revoked: CancellationToken,
-    undelivered: DropGuard,
+    revoke_on_drop: DropGuard,
 }
 
 impl Leases {
-    /// Takes up the stored leases, and the revocations that were still owed.
-    pub(crate) fn open(context: &Context, vault: Option<Arc<Vault>>) -> anyhow::Result<Self> {
-        let keeper = Arc::new(Keeper::open(context, vault)?);
-        let leases = Self { keeper, accounts: Arc::default() };
-        for lease in leases.keeper.load()? {
-            let account = leases.account(&lease.principal);
-            let revoked = account.revoked.lock().child_token();
-            tokio::spawn(Arc::clone(&leases.keeper).keep(lease, account, revoked));
+    /// Resumes the leases that are stored in `folder`, and the revocations that had not finished.
+    pub(crate) fn open(
+        folder: PathBuf,
+        now: Timestamp,
+        revoke: Revoke,
+        record: RecordEvent,
+    ) -> anyhow::Result<Self> {
+        let supervisor = Arc::new(Supervisor::open(folder, revoke, record)?);
+        let leases = Self { supervisor, owners: Arc::default() };
+        for lease in leases.supervisor.load()? {
+            let owner = leases.owner(&lease.principal);
+            let revoked = owner.revoked.lock().child_token();
+            let remaining = Duration::from_secs(lease.expires_at.saturating_sub(unix_seconds(now)));
+            leases.supervisor.spawn(lease, remaining, owner, revoked);
         }
         Ok(leases)
     }
 
-    /// Returns at once. It also takes back whatever is being minted for the principal right now.
+    /// Returns at once. It also revokes whatever is being minted for the principal right now.
     pub(crate) fn revoke_all(&self, principal: &Principal) {
-        let account = self.accounts.lock().get(principal).and_then(Weak::upgrade);
-        if let Some(account) = account {
-            std::mem::take(&mut *account.revoked.lock()).cancel();
+        let owner = self.owners.lock().get(principal).and_then(Weak::upgrade);
+        if let Some(owner) = owner {
+            tracing::debug!(%principal, "revoking all leases");
+            std::mem::take(&mut *owner.revoked.lock()).cancel();
         }
     }
 
     /// Those who have a lease, or a mint under way.
     pub(crate) fn owners(&self) -> Vec<Principal> {
-        let accounts = self.accounts.lock();
-        let open = accounts.iter().filter(|(_, account)| account.strong_count() > 0);
-        open.map(|(principal, _)| principal.clone()).collect()
+        let owners = self.owners.lock();
+        let current = owners.iter().filter(|(_, owner)| owner.strong_count() > 0);
+        current.map(|(principal, _)| principal.clone()).collect()
     }
 
-    pub(crate) fn begin(&self, permit: &Permit<'_>) -> Loan {
-        let account = self.account(&permit.caller.principal);
-        let revoked = account.revoked.lock().child_token();
-        Loan {
+    pub(crate) fn begin(
+        &self,
+        principal: &Principal,
+        labels: &Labels,
+        credential: &str,
+    ) -> PendingLease {
+        let owner = self.owner(principal);
+        let revoked = owner.revoked.lock().child_token();
+        PendingLease {
             id: Uuid::new_v4(),
-            principal: permit.caller.principal.clone(),
-            labels: BTreeMap::clone(&permit.caller.labels),
-            credential: permit.name.to_owned(),
-            keeper: Arc::clone(&self.keeper),
-            account,
-            undelivered: revoked.clone().drop_guard(),
+            principal: principal.clone(),
+            labels: labels.clone(),
+            credential: credential.to_owned(),
+            supervisor: Arc::clone(&self.supervisor),
+            owner,
+            revoke_on_drop: revoked.clone().drop_guard(),
             revoked,
         }
     }
 
-    fn account(&self, principal: &Principal) -> Arc<Account> {
-        let mut accounts = self.accounts.lock();
-        if let Some(account) = accounts.get(principal).and_then(Weak::upgrade) {
-            return account;
+    fn owner(&self, principal: &Principal) -> Arc<LeaseOwner> {
+        let mut owners = self.owners.lock();
+        if let Some(owner) = owners.get(principal).and_then(Weak::upgrade) {
+            return owner;
         }
-        accounts.retain(|_, account| account.strong_count() > 0);
-        let account = Arc::new(Account {
+        owners.retain(|_, owner| owner.strong_count() > 0);
+        let owner = Arc::new(LeaseOwner {
             revoked: Mutex::default(),
-            mints: Arc::new(Semaphore::new(CALLS_EACH as usize)),
-            revocations: Semaphore::new(CALLS_EACH as usize),
+            mint_slots: Arc::new(Semaphore::new(CALLS_PER_PRINCIPAL as usize)),
+            revocation_slots: Semaphore::new(CALLS_PER_PRINCIPAL as usize),
         });
-        accounts.insert(principal.clone(), Arc::downgrade(&account));
-        account
+        owners.insert(principal.clone(), Arc::downgrade(&owner));
+        owner
     }
 }
 
-impl Loan {
+impl PendingLease {
     /// The principal's own share of the calls to Vault.
-    pub(crate) fn turns(&self) -> Arc<Semaphore> {
-        Arc::clone(&self.account.mints)
+    pub(crate) fn mint_slots(&self) -> Arc<Semaphore> {
+        Arc::clone(&self.owner.mint_slots)
     }
 
     /// Stores a lease that has `seconds` to live. Even if that fails, it can be revoked.
-    pub(crate) async fn hold(&self, handle: Handle, seconds: u64) -> anyhow::Result<()> {
+    pub(crate) async fn store(&self, handle: LeaseHandle, seconds: u64) -> anyhow::Result<()> {
         let lease = Lease {
             id: self.id,
             principal: self.principal.clone(),
             labels: self.labels.clone(),
             credential: self.credential.clone(),
             handle,
-            expires_at: supervisor::now().saturating_add(seconds),
+            expires_at: unix_seconds(Timestamp::now()).saturating_add(seconds),
             revoking: false,
         };
-        let stored = self.keeper.put(&lease).await;
-        let account = Arc::clone(&self.account);
-        let revoked = self.revoked.clone();
-        tokio::spawn(Arc::clone(&self.keeper).keep(lease, account, revoked));
+        let stored = self.supervisor.save(&lease).await;
+        let remaining = Duration::from_secs(seconds);
+        self.supervisor.spawn(lease, remaining, Arc::clone(&self.owner), self.revoked.clone());
         stored
     }
 
@@ -133,7 +148,11 @@ impl Loan {
         self.revoked.is_cancelled()
     }
 
-    pub(crate) fn delivered(self) {
-        self.undelivered.disarm();
+    pub(crate) fn mark_delivered(self) {
+        self.revoke_on_drop.disarm();
     }
+}
+
+fn unix_seconds(time: Timestamp) -> u64 {
+    u64::try_from(time.as_second()).unwrap_or_default()
 }

@@ -1,64 +1,83 @@
 //! A credential for the proxy to set on one caller's requests to one host.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use http::StatusCode;
+use axum::extract::State;
+use axum::response::Response;
+use headers::Authorization;
+use headers::authorization::Credentials;
 use portcullis_api::link::{Inject, Injected};
-use portcullis_service::http::Response;
 use secrecy::{ExposeSecret, SecretString};
+use tracing::Instrument;
 
+use super::Link;
 use crate::caller::Caller;
-use crate::decide::decide_injection;
-use crate::error::Refusal;
-use crate::routes::{Mediator, json};
+use crate::control::JsonBody;
+use crate::decide::{MintPermit, decide_injection};
+use crate::error::TokenError;
+use crate::routes::Mediator;
+use crate::wire;
 
-/// Seconds. The mediator keeps no copy, and the proxy sweeps each second, so 30 is never reached.
-const REUSE_LASTING: u64 = 25;
+/// The mediator keeps no copy, and the proxy sweeps each second, so 30 s is never reached.
+const STATIC_SECRET_REUSE_SECONDS: u64 = 25;
 
-impl Mediator {
-    pub(super) async fn inject(&self, asked: &Inject) -> Response {
-        let Some(via) = self.callers.connect(asked.peer, asked.principal.clone()) else {
-            let limit = self.callers.limits().connections_per_caller;
-            return Refusal::TooManyConnections { limit }.response();
-        };
-        let caller = self.identify(&via);
-        match self.lend(&caller, asked).await {
-            Ok(injected) => json(StatusCode::OK, &injected),
-            // No strike: the two services may read a changed policy a moment apart.
-            Err(refusal) => {
-                if caller.take_denial().is_ok() {
-                    self.recorder.not_injected(&caller, asked, &refusal);
-                }
-                refusal.response()
+pub(super) async fn inject(
+    State(Link { mediator, .. }): State<Link>,
+    JsonBody(request): JsonBody<Inject>,
+) -> Result<Response, TokenError> {
+    let slot = mediator.callers.connect(request.peer, request.principal.clone())?;
+    let caller = mediator.identify(&slot);
+    let span = tracing::debug_span!("inject", principal = %caller.principal);
+    match issue(&mediator, &caller, &request).instrument(span.clone()).await {
+        Ok(injected) => Ok(wire::ok(&injected)),
+        // No strike: the two services may read a changed policy a moment apart.
+        Err(error) => {
+            tracing::debug!(parent: &span, why = error.detail(), "refused");
+            if caller.take_denial().is_ok() {
+                mediator.log.not_injected(&caller, &request, &error);
             }
+            Err(error)
         }
     }
+}
 
-    async fn lend(&self, caller: &Caller, asked: &Inject) -> Result<Injected, Refusal> {
-        caller.standing?;
-        let permit = decide_injection(caller, asked)?;
-        let placement = permit.credential.placement().ok_or(Refusal::NotInjected)?;
-        caller.take_injection()?;
-        let minted = self.minter.mint(&permit).await?;
-        self.sessions.recheck(&caller.principal, caller.since)?;
-        let token = self.recorder.issued(&permit, minted)?;
-        let secret = token.access_token.ok_or(Refusal::NotInjected)?;
-        let encoded = placement.username.map(|user| {
-            let pair = SecretString::from([user, ":", secret.expose_secret()].concat());
-            SecretString::from(STANDARD.encode(pair.expose_secret()))
-        });
-        let sent = encoded.unwrap_or_else(|| secret.clone());
-        Ok(Injected {
-            header: placement.header.to_owned(),
-            format: placement.format().to_owned(),
-            remove: placement.remove.to_vec(),
-            reuse: match &permit.binding {
-                Some(_) => 0,
-                None if permit.credential.is_lasting() => REUSE_LASTING,
-                None => permit.ttl / 3,
-            },
-            sent,
-            secret,
-        })
+async fn issue(
+    mediator: &Mediator,
+    caller: &Caller,
+    request: &Inject,
+) -> Result<Injected, TokenError> {
+    caller.access?;
+    let permit = decide_injection(caller, request)?;
+    let placement = permit.credential.placement().ok_or(TokenError::NotInjected)?;
+    caller.take_injection()?;
+    let minted = mediator.minter.mint(&permit).await?;
+    mediator.sessions.recheck(&caller.principal, caller.since)?;
+    let token = mediator.log.issued(&permit, minted)?;
+    let secret = token.access_token.ok_or(TokenError::NotInjected)?;
+    let sent = match placement.username {
+        Some(username) => basic_credentials(username, &secret).ok_or(TokenError::NotInjected)?,
+        None => secret.clone(),
+    };
+    Ok(Injected {
+        header: placement.header.to_owned(),
+        format: placement.format().to_owned(),
+        remove: placement.remove.to_vec(),
+        reuse: reuse_seconds(&permit),
+        sent,
+        secret,
+    })
+}
+
+/// What follows `Basic ` in the header. The proxy also scrubs it from responses.
+fn basic_credentials(username: &str, password: &SecretString) -> Option<SecretString> {
+    let header = Authorization::basic(username, password.expose_secret()).0.encode();
+    Some(header.to_str().ok()?.strip_prefix("Basic ")?.into())
+}
+
+fn reuse_seconds(permit: &MintPermit<'_>) -> u64 {
+    if permit.binding.is_some() {
+        0
+    } else if permit.credential.is_lasting() {
+        STATIC_SECRET_REUSE_SECONDS
+    } else {
+        permit.ttl / 3
     }
 }

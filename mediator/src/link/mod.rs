@@ -1,4 +1,5 @@
-//! The proxy's socket. It can follow, report, and ask for a sandbox; no route here allows anyone more.
+//! The link API, for the proxy. It can follow, report, and ask for a sandbox; no route here allows
+//! anyone more.
 
 mod inject;
 
@@ -6,37 +7,46 @@ use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use http::{HeaderMap, Method, Request, StatusCode};
-use hyper::body::Incoming;
+use axum::extract::{Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Extension, Router};
+use http::HeaderMap;
 use portcullis_api::link::{
-    FOLLOW, Follow, INJECT, PEER_HEADER, REPORT, Report, SANDBOX, SESSION_HEADER,
+    FOLLOW, Follow, INJECT, PEER_HEADER, Quarantine, REPORT, Report, SANDBOX, SESSION_HEADER,
 };
 use portcullis_api::{Peer, Principal};
 use portcullis_files::Size;
 use portcullis_policies::Reason;
-use portcullis_service::http::{Response, serve_connection};
-use portcullis_service::{Context, Listener, Stream};
+use portcullis_service::http::serve_connection;
+use portcullis_service::{Context, Listener};
 use tokio::time::timeout;
+use tower::Layer;
+use tracing::Instrument;
 
-use crate::error::Refusal;
-use crate::routes::{Mediator, json};
-use crate::sessions::{Barred, Cause, Error, Follower};
-use crate::wire::{Failure, invalid, read};
+use crate::caller::ConnectionSlot;
+use crate::control::{BodyLimit, ControlError, JsonBody};
+use crate::routes::{self, Mediator};
+use crate::sessions::{AccessError, Follower, QuarantineCause, SessionError, Sessions};
+use crate::wire::{self, only};
 
 /// The proxy may be another user in our group.
 pub(crate) const SOCKET_MODE: u32 = 0o660;
-const POLL: Duration = Duration::from_secs(5);
-/// Less than the proxy's, which would otherwise take us for away and raise a second alert.
-const PATIENCE: Duration = Duration::from_millis(1500);
+const LONG_POLL_TIMEOUT: Duration = Duration::from_secs(5);
+/// Less than the proxy's, which would otherwise take us to be down and raise a second alert.
+const CONFIRM_TIMEOUT: Duration = Duration::from_millis(1500);
 /// A report on a thousand sessions, each with the most hosts.
 const MAX_BODY: Size = Size(16 << 20);
 
-/// One connection.
+#[derive(Clone)]
 struct Link {
     context: Context,
     mediator: Arc<Mediator>,
-    follower: OnceLock<Follower>,
 }
+
+/// Each connection has its own, which its first call to `follow` fills.
+type FollowerSlot = Arc<OnceLock<Follower>>;
 
 pub(crate) fn serve(
     context: &Context,
@@ -44,121 +54,148 @@ pub(crate) fn serve(
     mediator: Arc<Mediator>,
     proxy_uid: Option<u32>,
 ) {
-    let (context, shutdown) = (context.clone(), context.shutdown.clone());
-    shutdown.spawn(async move {
-        while let Some((stream, peer)) = context.shutdown.until(listener.accept()).await {
-            let mediator = Arc::clone(&mediator);
-            let follower = OnceLock::new();
-            let link = Link { context: context.clone(), mediator, follower };
-            context.shutdown.spawn(link.serve(stream, peer, proxy_uid));
-        }
-    });
+    let link = Link { context: context.clone(), mediator };
+    context.shutdown.spawn(accept(link, listener, proxy_uid));
 }
 
-impl Link {
-    async fn serve(self, stream: Stream, peer: Peer, proxy_uid: Option<u32>) {
-        let ours = rustix::process::geteuid().as_raw();
-        let admitted = [Some(ours), proxy_uid];
-        if admitted.into_iter().flatten().any(|uid| peer == Peer::Uid(uid)) {
-            let answer =
-                async |request| self.route(request).await.unwrap_or_else(Failure::response);
-            return serve_connection(&self.context, stream, answer).await;
+async fn accept(link: Link, listener: Listener, proxy_uid: Option<u32>) {
+    let routes = router(link.clone());
+    let forbidden = Router::new().fallback(refuse_other_user).with_state(link.clone());
+    let own_uid = rustix::process::geteuid().as_raw();
+    let Link { context, mediator } = link;
+    while let Some((stream, peer)) = context.shutdown.until(listener.accept()).await {
+        let span = tracing::debug_span!("link", %peer);
+        if matches!(peer, Peer::Uid(uid) if uid == own_uid || Some(uid) == proxy_uid) {
+            let follower = FollowerSlot::default();
+            let serving = serve_connection(context.clone(), stream, routes.clone(), follower);
+            context.shutdown.spawn(serving.instrument(span));
+        } else if let Ok(slot) = mediator.callers.connect(peer, Principal::Peer(peer)) {
+            let slot = Arc::new(slot);
+            let serving = serve_connection(context.clone(), stream, forbidden.clone(), slot);
+            context.shutdown.spawn(serving.instrument(span));
         }
-        let Some(via) = self.mediator.callers.connect(peer, Principal::Peer(peer)) else { return };
-        let caller = self.mediator.identify(&via);
-        let refuse =
-            |_| std::future::ready(self.mediator.refuse(&caller, None, Barred::NotProxy.into()));
-        serve_connection(&self.context, stream, refuse).await;
     }
+}
 
-    async fn route(&self, request: Request<Incoming>) -> Result<Response, Failure> {
-        match (request.method(), request.uri().path()) {
-            (&Method::POST, FOLLOW) => {
-                Ok(self.follow(read(request.into_body(), MAX_BODY).await?).await)
-            }
-            (&Method::POST, REPORT) => {
-                self.report(read(request.into_body(), MAX_BODY).await?).await
-            }
-            (&Method::POST, INJECT) => {
-                Ok(self.mediator.inject(&read(request.into_body(), MAX_BODY).await?).await)
-            }
-            (_, FOLLOW | INJECT | REPORT) => Err(Failure::WrongMethod("POST")),
-            _ => self.ask(request).await,
-        }
-    }
+fn router(link: Link) -> Router {
+    let sandbox_routes =
+        from_fn_with_state(link.clone(), connect_sandbox).layer(routes::router(&link.mediator));
+    Router::new()
+        .route(FOLLOW, only("POST", post(follow)))
+        .route(REPORT, only("POST", post(report)))
+        .route(INJECT, only("POST", post(inject::inject)))
+        .nest_service(SANDBOX, sandbox_routes)
+        .fallback(async || ControlError::NoRoute("/link/v1"))
+        .with_state(link)
+}
 
-    async fn follow(&self, Follow { proxy_url, ca_certificate }: Follow) -> Response {
-        let sessions = &self.mediator.sessions;
-        if let Some(certificate) = ca_certificate {
-            sessions.followers.set_ca_certificate(certificate);
-        }
-        let follower = self.follower.get_or_init(|| sessions.followers.join(proxy_url));
-        self.context.shutdown.until(timeout(POLL, follower.ask_again())).await;
-        json(StatusCode::OK, &sessions.update_for(follower))
-    }
+async fn refuse_other_user(
+    State(Link { mediator, .. }): State<Link>,
+    Extension(slot): Extension<Arc<ConnectionSlot>>,
+) -> Response {
+    mediator.refuse(&mediator.identify(&slot), None, AccessError::NotProxy.into())
+}
 
-    async fn report(&self, report: Report) -> Result<Response, Failure> {
-        let Report { denials, quarantines, tallies } = report;
-        let sessions = &self.mediator.sessions;
-        let has_quarantines = !quarantines.is_empty();
-        let mut taken_over = Ok(());
-        for it in quarantines {
-            let cause = Cause {
-                reason: it.reason,
-                why: it.why.clone(),
-                caller: Some(it.caller),
-                alerted: it.alerted,
-            };
-            match sessions.quarantine(&it.principal, cause) {
-                Ok(()) => {}
-                Err(Error::NotFound(_)) => sessions.quarantine_after_end(&it),
-                Err(error) => taken_over = Err(error),
-            }
-        }
-        for it in denials {
-            sessions.refused_hosts(&it.principal, &it.refused);
-            let reason = it.refused.last().map_or(Reason::Quarantined, |last| last.reason);
-            sessions.strike(&it.principal, it.strikes, reason, None);
-        }
-        tallies.into_iter().for_each(|tally| sessions.add_tally(tally));
-        taken_over?;
-        if has_quarantines {
-            let sessions = Arc::clone(sessions);
-            // In a task of its own, since a write must not be left half-way.
-            let settled = tokio::spawn(async move {
-                sessions.save().await.is_ok() && sessions.followers.confirm(PATIENCE).await
-            });
-            if !matches!(timeout(PATIENCE, settled).await, Ok(Ok(true))) {
-                let why = anyhow::anyhow!("the quarantines are not yet stored and confirmed");
-                return Err(Error::NotMade(why).into());
-            }
-        }
-        Ok(json(StatusCode::OK, &serde_json::json!({})))
+async fn follow(
+    State(link): State<Link>,
+    Extension(follower): Extension<FollowerSlot>,
+    JsonBody(follow): JsonBody<Follow>,
+) -> Response {
+    let sessions = &link.mediator.sessions;
+    if let Some(certificate) = follow.ca_certificate {
+        sessions.followers.set_ca_certificate(certificate);
     }
+    let follower = follower.get_or_init(|| sessions.followers.join(follow.proxy_url));
+    link.context.shutdown.until(timeout(LONG_POLL_TIMEOUT, follower.confirm_and_wait())).await;
+    wire::ok(&sessions.update_for(follower))
+}
 
-    /// The proxy says who is asking. What they may have is decided as on their own socket.
-    async fn ask(&self, mut request: Request<Incoming>) -> Result<Response, Failure> {
-        let path = request.uri().path().strip_prefix(SANDBOX).filter(|path| path.starts_with('/'));
-        let uri = path.and_then(|path| path.parse().ok()).ok_or(Failure::NoRoute("/link/v1"))?;
-        *request.uri_mut() = uri;
-        let peer = header(request.headers(), PEER_HEADER)?;
-        let peer = peer.ok_or_else(|| invalid("the request names no peer"))?;
-        let session = header(request.headers(), SESSION_HEADER)?;
-        let principal = session.map_or(Principal::Peer(peer), Principal::Session);
-        Ok(match self.mediator.callers.connect(peer, principal) {
-            Some(via) => self.mediator.answer(&via, request).await,
-            None => {
-                let limit = self.context.limits().connections_per_caller;
-                Refusal::TooManyConnections { limit }.response()
-            }
-        })
+async fn report(
+    State(link): State<Link>,
+    JsonBody(report): JsonBody<Report>,
+) -> Result<Response, ControlError> {
+    let sessions = &link.mediator.sessions;
+    let mut taken_over = Ok(());
+    for quarantine in &report.quarantines {
+        if let Err(error) = take_over(sessions, quarantine) {
+            taken_over = Err(error);
+        }
     }
+    for denials in report.denials {
+        sessions.add_refused_hosts(&denials.principal, &denials.refused);
+        let reason = denials.refused.last().map_or(Reason::Quarantined, |last| last.reason);
+        sessions.strike(&denials.principal, denials.strikes, reason, None);
+    }
+    for tally in report.tallies {
+        sessions.summaries.add_tally(tally);
+    }
+    taken_over?;
+    if !report.quarantines.is_empty() {
+        store_and_confirm(Arc::clone(sessions)).await?;
+    }
+    Ok(wire::ok(&serde_json::json!({})))
+}
+
+/// Makes a quarantine that the proxy began our own.
+fn take_over(sessions: &Sessions, quarantine: &Quarantine) -> Result<(), SessionError> {
+    let cause = QuarantineCause {
+        reason: quarantine.reason,
+        why: quarantine.why.clone(),
+        caller: Some(quarantine.caller),
+        alerted: quarantine.alerted,
+    };
+    match sessions.quarantine(&quarantine.principal, cause.clone()) {
+        Err(SessionError::NotFound(_)) => {
+            sessions.quarantine_after_end(&quarantine.principal, &cause);
+            Ok(())
+        }
+        outcome => outcome,
+    }
+}
+
+async fn store_and_confirm(sessions: Arc<Sessions>) -> Result<(), SessionError> {
+    // In a task of its own, since a write must not be left half-way.
+    let confirmed = tokio::spawn(async move {
+        sessions.save().await.is_ok() && sessions.followers.confirm(CONFIRM_TIMEOUT).await
+    });
+    if let Ok(Ok(true)) = timeout(CONFIRM_TIMEOUT, confirmed).await {
+        return Ok(());
+    }
+    Err(SessionError::NotMade(anyhow::anyhow!("the quarantines are not yet stored and confirmed")))
+}
+
+/// The proxy says who is asking. What they may have is decided as on their own socket.
+async fn connect_sandbox(
+    State(link): State<Link>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, ControlError> {
+    let Some(peer) = header(request.headers(), PEER_HEADER)? else {
+        return Err(ControlError::invalid("the request names no peer"));
+    };
+    let principal = match header(request.headers(), SESSION_HEADER)? {
+        Some(id) => Principal::Session(id),
+        None => Principal::Peer(peer),
+    };
+    let slot = match link.mediator.callers.connect(peer, principal) {
+        Ok(slot) => Arc::new(slot),
+        Err(error) => return Ok(error.into_response()),
+    };
+    // A clone, so that the slot stays taken until the response is ready.
+    request.extensions_mut().insert(Arc::clone(&slot));
+    Ok(next.run(request).await)
 }
 
 fn header<T: FromStr<Err = &'static str>>(
     headers: &HeaderMap,
     name: &str,
-) -> Result<Option<T>, Failure> {
-    let text = headers.get(name).map(|value| value.to_str().unwrap_or_default());
-    text.map(|text| text.parse().map_err(invalid)).transpose()
+) -> Result<Option<T>, ControlError> {
+    let Some(value) = headers.get(name) else { return Ok(None) };
+    value.to_str().unwrap_or_default().parse().map(Some).map_err(ControlError::invalid)
+}
+
+impl BodyLimit for Link {
+    fn body_limit(&self) -> Size {
+        MAX_BODY
+    }
 }

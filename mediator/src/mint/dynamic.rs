@@ -1,4 +1,5 @@
-//! What the kinds that Vault makes have in common: taking turns, and distrusting the answer.
+//! What the kinds that Vault makes have in common: limits on concurrent calls, and checks of
+//! the answer.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -10,94 +11,101 @@ use portcullis_api::Token;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
+use tracing::Instrument;
 
 use super::Minted;
-use crate::decide::Permit;
-use crate::error::Refusal;
-use crate::leases::{CALLS_EACH, Leases, Loan};
-use crate::vault::{PATIENCE, Vault};
+use crate::decide::MintPermit;
+use crate::error::TokenError;
+use crate::leases::{CALLS_PER_PRINCIPAL, Leases, PendingLease};
+use crate::vault::{TIMEOUT, Vault};
 
-/// Of all principals together. The queue is fair, and none has more than `CALLS_EACH` in it.
-const MINTS: usize = 64;
+/// Of all principals together. The queue is fair, and none has more than `CALLS_PER_PRINCIPAL` in it.
+const MAX_CONCURRENT_MINTS: usize = 64;
 
 /// How many seconds Vault's clock may be ahead of ours.
-const SKEW: u64 = 2;
+const MAX_CLOCK_SKEW: u64 = 2;
 
-pub(super) struct Dynamic {
+pub(super) struct DynamicMinter {
     vault: Option<Arc<Vault>>,
     leases: Leases,
-    turns: Arc<Semaphore>,
+    mint_slots: Arc<Semaphore>,
 }
 
 /// What a kind has to work with.
-pub(super) struct Order {
+pub(super) struct MintRequest {
     pub(super) vault: Arc<Vault>,
-    pub(super) loan: Loan,
+    pub(super) lease: PendingLease,
     /// Seconds.
     pub(super) ttl: u64,
 }
 
 /// An answer of Vault's that has passed its kind's checks.
-pub(super) struct Checked {
+pub(super) struct VerifiedCredential {
     pub(super) token_type: &'static str,
     pub(super) expires_in: u64,
     pub(super) data: Vec<(&'static str, String)>,
     /// What the server's own log will call it. No secret.
-    pub(super) known_as: Option<String>,
+    pub(super) remote_name: Option<String>,
 }
 
 /// One kind's calls to Vault, and its checks.
-pub(super) trait Kind: Send + Sync + 'static {
-    fn make(&self, order: &Order) -> impl Future<Output = anyhow::Result<Checked>> + Send;
+pub(super) trait DynamicKind: Send + Sync + 'static {
+    fn create(
+        &self,
+        mint: &MintRequest,
+    ) -> impl Future<Output = anyhow::Result<VerifiedCredential>> + Send;
 }
 
-impl Dynamic {
+impl DynamicMinter {
     pub(super) fn new(vault: Option<Arc<Vault>>, leases: Leases) -> Self {
-        Self { vault, leases, turns: Arc::new(Semaphore::new(MINTS)) }
+        Self { vault, leases, mint_slots: Arc::new(Semaphore::new(MAX_CONCURRENT_MINTS)) }
     }
 
     pub(super) async fn mint(
         &self,
-        permit: &Permit<'_>,
-        kind: impl Kind,
-    ) -> Result<Minted, Refusal> {
+        permit: &MintPermit<'_>,
+        kind: impl DynamicKind,
+    ) -> Result<Minted, TokenError> {
         let vault = self.vault.clone().ok_or_else(|| unavailable("[vault] needs a restart"))?;
-        let order = Order { vault, loan: self.leases.begin(permit), ttl: permit.ttl };
-        let own = timeout(PATIENCE, order.loan.turns().acquire_owned()).await;
-        let own = own.map_err(|_| Refusal::TooOften {
+        let caller = permit.caller;
+        let lease = self.leases.begin(&caller.principal, &caller.labels, permit.name);
+        let mint = MintRequest { vault, lease, ttl: permit.ttl };
+        let own = timeout(TIMEOUT, mint.lease.mint_slots().acquire_owned()).await;
+        let own = own.map_err(|_| TokenError::RateLimited {
             name: "simultaneous requests to Vault",
-            limit: NonZeroU32::new(CALLS_EACH).unwrap_or(NonZeroU32::MIN),
+            limit: NonZeroU32::new(CALLS_PER_PRINCIPAL).unwrap_or(NonZeroU32::MIN),
             wait: Duration::ZERO,
         })?;
-        let shared = timeout(PATIENCE, Arc::clone(&self.turns).acquire_owned()).await;
+        let shared = timeout(TIMEOUT, Arc::clone(&self.mint_slots).acquire_owned()).await;
         let shared = shared.map_err(|_| unavailable("too many requests are waiting for Vault"))?;
 
-        // A task, so that Vault's answer is heard even if this request is dropped. The loan is
+        // A task, so that Vault's answer is read even if this request is dropped. The lease is
         // then dropped too, which revokes it.
-        let task = tokio::spawn(async move {
-            let _turns = (own, shared);
-            kind.make(&order).await.map(|checked| (checked, order.loan))
-        });
-        let (checked, loan) = task.await.map_err(unavailable)?.map_err(unavailable)?;
-        if loan.is_revoked() {
+        let creating = async move {
+            let _slots = (own, shared);
+            kind.create(&mint).await.map(|verified| (verified, mint.lease))
+        };
+        let task = tokio::spawn(creating.in_current_span());
+        let (verified, lease) = task.await.map_err(unavailable)?.map_err(unavailable)?;
+        if lease.is_revoked() {
             return Err(unavailable(
                 "the caller's credentials were revoked while this one was made",
             ));
         }
-        let data = checked.data.into_iter().map(|(name, value)| (name.to_owned(), value.into()));
+        let data = verified.data.into_iter().map(|(name, value)| (name.to_owned(), value.into()));
         let mut token = Token {
             access_token: None,
-            token_type: checked.token_type.to_owned(),
-            expires_in: checked.expires_in,
+            token_type: verified.token_type.to_owned(),
+            expires_in: verified.expires_in,
             scope: permit.scope.clone(),
             data: data.collect(),
         };
         token.access_token = token.data.get("token").cloned();
-        Ok(Minted { id: loan.id, token, known_as: checked.known_as, loan: Some(loan) })
+        Ok(Minted { id: lease.id, token, remote_name: verified.remote_name, lease: Some(lease) })
     }
 }
 
-impl Order {
+impl MintRequest {
     /// A lease's length, if it is within the ttl. To Vault, zero is forever.
     pub(super) fn within_ttl(&self, seconds: u64) -> anyhow::Result<u64> {
         let ttl = self.ttl;
@@ -108,7 +116,8 @@ impl Order {
     /// The seconds left to a certificate, if they are within the ttl.
     pub(super) fn ends_within_ttl(&self, end: u64) -> anyhow::Result<u64> {
         let left = end.saturating_sub(u64::try_from(Timestamp::now().as_second())?);
-        let seconds = if left <= self.ttl.saturating_add(SKEW) { left.min(self.ttl) } else { left };
+        let seconds =
+            if left <= self.ttl.saturating_add(MAX_CLOCK_SKEW) { left.min(self.ttl) } else { left };
         self.within_ttl(seconds).context("check the role, and that Vault's clock agrees with ours")
     }
 }
@@ -118,11 +127,11 @@ pub(super) fn lease_seconds(lease: &Value) -> u64 {
     lease["lease_duration"].as_u64().filter(|&seconds| seconds > 0).unwrap_or(u64::MAX)
 }
 
-pub(super) fn text(object: &Value, field: &str) -> anyhow::Result<String> {
+pub(super) fn required_text(object: &Value, field: &str) -> anyhow::Result<String> {
     let text = object[field].as_str().filter(|text| !text.is_empty());
     Ok(text.with_context(|| format!("Vault's answer has no {field}"))?.to_owned())
 }
 
-fn unavailable(cause: impl std::fmt::Display) -> Refusal {
-    Refusal::Unavailable { cause: format!("{cause:#}") }
+fn unavailable(cause: impl std::fmt::Display) -> TokenError {
+    TokenError::Unavailable { cause: format!("{cause:#}") }
 }

@@ -1,22 +1,30 @@
 //! `jwt`: an access token, signed by Vault or by the local key.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use portcullis_api::Token;
 use portcullis_config::JwtCredential;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Minted, Minter};
-use crate::decide::Permit;
-use crate::error::Refusal;
+use super::Minted;
+use crate::decide::MintPermit;
+use crate::error::TokenError;
+use crate::signer::Signer;
 
-impl Minter {
+pub(super) struct JwtMinter {
+    pub(super) issuer: String,
+    pub(super) signer: Arc<Signer>,
+}
+
+impl JwtMinter {
     /// An access token as in RFC 9068.
-    pub(super) async fn jwt(
+    pub(super) async fn mint(
         &self,
-        permit: &Permit<'_>,
+        permit: &MintPermit<'_>,
         jwt: &JwtCredential,
-    ) -> Result<Minted, Refusal> {
+    ) -> Result<Minted, TokenError> {
         // Version 7 holds the time to the millisecond, which introspection needs.
         let id = Uuid::now_v7();
         let subject = permit.caller.principal.to_string();
@@ -43,12 +51,14 @@ impl Minter {
         }
         let signed = self.signer.sign(claims.to_string().into_bytes()).await;
         let token = Token {
-            access_token: Some(signed.map_err(|why| Refusal::Unavailable { cause: why.0 })?.into()),
+            access_token: Some(
+                signed.map_err(|why| TokenError::Unavailable { cause: why.0 })?.into(),
+            ),
             token_type: "Bearer".to_owned(),
             expires_in: permit.ttl,
             scope: permit.scope.clone(),
             data: Default::default(),
         };
-        Ok(Minted { id, token, known_as: None, loan: None })
+        Ok(Minted { id, token, remote_name: None, lease: None })
     }
 }

@@ -14,20 +14,20 @@ use portcullis_api::Token;
 use portcullis_config::Credential;
 use uuid::Uuid;
 
-use self::dynamic::Dynamic;
+use self::dynamic::DynamicMinter;
+use self::jwt::JwtMinter;
 use self::pki::Pki;
 use self::ssh::Ssh;
-use crate::decide::Permit;
-use crate::error::Refusal;
-use crate::leases::{Leases, Loan};
+use crate::decide::MintPermit;
+use crate::error::TokenError;
+use crate::leases::{Leases, PendingLease};
 use crate::signer::Signer;
 use crate::vault::Vault;
 
 pub(crate) struct Minter {
-    issuer: String,
-    signer: Arc<Signer>,
+    jwt: JwtMinter,
     vault: Option<Arc<Vault>>,
-    dynamic: Dynamic,
+    dynamic: DynamicMinter,
 }
 
 /// A credential that may not leave before it is recorded. Dropped, its lease is revoked.
@@ -35,8 +35,8 @@ pub(crate) struct Minted {
     pub(crate) id: Uuid,
     pub(crate) token: Token,
     /// What the log of the server that accepts it will call it.
-    pub(crate) known_as: Option<String>,
-    loan: Option<Loan>,
+    pub(crate) remote_name: Option<String>,
+    lease: Option<PendingLease>,
 }
 
 impl Minter {
@@ -46,13 +46,19 @@ impl Minter {
         vault: Option<Arc<Vault>>,
         leases: Leases,
     ) -> Self {
-        Self { issuer, signer, vault: vault.clone(), dynamic: Dynamic::new(vault, leases) }
+        Self {
+            jwt: JwtMinter { issuer, signer },
+            vault: vault.clone(),
+            dynamic: DynamicMinter::new(vault, leases),
+        }
     }
 
-    pub(crate) async fn mint(&self, permit: &Permit<'_>) -> Result<Minted, Refusal> {
+    pub(crate) async fn mint(&self, permit: &MintPermit<'_>) -> Result<Minted, TokenError> {
+        let kind = permit.credential.kind();
+        tracing::debug!(credential = permit.name, kind, ttl = permit.ttl, "minting");
         let dynamic = &self.dynamic;
         match permit.credential {
-            Credential::Jwt(jwt) => self.jwt(permit, jwt).await,
+            Credential::Jwt(jwt) => self.jwt.mint(permit, jwt).await,
             Credential::VaultToken(token) => dynamic.mint(permit, token.clone()).await,
             Credential::Database(database) => dynamic.mint(permit, database.clone()).await,
             Credential::Pki(pki) => dynamic.mint(permit, Pki::new(pki, &permit.key)?).await,
@@ -70,8 +76,8 @@ impl Minter {
 
 impl Minted {
     pub(crate) fn deliver(self) -> Token {
-        if let Some(loan) = self.loan {
-            loan.delivered();
+        if let Some(lease) = self.lease {
+            lease.mark_delivered();
         }
         self.token
     }

@@ -10,8 +10,8 @@ use x509_parser::oid_registry::OID_X509_SERIALNUMBER;
 use x509_parser::pem::parse_x509_pem;
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate, X509CertificationRequest};
 
-use super::dynamic::{Checked, Kind, Order, text};
-use crate::error::Refusal;
+use super::dynamic::{DynamicKind, MintRequest, VerifiedCredential, required_text};
+use crate::error::TokenError;
 
 pub(super) struct Pki {
     config: PkiCredential,
@@ -21,8 +21,8 @@ pub(super) struct Pki {
 }
 
 impl Pki {
-    pub(super) fn new(config: &PkiCredential, csr: &str) -> Result<Self, Refusal> {
-        let malformed = |why: &str| Refusal::Malformed(format!("csr {why}"));
+    pub(super) fn new(config: &PkiCredential, csr: &str) -> Result<Self, TokenError> {
+        let malformed = |why: &str| TokenError::Malformed(format!("csr {why}"));
         let (_, pem) = parse_x509_pem(csr.as_bytes()).map_err(|_| malformed("is not PEM"))?;
         let Ok(([], request)) = X509CertificationRequest::from_der(&pem.contents) else {
             return Err(malformed("is not a certificate request"));
@@ -77,19 +77,19 @@ impl Pki {
     }
 }
 
-impl Kind for Pki {
-    async fn make(&self, order: &Order) -> anyhow::Result<Checked> {
+impl DynamicKind for Pki {
+    async fn create(&self, mint: &MintRequest) -> anyhow::Result<VerifiedCredential> {
         let request = json!({
             "csr": self.csr,
             "common_name": self.config.common_name.as_str(),
             "exclude_cn_from_sans": true,
             "alt_names": Name::all(&self.config.dns_names).join(","),
             "uri_sans": self.config.uris.join(","),
-            "ttl": format!("{}s", order.ttl),
+            "ttl": format!("{}s", mint.ttl),
         });
         let path = self.config.path.at("sign");
-        let answer = order.vault.call(&path, Some(&request)).await?;
-        let issued = text(&answer["data"], "certificate")?;
+        let answer = mint.vault.call(&path, Some(&request)).await?;
+        let issued = required_text(&answer["data"], "certificate")?;
         let (_, pem) = parse_x509_pem(issued.as_bytes()).context("the certificate is not PEM")?;
         let certificate = pem.parse_x509().context("cannot read the certificate")?;
         self.check(&certificate).with_context(|| format!("the certificate from {path}"))?;
@@ -97,10 +97,10 @@ impl Kind for Pki {
 
         let chain = answer["data"]["ca_chain"].as_array().context("Vault gave no ca_chain")?;
         let chain = chain.iter().filter_map(Value::as_str).flat_map(|pem| [pem.trim(), "\n"]);
-        Ok(Checked {
+        Ok(VerifiedCredential {
             token_type: "N_A",
-            expires_in: order.ends_within_ttl(end)?,
-            known_as: Some(format!("serial {}", certificate.raw_serial_as_string())),
+            expires_in: mint.ends_within_ttl(end)?,
+            remote_name: Some(format!("serial {}", certificate.raw_serial_as_string())),
             data: vec![("certificate", issued + "\n"), ("ca_chain", chain.collect())],
         })
     }

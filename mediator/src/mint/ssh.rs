@@ -7,8 +7,8 @@ use portcullis_config::{Name, SshCredential};
 use serde_json::json;
 use ssh_key::{Algorithm, Certificate, PublicKey};
 
-use super::dynamic::{Checked, Kind, Order, text};
-use crate::error::Refusal;
+use super::dynamic::{DynamicKind, MintRequest, VerifiedCredential, required_text};
+use crate::error::TokenError;
 
 pub(super) struct Ssh {
     config: SshCredential,
@@ -16,14 +16,14 @@ pub(super) struct Ssh {
 }
 
 impl Ssh {
-    pub(super) fn new(config: &SshCredential, public_key: &str) -> Result<Self, Refusal> {
+    pub(super) fn new(config: &SshCredential, public_key: &str) -> Result<Self, TokenError> {
         let is_usual = |key: &PublicKey| {
             use Algorithm::{Ecdsa, Ed25519, Rsa};
             matches!(key.algorithm(), Ed25519 | Ecdsa { .. } | Rsa { .. })
         };
         let Some(key) = PublicKey::from_openssh(public_key.trim()).ok().filter(is_usual) else {
             let why = "public_key is not the line in the .pub file of an Ed25519, ECDSA or RSA key";
-            return Err(Refusal::Malformed(why.to_owned()));
+            return Err(TokenError::Malformed(why.to_owned()));
         };
         // Without its comment, which is the caller's text.
         Ok(Self { config: config.clone(), key: key.key_data().clone().into() })
@@ -44,24 +44,24 @@ impl Ssh {
     }
 }
 
-impl Kind for Ssh {
-    async fn make(&self, order: &Order) -> anyhow::Result<Checked> {
+impl DynamicKind for Ssh {
+    async fn create(&self, mint: &MintRequest) -> anyhow::Result<VerifiedCredential> {
         let request = json!({
             "public_key": self.key.to_openssh()?,
             "cert_type": "user",
             "valid_principals": Name::all(&self.config.principals).join(","),
-            "ttl": format!("{}s", order.ttl),
+            "ttl": format!("{}s", mint.ttl),
         });
         let path = self.config.path.at("sign");
-        let answer = order.vault.call(&path, Some(&request)).await?;
-        let signed = text(&answer["data"], "signed_key")?;
+        let answer = mint.vault.call(&path, Some(&request)).await?;
+        let signed = required_text(&answer["data"], "signed_key")?;
         let certificate =
             Certificate::from_openssh(&signed).context("cannot read the certificate")?;
         self.check(&certificate).with_context(|| format!("the certificate from {path}"))?;
-        Ok(Checked {
+        Ok(VerifiedCredential {
             token_type: "N_A",
-            expires_in: order.ends_within_ttl(certificate.valid_before())?,
-            known_as: Some(format!("serial {}", certificate.serial())),
+            expires_in: mint.ends_within_ttl(certificate.valid_before())?,
+            remote_name: Some(format!("serial {}", certificate.serial())),
             data: vec![("certificate", signed)],
         })
     }

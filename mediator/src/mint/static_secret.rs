@@ -9,13 +9,13 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::Minted;
-use crate::decide::Permit;
-use crate::error::Refusal;
+use crate::decide::MintPermit;
+use crate::error::TokenError;
 use crate::vault::Vault;
 
 /// Blanking a shorter one from a response would also blank ordinary words.
-const SHORTEST: usize = 8;
-const LONGEST: usize = 8192;
+const MIN_LENGTH: usize = 8;
+const MAX_LENGTH: usize = 8192;
 
 pub(super) async fn kv(vault: Option<&Vault>, kv: &KvCredential) -> anyhow::Result<SecretString> {
     let vault = vault.context("the mediator was started with no [vault]")?;
@@ -36,11 +36,11 @@ pub(super) async fn file(file: &FileCredential) -> anyhow::Result<SecretString> 
 }
 
 pub(super) fn minted(
-    permit: &Permit<'_>,
+    permit: &MintPermit<'_>,
     read: anyhow::Result<SecretString>,
-) -> Result<Minted, Refusal> {
-    let secret = read.and_then(checked);
-    let secret = secret.map_err(|error| Refusal::Unavailable { cause: format!("{error:#}") })?;
+) -> Result<Minted, TokenError> {
+    let secret = read.and_then(validate);
+    let secret = secret.map_err(|error| TokenError::Unavailable { cause: format!("{error:#}") })?;
     let token = Token {
         access_token: Some(secret),
         token_type: "N_A".to_owned(),
@@ -48,16 +48,16 @@ pub(super) fn minted(
         scope: String::new(),
         data: Default::default(),
     };
-    Ok(Minted { id: Uuid::now_v7(), token, known_as: None, loan: None })
+    Ok(Minted { id: Uuid::now_v7(), token, remote_name: None, lease: None })
 }
 
 /// An origin would trim a header's value, and then echo what the proxy does not look for.
-fn checked(secret: SecretString) -> anyhow::Result<SecretString> {
+fn validate(secret: SecretString) -> anyhow::Result<SecretString> {
     let text = secret.expose_secret().trim();
     ensure!(
-        (SHORTEST..=LONGEST).contains(&text.len())
+        (MIN_LENGTH..=MAX_LENGTH).contains(&text.len())
             && text.bytes().all(|byte| matches!(byte, b' '..=b'~')),
-        "the secret is not one line of {SHORTEST} to {LONGEST} ASCII characters"
+        "the secret is not one line of {MIN_LENGTH} to {MAX_LENGTH} ASCII characters"
     );
     Ok(text.into())
 }

@@ -1,4 +1,6 @@
 //! The two requests that we make of the Kubernetes API: list this node's pods, and watch them.
+//!
+//! Not the `kube` crate, which puts no bound on the size of a list or of a watch's line.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,14 +14,14 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use url::Url;
 
-use super::pod::{Change, List};
+use super::pod::{PodList, WatchEvent};
 
 const MAX_LIST: usize = 64 << 20;
 /// etcd stores up to 1.5 MiB of an object, and JSON may spell a byte with six.
 const MAX_LINE: usize = 16 << 20;
-const MAX_REFUSAL: usize = 64 << 10;
+const MAX_ERROR: usize = 64 << 10;
 
-pub(super) struct Api {
+pub(super) struct KubeClient {
     http: reqwest::Client,
     pods: Url,
     token_file: PathBuf,
@@ -39,11 +41,11 @@ struct Lines {
 }
 
 #[derive(Default, Deserialize)]
-struct Refusal {
+struct ErrorStatus {
     message: String,
 }
 
-impl Api {
+impl KubeClient {
     pub(super) fn new(config: &PodsConfig) -> anyhow::Result<Self> {
         let node = config.node.clone().or_else(|| std::env::var("NODE_NAME").ok());
         let node = node.context("[kubernetes] has no node; set `node`, or NODE_NAME")?;
@@ -73,7 +75,7 @@ impl Api {
     }
 
     /// It names no resource version, so an API server that is cut off from etcd cannot answer it.
-    pub(super) async fn list(&self) -> anyhow::Result<List> {
+    pub(super) async fn list(&self) -> anyhow::Result<PodList> {
         let body = read(self.get(&[]).await?, MAX_LIST).await?;
         serde_json::from_slice(&body).context("the answer is not a list of pods")
     }
@@ -98,9 +100,9 @@ impl Api {
         let response = sent.map_err(reqwest::Error::without_url)?;
         let status = response.status();
         if !status.is_success() {
-            let body = read(response, MAX_REFUSAL).await.unwrap_or_default();
-            let refusal: Refusal = serde_json::from_slice(&body).unwrap_or_default();
-            bail!("the API server answered {status}: {}", Event::untrusted(&refusal.message));
+            let body = read(response, MAX_ERROR).await.unwrap_or_default();
+            let error: ErrorStatus = serde_json::from_slice(&body).unwrap_or_default();
+            bail!("the API server answered {status}: {}", Event::untrusted(&error.message));
         }
         Ok(response)
     }
@@ -108,7 +110,7 @@ impl Api {
 
 impl Watch {
     /// `None` at the end. Nothing is lost if the wait is given up.
-    pub(super) async fn next(&mut self) -> anyhow::Result<Option<Change>> {
+    pub(super) async fn next(&mut self) -> anyhow::Result<Option<WatchEvent>> {
         loop {
             if let Some(line) = self.lines.next()? {
                 return serde_json::from_slice(&line).context("the watch sent no pod's event");
@@ -121,18 +123,22 @@ impl Watch {
 
 impl Lines {
     fn next(&mut self) -> anyhow::Result<Option<Vec<u8>>> {
-        let found = self.buffer.iter().skip(self.searched).position(|&byte| byte == b'\n');
-        let length = found.map_or(self.buffer.len(), |at| self.searched + at + 1);
+        let newline = self.buffer.iter().skip(self.searched).position(|&byte| byte == b'\n');
+        let length = newline.map_or(self.buffer.len(), |at| self.searched + at + 1);
         ensure!(length <= MAX_LINE, "an event is longer than {} MiB", MAX_LINE >> 20);
-        self.searched = if found.is_some() { 0 } else { length };
-        Ok(found.map(|_| self.buffer.drain(..length).collect()))
+        if newline.is_none() {
+            self.searched = length;
+            return Ok(None);
+        }
+        self.searched = 0;
+        Ok(Some(self.buffer.drain(..length).collect()))
     }
 }
 
-async fn read(mut response: Response, most: usize) -> anyhow::Result<Vec<u8>> {
+async fn read(mut response: Response, limit: usize) -> anyhow::Result<Vec<u8>> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
-        ensure!(body.len() + chunk.len() <= most, "the answer is longer than {most} bytes");
+        ensure!(body.len() + chunk.len() <= limit, "the answer is longer than {limit} bytes");
         body.extend_from_slice(&chunk);
     }
     Ok(body)

@@ -5,14 +5,14 @@ use std::net::IpAddr;
 use serde::Deserialize;
 
 #[derive(Deserialize)]
-pub(super) struct List {
+pub(super) struct PodList {
     pub(super) metadata: Version,
     pub(super) items: Vec<Pod>,
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "type", content = "object", rename_all = "UPPERCASE")]
-pub(super) enum Change {
+pub(super) enum WatchEvent {
     Added(Pod),
     Modified(Pod),
     Deleted(Pod),
@@ -111,7 +111,7 @@ impl Pod {
 
     /// The network takes an address back before the API says that its pod is gone, so a pod's life ends
     /// for us as soon as its deletion is asked for, or its last container has exited.
-    pub(super) fn lives(&self) -> bool {
+    pub(super) fn is_live(&self) -> bool {
         self.metadata.deletion_timestamp.is_none() && !self.has_finished() && !self.has_exited()
     }
 
@@ -146,7 +146,7 @@ mod tests {
     fn a_pod_ends_with_its_last_container_unless_one_will_restart() {
         use serde_json::json;
         let exit = |code| json!({"state": {"terminated": {"exitCode": code}}});
-        for (policy, own, statuses, lives) in [
+        for (policy, own, statuses, is_live) in [
             ("Never", None, json!([exit(0), exit(1)]), false),
             ("OnFailure", None, json!([exit(0), exit(0)]), false),
             ("OnFailure", None, json!([exit(0), exit(1)]), true),
@@ -160,7 +160,7 @@ mod tests {
                 "spec": {"restartPolicy": policy, "containers": [{}, {"restartPolicy": own}]},
                 "status": {"phase": "Running", "containerStatuses": statuses},
             });
-            assert_eq!(Pod::deserialize(&pod).unwrap().lives(), lives, "{pod}");
+            assert_eq!(Pod::deserialize(&pod).unwrap().is_live(), is_live, "{pod}");
         }
     }
 
@@ -169,9 +169,9 @@ mod tests {
         let parse = |line| serde_json::from_str(line).unwrap();
         let mark = r#"{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"7"},"spec":{}}}"#;
         assert!(
-            matches!(parse(mark), Change::Bookmark { metadata } if metadata.resource_version == "7")
+            matches!(parse(mark), WatchEvent::Bookmark { metadata } if metadata.resource_version == "7")
         );
         let gone = r#"{"type":"ERROR","object":{"kind":"Status","status":"Failure","code":410}}"#;
-        assert!(matches!(parse(gone), Change::Error { code: 410 }));
+        assert!(matches!(parse(gone), WatchEvent::Error { code: 410 }));
     }
 }

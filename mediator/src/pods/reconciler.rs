@@ -10,87 +10,94 @@ use portcullis_events::{Event, Kind};
 use portcullis_service::Context;
 
 use super::Pods;
-use super::claim::{Claim, Refusal, claim, holds_alone};
+use super::claim::{Claim, PodRejection, claim, is_sole_holder};
 use super::pod::Pod;
-use crate::routes::Mediator;
-use crate::sessions::Labels;
-use crate::socket;
+use crate::sessions::{Labels, Sessions};
+use crate::socket::SandboxServer;
 
 const UID_LABEL: &str = "pod_uid";
 
-pub(super) struct Roster {
+pub(super) struct Reconciler {
     pub(super) context: Context,
-    pub(super) mediator: Arc<Mediator>,
+    pub(super) sessions: Arc<Sessions>,
+    pub(super) sandboxes: SandboxServer,
     pub(super) node: String,
     /// In seconds.
     pub(super) ttl: u64,
-    /// By pod, so that each refusal is recorded once.
-    pub(super) refused: HashMap<String, Refusal>,
+    /// By pod, so that each rejection is recorded once.
+    pub(super) rejected: HashMap<String, PodRejection>,
 }
 
-impl Roster {
+impl Reconciler {
     /// Ends sessions before it makes any, so that an address is free before it serves another pod.
-    pub(super) async fn settle(&mut self, pods: &Pods) {
+    pub(super) async fn reconcile(&mut self, pods: &Pods) {
         let config = Arc::clone(&self.context.live.borrow().config);
         let mut served = HashSet::new();
-        for (uid, session) in self.sessions() {
-            match reason_to_end(&session, pods.get(&uid), pods, &config) {
+        for (uid, session) in self.pod_sessions() {
+            if let Some(why) = reason_to_end(&session, pods.get(&uid), pods, &config) {
                 // It fails only if the session has ended meanwhile.
-                Some(why) => drop(self.mediator.sessions.end_because(&session.id, &why)),
-                None => drop(served.insert(uid)),
+                let _ = self.sessions.end(&session.id, &why);
+            } else {
+                served.insert(uid);
             }
         }
-        let mut refused = HashMap::new();
+        let mut rejected = HashMap::new();
         for (uid, pod) in pods.iter().filter(|(uid, _)| !served.contains(*uid)) {
             let outcome = match claim(pod, pods, &config) {
                 Ok(Some(claim)) => self.admit(pod, claim).await,
-                other => other.map(drop),
+                Ok(None) => Ok(()),
+                Err(rejection) => Err(rejection),
             };
-            if let Err(refusal) = outcome {
-                if self.refused.get(uid) != Some(&refusal) {
-                    self.record(pod, &refusal);
+            if let Err(rejection) = outcome {
+                if self.rejected.get(uid) != Some(&rejection) {
+                    self.record(pod, &rejection);
                 }
-                refused.insert(uid.clone(), refusal);
+                rejected.insert(uid.clone(), rejection);
             }
         }
-        self.refused = refused;
+        self.rejected = rejected;
     }
 
-    /// Only for sessions that have just been settled against a fresh list.
+    /// Only for sessions that have just been reconciled against a fresh list.
     pub(super) async fn renew(&self) {
-        for (_, Session { id, .. }) in self.sessions() {
-            if let Err(error) = self.mediator.sessions.renew(&id, self.ttl).await {
+        for (_, Session { id, .. }) in self.pod_sessions() {
+            if let Err(error) = self.sessions.renew(&id, self.ttl).await {
                 tracing::warn!("cannot renew the session {id}: {error}");
             }
         }
     }
 
     /// Those that were made here, before a restart too, each with its pod's uid.
-    fn sessions(&self) -> impl Iterator<Item = (String, Session)> + use<> {
-        self.mediator.sessions.list().into_iter().filter_map(|session| {
+    fn pod_sessions(&self) -> impl Iterator<Item = (String, Session)> + use<> {
+        self.sessions.list().into_iter().filter_map(|session| {
             let uid = session.labels.get(UID_LABEL)?.clone();
             session.id.as_str().starts_with(&id_prefix(&uid)).then_some((uid, session))
         })
     }
 
-    async fn admit(&self, pod: &Pod, claim: Claim<'_>) -> Result<(), Refusal> {
-        let sessions = &self.mediator.sessions;
+    async fn admit(&self, pod: &Pod, claim: Claim<'_>) -> Result<(), PodRejection> {
+        let sessions = &self.sessions;
         let prefix = id_prefix(&pod.metadata.uid);
         if let Some(address) = sessions.left_in_quarantine(&prefix) {
-            return Err(Refusal::Quarantined(address.to_string()));
+            return Err(PodRejection::Quarantined(address.to_string()));
         }
         let id = format!("{prefix}{:08x}", uuid::Uuid::new_v4().as_fields().0);
         let new = NewSession {
-            id: Some(id.parse::<SessionId>().map_err(|why| Refusal::NotMade(why.to_string()))?),
+            id: Some(
+                id.parse::<SessionId>()
+                    .map_err(|why| PodRejection::SessionNotCreated(why.to_string()))?,
+            ),
             policy: Some(claim.policy.to_owned()),
             ttl: Some(self.ttl),
             address: Some(claim.address),
             labels: Some(self.labels(pod)),
             ..NewSession::default()
         };
-        let created =
-            sessions.create(new).await.map_err(|why| Refusal::NotMade(why.to_string()))?;
-        socket::serve_door(&self.context, created.door, &self.mediator);
+        let created = sessions
+            .create(new)
+            .await
+            .map_err(|why| PodRejection::SessionNotCreated(why.to_string()))?;
+        self.sandboxes.serve_session(created.socket);
         Ok(())
     }
 
@@ -106,16 +113,16 @@ impl Roster {
         labels.into_iter().map(|(name, value)| (name.into(), Event::untrusted(value))).collect()
     }
 
-    fn record(&self, pod: &Pod, refusal: &Refusal) {
+    fn record(&self, pod: &Pod, rejection: &PodRejection) {
         let name = format!("{}/{}", pod.metadata.namespace, pod.metadata.name);
         let name = Event::untrusted(&name);
-        let why = Event::untrusted(&refusal.to_string());
-        // The refusal stands either way, and a log that cannot be written shows in /readyz.
+        let why = Event::untrusted(&rejection.to_string());
+        // The rejection stands either way, and a log that cannot be written shows in /readyz.
         let _ = self.context.audit.record(&Event {
             caller: pod.addresses().next().map(|ip| ip.to_string()),
             labels: self.labels(pod),
             detail: Some(format!("the pod {name} gets no session: {why}")),
-            ..Event::new(Kind::SessionRefused, refusal.severity())
+            ..Event::new(Kind::SessionRefused, rejection.severity())
         });
     }
 }
@@ -130,10 +137,10 @@ fn reason_to_end(
     all: &Pods,
     config: &LiveConfig,
 ) -> Option<String> {
-    let Some(pod) = pod.filter(|pod| pod.lives()) else {
+    let Some(pod) = pod.filter(|pod| pod.is_live()) else {
         return Some("its pod has finished or was deleted".into());
     };
-    if !session.address.is_some_and(|address| holds_alone(pod, address, all)) {
+    if !session.address.is_some_and(|address| is_sole_holder(pod, address, all)) {
         return Some("its address is no longer its pod's alone".into());
     }
     // Whatever its label says now, so that the operator still finds the session to release.
@@ -149,6 +156,6 @@ fn reason_to_end(
         }
         Ok(Some(_)) => None,
         Ok(None) => Some("its pod names no policy".into()),
-        Err(refusal) => Some(Event::untrusted(&format!("its pod is refused: {refusal}"))),
+        Err(rejection) => Some(Event::untrusted(&format!("its pod is refused: {rejection}"))),
     }
 }

@@ -1,11 +1,25 @@
-//! Why a change was not made, or is not complete. The messages are for the operator.
+//! Why a caller has no access, and why a change to a session failed.
 
 use std::io;
 
 use portcullis_api::SessionId;
 
+/// The messages are for the caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum AccessError {
+    #[error("this caller is in quarantine")]
+    Quarantined,
+    #[error("this caller's session has ended")]
+    Ended,
+    #[error("this address belongs to a session")]
+    AddressInUse,
+    #[error("only the proxy may use this socket")]
+    NotProxy,
+}
+
+/// Why a change was not made, or is not complete. The messages are for the operator.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Error {
+pub(crate) enum SessionError {
     #[error("{0}")]
     Invalid(String),
     #[error("{0}")]
@@ -22,8 +36,12 @@ pub(crate) enum Error {
     NoProxySocket(SessionId),
 }
 
-impl Error {
+impl SessionError {
     pub(super) fn no_session(id: &SessionId) -> Self {
         Self::NotFound(format!("there is no session {id}, or it has ended"))
+    }
+
+    pub(super) fn id_used(id: &SessionId) -> Self {
+        Self::Conflict(format!("the id {id} has been used; choose another"))
     }
 }

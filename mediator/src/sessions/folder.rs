@@ -11,7 +11,7 @@ use portcullis_api::link::Terms;
 use portcullis_config::FixedConfig;
 use portcullis_files::Store;
 use portcullis_service::Listener;
-use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
 use super::terms::random_hex;
 use crate::SOCKET_MODE;
@@ -19,7 +19,7 @@ use crate::SOCKET_MODE;
 const MEDIATOR_SOCKET: &str = "mediator.sock";
 const NAME_BYTES: usize = 6;
 /// A socket's path has at most 107 bytes.
-const MAX_PARENT: usize = 107 - "//".len() - 2 * NAME_BYTES - MEDIATOR_SOCKET.len();
+const MAX_PARENT_LENGTH: usize = 107 - "//".len() - 2 * NAME_BYTES - MEDIATOR_SOCKET.len();
 /// Only our group gets to the folders by their paths. A sandbox gets to its own by a mount.
 const PARENT_MODE: u32 = 0o770;
 /// A proxy in our group can bind in it, and a sandbox can only connect.
@@ -32,11 +32,11 @@ pub(super) struct Folders {
 }
 
 /// A session's socket, bound and yet to be served.
-pub(crate) struct Door {
+pub(crate) struct SessionSocket {
     pub(crate) id: SessionId,
     pub(crate) listener: Listener,
-    /// Resolves when the session ends.
-    pub(crate) closed: oneshot::Receiver<()>,
+    /// Cancelled when the session ends.
+    pub(crate) closed: CancellationToken,
 }
 
 impl Folders {
@@ -44,12 +44,12 @@ impl Folders {
         let chosen = config.mediator.sessions_dir.clone();
         let parent = config.sessions_dir();
         let parent = std::path::absolute(parent)?;
-        if parent.as_os_str().len() <= MAX_PARENT {
+        if parent.as_os_str().len() <= MAX_PARENT_LENGTH {
             return Ok(Self { parent, is_fallback: false });
         }
         ensure!(
             chosen.is_none(),
-            "sockets in {} would have too long a path; choose a sessions_dir of at most {MAX_PARENT} bytes",
+            "sockets in {} would have too long a path; choose a sessions_dir of at most {MAX_PARENT_LENGTH} bytes",
             parent.display()
         );
         let store = Store::open(state.join("folders"))?;
@@ -80,19 +80,25 @@ impl Folders {
         &self,
         id: &SessionId,
         terms: &Terms,
-        closed: oneshot::Receiver<()>,
-    ) -> anyhow::Result<Door> {
+        closed: CancellationToken,
+    ) -> anyhow::Result<SessionSocket> {
         let socket = mediator_socket(terms);
         let folder = socket.parent().context("a socket has no folder")?;
         let parent = folder.parent().context("a session's folder has no parent")?;
-        make(parent, PARENT_MODE).with_context(|| format!("cannot create {}", parent.display()))?;
+        create_folder(parent, PARENT_MODE)
+            .with_context(|| format!("cannot create {}", parent.display()))?;
         if self.is_fallback {
             let found = fs::symlink_metadata(parent)?;
             let is_ours = found.is_dir() && found.uid() == rustix::process::geteuid().as_raw();
             ensure!(is_ours, "{} is another user's; set sessions_dir", parent.display());
         }
-        make(folder, FOLDER_MODE).with_context(|| format!("cannot create {}", folder.display()))?;
-        Ok(Door { id: id.clone(), listener: Listener::unix(&socket, SOCKET_MODE).await?, closed })
+        create_folder(folder, FOLDER_MODE)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
+        Ok(SessionSocket {
+            id: id.clone(),
+            listener: Listener::unix(&socket, SOCKET_MODE).await?,
+            closed,
+        })
     }
 }
 
@@ -107,7 +113,7 @@ pub(super) fn remove(terms: &Terms) {
     let _ = terms.proxy_socket.parent().map(fs::remove_dir);
 }
 
-fn make(folder: &Path, mode: u32) -> io::Result<()> {
+fn create_folder(folder: &Path, mode: u32) -> io::Result<()> {
     fs::create_dir_all(folder.parent().unwrap_or(folder))?;
     match DirBuilder::new().mode(0o700).create(folder) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),

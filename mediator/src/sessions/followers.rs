@@ -1,4 +1,4 @@
-//! The linked proxies: what each has yet to hear, and how far each has confirmed.
+//! The linked proxies: what each has yet to be sent, and how far each has confirmed.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
@@ -9,21 +9,21 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 /// How long after a start a proxy that has never linked is still waited for.
-const GRACE: Duration = Duration::from_secs(1);
+const STARTUP_GRACE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Followers {
-    state: watch::Sender<State>,
+    state: watch::Sender<FollowerState>,
     started: Instant,
     /// Exists once a proxy has linked, and so may be enforcing a stored copy.
     marker: PathBuf,
 }
 
 #[derive(Default)]
-struct State {
+struct FollowerState {
     /// How many changes there have been.
     changes: u64,
     joined: u64,
-    each: HashMap<u64, Progress>,
+    progress: HashMap<u64, Progress>,
     is_expected: bool,
     proxy_url: Option<String>,
     ca_certificate: Option<String>,
@@ -31,22 +31,29 @@ struct State {
 
 #[derive(Default)]
 struct Progress {
-    /// `None` until it has been sent the whole state.
-    news: Option<BTreeSet<Principal>>,
+    pending: Pending,
     sent: Option<u64>,
     confirmed: Option<u64>,
 }
 
+/// What a proxy has yet to be sent.
+#[derive(Debug, Default, PartialEq)]
+pub(super) enum Pending {
+    #[default]
+    Everything,
+    Changes(BTreeSet<Principal>),
+}
+
 /// One proxy's connection. Once it is dropped, nothing waits for it.
 pub(crate) struct Follower {
-    state: watch::Sender<State>,
+    state: watch::Sender<FollowerState>,
     key: u64,
 }
 
 impl Followers {
     pub(super) fn open(marker: PathBuf, is_supervised: bool) -> Self {
         let is_expected = marker.exists() || is_supervised;
-        let state = watch::Sender::new(State { is_expected, ..State::default() });
+        let state = watch::Sender::new(FollowerState { is_expected, ..FollowerState::default() });
         Self { state, started: Instant::now(), marker }
     }
 
@@ -60,32 +67,38 @@ impl Followers {
         self.state.send_modify(|state| {
             state.joined += 1;
             key = state.joined;
-            state.each.insert(key, Progress::default());
+            state.progress.insert(key, Progress::default());
             state.is_expected = true;
             state.proxy_url = proxy_url;
         });
+        tracing::debug!("a proxy has linked");
         Follower { state: self.state.clone(), key }
     }
 
-    pub(super) fn tell(&self, principal: &Principal) {
+    pub(super) fn notify(&self, principal: &Principal) {
         self.state.send_modify(|state| {
             state.changes += 1;
-            for news in state.each.values_mut().filter_map(|it| it.news.as_mut()) {
-                news.insert(principal.clone());
+            for progress in state.progress.values_mut() {
+                if let Pending::Changes(changed) = &mut progress.pending {
+                    changed.insert(principal.clone());
+                }
             }
         });
     }
 
-    /// Whether every change so far is in force at every proxy, within `patience`.
-    pub(crate) async fn confirm(&self, patience: Duration) -> bool {
+    /// Whether every change so far is in force at every proxy, within `wait`.
+    pub(crate) async fn confirm(&self, wait: Duration) -> bool {
         let mut state = self.state.subscribe();
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + wait;
         let changes = Some(state.borrow().changes);
-        if timeout_at(self.started + GRACE, state.wait_for(|it| it.is_expected)).await.is_err() {
+        if timeout_at(self.started + STARTUP_GRACE, state.wait_for(|it| it.is_expected))
+            .await
+            .is_err()
+        {
             return true;
         }
         let confirmed = state.wait_for(|state| {
-            !state.each.is_empty() && state.each.values().all(|it| it.confirmed >= changes)
+            !state.progress.is_empty() && state.progress.values().all(|it| it.confirmed >= changes)
         });
         timeout_at(deadline, confirmed).await.is_ok()
     }
@@ -113,32 +126,36 @@ impl Followers {
 
 impl Follower {
     /// Confirms the last update, and waits until there is another.
-    pub(crate) async fn ask_again(&self) {
+    pub(crate) async fn confirm_and_wait(&self) {
         self.state.send_modify(|state| {
-            state.each.entry(self.key).and_modify(|it| it.confirmed = it.sent);
+            state.progress.entry(self.key).and_modify(|it| it.confirmed = it.sent);
         });
-        let has_news = |it: &Progress| it.news.as_ref().is_none_or(|news| !news.is_empty());
+        let has_update = |it: &Progress| match &it.pending {
+            Pending::Everything => true,
+            Pending::Changes(changed) => !changed.is_empty(),
+        };
         let mut state = self.state.subscribe();
-        let _ = state.wait_for(|state| state.each.get(&self.key).is_none_or(has_news)).await;
+        let _ = state.wait_for(|state| state.progress.get(&self.key).is_none_or(has_update)).await;
     }
 
-    /// `None` means everything.
-    pub(super) fn take_news(&self) -> Option<BTreeSet<Principal>> {
-        let mut news = None;
+    pub(super) fn take_pending(&self) -> Pending {
+        let mut pending = Pending::Everything;
         self.state.send_if_modified(|state| {
-            if let Some(progress) = state.each.get_mut(&self.key) {
+            if let Some(progress) = state.progress.get_mut(&self.key) {
                 progress.sent = Some(state.changes);
-                news = progress.news.replace(BTreeSet::new());
+                pending =
+                    std::mem::replace(&mut progress.pending, Pending::Changes(BTreeSet::new()));
             }
             false
         });
-        news
+        pending
     }
 }
 
 impl Drop for Follower {
     fn drop(&mut self) {
-        self.state.send_modify(|state| drop(state.each.remove(&self.key)));
+        tracing::debug!("a proxy's link has closed");
+        self.state.send_modify(|state| drop(state.progress.remove(&self.key)));
     }
 }
 
@@ -148,20 +165,20 @@ mod tests {
 
     use super::*;
 
-    #[tokio::test]
-    async fn change_is_confirmed_only_by_asking_again_after_hearing_it() {
+    #[tokio::test(start_paused = true)]
+    async fn change_is_confirmed_only_by_asking_again_after_receiving_it() {
         let folder = tempfile::tempdir().unwrap();
         let followers = Followers::open(folder.path().join("linked"), false);
         let live = followers.join(None);
         let dead = followers.join(None);
-        assert_eq!(live.take_news(), None);
+        assert_eq!(live.take_pending(), Pending::Everything);
         let principal: Principal = "one".parse().unwrap();
-        followers.tell(&principal);
-        live.ask_again().await;
-        assert_eq!(live.take_news(), Some([principal].into()));
+        followers.notify(&principal);
+        live.confirm_and_wait().await;
+        assert_eq!(live.take_pending(), Pending::Changes([principal].into()));
         drop(dead);
         assert!(!followers.confirm(Duration::ZERO).await);
-        assert!(live.ask_again().now_or_never().is_none());
+        assert!(live.confirm_and_wait().now_or_never().is_none());
         assert!(followers.confirm(Duration::ZERO).await);
 
         drop(live);

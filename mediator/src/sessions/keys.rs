@@ -1,4 +1,4 @@
-//! The keys that a session's creator lends it for presets. They are in memory only, so after a restart
+//! The keys that a session's creator supplies for presets. They are in memory only, so after a restart
 //! the creator has to send them again.
 
 use std::collections::BTreeMap;
@@ -12,10 +12,10 @@ use portcullis_policies::PinnedPreset;
 use secrecy::SecretString;
 use tokio::sync::watch;
 
-use super::Error;
+use super::SessionError;
 
 /// How long a request that comes just after a restart waits for its key.
-const PATIENCE: Duration = Duration::from_secs(3);
+const KEY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// By the name of the credential that each stands for.
 #[derive(Default)]
@@ -27,20 +27,27 @@ pub(crate) struct SessionKey {
 }
 
 impl SessionKeys {
-    /// With no secrets yet. A name that no preset injects is passed over.
-    pub(super) fn expect(names: &[String]) -> Self {
-        let key = |name: &String| {
-            let preset = PinnedPreset::of(name).filter(|preset| preset.credential == name)?;
-            let credential = Credential::of_preset(&preset);
-            Some((name.clone(), SessionKey { credential, secret: watch::Sender::new(None) }))
-        };
-        Self(names.iter().filter_map(key).collect())
+    /// With no secrets yet. A name that no preset injects is skipped.
+    pub(super) fn named(names: &[String]) -> Self {
+        let mut keys = BTreeMap::new();
+        for name in names {
+            if let Some(preset) = PinnedPreset::of(name)
+                && preset.credential == name
+            {
+                let credential = Credential::of_preset(&preset);
+                keys.insert(
+                    name.clone(),
+                    SessionKey { credential, secret: watch::Sender::new(None) },
+                );
+            }
+        }
+        Self(keys)
     }
 
-    pub(super) fn supply(&self, keys: Keys) -> Result<(), Error> {
+    pub(super) fn supply(&self, keys: Keys) -> Result<(), SessionError> {
         for (name, secret) in keys.0 {
             let key = self.0.get(&name).ok_or_else(|| {
-                Error::Invalid(format!(
+                SessionError::Invalid(format!(
                     "this session takes no key named '{}'; name a preset's credential, at its creation",
                     Event::untrusted(&name)
                 ))
@@ -58,7 +65,7 @@ impl SessionKeys {
 impl SessionKey {
     pub(crate) async fn secret(&self) -> anyhow::Result<SecretString> {
         let mut secret = self.secret.subscribe();
-        let _ = tokio::time::timeout(PATIENCE, secret.wait_for(Option::is_some)).await;
+        let _ = tokio::time::timeout(KEY_TIMEOUT, secret.wait_for(Option::is_some)).await;
         let secret = secret.borrow().clone();
         secret.context("the session's key has not been sent again since the mediator started")
     }

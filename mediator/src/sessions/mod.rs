@@ -1,49 +1,65 @@
-//! Sessions and quarantines: who is in good standing, and under which terms.
+//! Sessions and quarantines: who has access, and under which terms.
+//!
+//! [`Table`] holds the state and its rules. [`Sessions`] adds the clock, the disk, the proxies and the
+//! audit log.
 //!
 //! A change that allows more is stored before it is in force. One that allows less is in force first,
 //! so that a slow or full disk cannot hold up a quarantine.
 
-mod change;
 mod disk;
-mod end;
 mod error;
 mod folder;
 mod followers;
 mod keys;
-mod quarantine;
+mod log;
 mod recent;
 mod session;
 mod summaries;
 mod table;
 mod terms;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use portcullis_api::link::Update;
-use portcullis_api::{Principal, SessionId};
-use portcullis_config::{SessionRules, Snapshot};
-use portcullis_events::{Event, Kind, Severity};
-use portcullis_policies::Policy;
+use portcullis_api::link::{Refused, Terms, Update};
+use portcullis_api::session::{
+    Allow, CallerStatus, Extend, NewSession, Quarantined, Session, State,
+};
+use portcullis_api::summary::Summary;
+use portcullis_api::{Peer, Principal, SessionId, TokenRequest};
+use portcullis_config::{LiveConfig, SessionRules, Snapshot};
+use portcullis_events::{Event, Kind};
+use portcullis_policies::{Policy, Reason};
 use portcullis_service::Context;
 use prometheus::IntGauge;
+use secrecy::SecretString;
 use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
 
-use disk::Disk;
+use disk::{Disk, Write};
 use folder::Folders;
+use log::SessionLog;
+use session::{LiveSession, SessionRecord};
 use summaries::Summaries;
-use table::{Live, Record, Table};
+use table::Table;
 
-pub(crate) use error::Error;
-pub(crate) use folder::Door;
+pub(crate) use error::{AccessError, SessionError};
+pub(crate) use folder::SessionSocket;
 pub(crate) use followers::{Follower, Followers};
 pub(crate) use keys::{SessionKey, SessionKeys};
-pub(crate) use quarantine::Cause;
-pub(crate) use table::{Barred, Labels};
+pub(crate) use log::QuarantineCause;
+pub(crate) use session::Labels;
+
+/// Under a session's shortest life, so that no new deadline is slept through.
+const EXPIRY_POLL_INTERVAL: Duration = Duration::from_millis(500);
+const SAVE_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Begins to revoke all that a principal holds, and returns at once.
-pub(crate) type Revoke = Box<dyn Fn(&Principal) + Send + Sync>;
+pub(crate) type RevokeAll = Box<dyn Fn(&Principal) + Send + Sync>;
 
 pub(crate) struct Sessions {
     context: Context,
@@ -51,115 +67,491 @@ pub(crate) struct Sessions {
     /// Held from reading a record until it is written, so that no write puts back an older one.
     disk: tokio::sync::Mutex<Arc<Disk>>,
     /// Says that something is in force and not yet stored.
-    unsaved: Notify,
+    needs_saving: Notify,
     folders: Folders,
     pub(crate) followers: Followers,
-    summaries: Summaries,
-    revoke: Revoke,
-    live: IntGauge,
+    pub(crate) summaries: Summaries,
+    log: SessionLog,
+    revoke_all: RevokeAll,
+    live_gauge: IntGauge,
 }
 
 /// What a principal may do at one moment.
-pub(crate) struct Standing {
+pub(crate) struct Access {
     pub(crate) at: Timestamp,
     pub(crate) labels: Labels,
     /// Without the session's own hosts, which no token depends on.
-    pub(crate) policy: Result<Arc<Policy>, Barred>,
+    pub(crate) policy: Result<Arc<Policy>, AccessError>,
     pub(crate) keys: Option<Arc<SessionKeys>>,
 }
 
+pub(crate) struct Created {
+    pub(crate) session: Session,
+    pub(crate) password: SecretString,
+    pub(crate) socket: SessionSocket,
+}
+
+// Starting, and reloading.
 impl Sessions {
     /// Loads what is stored, ends what has expired meanwhile, and binds the sockets of the rest.
     pub(crate) async fn open(
         context: &Context,
-        revoke: Revoke,
-    ) -> anyhow::Result<(Arc<Self>, Vec<Door>)> {
+        revoke_all: RevokeAll,
+    ) -> anyhow::Result<(Arc<Self>, Vec<SessionSocket>)> {
         let state = context.fixed.state_dir.join("mediator");
         let disk = Disk::open(&state)?;
-        let (records, marks) = disk.load()?;
-        let live = IntGauge::new("portcullis_sessions_live", "Sessions that have not ended.")?;
-        context.health.registry().register(Box::new(live.clone()))?;
+        let records = disk.load_sessions()?;
+        let live_gauge =
+            IntGauge::new("portcullis_sessions_live", "Sessions that have not ended.")?;
+        context.health.registry().register(Box::new(live_gauge.clone()))?;
         let sessions = Arc::new(Self {
             context: context.clone(),
-            table: Mutex::new(Table { marks, ..Table::default() }),
+            table: Mutex::new(Table::new(disk.load_peers()?)),
             disk: Arc::new(disk).into(),
-            unsaved: Notify::new(),
+            needs_saving: Notify::new(),
             folders: Folders::open(&context.fixed, &state)?,
             followers: Followers::open(state.join("linked"), context.is_supervised),
-            summaries: Summaries::new(),
-            revoke,
-            live,
+            summaries: Summaries::new(Timestamp::now()),
+            log: SessionLog(context.audit.clone()),
+            revoke_all,
+            live_gauge,
         });
-        let mut doors = Vec::new();
+        let mut sockets = Vec::new();
         for (id, record) in records {
-            let (open, closed) = tokio::sync::oneshot::channel();
-            match sessions.folders.bind(&id, &record.terms, closed).await {
-                Ok(door) => doors.push(door),
+            let rules = SessionRules::or_nothing(&record.terms, context.limits().policy());
+            let session = LiveSession::new(record, rules);
+            match sessions.folders.bind(&id, &session.record.terms, session.ended()).await {
+                Ok(socket) => sockets.push(socket),
                 Err(error) => tracing::error!("session {id} has no mediator socket: {error:#}"),
             }
-            let rules = SessionRules::or_nothing(&record.terms, context.limits().policy());
-            let keys = SessionKeys::expect(&record.terms.keys);
-            sessions.table.lock().insert(id, Live::new(record, rules, keys, open));
-            sessions.live.inc();
+            sessions.table.lock().insert(id, session);
+            sessions.live_gauge.inc();
         }
-        sessions.expire();
-        context.shutdown.spawn(Arc::clone(&sessions).keep_time());
-        context.shutdown.spawn(Arc::clone(&sessions).keep_saving());
-        Ok((sessions, doors))
+        sessions.end_expired();
+        context.shutdown.spawn(Arc::clone(&sessions).expire_until_shutdown());
+        context.shutdown.spawn(Arc::clone(&sessions).save_until_shutdown());
+        Ok((sessions, sockets))
     }
 
-    pub(crate) fn standing(&self, principal: &Principal, policies: &Snapshot) -> Standing {
+    /// A reload may raise the limits that kept a stored session's rules from being read.
+    pub(crate) fn reload(&self, config: &LiveConfig) {
+        let unreadable = self.table.lock().with_unreadable_rules();
+        for (id, terms) in unreadable {
+            let rules = SessionRules::or_nothing(&terms, config.limits.policy());
+            if let Ok(session) = self.table.lock().session_mut(&id) {
+                session.rules = rules;
+            }
+        }
+    }
+}
+
+// Looking up.
+impl Sessions {
+    pub(crate) fn access(&self, principal: &Principal, snapshot: &Snapshot) -> Access {
         let table = self.table.lock();
         let at = Timestamp::now();
-        let live = principal.session().and_then(|id| table.sessions.get(id));
-        let policy = table.standing(principal, at).map(|()| match live {
-            Some(live) => policies.for_credentials(&live.record.terms, &live.rules),
-            None => Arc::clone(&policies.default.policy),
+        let session = table.session_of(principal);
+        let policy = table.check_access(principal, at).map(|()| match session {
+            Some(session) => snapshot.for_credentials(&session.record.terms, &session.rules),
+            None => Arc::clone(&snapshot.default.policy),
         });
-        let keys = live.map(|live| Arc::clone(&live.keys));
-        Standing { at, labels: table.labels(principal), policy, keys }
+        let keys = session.map(|session| Arc::clone(&session.keys));
+        Access { at, labels: table.labels(principal), policy, keys }
     }
 
-    /// Whether it is in good standing, and no quarantine of it has begun at or after `since`.
-    pub(crate) fn has_stood_since(&self, principal: &Principal, since: Timestamp) -> bool {
+    /// Whether it has access, and no quarantine of it has begun at or after `since`.
+    pub(crate) fn is_active_since(&self, principal: &Principal, since: Timestamp) -> bool {
+        self.table.lock().check_access_since(principal, since, Timestamp::now()).is_ok()
+    }
+
+    /// As [`Self::is_active_since`], with the reason. If it is not, all that it holds is revoked.
+    pub(crate) fn recheck(
+        &self,
+        principal: &Principal,
+        since: Timestamp,
+    ) -> Result<(), AccessError> {
+        let checked = self.table.lock().check_access_since(principal, since, Timestamp::now());
+        if checked.is_err() {
+            (self.revoke_all)(principal);
+        }
+        checked
+    }
+
+    pub(crate) fn labels(&self, principal: &Principal) -> Labels {
+        self.table.lock().labels(principal)
+    }
+
+    pub(crate) fn show(&self, id: &SessionId) -> Result<Session, SessionError> {
+        let now = Timestamp::now();
+        Ok(self.table.lock().unexpired(id, now)?.view(id, now))
+    }
+
+    /// The oldest first.
+    pub(crate) fn list(&self) -> Vec<Session> {
+        self.end_expired();
+        self.table.lock().list(Timestamp::now())
+    }
+
+    pub(crate) fn show_caller(&self, peer: Peer) -> CallerStatus {
+        self.table.lock().caller_status(peer, Timestamp::now())
+    }
+
+    pub(crate) fn list_callers(&self) -> Vec<CallerStatus> {
+        self.table.lock().blocked_callers(Timestamp::now())
+    }
+
+    /// The session that holds an address, or else the peer itself.
+    pub(crate) fn principal_at(&self, peer: Peer) -> Principal {
+        self.table.lock().principal_at(peer)
+    }
+
+    /// The same, unless the address itself is in quarantine from before.
+    pub(crate) fn blocked_principal_at(&self, peer: Peer) -> Principal {
+        self.table.lock().blocked_principal_at(peer)
+    }
+
+    /// The address, not released since, at which a session whose id starts so ended in quarantine.
+    pub(crate) fn left_in_quarantine(&self, id_prefix: &str) -> Option<Peer> {
+        self.end_expired();
+        self.table.lock().left_in_quarantine(id_prefix)
+    }
+
+    /// What a follower has yet to be sent.
+    pub(crate) fn update_for(&self, follower: &Follower) -> Update {
+        // Followers are notified under this lock too, so an update never holds half of a change.
         let table = self.table.lock();
-        table.standing(principal, Timestamp::now()).is_ok()
-            && table.last_quarantine(principal).is_none_or(|it| it.since < since)
+        table.update(follower.take_pending())
+    }
+}
+
+// Changes that allow more.
+impl Sessions {
+    pub(crate) async fn create(&self, new: NewSession) -> Result<Created, SessionError> {
+        let id = match new.id.clone() {
+            Some(id) => id,
+            None => terms::new_id().map_err(SessionError::NotMade)?,
+        };
+        let password = terms::random_hex(24).map_err(SessionError::NotMade)?;
+        // An expired session may still hold the address.
+        self.end_expired();
+        let snapshot = self.context.snapshot();
+        let proxy_socket = self.folders.choose().map_err(SessionError::NotMade)?;
+        let created_at = Timestamp::now();
+        let terms = terms::from_request(&new, &snapshot, &password, proxy_socket, created_at)?;
+        let record = SessionRecord { terms, created_at, last_quarantine: None };
+        let mut live = LiveSession::new(record, SessionRules::default());
+        live.keys.supply(new.keys)?;
+        live.rules = terms::rules(&live.record.terms, &snapshot.config)?;
+        let terms = &live.record.terms;
+
+        let disk = self.disk.lock().await;
+        if disk.has_ended(&id).map_err(|cause| SessionError::NotMade(cause.into()))? {
+            return Err(SessionError::id_used(&id));
+        }
+        self.table.lock().check_free(&id, terms.address)?;
+        let socket = self.bind_and_store(&disk, &id, &live).await;
+        let socket = socket.inspect_err(|_| folder::remove(terms))?;
+        self.log.changed(Kind::SessionCreated, &id, terms, terms::describe(terms));
+        let warnings = terms::warnings(&snapshot, terms, &live.rules, &terms.allow);
+        let session = Session { warnings, ..live.view(&id, created_at) };
+
+        let mut table = self.table.lock();
+        table.insert(id.clone(), live);
+        // What the address got before would be out of reach of this session's quarantine.
+        if let Some(ip) = session.address {
+            (self.revoke_all)(&Principal::Peer(Peer::Address(ip)));
+        }
+        self.followers.notify(&Principal::Session(id));
+        self.live_gauge.inc();
+        Ok(Created { session, password: password.into(), socket })
     }
 
-    /// As [`Self::has_stood_since`], with the reason. If it has not, all that it holds is revoked.
-    pub(crate) fn recheck(&self, principal: &Principal, since: Timestamp) -> Result<(), Barred> {
-        if self.has_stood_since(principal, since) {
+    async fn bind_and_store(
+        &self,
+        disk: &Arc<Disk>,
+        id: &SessionId,
+        session: &LiveSession,
+    ) -> Result<SessionSocket, SessionError> {
+        let socket = self.folders.bind(id, &session.record.terms, session.ended()).await;
+        let socket = socket.map_err(SessionError::NotMade)?;
+        disk.write_ahead(Write::Session(id.clone(), Box::new(session.record.clone()))).await?;
+        Ok(socket)
+    }
+
+    pub(crate) async fn allow(
+        &self,
+        id: &SessionId,
+        allow: Allow,
+    ) -> Result<Session, SessionError> {
+        let now = Timestamp::now();
+        let until = allow.ttl.map(|ttl| terms::deadline(ttl, now)).transpose()?;
+        let new = terms::parse_allowance(&allow.host, until)?;
+        let terms = self.amend(id, |terms| terms::add_allowance(terms, &new, now)).await?;
+        let until = until.map_or("it ends".to_owned(), |until| format!("{until:.0}"));
+        let detail = format!("allowed {} until {until}", terms::format_allowance(&new));
+        self.log.changed(Kind::SessionChanged, id, &terms, detail);
+
+        let snapshot = self.context.snapshot();
+        let mut warnings = Vec::new();
+        if let Ok(session) = self.table.lock().session_mut(id) {
+            let added = std::slice::from_ref(&new);
+            warnings = terms::warnings(&snapshot, &terms, &session.rules, added);
+            if warnings.is_empty() {
+                session.recent.forget_allowed(&new);
+            }
+        }
+        Ok(Session { warnings, ..self.show(id)? })
+    }
+
+    pub(crate) async fn extend(
+        &self,
+        id: &SessionId,
+        extend: Extend,
+    ) -> Result<Session, SessionError> {
+        let now = Timestamp::now();
+        let until = terms::deadline(extend.ttl, now)?;
+        self.table.lock().unexpired(id, now)?.keys.supply(extend.keys)?;
+        let terms = self.amend(id, |terms| terms.expires_at = until).await?;
+        self.log.changed(Kind::SessionChanged, id, &terms, format!("expires at {until:.0}"));
+        self.show(id)
+    }
+
+    /// As [`Self::extend`], for a routine that would fill the log.
+    pub(crate) async fn renew(&self, id: &SessionId, ttl: u64) -> Result<(), SessionError> {
+        let until = terms::deadline(ttl, Timestamp::now())?;
+        self.amend(id, |terms| terms.expires_at = until).await.map(drop)
+    }
+
+    /// Lifts a quarantine, and frees a vacated address.
+    pub(crate) async fn release(&self, principal: &Principal) -> Result<(), SessionError> {
+        let was_blocked = match principal {
+            Principal::Session(id) => self.release_session(id).await?,
+            Principal::Peer(peer) => self.release_peer(*peer).await?,
+        };
+        self.table.lock().clear_strikes(principal);
+        if was_blocked {
+            self.log.released(principal, self.labels(principal));
+        }
+        Ok(())
+    }
+
+    async fn release_session(&self, id: &SessionId) -> Result<bool, SessionError> {
+        if !self.table.lock().unexpired(id, Timestamp::now())?.record.terms.quarantined {
+            return Ok(false);
+        }
+        self.amend(id, |terms| terms.quarantined = false).await?;
+        Ok(true)
+    }
+
+    async fn release_peer(&self, peer: Peer) -> Result<bool, SessionError> {
+        let disk = self.disk.lock().await;
+        let Some(blocked) = self.table.lock().blocked_peer(peer) else { return Ok(false) };
+        disk.write_ahead(Write::Peer(peer, blocked.after_release())).await?;
+
+        let mut table = self.table.lock();
+        table.release_peer(peer, &blocked)?;
+        self.followers.notify(&Principal::Peer(peer));
+        Ok(true)
+    }
+
+    /// Makes the change to the file, and then again to what is in force, where a quarantine may have
+    /// come meanwhile.
+    async fn amend(
+        &self,
+        id: &SessionId,
+        change: impl Fn(&mut Terms),
+    ) -> Result<Terms, SessionError> {
+        let disk = self.disk.lock().await;
+        let mut record = self.table.lock().unexpired(id, Timestamp::now())?.record.clone();
+        change(&mut record.terms);
+        terms::check_allowance_count(&record.terms.allow)?;
+        disk.write_ahead(Write::Session(id.clone(), Box::new(record.clone()))).await?;
+
+        let mut table = self.table.lock();
+        change(&mut table.session_mut(id)?.record.terms);
+        self.followers.notify(&Principal::Session(id.clone()));
+        Ok(record.terms)
+    }
+}
+
+// Changes that allow less. Each is in force at once, and `save` stores it.
+impl Sessions {
+    /// Does nothing if it is in quarantine already.
+    pub(crate) fn quarantine(
+        &self,
+        principal: &Principal,
+        mut cause: QuarantineCause,
+    ) -> Result<(), SessionError> {
+        let mut table = self.table.lock();
+        if !table.quarantine(principal, Event::untrusted(&cause.why), Timestamp::now())? {
             return Ok(());
         }
-        (self.revoke)(principal);
-        self.table.lock().standing(principal, Timestamp::now()).and(Err(Barred::Quarantined))
+        self.publish(principal);
+        let labels = table.labels(principal);
+        cause.caller = match principal {
+            Principal::Session(_) => cause.caller.or(table.address_of(principal)),
+            Principal::Peer(peer) => Some(*peer),
+        };
+        drop(table);
+
+        (self.revoke_all)(principal);
+        self.log.quarantined(principal, labels, &cause);
+        Ok(())
     }
 
-    /// What a follower has yet to hear.
-    pub(crate) fn update_for(&self, follower: &Follower) -> Update {
-        // Changes are told under this lock too, so an update never holds half of one.
-        let table = self.table.lock();
-        let news = follower.take_news();
-        let whole = news.is_none();
-        let principals = news.unwrap_or_else(|| table.principals().collect());
-        // Peers first: an address is blocked before its session ends.
-        let entries = principals.into_iter().rev().map(|it| (it.clone(), table.entry(&it)));
-        Update { whole, entries: entries.collect() }
+    /// For one that the proxy began just before the session ended. The alert is raised all the same.
+    pub(crate) fn quarantine_after_end(&self, principal: &Principal, cause: &QuarantineCause) {
+        let Some(id) = principal.session() else { return };
+        let began = Quarantined { since: Timestamp::now(), reason: Event::untrusted(&cause.why) };
+        if let Some(labels) = self.summaries.add_quarantine(id, began) {
+            self.log.quarantined(principal, labels, cause);
+        }
     }
 
-    fn announce(&self, kind: Kind, id: &SessionId, record: &Record, detail: String) {
-        self.record(&Event {
-            session: Some(id.to_string()),
-            caller: record.terms.address.map(|ip| ip.to_string()),
-            labels: record.terms.labels.clone(),
-            detail: Some(detail),
-            ..Event::new(kind, Severity::Info)
-        });
+    /// Counts denials from either service toward the policy's `after_denials`.
+    pub(crate) fn strike(
+        &self,
+        principal: &Principal,
+        strikes: u32,
+        reason: Reason,
+        caller: Option<Peer>,
+    ) {
+        let Ok(policy) = self.access(principal, &self.context.snapshot()).policy else { return };
+        let Some(limit) = policy.quarantine().after_denials else { return };
+        let count = self.table.lock().add_strikes(principal, strikes, Instant::now());
+        tracing::debug!(%principal, count, limit, "denials within a minute");
+        if count < limit.get() {
+            return;
+        }
+        let why =
+            format!("{limit} denials within a minute, at the proxy and the mediator together");
+        let cause = QuarantineCause { reason, why, caller, alerted: false };
+        if let Err(error) = self.quarantine(principal, cause) {
+            tracing::warn!("cannot quarantine {principal}: {error}");
+        }
     }
 
-    fn record(&self, event: &Event) {
-        // The change stands either way, and a log that cannot be written shows in /readyz.
-        let _ = self.context.audit.record(event);
+    pub(crate) fn end(&self, id: &SessionId, why: &str) -> Result<Session, SessionError> {
+        self.end_expired();
+        let session = self.remove(&mut self.table.lock(), id)?;
+        let last = session.view(id, Timestamp::now());
+        self.clean_up(id, session, why);
+        Ok(Session { state: State::Ended, ..last })
+    }
+
+    fn end_expired(&self) {
+        let mut table = self.table.lock();
+        let mut ended = Vec::new();
+        for id in table.expired(Timestamp::now()) {
+            if let Ok(session) = self.remove(&mut table, &id) {
+                ended.push((id, session));
+            }
+        }
+        drop(table);
+        for (id, session) in ended {
+            self.clean_up(&id, session, "expired");
+        }
+    }
+
+    async fn expire_until_shutdown(self: Arc<Self>) {
+        loop {
+            let next = self.table.lock().time_to_next_expiry(Timestamp::now());
+            let wait = next.unwrap_or(Duration::MAX).min(EXPIRY_POLL_INTERVAL);
+            if self.context.shutdown.until(sleep(wait)).await.is_none() {
+                return;
+            }
+            self.end_expired();
+            self.table.lock().forget_old_strikes(Instant::now());
+        }
+    }
+
+    fn remove(&self, table: &mut Table, id: &SessionId) -> Result<LiveSession, SessionError> {
+        let session = table.remove(id)?;
+        if session.record.terms.summary {
+            self.summaries.begin(id, &session);
+        }
+        if let Some(ip) = session.record.terms.address {
+            self.publish(&Principal::Peer(Peer::Address(ip)));
+        }
+        self.publish(&Principal::Session(id.clone()));
+        self.live_gauge.dec();
+        Ok(session)
+    }
+
+    fn clean_up(&self, id: &SessionId, session: LiveSession, why: &str) {
+        let terms = session.close().terms;
+        (self.revoke_all)(&Principal::Session(id.clone()));
+        self.log.changed(Kind::SessionEnded, id, &terms, why.to_owned());
+        folder::remove(&terms);
+    }
+
+    /// Has a change that is in force sent to the proxies, and stored. Call it with the table locked.
+    fn publish(&self, principal: &Principal) {
+        self.followers.notify(principal);
+        self.needs_saving.notify_one();
+    }
+
+    /// Stores all that is in force and not yet stored.
+    pub(crate) async fn save(&self) -> Result<(), SessionError> {
+        let disk = self.disk.lock().await;
+        loop {
+            let Some((principal, write)) = self.table.lock().take_unsaved() else { return Ok(()) };
+            if let Err(cause) = disk.write(write).await {
+                self.table.lock().mark_unsaved(principal);
+                return Err(SessionError::NotStored(cause));
+            }
+        }
+    }
+
+    /// Saves the changes that no request waits for, and tries again those that failed.
+    async fn save_until_shutdown(self: Arc<Self>) {
+        let mut was_failing = false;
+        loop {
+            let wait = timeout(SAVE_RETRY_INTERVAL, self.needs_saving.notified());
+            let is_stopping = self.context.shutdown.until(wait).await.is_none();
+            let saved = self.save().await;
+            if !was_failing && let Err(SessionError::NotStored(cause)) = &saved {
+                tracing::error!("cannot store a quarantine or a session's end: {cause}");
+            }
+            was_failing = saved.is_err();
+            if is_stopping {
+                return;
+            }
+        }
+    }
+}
+
+// What a session was refused, and its summary.
+impl Sessions {
+    pub(crate) fn add_refused_hosts(&self, principal: &Principal, refused: &[Refused]) {
+        let Some(id) = principal.session() else { return };
+        if let Ok(session) = self.table.lock().session_mut(id) {
+            session.recent.add_hosts(refused, Timestamp::now());
+        }
+    }
+
+    pub(crate) fn add_refused_credential(
+        &self,
+        principal: &Principal,
+        request: &TokenRequest,
+        reason: Reason,
+    ) {
+        let Some(id) = principal.session() else { return };
+        if let Ok(session) = self.table.lock().session_mut(id) {
+            session.recent.add_credential(request, reason, Timestamp::now());
+        }
+    }
+
+    /// Waits for the proxy's part, which it sends once it has cut the session's last connection.
+    pub(crate) async fn take_summary(
+        &self,
+        id: &SessionId,
+        wait: Duration,
+    ) -> Result<Summary, SessionError> {
+        if self.followers.is_expected() {
+            let _ = timeout(wait, self.summaries.wait_for_traffic(id)).await;
+        }
+        let missing = || SessionError::NotFound(format!("there is no summary of a session {id}"));
+        self.summaries.take(id).ok_or_else(missing)
     }
 }

@@ -1,75 +1,67 @@
-//! What a session was refused of late, for an operator to approve. The audit log has all of it.
+//! A session's recent denials, for an operator to approve. The audit log has all of them.
 
 use jiff::Timestamp;
-use portcullis_api::link::Refused;
+use portcullis_api::TokenRequest;
+use portcullis_api::link::{Allowance, Refused};
 use portcullis_api::session::{RefusedCredential, RefusedHost};
-use portcullis_api::summary::MAX_LISTED;
-use portcullis_api::{Principal, TokenRequest};
 use portcullis_events::Event;
 use portcullis_policies::Reason;
 
-use super::Sessions;
-use super::table::Live;
+use super::terms;
 
-pub(super) const KEPT: usize = 32;
+pub(super) const MAX_SHOWN: usize = 32;
 
 /// The latest first.
-#[derive(Default)]
-pub(super) struct Lately {
+pub(super) struct RecentDenials {
     pub(super) hosts: Vec<RefusedHost>,
     pub(super) credentials: Vec<RefusedCredential>,
-    /// The refusals that have left `credentials` for want of room.
+    /// The denials that no longer fit in `credentials`.
     pub(super) dropped_credentials: u64,
+    max_credentials: usize,
 }
 
-impl Sessions {
-    pub(crate) fn refused_hosts(&self, principal: &Principal, refused: &[Refused]) {
-        self.lately(principal, |live| {
-            let hosts = &mut live.lately.hosts;
-            for &Refused { ref host, port, reason, count } in refused.iter().take(KEPT) {
-                let host = Event::untrusted(host);
-                let old = take(hosts, |it| (&it.host, it.port, it.reason) == (&host, port, reason));
-                let count = count.saturating_add(old.map_or(0, |old| old.count));
-                hosts.insert(
-                    0,
-                    RefusedHost { host, port, reason, count, last_at: Timestamp::now() },
-                );
-                hosts.truncate(KEPT);
-            }
-        });
+impl RecentDenials {
+    pub(super) fn new(max_credentials: usize) -> Self {
+        Self { hosts: Vec::new(), credentials: Vec::new(), dropped_credentials: 0, max_credentials }
     }
 
-    pub(crate) fn refused_credential(
-        &self,
-        principal: &Principal,
-        asked: &TokenRequest,
-        reason: Reason,
-    ) {
-        self.lately(principal, |live| {
-            let credentials = &mut live.lately.credentials;
-            let credential = Event::untrusted(&asked.credential);
-            let scope = asked.scope.as_deref().map(Event::untrusted);
-            let old = take(credentials, |it| {
-                (&it.credential, &it.scope, it.reason) == (&credential, &scope, reason)
+    pub(super) fn add_hosts(&mut self, refused: &[Refused], now: Timestamp) {
+        for &Refused { ref host, port, reason, count } in refused.iter().take(MAX_SHOWN) {
+            let host = Event::untrusted(host);
+            let earlier = take(&mut self.hosts, |it| {
+                it.host == host && it.port == port && it.reason == reason
             });
-            let count = old.map_or(0, |old| old.count) + 1;
-            let last_at = Timestamp::now();
-            credentials.insert(0, RefusedCredential { credential, scope, reason, count, last_at });
-            if credentials.len() > if live.record.terms.summary { MAX_LISTED } else { KEPT } {
-                live.lately.dropped_credentials += credentials.pop().map_or(0, |it| it.count);
-            }
-        });
-    }
-
-    fn lately(&self, principal: &Principal, change: impl FnOnce(&mut Live)) {
-        let mut table = self.table.lock();
-        if let Some(live) = principal.session().and_then(|id| table.sessions.get_mut(id)) {
-            change(live);
+            let count = count.saturating_add(earlier.map_or(0, |it| it.count));
+            self.hosts.insert(0, RefusedHost { host, port, reason, count, last_at: now });
+            self.hosts.truncate(MAX_SHOWN);
         }
     }
+
+    pub(super) fn add_credential(
+        &mut self,
+        request: &TokenRequest,
+        reason: Reason,
+        now: Timestamp,
+    ) {
+        let credential = Event::untrusted(&request.credential);
+        let scope = request.scope.as_deref().map(Event::untrusted);
+        let earlier = take(&mut self.credentials, |it| {
+            it.credential == credential && it.scope == scope && it.reason == reason
+        });
+        let count = earlier.map_or(0, |it| it.count) + 1;
+        let refused = RefusedCredential { credential, scope, reason, count, last_at: now };
+        self.credentials.insert(0, refused);
+        if self.credentials.len() > self.max_credentials {
+            self.dropped_credentials += self.credentials.pop().map_or(0, |it| it.count);
+        }
+    }
+
+    pub(super) fn forget_allowed(&mut self, allowance: &Allowance) {
+        self.hosts.retain(|it| !terms::covers(allowance, &it.host, it.port));
+    }
 }
 
-/// Takes out the same refusal from before.
-fn take<T>(list: &mut Vec<T>, is_same: impl Fn(&T) -> bool) -> Option<T> {
-    list.iter().position(is_same).map(|index| list.remove(index))
+fn take<T>(list: &mut Vec<T>, is_wanted: impl Fn(&T) -> bool) -> Option<T> {
+    let index = list.iter().position(is_wanted)?;
+    Some(list.remove(index))
 }

@@ -1,72 +1,70 @@
-//! Sessions and callers as an operator sees them.
+//! One session: as it is stored, as it is in memory, and as an operator sees it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use portcullis_api::link::Base;
-use portcullis_api::session::{Allowed, Caller, Session, State};
-use portcullis_api::{Peer, Principal, SessionId};
+use portcullis_api::SessionId;
+use portcullis_api::link::{Base, Terms};
+use portcullis_api::session::{Allowed, Quarantined, Session, State};
+use portcullis_api::summary::MAX_LISTED;
+use portcullis_config::SessionRules;
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
-use super::recent::KEPT;
-use super::table::{Live, Record, Table};
-use super::{Barred, Error, Sessions, folder, terms};
+use super::recent::{MAX_SHOWN, RecentDenials};
+use super::{SessionKeys, folder, terms};
 
-impl Sessions {
-    pub(crate) fn show(&self, id: &SessionId) -> Result<Session, Error> {
-        self.table.lock().live(id, Timestamp::now()).map(|live| live.view(id))
-    }
+pub(crate) type Labels = BTreeMap<String, String>;
 
-    /// The oldest first.
-    pub(crate) fn list(&self) -> Vec<Session> {
-        self.expire();
-        let mut all: Vec<_> =
-            self.table.lock().sessions.iter().map(|(id, it)| it.view(id)).collect();
-        all.sort_by_key(|session| session.created_at);
-        all
-    }
-
-    pub(crate) fn show_caller(&self, peer: Peer) -> Caller {
-        self.table.lock().caller(peer)
-    }
-
-    pub(crate) fn list_callers(&self) -> Vec<Caller> {
-        let table = self.table.lock();
-        let marked = table.marks.keys().map(|&peer| table.caller(peer));
-        marked.filter(|caller| caller.state != State::Active).collect()
-    }
+/// A stored format.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct SessionRecord {
+    pub(super) terms: Terms,
+    pub(super) created_at: Timestamp,
+    /// Kept after a release, so that the tokens from before stay inactive.
+    pub(super) last_quarantine: Option<Quarantined>,
 }
 
-impl Table {
-    fn caller(&self, peer: Peer) -> Caller {
-        let now = Timestamp::now();
-        let holder = self.holder(peer);
-        let mut principal = Principal::Peer(peer);
-        if let (Some(id), Err(Barred::Held)) = (holder, self.standing(&principal, now)) {
-            principal = Principal::Session(id.clone());
-        }
-        let (state, quarantine) = match self.standing(&principal, now) {
-            Ok(()) => (State::Active, None),
-            Err(Barred::Quarantined) => (State::Quarantined, self.last_quarantine(&principal)),
-            Err(_) => (State::Vacated, None),
-        };
-        let session = holder.or_else(|| self.marks.get(&peer)?.vacated_by.as_ref()).cloned();
-        Caller { caller: peer, state, session, quarantine: quarantine.cloned() }
-    }
+pub(super) struct LiveSession {
+    pub(super) record: SessionRecord,
+    pub(super) rules: SessionRules,
+    pub(super) keys: Arc<SessionKeys>,
+    pub(super) recent: RecentDenials,
+    ended: CancellationToken,
 }
 
-impl Live {
-    pub(super) fn view(&self, id: &SessionId) -> Session {
-        Session {
-            refused_hosts: self.lately.hosts.clone(),
-            refused_credentials: self.lately.credentials.iter().take(KEPT).cloned().collect(),
-            ..self.record.view(id)
+impl LiveSession {
+    pub(super) fn new(record: SessionRecord, rules: SessionRules) -> Self {
+        let max_credentials = if record.terms.summary { MAX_LISTED } else { MAX_SHOWN };
+        Self {
+            rules,
+            keys: Arc::new(SessionKeys::named(&record.terms.keys)),
+            recent: RecentDenials::new(max_credentials),
+            ended: CancellationToken::new(),
+            record,
         }
     }
-}
 
-impl Record {
-    pub(super) fn view(&self, id: &SessionId) -> Session {
-        let terms = &self.terms;
-        let now = Timestamp::now();
-        let current = terms.allow.iter().filter(|it| it.until.is_none_or(|until| until > now));
+    /// Cancelled by [`Self::close`].
+    pub(super) fn ended(&self) -> CancellationToken {
+        self.ended.clone()
+    }
+
+    /// Closes the session's socket.
+    pub(super) fn close(self) -> SessionRecord {
+        self.ended.cancel();
+        self.record
+    }
+
+    /// The quarantine that it is in now.
+    pub(super) fn quarantine(&self) -> Option<Quarantined> {
+        if self.record.terms.quarantined { self.record.last_quarantine.clone() } else { None }
+    }
+
+    pub(super) fn view(&self, id: &SessionId, now: Timestamp) -> Session {
+        let terms = &self.record.terms;
+        let current = terms.allow.iter().filter(|it| terms::is_in_force(it, now));
         Session {
             id: id.clone(),
             state: if terms.quarantined { State::Quarantined } else { State::Active },
@@ -75,19 +73,19 @@ impl Record {
             presets: terms.presets.clone(),
             allow_only: terms.base == Base::DeniesOnly,
             allow: current
-                .map(|it| Allowed { host: terms::spelling(it), until: it.until })
+                .map(|it| Allowed { host: terms::format_allowance(it), until: it.until })
                 .collect(),
             address: terms.address,
             labels: terms.labels.clone(),
-            created_at: self.created_at,
+            created_at: self.record.created_at,
             expires_at: terms.expires_at,
             proxy_socket: terms.proxy_socket.clone(),
             mediator_socket: folder::mediator_socket(terms),
             proxy_url: None,
             ca_certificate: None,
-            quarantine: self.last_quarantine.clone().filter(|_| terms.quarantined),
-            refused_hosts: Vec::new(),
-            refused_credentials: Vec::new(),
+            quarantine: self.quarantine(),
+            refused_hosts: self.recent.hosts.clone(),
+            refused_credentials: self.recent.credentials.iter().take(MAX_SHOWN).cloned().collect(),
             warnings: Vec::new(),
         }
     }

@@ -2,8 +2,13 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::net::IpAddr;
+use std::path::PathBuf;
 
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use jiff::{SignedDuration, Timestamp};
+use portcullis_api::SessionId;
 use portcullis_api::link::{Allowance, Base, Terms};
 use portcullis_api::session::{NewSession, OwnPolicy};
 use portcullis_config::{LiveConfig, SessionRules, Snapshot};
@@ -11,16 +16,40 @@ use portcullis_events::Event;
 use portcullis_files::{Source, nearest};
 use portcullis_policies::{Host, HostPattern, Policy, Presets, Reason, Target};
 
-use super::{Error, Labels};
+use super::{Labels, SessionError};
 
+/// In seconds, as is the next.
+const DEFAULT_TTL: u64 = 300;
 const MAX_TTL: i64 = 366 * 24 * 3600;
 const MAX_ALLOWANCES: usize = 10_000;
 const MAX_LABELS: usize = 32;
 
-pub(super) fn base(new: &NewSession, policies: &Snapshot) -> Result<Base, Error> {
+pub(super) fn from_request(
+    new: &NewSession,
+    snapshot: &Snapshot,
+    password: &str,
+    proxy_socket: PathBuf,
+    now: Timestamp,
+) -> Result<Terms, SessionError> {
+    Ok(Terms {
+        base: base(new, snapshot)?,
+        allow: allowances(new.allow.as_deref().unwrap_or_default())?,
+        presets: presets(&new.presets),
+        keys: new.keys.0.keys().cloned().collect(),
+        summary: new.summary,
+        expires_at: deadline(new.ttl.unwrap_or(DEFAULT_TTL), now)?,
+        quarantined: false,
+        address: new.address.map(address).transpose()?,
+        password_sha256: STANDARD.encode(digest(&SHA256, password.as_bytes())),
+        labels: labels(new.labels.clone().unwrap_or_default())?,
+        proxy_socket,
+    })
+}
+
+fn base(new: &NewSession, snapshot: &Snapshot) -> Result<Base, SessionError> {
     if let Some(own) = &new.own_policy {
         if new.policy.is_some() {
-            return Err(Error::Invalid("give policy or own_policy, not both".into()));
+            return Err(SessionError::Invalid("give policy or own_policy, not both".into()));
         }
         return Ok(Base::Own(OwnPolicy {
             name: Event::untrusted(&own.name),
@@ -30,59 +59,59 @@ pub(super) fn base(new: &NewSession, policies: &Snapshot) -> Result<Base, Error>
     match new.policy.clone() {
         None if new.allow.is_some() || !new.presets.is_empty() => Ok(Base::DeniesOnly),
         None => Ok(Base::Default),
-        Some(name) if policies.named.contains_key(&name) => Ok(Base::Named(name)),
+        Some(name) if snapshot.named.contains_key(&name) => Ok(Base::Named(name)),
         Some(name) => {
             let name = Event::untrusted(&name);
-            let mend = match nearest(&name, policies.named.keys().map(String::as_str)) {
+            let hint = match nearest(&name, snapshot.named.keys().map(String::as_str)) {
                 Some(near) => format!("did you mean '{near}'?"),
                 None => "name one under [policies] in the config".to_owned(),
             };
-            Err(Error::Invalid(format!("there is no policy '{name}'; {mend}")))
+            Err(SessionError::Invalid(format!("there is no policy '{name}'; {hint}")))
         }
     }
 }
 
-pub(super) fn presets(names: &[String]) -> Vec<String> {
+fn presets(names: &[String]) -> Vec<String> {
     let names = names.iter().map(|name| name.trim().to_ascii_lowercase());
     BTreeSet::from_iter(names).into_iter().collect()
 }
 
 /// Rules whose every grant and injection the config or the session's keys can honour.
-pub(super) fn rules(terms: &Terms, config: &LiveConfig) -> Result<SessionRules, Error> {
+pub(super) fn rules(terms: &Terms, config: &LiveConfig) -> Result<SessionRules, SessionError> {
     if let Base::Own(own) = &terms.base {
         portcullis_config::parse_policy(&Source::new(&own.name, &own.text), config, &terms.keys)
-            .map_err(|invalid| Error::Invalid(invalid.to_string()))?;
+            .map_err(|invalid| SessionError::Invalid(invalid.to_string()))?;
     }
-    let presets = Presets::named(&terms.presets).map_err(Error::Invalid)?;
+    let presets = Presets::named(&terms.presets).map_err(SessionError::Invalid)?;
     for (injection, _) in presets.rules().iter().filter_map(|rule| rule.injection()) {
         let name = &injection.credential;
         if !terms.keys.contains(name) && !config.credentials.contains_key(name) {
-            return Err(Error::Invalid(format!(
+            return Err(SessionError::Invalid(format!(
                 "a preset injects {name}; give it in `keys`, or add [credentials.{name}] to the config"
             )));
         }
     }
-    SessionRules::parse(terms, config.limits.policy()).map_err(Error::Invalid)
+    SessionRules::parse(terms, config.limits.policy()).map_err(SessionError::Invalid)
 }
 
-pub(super) fn deadline(ttl: u64) -> Result<Timestamp, Error> {
+pub(super) fn deadline(ttl: u64, now: Timestamp) -> Result<Timestamp, SessionError> {
     let ttl = i64::try_from(ttl).ok().filter(|ttl| (1..=MAX_TTL).contains(ttl));
-    ttl.and_then(|ttl| Timestamp::now().checked_add(SignedDuration::from_secs(ttl)).ok())
-        .ok_or_else(|| Error::Invalid(format!("ttl is in seconds, from 1 to {MAX_TTL}")))
+    ttl.and_then(|ttl| now.checked_add(SignedDuration::from_secs(ttl)).ok())
+        .ok_or_else(|| SessionError::Invalid(format!("ttl is in seconds, from 1 to {MAX_TTL}")))
 }
 
-pub(super) fn address(ip: IpAddr) -> Result<IpAddr, Error> {
+fn address(ip: IpAddr) -> Result<IpAddr, SessionError> {
     match ip.to_canonical() {
-        ip if ip.is_unspecified() || ip.is_multicast() => Err(Error::Invalid(format!(
+        ip if ip.is_unspecified() || ip.is_multicast() => Err(SessionError::Invalid(format!(
             "no connection comes from {ip}; give the sandbox's address"
         ))),
         ip => Ok(ip),
     }
 }
 
-pub(super) fn labels(labels: Labels) -> Result<Labels, Error> {
+fn labels(labels: Labels) -> Result<Labels, SessionError> {
     if labels.len() > MAX_LABELS {
-        return Err(Error::Invalid(format!("a session has at most {MAX_LABELS} labels")));
+        return Err(SessionError::Invalid(format!("a session has at most {MAX_LABELS} labels")));
     }
     for (name, value) in &labels {
         let is_plain = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-./:".contains(&it));
@@ -93,56 +122,102 @@ pub(super) fn labels(labels: Labels) -> Result<Labels, Error> {
         } else {
             continue;
         };
-        return Err(Error::Invalid(format!("the label '{}' needs {rule}", Event::untrusted(name))));
+        return Err(SessionError::Invalid(format!(
+            "the label '{}' needs {rule}",
+            Event::untrusted(name)
+        )));
     }
     Ok(labels)
 }
 
-pub(super) fn allowances(hosts: &[String]) -> Result<Vec<Allowance>, Error> {
-    let mut all = hosts.iter().map(|host| allowance(host, None)).collect::<Result<Vec<_>, _>>()?;
+fn allowances(hosts: &[String]) -> Result<Vec<Allowance>, SessionError> {
+    let mut all =
+        hosts.iter().map(|host| parse_allowance(host, None)).collect::<Result<Vec<_>, _>>()?;
     let mut seen = HashSet::new();
     all.retain(|it| seen.insert((it.host.clone(), it.port)));
-    bounded(&all).map(|()| all)
+    check_allowance_count(&all)?;
+    Ok(all)
 }
 
-pub(super) fn bounded(allowances: &[Allowance]) -> Result<(), Error> {
-    match allowances.len() {
-        ..=MAX_ALLOWANCES => Ok(()),
-        _ => Err(Error::Invalid(format!(
-            "a session allows at most {MAX_ALLOWANCES} hosts of its own"
-        ))),
+pub(super) fn check_allowance_count(allowances: &[Allowance]) -> Result<(), SessionError> {
+    if allowances.len() > MAX_ALLOWANCES {
+        let why = format!("a session allows at most {MAX_ALLOWANCES} hosts of its own");
+        return Err(SessionError::Invalid(why));
     }
+    Ok(())
 }
 
-pub(super) fn allowance(text: &str, until: Option<Timestamp>) -> Result<Allowance, Error> {
-    let with_port = || {
-        let (host, port) = text.rsplit_once(':')?;
-        let port = port.parse().ok().filter(|&port| port != 0)?;
-        Some((host.parse().ok()?, Some(port)))
-    };
-    let Some((host, port)) = text.parse().ok().map(|host| (host, None)).or_else(with_port) else {
-        return Err(Error::Invalid(format!(
-            "'{}' is not a host; write one like api.example.com, *.example.com or example.com:8443",
-            Event::untrusted(text)
-        )));
-    };
-    Ok(Allowance { host, port, until })
+pub(super) fn parse_allowance(
+    text: &str,
+    until: Option<Timestamp>,
+) -> Result<Allowance, SessionError> {
+    if let Ok(host) = text.parse() {
+        return Ok(Allowance { host, port: None, until });
+    }
+    if let Some((host, port)) = text.rsplit_once(':')
+        && let Ok(host) = host.parse()
+        && let Ok(port @ 1..) = port.parse::<u16>()
+    {
+        return Ok(Allowance { host, port: Some(port), until });
+    }
+    Err(SessionError::Invalid(format!(
+        "'{}' is not a host; write one like api.example.com, *.example.com or example.com:8443",
+        Event::untrusted(text)
+    )))
 }
 
-/// As [`allowance`] reads it.
-pub(super) fn spelling(allowance: &Allowance) -> String {
+/// As [`parse_allowance`] reads it.
+pub(super) fn format_allowance(allowance: &Allowance) -> String {
     match allowance.port {
         Some(port) => format!("{}:{port}", allowance.host),
         None => allowance.host.to_string(),
     }
 }
 
-pub(super) fn ports(allowance: &Allowance) -> Vec<u16> {
+fn ports(allowance: &Allowance) -> Vec<u16> {
     allowance.port.map_or(vec![80, 443], |port| vec![port])
 }
 
+pub(super) fn is_in_force(allowance: &Allowance, now: Timestamp) -> bool {
+    allowance.until.is_none_or(|until| now < until)
+}
+
+pub(super) fn covers(allowance: &Allowance, host: &str, port: Option<u16>) -> bool {
+    matches!(host.parse(), Ok(HostPattern::Exact(host)) if allowance.host.matches(&host))
+        && port.is_some_and(|port| ports(allowance).contains(&port))
+}
+
+/// Never shortens an allowance that is there. Those that have run out are dropped.
+pub(super) fn add_allowance(terms: &mut Terms, new: &Allowance, now: Timestamp) {
+    terms.allow.retain(|it| is_in_force(it, now));
+    let same = terms.allow.iter_mut().find(|it| it.host == new.host && it.port == new.port);
+    let Some(old) = same else { return terms.allow.push(new.clone()) };
+    old.until = match (old.until, new.until) {
+        (Some(old), Some(new)) => Some(old.max(new)),
+        _ => None,
+    };
+}
+
+/// Which of `allowances` have no effect, and why.
+pub(super) fn warnings(
+    snapshot: &Snapshot,
+    terms: &Terms,
+    rules: &SessionRules,
+    allowances: &[Allowance],
+) -> Vec<String> {
+    if let Base::Named(name) = &terms.base
+        && let Some(None) = snapshot.named.get(name)
+    {
+        return vec![format!(
+            "the policy {name} has an error, so the session may do nothing until that is fixed; run portcullis check"
+        )];
+    }
+    let policy = snapshot.for_credentials(terms, rules);
+    allowances.iter().filter_map(|allowance| warning(allowance, &policy)).collect()
+}
+
 /// Says so if a deny beats this allowance. A wildcard is tried with one name that no rule would single out.
-pub(super) fn warning(allowance: &Allowance, policy: &Policy) -> Option<String> {
+fn warning(allowance: &Allowance, policy: &Policy) -> Option<String> {
     let host = match &allowance.host {
         HostPattern::Exact(host) => host.clone(),
         HostPattern::Subdomains(domain) => Host::parse(&format!("any-name-0.{domain}")).ok()?,
@@ -158,10 +233,34 @@ pub(super) fn warning(allowance: &Allowance, policy: &Policy) -> Option<String> 
     })
 }
 
+/// For the event of a session's creation.
+pub(super) fn describe(terms: &Terms) -> String {
+    const MAX_NAMED: usize = 50;
+    let mut parts = vec![match &terms.base {
+        Base::Default => "the default policy".to_owned(),
+        Base::Named(name) => format!("the policy {name}"),
+        Base::DeniesOnly => "the default policy's denies".to_owned(),
+        Base::Own(own) => {
+            let hash = STANDARD.encode(digest(&SHA256, own.text.as_bytes()));
+            format!("its own policy {} (SHA-256 {hash})", own.name)
+        }
+    }];
+    parts.extend(terms.presets.iter().map(|name| format!("the preset {name}")));
+    parts.extend(terms.allow.iter().take(MAX_NAMED).map(format_allowance));
+    if terms.allow.len() > MAX_NAMED {
+        parts.push(format!("{} more hosts", terms.allow.len() - MAX_NAMED));
+    }
+    format!("{}; expires at {:.0}", parts.join(", "), terms.expires_at)
+}
+
+pub(super) fn new_id() -> anyhow::Result<SessionId> {
+    format!("sess_{}", random_hex(8)?).parse().map_err(anyhow::Error::msg)
+}
+
 pub(super) fn random_hex(bytes: usize) -> anyhow::Result<String> {
     let mut random = vec![0; bytes];
     aws_lc_rs::rand::fill(&mut random).map_err(|_| anyhow::anyhow!("there is no randomness"))?;
-    Ok(random.iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(hex::encode(random))
 }
 
 #[cfg(test)]
@@ -171,10 +270,10 @@ mod tests {
     #[test]
     fn allowance_is_a_host_or_a_wildcard_with_at_most_one_port() {
         for text in ["a.test", "*.a.test", "a.test:22", "*.a.test:8443", "[::1]", "[::1]:22"] {
-            assert_eq!(spelling(&allowance(text, None).unwrap()), text);
+            assert_eq!(format_allowance(&parse_allowance(text, None).unwrap()), text);
         }
         for text in ["", "*", "a.test:", "a.test:0", "a.test:1:2", "https://a.test", "a.test/x"] {
-            assert!(allowance(text, None).is_err(), "{text}");
+            assert!(parse_allowance(text, None).is_err(), "{text}");
         }
     }
 }

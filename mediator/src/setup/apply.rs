@@ -33,10 +33,10 @@ impl Step {
     }
 
     fn described(&self) -> String {
-        match self.lost.join(", ") {
-            lost if lost.is_empty() => self.what.clone(),
-            lost => format!("{} (any gate with this signing_key loses {lost})", self.what),
+        if self.lost.is_empty() {
+            return self.what.clone();
         }
+        format!("{} (any gate with this signing_key loses {})", self.what, self.lost.join(", "))
     }
 }
 
@@ -53,7 +53,7 @@ pub async fn apply(
     key_type: Option<KeyType>,
     operator_token: &SecretString,
 ) -> anyhow::Result<Vec<Step>> {
-    let plan = Plan::new(config, credentials, key_type.unwrap_or_default());
+    let plan = Plan::new(config, credentials, key_type.unwrap_or_default())?;
     let anonymous = Client::new(&config.address, config.ca_file.as_deref(), TIMEOUT)?;
     let anonymous = anonymous.in_namespace(config.namespace.as_ref());
     let vault = anonymous.with_token(operator_token)?;
@@ -62,8 +62,8 @@ pub async fn apply(
         steps.push(enable(&vault, "sys/mounts", config.signing_key.mount(), "transit").await?);
         steps.push(key(&vault, &config.signing_key, key_type).await?);
         steps.push(policy(&vault, &plan).await?);
-        for need in &plan.needs {
-            steps.extend(need.meet(&vault).await?);
+        for requirement in &plan.requirements {
+            steps.extend(requirement.apply(&vault).await?);
         }
         match &config.login {
             VaultLogin::TokenFile(path) => {
@@ -82,10 +82,10 @@ pub async fn apply(
     let Err(error) = outcome.await else { return Ok(steps) };
     // The next run will call these "kept", so only this one can say that it changed them.
     let made: Vec<_> = steps.iter().filter(|step| step.changed).map(Step::described).collect();
-    Err(match made.is_empty() {
-        true => error,
-        false => error.context(format!("made {}, and then stopped", made.join(", "))),
-    })
+    if made.is_empty() {
+        return Err(error);
+    }
+    Err(error.context(format!("made {}, and then stopped", made.join(", "))))
 }
 
 pub(super) async fn enable(

@@ -5,7 +5,7 @@ use portcullis_config::Kubernetes;
 use serde_json::{Value, json};
 
 use super::apply::{Step, read};
-use super::login::{holds, kept};
+use super::login::{kept, list_contains};
 use super::plan::ROLE_SETTINGS;
 use crate::vault::Client;
 
@@ -37,7 +37,7 @@ pub(super) async fn role(vault: &Client, policy: &str, login: &Kubernetes) -> an
     let path = role_path(login);
     let what = format!("Kubernetes role {}", login.role.as_str());
     if let Some(found) = read(vault, &path).await? {
-        return Ok(kept(what, policy, holds(&found["token_policies"], policy)));
+        return Ok(kept(what, policy, list_contains(&found["token_policies"], policy)));
     }
     ensure!(
         read(vault, &format!("auth/{mount}/config")).await?.is_some(),

@@ -19,15 +19,17 @@ pub(super) async fn token(vault: &Client, policy: &str, path: &Path) -> anyhow::
     let what = format!("token in {}", path.display());
     if let Some(token) = existing(path)? {
         let lookup = json!({ "token": token.expose_secret().trim() });
-        if let Some(found) = unless_refused(vault.call("auth/token/lookup", Some(&lookup)).await)? {
+        if let Some(found) = unless_rejected(vault.call("auth/token/lookup", Some(&lookup)).await)?
+        {
             let policies = [&found["data"]["policies"], &found["data"]["identity_policies"]];
-            return Ok(kept(what, policy, policies.iter().any(|list| holds(list, policy))));
+            return Ok(kept(what, policy, policies.iter().any(|list| list_contains(list, policy))));
         }
         // A dead token and an operator who may not look it up both give 403.
         let paths = json!({ "paths": ["auth/token/lookup"] });
-        let may = &vault.call("sys/capabilities-self", Some(&paths)).await?["capabilities"];
+        let capabilities =
+            &vault.call("sys/capabilities-self", Some(&paths)).await?["capabilities"];
         ensure!(
-            holds(may, "root") || holds(may, "update"),
+            list_contains(capabilities, "root") || list_contains(capabilities, "update"),
             "cannot check the {what}: your token needs update on auth/token/lookup"
         );
     }
@@ -52,7 +54,7 @@ pub(super) async fn approle(
     let role = format!("auth/{mount}/role/{name}");
     // A role that has our policy is left as the operator may have tuned it.
     let found = read(vault, &role).await?;
-    let changed = !found.is_some_and(|found| holds(&found["token_policies"], name));
+    let changed = !found.is_some_and(|found| list_contains(&found["token_policies"], name));
     if changed {
         let mut settings = Value::from_iter(ROLE_SETTINGS);
         settings["token_policies"] = json!([name]);
@@ -74,7 +76,7 @@ pub(super) async fn approle(
                 Err(error) => return Err(error.into()),
             }
         } else if let Some(auth) =
-            unless_refused(anonymous.approle_login(mount, &role_id, &secret_id).await)?
+            unless_rejected(anonymous.approle_login(mount, &role_id, &secret_id).await)?
         {
             return Ok([role_step, kept(what, name, auth.policies.iter().any(|has| has == name))]);
         }
@@ -91,13 +93,13 @@ pub(super) fn kept(what: String, policy: &str, has_policy: bool) -> Step {
     Step::new(if has_policy { what } else { what + &note }, false)
 }
 
-pub(super) fn holds(list: &Value, item: &str) -> bool {
+pub(super) fn list_contains(list: &Value, item: &str) -> bool {
     list.as_array().is_some_and(|list| list.iter().any(|entry| entry == item))
 }
 
-fn unless_refused<T>(answer: Result<T, VaultError>) -> Result<Option<T>, VaultError> {
+fn unless_rejected<T>(answer: Result<T, VaultError>) -> Result<Option<T>, VaultError> {
     match answer {
-        Err(error) if error.is_refusal() => Ok(None),
+        Err(error) if error.is_rejection() => Ok(None),
         other => other.map(Some),
     }
 }

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
+use anyhow::Context;
 use portcullis_config::{Credential, VaultConfig, VaultLogin};
 use serde::Serialize;
 
-use super::requirements::{Need, Needs};
+use super::requirement::Requirement;
+use super::requirements::Requirements;
 use crate::KeyType;
 
 /// How long a token from a file lasts with no mediator running to renew it.
@@ -26,7 +28,7 @@ pub struct Plan {
     pub(super) policy: String,
     commands: Vec<String>,
     #[serde(skip)]
-    pub(super) needs: Vec<Need>,
+    pub(super) requirements: Vec<Requirement>,
 }
 
 impl Plan {
@@ -34,8 +36,8 @@ impl Plan {
         config: &VaultConfig,
         credentials: &BTreeMap<String, Credential>,
         key_type: KeyType,
-    ) -> Self {
-        let needs = Needs::of(credentials);
+    ) -> anyhow::Result<Self> {
+        let requirements = Requirements::of(credentials);
         let key = &config.signing_key;
         // Gates with different keys can share a Vault without taking each other's policy.
         let name = match (key.mount(), key.name()) {
@@ -48,34 +50,38 @@ impl Plan {
             ("auth/token/renew-self".to_owned(), "update"),
         ];
         let policy = rules
-            .map(|(path, may)| format!("path \"{path}\" {{\n  capabilities = [\"{may}\"]\n}}\n"))
+            .map(|(path, capability)| {
+                format!("path \"{path}\" {{\n  capabilities = [\"{capability}\"]\n}}\n")
+            })
             .concat()
-            + &needs.acl;
+            + &requirements.acl;
 
-        let mut commands = vec![format!("export VAULT_ADDR={}", quoted(config.origin()))];
+        let mut commands = vec![format!("export VAULT_ADDR={}", quoted(config.origin())?)];
         if let Some(namespace) = &config.namespace {
             commands.push(format!("export VAULT_NAMESPACE={}", namespace.as_str()));
         }
         if let Some(ca_file) = &config.ca_file {
-            commands.push(format!("export VAULT_CACERT={}", quoted(ca_file)));
+            commands.push(format!("export VAULT_CACERT={}", quoted(ca_file)?));
         }
         commands.extend([
             format!("vault secrets enable -path={} transit", key.mount()),
             format!("vault write {} type={}", key.path("keys"), key_type.name),
             format!("vault policy write {name} - <<'EOF'\n{policy}EOF"),
         ]);
-        commands.extend(needs.things.iter().flat_map(Need::commands));
-        commands.extend(login_commands(&config.login, &name));
-        Self { name, policy, commands, needs: needs.things }
+        commands.extend(requirements.items.iter().flat_map(Requirement::commands));
+        commands.extend(login_commands(&config.login, &name)?);
+        Ok(Self { name, policy, commands, requirements: requirements.items })
     }
 }
 
-fn login_commands(login: &VaultLogin, name: &str) -> Vec<String> {
-    let save = |command: String, path: &Path| format!("(umask 077; {command} > {})", quoted(path));
-    match login {
+fn login_commands(login: &VaultLogin, name: &str) -> anyhow::Result<Vec<String>> {
+    let save = |command: String, path: &Path| {
+        anyhow::Ok(format!("(umask 077; {command} > {})", quoted(path)?))
+    };
+    Ok(match login {
         VaultLogin::TokenFile(path) => {
             let options = format!("-policy={name} -no-default-policy -period={TOKEN_PERIOD}");
-            vec![save(format!("vault token create -orphan {options} -field=token"), path)]
+            vec![save(format!("vault token create -orphan {options} -field=token"), path)?]
         }
         VaultLogin::Kubernetes(login) => super::kubernetes::commands(login, name),
         VaultLogin::AppRole(approle) => {
@@ -85,18 +91,20 @@ fn login_commands(login: &VaultLogin, name: &str) -> Vec<String> {
             vec![
                 format!("vault auth enable -path={mount} approle"),
                 format!("vault write {role} token_policies={name} {settings}"),
-                save(format!("vault read -field=role_id {role}/role-id"), &approle.role_id_file),
+                save(format!("vault read -field=role_id {role}/role-id"), &approle.role_id_file)?,
                 save(
                     format!("vault write -f -field=secret_id {role}/secret-id"),
                     &approle.secret_id_file,
-                ),
+                )?,
             ]
         }
-    }
+    })
 }
 
-fn quoted(word: impl AsRef<Path>) -> String {
-    format!("'{}'", word.as_ref().to_string_lossy().replace('\'', r"'\''"))
+fn quoted(path: impl AsRef<Path>) -> anyhow::Result<String> {
+    let path = path.as_ref();
+    let quoted = path.to_str().and_then(|text| shlex::try_quote(text).ok());
+    Ok(quoted.with_context(|| format!("{path:?} cannot be written in a shell script"))?.into())
 }
 
 impl fmt::Display for Plan {
@@ -112,7 +120,7 @@ mod tests {
     #[test]
     fn path_stays_one_word_in_a_shell() {
         let path = "it's $HOME; `id` \"x\"";
-        let script = format!("printf %s {}", super::quoted(path));
+        let script = format!("printf %s {}", super::quoted(path).unwrap());
         let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
         assert_eq!(output.stdout, path.as_bytes());
     }

@@ -1,17 +1,36 @@
-//! Meets a [`Need`], as shell commands or at once. A CA is made only where the mount has none.
+//! Meets a [`Requirement`], as shell commands or at once. A CA is made only where the mount has none.
 
 use anyhow::ensure;
 use serde_json::{Value, json};
 
 use super::Step;
 use super::apply::{enable, read};
-use super::requirements::Need;
 use crate::vault::{Client, VaultError};
 
 /// Ten years. A mount's own limit would end a CA after 32 days.
 const CA_LIFE: &str = "87600h";
 
-impl Need {
+/// One thing to have in Vault.
+#[derive(Debug, PartialEq)]
+pub(super) enum Requirement {
+    /// A mount, and a CA in it.
+    PkiCa {
+        mount: String,
+    },
+    SshCa {
+        mount: String,
+    },
+    /// The operator's to make, since it holds the database's password.
+    Connection {
+        path: String,
+    },
+    Role {
+        path: String,
+        settings: Value,
+    },
+}
+
+impl Requirement {
     pub(super) fn commands(&self) -> Vec<String> {
         let mounted = |mount: &str, options: &str| {
             let enable = format!("vault secrets enable -path={mount} {options}");
@@ -42,7 +61,7 @@ impl Need {
         }
     }
 
-    pub(super) async fn meet(&self, vault: &Client) -> anyhow::Result<Vec<Step>> {
+    pub(super) async fn apply(&self, vault: &Client) -> anyhow::Result<Vec<Step>> {
         Ok(match self {
             Self::PkiCa { mount } => {
                 let mounted = enable(vault, "sys/mounts", mount, "pki").await?;

@@ -7,6 +7,8 @@ use portcullis_config::{
 };
 use serde_json::{Map, Value, json};
 
+use super::requirement::Requirement;
+
 /// Vault runs these in one transaction, hence the COMMIT: until then the user could still log in.
 /// The first kill frees any lock that the user holds on its own role, and the second one waits.
 const REVOCATION: [&str; 6] = [
@@ -18,55 +20,39 @@ const REVOCATION: [&str; 6] = [
     r#"DROP ROLE "{{name}}""#,
 ];
 
-/// One thing to have in Vault.
-#[derive(Debug, PartialEq)]
-pub(super) enum Need {
-    /// A mount, and a CA in it.
-    PkiCa {
-        mount: String,
-    },
-    SshCa {
-        mount: String,
-    },
-    /// The operator's to make, since it holds the database's password.
-    Connection {
-        path: String,
-    },
-    Role {
-        path: String,
-        settings: Value,
-    },
-}
-
 #[derive(Debug, Default)]
-pub(super) struct Needs {
-    pub(super) things: Vec<Need>,
+pub(super) struct Requirements {
+    pub(super) items: Vec<Requirement>,
     /// In HCL.
     pub(super) acl: String,
     lease_ids: Vec<String>,
 }
 
-impl Needs {
+impl Requirements {
     pub(super) fn of(credentials: &BTreeMap<String, Credential>) -> Self {
-        let mut needs = Self::default();
+        let mut requirements = Self::default();
         for credential in credentials.values() {
             let ttl = credential.max_ttl().as_secs();
             match credential {
-                Credential::VaultToken(token) => needs.vault_token(token, ttl),
-                Credential::Database(database) => needs.database(database, ttl),
-                Credential::Pki(pki) => needs.pki(pki, ttl),
-                Credential::Ssh(ssh) => needs.ssh(ssh, ttl),
-                Credential::Kv(kv) => needs.allow(&kv.api_path(), "read", &[]),
+                Credential::VaultToken(token) => requirements.vault_token(token, ttl),
+                Credential::Database(database) => requirements.database(database, ttl),
+                Credential::Pki(pki) => requirements.pki(pki, ttl),
+                Credential::Ssh(ssh) => requirements.ssh(ssh, ttl),
+                Credential::Kv(kv) => requirements.allow(&kv.api_path(), "read", &[]),
                 Credential::Jwt(_) | Credential::File(_) => {}
             }
         }
-        if !needs.lease_ids.is_empty() {
+        if !requirements.lease_ids.is_empty() {
             // By parameter, because a lease id in the body beats one in the URL.
-            let ids = format!("\"lease_id\" = {}", json!(needs.lease_ids));
-            needs.allow("sys/leases/renew", "update", &[ids.clone(), any("increment")]);
-            needs.allow("sys/leases/revoke", "update", &[ids]);
+            let ids = format!("\"lease_id\" = {}", json!(requirements.lease_ids));
+            requirements.allow(
+                "sys/leases/renew",
+                "update",
+                &[ids.clone(), allow_any_value("increment")],
+            );
+            requirements.allow("sys/leases/revoke", "update", &[ids]);
         }
-        needs
+        requirements
     }
 
     fn vault_token(&mut self, token: &VaultTokenCredential, ttl: u64) {
@@ -83,7 +69,7 @@ impl Needs {
             "renewable": false,
             "orphan": false,
         });
-        self.need(Need::Role { path: format!("auth/token/roles/{role}"), settings });
+        self.require(Requirement::Role { path: format!("auth/token/roles/{role}"), settings });
     }
 
     fn database(&mut self, database: &DatabaseCredential, ttl: u64) {
@@ -92,7 +78,9 @@ impl Needs {
         self.allow(&role.at("creds"), "read", &[]);
         self.lease_ids.push(role.at("creds") + "/*");
         let Some(connection) = database.connection.as_ref().map(Name::as_str) else { return };
-        self.need(Need::Connection { path: format!("{}/config/{connection}", role.mount()) });
+        self.require(Requirement::Connection {
+            path: format!("{}/config/{connection}", role.mount()),
+        });
         let mut creation = vec![
             r#"CREATE ROLE "{{name}}" LOGIN PASSWORD '{{password}}' VALID UNTIL '{{expiration}}'"#
                 .to_owned(),
@@ -108,13 +96,13 @@ impl Needs {
             "default_ttl": ttl,
             "max_ttl": ttl,
         });
-        self.need(Need::Role { path: role.at("roles"), settings });
+        self.require(Requirement::Role { path: role.at("roles"), settings });
     }
 
     fn pki(&mut self, pki: &PkiCredential, ttl: u64) {
         // Above all not `not_after`, which beats max_ttl.
         let sent = ["csr", "common_name", "exclude_cn_from_sans", "alt_names", "uri_sans", "ttl"];
-        self.need(Need::PkiCa { mount: pki.path.mount().to_owned() });
+        self.require(Requirement::PkiCa { mount: pki.path.mount().to_owned() });
         let names = [vec![pki.common_name.as_str()], Name::all(&pki.dns_names)].concat();
         let settings = json!({
             "allowed_domains": names,
@@ -139,7 +127,7 @@ impl Needs {
     }
 
     fn ssh(&mut self, ssh: &SshCredential, ttl: u64) {
-        self.need(Need::SshCa { mount: ssh.path.mount().to_owned() });
+        self.require(Requirement::SshCa { mount: ssh.path.mount().to_owned() });
         let extensions = ssh.extensions.iter().map(|name| (name.as_str().to_owned(), json!("")));
         let settings = json!({
             "key_type": "ca",
@@ -153,14 +141,14 @@ impl Needs {
     }
 
     fn signer(&mut self, role: &Role, sent: &[&str], settings: Value) {
-        let parameters: Vec<_> = sent.iter().copied().map(any).collect();
+        let parameters: Vec<_> = sent.iter().copied().map(allow_any_value).collect();
         self.allow(&role.at("sign"), "update", &parameters);
-        self.need(Need::Role { path: role.at("roles"), settings });
+        self.require(Requirement::Role { path: role.at("roles"), settings });
     }
 
-    fn need(&mut self, need: Need) {
-        if !self.things.contains(&need) {
-            self.things.push(need);
+    fn require(&mut self, requirement: Requirement) {
+        if !self.items.contains(&requirement) {
+            self.items.push(requirement);
         }
     }
 
@@ -177,6 +165,6 @@ impl Needs {
     }
 }
 
-fn any(parameter: &str) -> String {
+fn allow_any_value(parameter: &str) -> String {
     format!("\"{parameter}\" = []")
 }

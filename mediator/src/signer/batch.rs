@@ -6,16 +6,16 @@ use std::sync::Arc;
 
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use super::Unavailable;
-use crate::vault::PATIENCE;
+use super::SignError;
+use crate::vault::TIMEOUT;
 
 const MAX_BATCH: usize = 64;
-const CALLS_AT_ONCE: usize = 2;
-const QUEUE: usize = 1024;
+const MAX_CONCURRENT_CALLS: usize = 2;
+const QUEUE_LENGTH: usize = 1024;
 
 struct Job {
     claims: Vec<u8>,
-    answer: oneshot::Sender<Result<String, Unavailable>>,
+    answer: oneshot::Sender<Result<String, SignError>>,
 }
 
 pub(crate) struct Batcher(mpsc::Sender<Job>);
@@ -25,11 +25,11 @@ impl Batcher {
     pub(super) fn start<F, Signing>(sign_all: F) -> Self
     where
         F: Fn(Vec<Vec<u8>>) -> Signing + Send + 'static,
-        Signing: Future<Output = Result<Vec<String>, Unavailable>> + Send + 'static,
+        Signing: Future<Output = Result<Vec<String>, SignError>> + Send + 'static,
     {
-        let (sender, mut queue) = mpsc::channel::<Job>(QUEUE);
+        let (sender, mut queue) = mpsc::channel::<Job>(QUEUE_LENGTH);
         tokio::spawn(async move {
-            let slots = Arc::new(Semaphore::new(CALLS_AT_ONCE));
+            let slots = Arc::new(Semaphore::new(MAX_CONCURRENT_CALLS));
             while let Ok(slot) = Arc::clone(&slots).acquire_owned().await {
                 let mut jobs = Vec::new();
                 if queue.recv_many(&mut jobs, MAX_BATCH).await == 0 {
@@ -58,15 +58,16 @@ impl Batcher {
         Self(sender)
     }
 
-    pub(super) async fn sign(&self, claims: Vec<u8>) -> Result<String, Unavailable> {
+    pub(super) async fn sign(&self, claims: Vec<u8>) -> Result<String, SignError> {
         let (answer, token) = oneshot::channel();
-        let signed = tokio::time::timeout(PATIENCE, async {
+        let signed = tokio::time::timeout(TIMEOUT, async {
             self.0.send(Job { claims, answer }).await.ok()?;
             token.await.ok()
         });
-        signed.await.ok().flatten().unwrap_or_else(|| {
-            Err(Unavailable(format!("Vault did not sign within {} s", PATIENCE.as_secs())))
-        })
+        match signed.await {
+            Ok(Some(token)) => token,
+            _ => Err(SignError(format!("Vault did not sign within {} s", TIMEOUT.as_secs()))),
+        }
     }
 }
 
@@ -94,7 +95,7 @@ mod tests {
         assert!(sizes.len() < 10 && sizes.iter().all(|&size| size <= MAX_BATCH), "{sizes:?}");
     }
 
-    #[tokio::test]
+    #[tokio::test(start_paused = true)]
     async fn caller_does_not_wait_for_a_call_that_hangs() {
         let batcher = Batcher::start(|_| std::future::pending());
         assert!(batcher.sign(Vec::new()).await.unwrap_err().0.contains("within 2 s"));

@@ -79,7 +79,7 @@ impl PublicKey {
 
     /// The claims of a token that this key signed. Its header must be the one that we write, byte
     /// for byte, which settles `alg`, `typ` and `kid` before anything is parsed.
-    pub(super) fn open(&self, token: &str) -> Option<Value> {
+    pub(super) fn verified_claims(&self, token: &str) -> Option<Value> {
         let (input, signature) = token.rsplit_once('.')?;
         let (header, claims) = input.split_once('.')?;
         if header != self.encoded_header || !self.verifies(input, signature) {

@@ -15,7 +15,7 @@ use jsonwebtoken::{Algorithm, DecodingKey};
 use portcullis_files::write_atomically;
 use serde::{Deserialize, Serialize};
 
-use super::{PublicKey, Unavailable};
+use super::{PublicKey, SignError};
 
 /// The version of the stored format.
 const VERSION: u32 = 1;
@@ -61,10 +61,10 @@ impl LocalKey {
         Ok(Self { pair, public: Arc::new(PublicKey::new(Algorithm::ES256, verifier)?) })
     }
 
-    pub(super) fn sign(&self, claims: &[u8]) -> Result<String, Unavailable> {
+    pub(super) fn sign(&self, claims: &[u8]) -> Result<String, SignError> {
         let input = self.public.signing_input(claims);
         let signature = (self.pair.sign(&SystemRandom::new(), input.as_bytes()))
-            .map_err(|_| Unavailable("the local key failed to sign".to_owned()))?;
+            .map_err(|_| SignError("the local key failed to sign".to_owned()))?;
         Ok(format!("{input}.{}", URL_SAFE_NO_PAD.encode(signature)))
     }
 }

@@ -3,18 +3,20 @@
 mod batch;
 mod key;
 mod local;
+mod retention;
 mod ring;
 mod transit;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use portcullis_config::SigningKey;
+use jiff::Timestamp;
+use portcullis_config::{LiveConfig, SigningKey};
 
 use self::batch::Batcher;
 use self::key::PublicKey;
 use self::local::LocalKey;
+use self::retention::Retention;
 use self::transit::Transit;
 use crate::vault::{Vault, VaultError};
 
@@ -27,12 +29,12 @@ pub(crate) enum Signer {
 
 /// Why nothing can be signed just now, for the operator.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Unavailable(pub(crate) String);
+pub(crate) struct SignError(pub(crate) String);
 
-impl From<VaultError> for Unavailable {
+impl From<VaultError> for SignError {
     fn from(error: VaultError) -> Self {
-        let mend = if error.is_refusal() { "; see `portcullis vault-setup`" } else { "" };
-        Self(format!("{error}{mend}"))
+        let hint = if error.is_rejection() { "; see `portcullis vault-setup`" } else { "" };
+        Self(format!("{error}{hint}"))
     }
 }
 
@@ -44,15 +46,29 @@ impl Signer {
     }
 
     /// Tries Vault once before it returns, and from then on keeps following the key.
-    pub(crate) async fn transit(vault: Arc<Vault>, key: SigningKey, longest_ttl: Duration) -> Self {
-        let transit = Arc::new(Transit::new(vault, key, longest_ttl));
+    pub(crate) async fn transit(
+        vault: Arc<Vault>,
+        key: SigningKey,
+        state: PathBuf,
+        config: &LiveConfig,
+    ) -> anyhow::Result<Self> {
+        let retention = Retention::open(state, config, Timestamp::now())?;
+        let transit = Arc::new(Transit::new(vault, key, retention));
         transit.check().await;
         tokio::spawn(Arc::clone(&transit).follow());
         let signing = Arc::clone(&transit);
-        Self::Transit(transit, Batcher::start(move |claims| Arc::clone(&signing).sign_all(claims)))
+        let batcher = Batcher::start(move |claims| Arc::clone(&signing).sign_all(claims));
+        Ok(Self::Transit(transit, batcher))
     }
 
-    pub(crate) async fn sign(&self, claims: Vec<u8>) -> Result<String, Unavailable> {
+    /// Call it before `config` is in force. It waits for the disk.
+    pub(crate) fn reload(&self, config: &LiveConfig) {
+        if let Self::Transit(transit, _) = self {
+            transit.retention.update(config, Timestamp::now());
+        }
+    }
+
+    pub(crate) async fn sign(&self, claims: Vec<u8>) -> Result<String, SignError> {
         match self {
             Self::Local(key) => key.sign(&claims),
             Self::Transit(_, batcher) => batcher.sign(claims).await,
@@ -61,7 +77,7 @@ impl Signer {
 
     /// The claims of an access token that a published key signed. None of them is checked.
     pub(crate) fn verify(&self, token: &str) -> Option<serde_json::Value> {
-        self.published().iter().find_map(|key| key.open(token))
+        self.published().iter().find_map(|key| key.verified_claims(token))
     }
 
     /// Every key that a live token may name. Empty only until Vault has first answered.
@@ -72,7 +88,7 @@ impl Signer {
         }
     }
 
-    pub(crate) fn ready(&self) -> Result<(), Unavailable> {
+    pub(crate) fn ready(&self) -> Result<(), SignError> {
         match self {
             Self::Local(_) => Ok(()),
             Self::Transit(transit, _) => transit.ready(),

@@ -12,10 +12,7 @@ use serde_json::Value;
 use super::{KeyType, PublicKey};
 
 /// A new version is published this long before it signs, so that every other mediator has it too.
-pub(super) const LEAD: Duration = Duration::from_secs(3);
-
-/// An old version outlasts its tokens by this, for verifiers' leeway and for clocks that differ.
-const MARGIN: Duration = Duration::from_secs(120);
+pub(super) const PUBLISH_AHEAD: Duration = Duration::from_secs(3);
 
 /// Vault's answer to a read of the key.
 #[derive(Deserialize)]
@@ -32,7 +29,7 @@ struct Listed {
 }
 
 #[derive(Clone)]
-pub(super) struct Version {
+pub(super) struct KeyVersion {
     pub(super) number: u64,
     pub(super) key: Arc<PublicKey>,
     published_at: Instant,
@@ -40,34 +37,35 @@ pub(super) struct Version {
     needed_until: Instant,
 }
 
-pub(super) struct Ring {
+pub(super) struct KeyRing {
     /// Always among the published.
-    pub(super) signer: Version,
+    pub(super) signer: KeyVersion,
     /// Newest first.
-    pub(super) published: Vec<Version>,
+    pub(super) published: Vec<KeyVersion>,
 }
 
-impl Ring {
-    /// The ring that follows `old`, given the `data` of Vault's answer.
+impl KeyRing {
+    /// The ring that follows `old`, given the `data` of Vault's answer, and how long a version stays
+    /// published after it has stopped signing.
     pub(super) fn next(
         old: Option<&Self>,
         data: &Value,
-        longest_ttl: Duration,
+        retention: Duration,
         now: Instant,
     ) -> anyhow::Result<Self> {
         let key_type = data["type"].as_str().unwrap_or_default();
         let algorithm = key_type.parse::<KeyType>().map_err(anyhow::Error::msg)?.algorithm;
         let listing = Listing::deserialize(data)?;
-        let keep = longest_ttl + MARGIN;
         let known = old.map_or(&[][..], |old| &old.published);
-        let cutoff = Timestamp::now().checked_sub(keep)?;
+        let cutoff = Timestamp::now().checked_sub(retention)?;
 
         let mut published = Vec::new();
         for (&number, listed) in listing.keys.iter().rev() {
             let key = Arc::new(PublicKey::from_transit(algorithm, &listed.public_key)?);
-            let (published_at, needed_until) = (known.iter().find(|seen| seen.key.kid == key.kid))
-                .map_or((now, now), |seen| (seen.published_at, seen.needed_until));
-            published.push(Version { number, key, published_at, needed_until });
+            let seen = known.iter().find(|seen| seen.key.kid == key.kid);
+            let published_at = seen.map_or(now, |seen| seen.published_at);
+            let needed_until = seen.map_or(now, |seen| seen.needed_until);
+            published.push(KeyVersion { number, key, published_at, needed_until });
             // The versions before this one stopped signing when it came, which is long enough ago.
             if listed.creation_time < cutoff {
                 break;
@@ -75,20 +73,20 @@ impl Ring {
         }
 
         let usable = || published.iter().filter(|v| v.number >= listing.min_encryption_version);
-        let was_signer = |version: &Version| old.is_some_and(|old| old.signs_with(version));
+        let was_signer = |version: &KeyVersion| old.is_some_and(|old| old.signs_with(version));
         let signer = usable()
-            .find(|version| now >= version.published_at + LEAD || was_signer(version))
+            .find(|version| now >= version.published_at + PUBLISH_AHEAD || was_signer(version))
             .or_else(|| usable().next())
             .context("the key has no version that may sign")?
             .clone();
 
         // What we signed with stays, even if Vault has since trimmed or deleted it.
         for seen in known {
-            let needed_until = if was_signer(seen) { now + keep } else { seen.needed_until };
+            let needed_until = if was_signer(seen) { now + retention } else { seen.needed_until };
             match published.iter_mut().find(|version| version.key.kid == seen.key.kid) {
                 Some(version) => version.needed_until = needed_until,
                 None if needed_until > now => {
-                    published.push(Version { needed_until, ..seen.clone() });
+                    published.push(KeyVersion { needed_until, ..seen.clone() });
                 }
                 None => {}
             }
@@ -96,7 +94,7 @@ impl Ring {
         Ok(Self { signer, published })
     }
 
-    pub(super) fn signs_with(&self, version: &Version) -> bool {
+    pub(super) fn signs_with(&self, version: &KeyVersion) -> bool {
         self.signer.key.kid == version.key.kid
     }
 }
@@ -109,7 +107,7 @@ mod tests {
 
     use super::*;
 
-    const TTL: Duration = Duration::from_secs(30);
+    const RETENTION: Duration = Duration::from_secs(150);
 
     /// Each version is its number, the byte that its key repeats, and its age in seconds.
     fn listing(versions: &[(u64, u8, u64)]) -> Value {
@@ -120,49 +118,52 @@ mod tests {
         json!({ "type": "ed25519", "keys": keys.collect::<BTreeMap<_, _>>() })
     }
 
-    fn numbers(ring: &Ring) -> (u64, Vec<u64>) {
+    fn numbers(ring: &KeyRing) -> (u64, Vec<u64>) {
         (ring.signer.number, ring.published.iter().map(|version| version.number).collect())
     }
 
     #[test]
     fn new_version_is_published_before_it_signs() {
         let start = Instant::now();
-        let ring = Ring::next(None, &listing(&[(1, 1, 9999)]), TTL, start).unwrap();
+        let ring = KeyRing::next(None, &listing(&[(1, 1, 9999)]), RETENTION, start).unwrap();
         let mut rotated = listing(&[(1, 1, 9999), (2, 2, 0)]);
-        let waiting = Ring::next(Some(&ring), &rotated, TTL, start).unwrap();
+        let waiting = KeyRing::next(Some(&ring), &rotated, RETENTION, start).unwrap();
         assert_eq!(numbers(&waiting), (1, vec![2, 1]));
-        let moved = Ring::next(Some(&waiting), &rotated, TTL, start + LEAD).unwrap();
+        let moved =
+            KeyRing::next(Some(&waiting), &rotated, RETENTION, start + PUBLISH_AHEAD).unwrap();
         assert_eq!(numbers(&moved), (2, vec![2, 1]));
 
         rotated["min_encryption_version"] = json!(2);
-        let forced = Ring::next(Some(&ring), &rotated, TTL, start).unwrap();
+        let forced = KeyRing::next(Some(&ring), &rotated, RETENTION, start).unwrap();
         assert_eq!(numbers(&forced), (2, vec![2, 1]));
     }
 
     #[test]
     fn versions_whose_tokens_are_long_dead_are_not_published() {
         let versions = listing(&[(8, 1, 9999), (9, 2, 5000), (10, 3, 10)]);
-        let ring = Ring::next(None, &versions, TTL, Instant::now()).unwrap();
+        let ring = KeyRing::next(None, &versions, RETENTION, Instant::now()).unwrap();
         assert_eq!(numbers(&ring), (10, vec![10, 9]));
     }
 
     #[test]
     fn deleted_key_stays_only_while_its_tokens_may_live() {
         let start = Instant::now();
-        let first = Ring::next(None, &listing(&[(1, 1, 9999)]), TTL, start).unwrap();
+        let first = KeyRing::next(None, &listing(&[(1, 1, 9999)]), RETENTION, start).unwrap();
         let recreated = listing(&[(1, 2, 0)]);
-        let second = Ring::next(Some(&first), &recreated, TTL, start).unwrap();
+        let second = KeyRing::next(Some(&first), &recreated, RETENTION, start).unwrap();
         assert_ne!(second.signer.key.kid, first.signer.key.kid);
-        let third = Ring::next(Some(&second), &recreated, TTL, start + TTL).unwrap();
+        let third =
+            KeyRing::next(Some(&second), &recreated, RETENTION, start + RETENTION / 2).unwrap();
         assert_eq!(third.published[1].key.kid, first.signer.key.kid);
-        let last = Ring::next(Some(&third), &recreated, TTL, start + TTL + MARGIN).unwrap();
+        let last = KeyRing::next(Some(&third), &recreated, RETENTION, start + RETENTION).unwrap();
         assert_eq!(last.published.len(), 1);
     }
 
     #[test]
     fn key_that_cannot_sign_is_named() {
         let data = json!({ "type": "aes256-gcm96", "keys": { "1": 1 } });
-        let error = Ring::next(None, &data, TTL, Instant::now()).err().unwrap().to_string();
+        let error =
+            KeyRing::next(None, &data, RETENTION, Instant::now()).err().unwrap().to_string();
         assert!(error.contains("aes256-gcm96") && error.contains("ecdsa-p256"), "{error}");
     }
 }

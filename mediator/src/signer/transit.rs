@@ -6,16 +6,18 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwapOption;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use jiff::Timestamp;
 use jsonwebtoken::Algorithm;
 use portcullis_config::SigningKey;
 use serde_json::{Value, json};
 
-use super::ring::{Ring, Version};
-use super::{PublicKey, Unavailable};
+use super::retention::Retention;
+use super::ring::{KeyRing, KeyVersion};
+use super::{PublicKey, SignError};
 use crate::vault::{Vault, VaultError};
 
-/// How often the key is read. It must be shorter than [`super::ring::LEAD`].
-const POLL: Duration = Duration::from_secs(1);
+/// How often the key is read. It must be shorter than [`super::ring::PUBLISH_AHEAD`].
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Signed to learn whether signing works. It is not JSON, so the result is no token.
 const PROBE: &[u8] = b"readiness";
@@ -23,24 +25,24 @@ const PROBE: &[u8] = b"readiness";
 pub(crate) struct Transit {
     vault: Arc<Vault>,
     key: SigningKey,
-    longest_ttl: Duration,
-    /// Kept while Vault is away.
-    ring: ArcSwapOption<Ring>,
+    pub(super) retention: Retention,
+    /// Kept while Vault is down.
+    ring: ArcSwapOption<KeyRing>,
     /// So that a slow read cannot put an older ring over a newer one.
     reading: tokio::sync::Mutex<()>,
-    state: parking_lot::Mutex<Result<(), Unavailable>>,
+    state: parking_lot::Mutex<Result<(), SignError>>,
 }
 
 impl Transit {
-    pub(super) fn new(vault: Arc<Vault>, key: SigningKey, longest_ttl: Duration) -> Self {
-        let state = Err(Unavailable("Vault has not been asked yet".to_owned())).into();
-        Self { vault, key, longest_ttl, ring: ArcSwapOption::empty(), reading: ().into(), state }
+    pub(super) fn new(vault: Arc<Vault>, key: SigningKey, retention: Retention) -> Self {
+        let state = Err(SignError("Vault has not been asked yet".to_owned())).into();
+        Self { vault, key, retention, ring: ArcSwapOption::empty(), reading: ().into(), state }
     }
 
     pub(super) async fn sign_all(
         self: Arc<Self>,
         claims: Vec<Vec<u8>>,
-    ) -> Result<Vec<String>, Unavailable> {
+    ) -> Result<Vec<String>, SignError> {
         // The state first: it is ready only once there is a ring.
         let state = self.ready();
         let Some(ring) = self.ring.load_full() else { return state.map(|()| Vec::new()) };
@@ -52,12 +54,12 @@ impl Transit {
         {
             signed = self.sign_with(&fresh.signer, &claims).await;
         }
-        signed.map_err(Unavailable::from).inspect_err(|why| self.report(Err(why.clone())))
+        signed.map_err(SignError::from).inspect_err(|why| self.report(Err(why.clone())))
     }
 
     async fn sign_with(
         &self,
-        version: &Version,
+        version: &KeyVersion,
         claims: &[Vec<u8>],
     ) -> Result<Vec<String>, VaultError> {
         let inputs: Vec<_> =
@@ -87,14 +89,15 @@ impl Transit {
         tokens.collect::<Result<_, _>>().map_err(|why| VaultError::Unusable(why.to_owned()))
     }
 
-    async fn read_key(&self) -> Result<Arc<Ring>, VaultError> {
+    async fn read_key(&self) -> Result<Arc<KeyRing>, VaultError> {
         let _reading = self.reading.lock().await;
         let answer = self.vault.call(&self.key.path("keys"), None).await?;
         let old = self.ring.load_full();
-        let ring = Ring::next(old.as_deref(), &answer["data"], self.longest_ttl, Instant::now())
+        let retention = self.retention.period(Timestamp::now());
+        let ring = KeyRing::next(old.as_deref(), &answer["data"], retention, Instant::now())
             .map_err(|error| VaultError::Unusable(format!("{}: {error:#}", self.key)))?;
         if !old.is_some_and(|old| old.signs_with(&ring.signer)) {
-            let Version { number, key, .. } = &ring.signer;
+            let KeyVersion { number, key, .. } = &ring.signer;
             let name = &self.key;
             let algorithm = key.algorithm;
             tracing::info!("mediator signs with Vault's {name}, version {number} ({algorithm:?})");
@@ -107,7 +110,7 @@ impl Transit {
     /// Notices a rotation, an outage and its end. Never returns.
     pub(super) async fn follow(self: Arc<Self>) {
         loop {
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             self.check().await;
         }
     }
@@ -118,22 +121,22 @@ impl Transit {
             // Being able to read the key does not show that we may sign with it.
             Ok(ring) if self.ready().is_err() => {
                 let signed = self.sign_with(&ring.signer, &[PROBE.to_vec()]).await;
-                self.report(signed.map(drop).map_err(Unavailable::from));
+                self.report(signed.map(drop).map_err(SignError::from));
             }
             Ok(_) => {}
         }
     }
 
-    fn report(&self, new: Result<(), Unavailable>) {
+    fn report(&self, new: Result<(), SignError>) {
         let old = std::mem::replace(&mut *self.state.lock(), new.clone());
         match new {
             _ if old == new => {}
             Ok(()) => tracing::info!("Vault is ready to sign"),
-            Err(why) => tracing::warn!("tokens are refused until this is mended: {}", why.0),
+            Err(why) => tracing::warn!("tokens are refused until this is fixed: {}", why.0),
         }
     }
 
-    pub(super) fn ready(&self) -> Result<(), Unavailable> {
+    pub(super) fn ready(&self) -> Result<(), SignError> {
         self.state.lock().clone()
     }
 

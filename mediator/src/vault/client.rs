@@ -3,7 +3,7 @@
 //! Left to itself it reads `VAULT_SKIP_VERIFY` and `HTTP_PROXY`, waits forever, follows redirects
 //! with the token, panics on an odd token, and logs each failure. None of that gets past this file.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use portcullis_config::VaultPath;
@@ -98,7 +98,7 @@ impl Client {
     /// A GET, or with a body a POST. The answer is whole, with its lease, which vaultrs's helpers drop.
     pub(crate) async fn call(&self, path: &str, body: Option<&Value>) -> Result<Value, VaultError> {
         let answer = vaultrs::api::exec_with_no_result(&self.0, Call { path, body });
-        quietly(path, async {
+        run_call(path, async {
             match answer.await {
                 // A 204.
                 Err(ClientError::RestClientError {
@@ -119,7 +119,7 @@ impl Client {
         let role_id = role_id.expose_secret();
         let secret_id = secret_id.expose_secret();
         let login = vaultrs::auth::approle::login(&self.0, mount, role_id.trim(), secret_id.trim());
-        quietly(&format!("auth/{mount}/login"), login).await
+        run_call(&format!("auth/{mount}/login"), login).await
     }
 
     pub(crate) async fn kubernetes_login(
@@ -130,19 +130,25 @@ impl Client {
     ) -> Result<AuthInfo, VaultError> {
         let login =
             vaultrs::auth::kubernetes::login(&self.0, mount, role, jwt.expose_secret().trim());
-        quietly(&format!("auth/{mount}/login"), login).await
+        run_call(&format!("auth/{mount}/login"), login).await
     }
 
     pub(crate) async fn renew(&self) -> Result<AuthInfo, VaultError> {
-        quietly("auth/token/renew-self", vaultrs::token::renew_self(&self.0, None)).await
+        run_call("auth/token/renew-self", vaultrs::token::renew_self(&self.0, None)).await
     }
 }
 
-async fn quietly<T>(
+/// Runs a call with vaultrs's own logging off.
+async fn run_call<T>(
     path: &str,
     call: impl Future<Output = Result<T, ClientError>>,
 ) -> Result<T, VaultError> {
-    call.with_subscriber(Dispatch::none()).await.map_err(|error| VaultError::of(path, error))
+    let started = Instant::now();
+    let answer = call.with_subscriber(Dispatch::none()).await;
+    let answer = answer.map_err(|error| VaultError::of(path, error));
+    let outcome = answer.as_ref().map_or_else(VaultError::summary, |_| "ok".to_owned());
+    tracing::debug!(path, outcome, elapsed = ?started.elapsed(), "called Vault");
+    answer
 }
 
 struct Call<'a> {

@@ -8,12 +8,12 @@ use vaultrs::error::ClientError;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum VaultError {
     #[error("Vault does not answer: {0}")]
-    Away(String),
+    Unreachable(String),
     #[error("Vault is sealed, or has no active node")]
     Sealed,
-    /// Logging in again can mend this, and nothing else here.
+    /// Logging in again can fix this, and nothing else here.
     #[error("Vault does not know the token: it has expired, or was revoked")]
-    DeadToken,
+    InvalidToken,
     #[error("Vault denies permission on {path}")]
     Denied { path: String },
     #[error("Vault answered {status} on {path}: {message}")]
@@ -32,7 +32,7 @@ impl VaultError {
             ClientError::RestClientError { source } => match source {
                 RestError::ServerResponseError { code, .. } => (code, String::new()),
                 RestError::RequestError { source, .. } | RestError::ResponseError { source } => {
-                    return Self::Away(root_cause(source.as_ref()));
+                    return Self::Unreachable(root_cause(source.as_ref()));
                 }
                 // Not the causes: a parser's message may quote the answer.
                 other => return Self::Unusable(format!("{path}: {other}")),
@@ -41,7 +41,7 @@ impl VaultError {
         };
         let message = match status {
             503 => return Self::Sealed,
-            403 if message.contains("invalid token") => return Self::DeadToken,
+            403 if message.contains("invalid token") => return Self::InvalidToken,
             403 => return Self::Denied { path },
             300..400 => "a redirect, which is never followed; name the active node".to_owned(),
             _ if message.is_empty() => "no such path, or no reason given".to_owned(),
@@ -50,11 +50,19 @@ impl VaultError {
         Self::Status { status, path, message }
     }
 
+    /// Without Vault's own message, which may quote a lease's id.
+    pub(super) fn summary(&self) -> String {
+        match self {
+            Self::Status { status, .. } => format!("status {status}"),
+            other => other.to_string(),
+        }
+    }
+
     /// Vault understood and said no, so that asking again unchanged is pointless.
-    pub(crate) fn is_refusal(&self) -> bool {
+    pub(crate) fn is_rejection(&self) -> bool {
         matches!(
             self,
-            Self::DeadToken | Self::Denied { .. } | Self::Status { status: 400 | 404, .. }
+            Self::InvalidToken | Self::Denied { .. } | Self::Status { status: 400 | 404, .. }
         )
     }
 }
@@ -65,7 +73,7 @@ fn root_cause(mut error: &(dyn Error + 'static)) -> String {
     }
     let cause = error.to_string();
     // Only the text of rustls's error comes through.
-    let mend =
+    let hint =
         if cause.contains("UnknownIssuer") { "; name its CA in [vault] ca_file" } else { "" };
-    cause + mend
+    cause + hint
 }

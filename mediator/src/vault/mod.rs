@@ -20,10 +20,10 @@ pub(crate) use self::client::Client;
 pub(crate) use self::error::VaultError;
 
 /// The longest that anyone waits for Vault.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How often a token's file and lease are looked at.
-const UPKEEP: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(crate) struct Vault {
     /// Read without a lock, so that a slow renewal holds up no request.
@@ -32,9 +32,9 @@ pub(crate) struct Vault {
 }
 
 impl Vault {
-    /// Makes no call yet, so it succeeds with Vault away.
+    /// Makes no call yet, so it succeeds with Vault down.
     pub(crate) fn new(config: &VaultConfig) -> anyhow::Result<Self> {
-        let anonymous = Client::new(&config.address, config.ca_file.as_deref(), PATIENCE)?;
+        let anonymous = Client::new(&config.address, config.ca_file.as_deref(), TIMEOUT)?;
         let login =
             Login::new(anonymous.in_namespace(config.namespace.as_ref()), config.login.clone());
         Ok(Self { current: ArcSwapOption::empty(), login: Mutex::new(login) })
@@ -47,20 +47,23 @@ impl Vault {
             None => self.replace(None).await?,
         };
         match client.call(path, body).await {
-            Err(VaultError::DeadToken) => self.replace(Some(&client)).await?.call(path, body).await,
+            Err(VaultError::InvalidToken) => {
+                self.replace(Some(&client)).await?.call(path, body).await
+            }
             other => other,
         }
     }
 
-    /// Of many who find the same token dead, only the first logs in.
-    async fn replace(&self, dead: Option<&Arc<Client>>) -> Result<Arc<Client>, VaultError> {
+    /// Of many who find the same token invalid, only the first logs in.
+    async fn replace(&self, invalid: Option<&Arc<Client>>) -> Result<Arc<Client>, VaultError> {
         let mut login = self.login.lock().await;
         if let Some(current) = self.current.load_full()
-            && !dead.is_some_and(|dead| Arc::ptr_eq(dead, &current))
+            && !invalid.is_some_and(|invalid| Arc::ptr_eq(invalid, &current))
         {
             return Ok(current);
         }
-        let client = Arc::new(login.log_in(dead.map(Arc::as_ref)).await?);
+        tracing::debug!("logging in to Vault");
+        let client = Arc::new(login.log_in(invalid.map(Arc::as_ref)).await?);
         self.current.store(Some(Arc::clone(&client)));
         Ok(client)
     }
@@ -68,12 +71,12 @@ impl Vault {
     /// Renews the token, or takes a new one before it ends. Never returns.
     pub(crate) async fn keep_alive(self: Arc<Self>) {
         loop {
-            self.upkeep().await;
-            tokio::time::sleep(UPKEEP).await;
+            self.renew_if_due().await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
-    async fn upkeep(&self) {
+    async fn renew_if_due(&self) {
         let mut login = self.login.lock().await;
         let Some(current) = self.current.load_full() else { return };
         // A failure leaves the old token in place, for as long as it lasts.

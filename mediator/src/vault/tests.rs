@@ -1,14 +1,15 @@
-//! The client's guards and the login's restraint, against a stand-in that counts what it is sent
+//! The client's guards and the login's restraint, against a mock that counts what it is sent
 //! and can misbehave as a real Vault won't. The end-to-end tests use the real one.
 
 use std::convert::Infallible;
 use std::fs;
 use std::path::Path;
 
+use axum::response::IntoResponse;
+use http::StatusCode;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use portcullis_files::Source;
-use portcullis_service::http::respond;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_rustls::rustls;
@@ -20,7 +21,7 @@ const DEAD: (u16, &str) = (403, r#"{"errors":["permission denied\n\t* invalid to
 /// Each request, as its path, its token, and its namespace if it has one.
 type Seen = Arc<parking_lot::Mutex<Vec<String>>>;
 
-async fn stand_in(answer: fn(&str) -> (u16, &'static str)) -> (String, Seen) {
+async fn mock_vault(answer: fn(&str) -> (u16, &'static str)) -> (String, Seen) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = format!("http://{}", listener.local_addr().unwrap());
     let seen = Seen::default();
@@ -33,7 +34,7 @@ async fn stand_in(answer: fn(&str) -> (u16, &'static str)) -> (String, Seen) {
         }
         let (status, body) = answer(&line);
         log.lock().push(line);
-        let mut response = respond(status.try_into().unwrap(), "application/json", body);
+        let mut response = (StatusCode::from_u16(status).unwrap(), body).into_response();
         response.headers_mut().insert("location", "/elsewhere".parse().unwrap());
         std::future::ready(Ok::<_, Infallible>(response))
     });
@@ -58,7 +59,7 @@ fn with_token(address: &str, file: &Path, token: &str) -> Vault {
 
 #[tokio::test]
 async fn redirect_is_not_followed_with_the_token() {
-    let (address, seen) = stand_in(|_| (307, "")).await;
+    let (address, seen) = mock_vault(|_| (307, "")).await;
     let file = tempfile::NamedTempFile::new().unwrap();
     let error = with_token(&address, file.path(), "one\n").call("a", None).await.unwrap_err();
     assert!(error.to_string().contains("redirect"), "{error}");
@@ -70,12 +71,12 @@ async fn silent_vault_is_given_up_on() {
     let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
     let vault = with_token(&format!("http://{}", silent.local_addr().unwrap()), file.path(), "one");
-    assert!(matches!(vault.call("a", None).await, Err(VaultError::Away(_))));
+    assert!(matches!(vault.call("a", None).await, Err(VaultError::Unreachable(_))));
 }
 
 #[tokio::test]
 async fn odd_token_is_an_error_that_does_not_show_it() {
-    let (address, seen) = stand_in(|_| (200, "{}")).await;
+    let (address, seen) = mock_vault(|_| (200, "{}")).await;
     let file = tempfile::NamedTempFile::new().unwrap();
     let error = with_token(&address, file.path(), "hvs.a\nb").call("a", None).await.unwrap_err();
     assert!(matches!(&error, VaultError::Login(why) if !why.contains("hvs")), "{error}");
@@ -84,7 +85,7 @@ async fn odd_token_is_an_error_that_does_not_show_it() {
 
 #[tokio::test]
 async fn answer_keeps_its_lease() {
-    let (address, _) = stand_in(|_| (200, r#"{"lease_id":"l","data":{}}"#)).await;
+    let (address, _) = mock_vault(|_| (200, r#"{"lease_id":"l","data":{}}"#)).await;
     let file = tempfile::NamedTempFile::new().unwrap();
     let answer = with_token(&address, file.path(), "one").call("a", Some(&json!({}))).await;
     assert_eq!(answer.unwrap()["lease_id"], "l");
@@ -93,7 +94,7 @@ async fn answer_keeps_its_lease() {
 #[tokio::test]
 async fn dead_token_gives_way_to_the_next_in_its_file() {
     let (address, seen) =
-        stand_in(|line| if line.ends_with("old") { DEAD } else { (204, "") }).await;
+        mock_vault(|line| if line.ends_with("old") { DEAD } else { (204, "") }).await;
     let file = tempfile::NamedTempFile::new().unwrap();
     let vault = with_token(&address, file.path(), "old");
     assert!(matches!(vault.call("a", None).await, Err(VaultError::Login(_))));
@@ -104,7 +105,8 @@ async fn dead_token_gives_way_to_the_next_in_its_file() {
 
 #[tokio::test]
 async fn refused_secret_id_is_sent_once() {
-    let (address, seen) = stand_in(|_| (400, r#"{"errors":["invalid role or secret ID"]}"#)).await;
+    let (address, seen) =
+        mock_vault(|_| (400, r#"{"errors":["invalid role or secret ID"]}"#)).await;
     let file = tempfile::NamedTempFile::new().unwrap();
     let login =
         format!("approle = {{ role_id_file = {0:?}, secret_id_file = {0:?} }}", file.path());
@@ -113,7 +115,7 @@ async fn refused_secret_id_is_sent_once() {
         fs::write(file.path(), id).unwrap();
         for _ in 0..10 {
             assert!(matches!(vault.call("a", None).await, Err(VaultError::Login(_))));
-            vault.upkeep().await;
+            vault.renew_if_due().await;
         }
         assert_eq!(seen.lock().len(), logins);
     }
@@ -124,7 +126,7 @@ async fn namespace_goes_with_the_login_and_with_every_call() {
     const LOGIN: &str = r#"{"request_id":"","lease_id":"","lease_duration":0,"renewable":false,
         "auth":{"client_token":"t","accessor":"","policies":[],"token_policies":[],
         "lease_duration":60,"renewable":true,"entity_id":"","token_type":"service","orphan":true}}"#;
-    let (address, seen) = stand_in(|_| (200, LOGIN)).await;
+    let (address, seen) = mock_vault(|_| (200, LOGIN)).await;
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(file.path(), "jwt").unwrap();
     let login = format!("kubernetes = {{ role = 'r', token_file = {:?} }}", file.path());
@@ -136,7 +138,7 @@ async fn namespace_goes_with_the_login_and_with_every_call() {
 #[tokio::test]
 async fn environment_neither_diverts_nor_weakens_the_client() {
     if std::env::var_os("PORTCULLIS_TEST_CHILD").is_none() {
-        let (proxy, proxied) = stand_in(|_| (502, "")).await;
+        let (proxy, proxied) = mock_vault(|_| (502, "")).await;
         let child = tokio::process::Command::new(std::env::current_exe().unwrap())
             .arg("environment_neither_diverts_nor_weakens_the_client")
             .env_clear()
@@ -148,8 +150,8 @@ async fn environment_neither_diverts_nor_weakens_the_client() {
         assert!(output.contains("1 passed") && proxied.lock().is_empty(), "{output}");
         return;
     }
-    let (address, seen) = stand_in(|_| (204, "")).await;
-    let client = Client::new(&address.parse().unwrap(), None, PATIENCE).unwrap();
+    let (address, seen) = mock_vault(|_| (204, "")).await;
+    let client = Client::new(&address.parse().unwrap(), None, TIMEOUT).unwrap();
     client.call("a", None).await.unwrap();
     assert_eq!(*seen.lock(), ["/v1/a "]);
 
@@ -159,10 +161,10 @@ async fn environment_neither_diverts_nor_weakens_the_client() {
     let ca_file = tempfile::NamedTempFile::new().unwrap();
     for (trusted, accepted) in [(&ours, true), (&other, false)] {
         fs::write(ca_file.path(), trusted.cert.pem()).unwrap();
-        let client = Client::new(&address, Some(ca_file.path()), PATIENCE * 5).unwrap();
+        let client = Client::new(&address, Some(ca_file.path()), TIMEOUT * 5).unwrap();
         assert_eq!(client.call("a", None).await.is_ok(), accepted);
     }
-    let unknown = Client::new(&address, None, PATIENCE * 5).unwrap().call("a", None).await;
+    let unknown = Client::new(&address, None, TIMEOUT * 5).unwrap().call("a", None).await;
     assert!(unknown.unwrap_err().to_string().contains("ca_file"));
 }
 
@@ -180,7 +182,7 @@ async fn tls_server(identity: &rcgen::CertifiedKey<rcgen::KeyPair>) -> url::Url 
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = format!("https://{}", listener.local_addr().unwrap());
     let service = hyper::service::service_fn(|_| {
-        std::future::ready(Ok::<_, Infallible>(respond(http::StatusCode::OK, "text/plain", "{}")))
+        std::future::ready(Ok::<_, Infallible>("{}".into_response()))
     });
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {

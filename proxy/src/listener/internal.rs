@@ -2,11 +2,11 @@
 
 use http::header::{CONNECTION, CONTENT_TYPE};
 use http::{Request, Response, StatusCode};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use portcullis_api::link::{PEER_HEADER, SANDBOX, SESSION_HEADER};
 use portcullis_api::{ErrorBody, ErrorCode};
 use portcullis_policies::{Host, Target};
+use portcullis_service::http::{BodyError, read_body};
 
 use super::Live;
 use crate::account::{Caller, Owner};
@@ -32,24 +32,10 @@ pub(super) async fn ask_mediator(
         );
     };
     let limits = &live.limits;
-    let body =
-        Limited::new(body, usize::try_from(limits.token_request_size.0).unwrap_or(usize::MAX));
-    let invalid = |status, why| error(status, ErrorCode::InvalidRequest, why);
-    let body = match tokio::time::timeout(limits.head_timeout.0, body.collect()).await {
-        Ok(Ok(body)) => body.to_bytes(),
-        Ok(Err(cause)) if cause.is::<LengthLimitError>() => {
-            return invalid(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                "the body is over the limit token_request_size",
-            );
-        }
-        Ok(Err(_)) => return invalid(StatusCode::BAD_REQUEST, "the body is cut short"),
-        Err(_) => {
-            return invalid(
-                StatusCode::REQUEST_TIMEOUT,
-                "the body took longer than the limit head_timeout",
-            );
-        }
+    let body = axum::body::Body::new(body);
+    let body = match read_body(body, limits.token_request_size, limits.head_timeout).await {
+        Ok(body) => body,
+        Err(cause) => return unreadable_body(cause),
     };
     let mut asking = Request::builder()
         .method(head.method)
@@ -69,6 +55,19 @@ pub(super) async fn ask_mediator(
             "the mediator is away; try again shortly",
         ),
     }
+}
+
+fn unreadable_body(cause: BodyError) -> Response<Body> {
+    let (status, why) = match cause {
+        BodyError::TooLarge => {
+            (StatusCode::PAYLOAD_TOO_LARGE, "the body is over the limit token_request_size")
+        }
+        BodyError::TooSlow => {
+            (StatusCode::REQUEST_TIMEOUT, "the body took longer than the limit head_timeout")
+        }
+        BodyError::Truncated => (StatusCode::BAD_REQUEST, "the body is cut short"),
+    };
+    error(status, ErrorCode::InvalidRequest, why)
 }
 
 fn error(status: StatusCode, error: ErrorCode, why: &str) -> Response<Body> {
