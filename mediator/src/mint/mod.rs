@@ -3,9 +3,9 @@
 mod database;
 mod dynamic;
 mod jwt;
-mod lasting;
 mod pki;
 mod ssh;
+mod static_secret;
 mod vault_token;
 
 use std::sync::Arc;
@@ -14,20 +14,20 @@ use portcullis_api::Token;
 use portcullis_config::Credential;
 use uuid::Uuid;
 
-use self::dynamic::Dynamic;
+use self::dynamic::DynamicMinter;
+use self::jwt::JwtMinter;
 use self::pki::Pki;
 use self::ssh::Ssh;
-use crate::decide::Permit;
-use crate::leases::{Leases, Loan};
-use crate::refusal::Refusal;
+use crate::decide::MintPermit;
+use crate::error::TokenError;
+use crate::leases::{Leases, PendingLease};
 use crate::signer::Signer;
 use crate::vault::Vault;
 
 pub(crate) struct Minter {
-    issuer: String,
-    signer: Arc<Signer>,
+    jwt: JwtMinter,
     vault: Option<Arc<Vault>>,
-    dynamic: Dynamic,
+    dynamic: DynamicMinter,
 }
 
 /// A credential that may not leave before it is recorded. Dropped, its lease is revoked.
@@ -35,8 +35,8 @@ pub(crate) struct Minted {
     pub(crate) id: Uuid,
     pub(crate) token: Token,
     /// What the log of the server that accepts it will call it.
-    pub(crate) known_as: Option<String>,
-    loan: Option<Loan>,
+    pub(crate) remote_name: Option<String>,
+    lease: Option<PendingLease>,
 }
 
 impl Minter {
@@ -46,22 +46,28 @@ impl Minter {
         vault: Option<Arc<Vault>>,
         leases: Leases,
     ) -> Self {
-        Self { issuer, signer, vault: vault.clone(), dynamic: Dynamic::new(vault, leases) }
+        Self {
+            jwt: JwtMinter { issuer, signer },
+            vault: vault.clone(),
+            dynamic: DynamicMinter::new(vault, leases),
+        }
     }
 
-    pub(crate) async fn mint(&self, permit: &Permit<'_>) -> Result<Minted, Refusal> {
+    pub(crate) async fn mint(&self, permit: &MintPermit<'_>) -> Result<Minted, TokenError> {
+        let kind = permit.credential.kind();
+        tracing::debug!(credential = permit.name, kind, ttl = permit.ttl, "minting");
         let dynamic = &self.dynamic;
         match permit.credential {
-            Credential::Jwt(jwt) => self.jwt(permit, jwt).await,
+            Credential::Jwt(jwt) => self.jwt.mint(permit, jwt).await,
             Credential::VaultToken(token) => dynamic.mint(permit, token.clone()).await,
             Credential::Database(database) => dynamic.mint(permit, database.clone()).await,
             Credential::Pki(pki) => dynamic.mint(permit, Pki::new(pki, &permit.key)?).await,
             Credential::Kv(kv) => {
-                lasting::minted(permit, lasting::kv(self.vault.as_deref(), kv).await)
+                static_secret::minted(permit, static_secret::kv(self.vault.as_deref(), kv).await)
             }
             Credential::File(file) => match permit.caller.own_key(permit.name) {
-                Some((_, key)) => lasting::minted(permit, key.secret().await),
-                None => lasting::minted(permit, lasting::file(file).await),
+                Some((_, key)) => static_secret::minted(permit, key.secret().await),
+                None => static_secret::minted(permit, static_secret::file(file).await),
             },
             Credential::Ssh(ssh) => dynamic.mint(permit, Ssh::new(ssh, &permit.key)?).await,
         }
@@ -70,8 +76,8 @@ impl Minter {
 
 impl Minted {
     pub(crate) fn deliver(self) -> Token {
-        if let Some(loan) = self.loan {
-            loan.delivered();
+        if let Some(lease) = self.lease {
+            lease.mark_delivered();
         }
         self.token
     }
