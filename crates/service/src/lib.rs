@@ -17,7 +17,7 @@ mod supervise;
 
 pub use context::{Context, Shutdown};
 pub use health::Health;
-pub use life::{Launch, Service, run};
+pub use life::{Launch, Service, audit_options, run};
 pub use listen::{Listener, check_listeners};
 pub use private::{Private, PrivateFolders, Slot, deliver_alerts, start_deliverer};
 pub use stream::Stream;

@@ -132,7 +132,7 @@ async fn serve<S: Service>(
 }
 
 /// The audit log and the sinks of one service, as a config has them.
-pub(crate) fn audit_options(
+pub fn audit_options(
     service: &'static str,
     fixed: &FixedConfig,
     live: &LiveConfig,
