@@ -26,13 +26,13 @@ class Gate:
     pid: int
 
     def processes(self) -> dict[str, int]:
-        """The pid of `serve`, of each service that it started, and of the proxy's opener."""
+        """The pid of `serve`, of each service that it started, and of the proxy's file broker."""
         try:
             proxy, mediator = child(self.pid, "proxy"), child(self.pid, "mediator")
-            opener = child(proxy, "proxy")
+            broker = child(proxy, "proxy")
         except StopIteration:
             raise CannotRun("a process of the gate is missing") from None
-        return {"serve": self.pid, "mediator": mediator, "proxy": proxy, "opener": opener}
+        return {"serve": self.pid, "mediator": mediator, "proxy": proxy, "broker": broker}
 
 
 def child(parent: int, word: str) -> int:

@@ -12,13 +12,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
-    // The generator offers hidden subcommands too, so it gets a copy without them.
-    let all = Cli::command();
-    let mut offered = clap::Command::new("portcullis")
-        .bin_name("portcullis")
-        .version(env!("CARGO_PKG_VERSION"))
-        .args(all.get_arguments())
-        .subcommands(all.get_subcommands().filter(|command| !command.is_hide_set()));
+    let mut offered =
+        without_hidden(&Cli::command()).bin_name("portcullis").version(env!("CARGO_PKG_VERSION"));
     // A subcommand has its arguments only once it is built.
     offered.build();
     let mut offered = with_value_hints(offered);
@@ -27,6 +22,16 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
     clap_complete::generate(args.shell, &mut offered, "portcullis", &mut script);
     output::line(String::from_utf8(script)?.trim_end())?;
     Ok(Exit::Yes)
+}
+
+/// The generator offers hidden subcommands too, so it gets a copy without them.
+fn without_hidden(command: &clap::Command) -> clap::Command {
+    let shown = command.get_subcommands().filter(|it| !it.is_hide_set());
+    clap::Command::new(command.get_name().to_owned())
+        .about(command.get_about().cloned().unwrap_or_default())
+        .visible_aliases(command.get_visible_aliases().map(str::to_owned))
+        .args(command.get_arguments())
+        .subcommands(shown.map(without_hidden))
 }
 
 fn with_value_hints(command: clap::Command) -> clap::Command {

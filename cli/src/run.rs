@@ -26,7 +26,7 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with = "work")]
     scratch: bool,
     /// Mount a file or folder, read-only unless it ends in :rw; repeat it for more
-    #[arg(long, value_name = "SOURCE[:TARGET][:rw]")]
+    #[arg(long, value_name = "SOURCE[:TARGET][:rw]", value_hint = clap::ValueHint::AnyPath)]
     mount: Vec<Mount>,
     /// Do not mask this file, even if it holds a secret; repeat it for more
     #[arg(long, value_name = "PATH")]

@@ -44,6 +44,8 @@ pub(crate) enum TokenError {
     RateLimited { name: &'static str, limit: NonZeroU32, wait: Duration },
     #[error("this caller is over the connections_per_caller limit of {limit}")]
     TooManyConnections { limit: NonZeroU32 },
+    #[error("this credential is withheld until the config and the policy have both loaded")]
+    Withheld,
     /// The cause names paths on the host and in Vault, so it is for the log alone.
     #[error("no token can be issued at the moment; try again shortly")]
     Unavailable { cause: String },
@@ -70,7 +72,7 @@ impl TokenError {
             Self::RateLimited { .. } | Self::TooManyConnections { .. } => {
                 (StatusCode::TOO_MANY_REQUESTS, ErrorCode::RateLimited)
             }
-            Self::Unavailable { .. } => {
+            Self::Withheld | Self::Unavailable { .. } => {
                 (StatusCode::SERVICE_UNAVAILABLE, ErrorCode::TemporarilyUnavailable)
             }
         }
@@ -92,7 +94,7 @@ impl TokenError {
             | Self::NoRoute
             | Self::Binding(_)
             | Self::ScopeNotChosen { .. } => Reason::RequestNotAllowed,
-            Self::Unavailable { .. } => return None,
+            Self::Withheld | Self::Unavailable { .. } => return None,
         })
     }
 

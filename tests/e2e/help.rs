@@ -23,6 +23,7 @@ fn bash_completes_subcommands_flags_and_values_but_nothing_hidden() {
     assert_eq!(offered("portcullis run --runtime gv"), ["gvisor"]);
     assert!(offered("portcullis run --preset ").is_empty());
     assert_eq!(offered("portcullis s"), ["serve", "session", "schema"]);
+    assert!(offered("portcullis proxy ").iter().all(|it| it.starts_with("-")));
 }
 
 #[test]

@@ -67,7 +67,9 @@ fn a_new_sink_hears_the_next_denial_from_both_services_and_a_removed_one_does_no
 
     let mut config: toml::Table = gate.read("portcullis.toml").parse().unwrap();
     config["alerts"].as_array_mut().unwrap().remove(0);
-    reloaded(&gate, || gate.write("portcullis.toml", config.to_string()));
+    let loaded = reloaded(&gate, || gate.write("portcullis.toml", config.to_string()));
+    assert_eq!(loaded["config_sha256"], sha256sum(&gate, "portcullis.toml"));
+    first.alert(json!({"type": "sink.removed", "severity": "high"}));
     gate.get("http://two.test/").is(403);
     second.alert(json!({"host": "two.test"}));
     assert!(first.alerts().iter().all(|alert| alert["host"] != "two.test"));
@@ -259,6 +261,17 @@ fn a_policy_that_its_writer_never_closes_holds_up_no_other() {
 }
 
 #[test]
+fn a_policy_that_becomes_a_pipe_holds_up_no_other() {
+    let gate = two_tenants("", "").proxy();
+    command("mkfifo").arg(gate.path("pipe")).run().exits(0);
+    let loaded =
+        reloaded(&gate, || std::fs::rename(gate.path("pipe"), gate.path("b.toml")).unwrap());
+    assert_fields(policy_named(&loaded, "b"), json!({"state": "stale"}));
+    let loaded = reloaded(&gate, || gate.write("a.toml", "[[deny]]\nhost = 'a.test'"));
+    assert_fields(policy_named(&loaded, "a"), json!({"state": "loaded", "rules": 1}));
+}
+
+#[test]
 fn a_typo_in_either_file_never_sends_a_key_to_the_other_vendor() {
     let ca = Ca::new();
     let [old, new] = ["old.test", "new.test"].map(|host| Origin::https(host, &ca));
@@ -278,6 +291,7 @@ fn a_typo_in_either_file_never_sends_a_key_to_the_other_vendor() {
             gate.process.said(&format!("{service}: a policy cannot use key until"));
         }
         assert!(get(&old) != 200 && get(&new) != 200);
+        assert!(gate.events(json!({"reason": "credential_not_granted"})).is_empty());
 
         gate.write("policy.toml", inject(&new));
         gate.write("portcullis.toml", good);

@@ -17,7 +17,7 @@ pub(crate) struct Bindings(BTreeMap<String, Binding>);
 #[derive(Clone, Debug)]
 struct Binding {
     credential: Option<Credential>,
-    /// The hosts and ports of the rules that inject it, and the scopes that are granted.
+    /// The hosts and ports of the rules that inject it, and the scopes that are granted or injected.
     uses: BTreeSet<String>,
 }
 
@@ -39,7 +39,11 @@ impl Bindings {
         }
         for rule in policy.rules() {
             if let Some((injection, _)) = rule.injection() {
-                add(&injection.credential, rule.hosts_and_ports());
+                let hosts = rule.hosts_and_ports();
+                for scope in &injection.scopes {
+                    add(&injection.credential, format!("scope {scope} at {hosts}"));
+                }
+                add(&injection.credential, hosts);
             }
         }
         Self(all)

@@ -86,6 +86,7 @@ impl ConfigFile {
         };
         let live = LiveConfig {
             read_from: Vec::from_iter(fixed.file.clone()),
+            sha256: None,
             default_policy,
             policies: self.policies,
             clients: self.proxy.clients,

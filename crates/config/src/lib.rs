@@ -35,7 +35,7 @@ use file::ConfigFile;
 pub use fixed::{FixedConfig, Mode};
 pub use grants::parse_policy;
 pub use injected::{FileCredential, JwtCredential, KvCredential, Placement};
-pub use known_gates::{known_gate_files, note_gate};
+pub use known_gates::{InUse, KnownGates, known_gates, note_gate, note_reload};
 pub use kubernetes::{Kubernetes, ServiceAccount};
 pub use limits::Limits;
 pub use live::{DefaultPolicy, LiveConfig};
@@ -70,7 +70,9 @@ impl Config {
     pub fn parse(source: &Source, file: &Path) -> Result<Self, Invalid> {
         let parsed: ConfigFile = source.parse()?;
         parsed.validate(source)?;
-        Ok(parsed.into_config(Some(file)))
+        let mut config = parsed.into_config(Some(file));
+        config.live.sha256 = Some(source.sha256());
+        Ok(config)
     }
 
     /// Parses text that lies in no file. Relative paths start at the current folder.

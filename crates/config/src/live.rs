@@ -13,6 +13,8 @@ use crate::{AuditConfig, Credential, DnsConfig, Limits, LoadedPolicy, Parent, Tl
 pub struct LiveConfig {
     /// The config file, and any that were laid over it.
     pub read_from: Vec<PathBuf>,
+    /// Of the config file.
+    pub sha256: Option<String>,
     pub default_policy: DefaultPolicy,
     /// The policies that a session may name.
     pub policies: BTreeMap<String, PathBuf>,

@@ -73,6 +73,9 @@ pub struct Event {
     /// In a heartbeat, the end of each log's hash chain, as `log verify --head` takes it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub heads: Vec<String>,
+    /// In `policy.loaded`, of the config file as it was when the version in force loaded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config_sha256: Option<String>,
     /// In `policy.loaded`, every policy that is in force.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub policies: Vec<PolicyVersion>,
@@ -139,6 +142,9 @@ pub enum Kind {
     PolicyLoaded,
     #[serde(rename = "policy.rejected")]
     PolicyRejected,
+    /// A reload took an alert sink away.
+    #[serde(rename = "sink.removed")]
+    SinkRemoved,
     /// Sent by `alert-test`, and never logged.
     #[serde(rename = "alert.test")]
     AlertTest,
@@ -193,6 +199,7 @@ impl Event {
             detail: None,
             labels: BTreeMap::new(),
             heads: Vec::new(),
+            config_sha256: None,
             policies: Vec::new(),
             restart_required: Vec::new(),
         }

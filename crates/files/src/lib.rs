@@ -21,7 +21,7 @@ mod user_state;
 pub use atomic::write_atomically;
 pub use certificates::read_certificates;
 pub use nearest::nearest;
-pub use open::{open_file, open_files_with};
+pub use open::{open_file, open_files_with, refusing_pipes};
 pub use problem::{Invalid, Problem};
 pub use secret::read_secret;
 pub use source::{Location, Source};

@@ -17,6 +17,10 @@ pub(crate) fn decide_injection<'a>(
     let target = Target::parse(&request.target, None).map_err(|_| TokenError::NotInjected)?;
     let (injection, rule) =
         find_injection(&caller.policy, &target, request).ok_or(TokenError::NotInjected)?;
+    let credential = &injection.credential;
+    if caller.own_key(credential).is_none() && caller.policy.withholds(credential) {
+        return Err(TokenError::Withheld);
+    }
     let (name, credential) = injectable(caller, &injection).ok_or(TokenError::NotInjected)?;
     let binding = match credential {
         Credential::Jwt(jwt) if jwt.bound => {
@@ -57,9 +61,6 @@ fn find_injection(
 fn injectable<'a>(caller: &'a Caller, injection: &Injection) -> Option<(&'a str, &'a Credential)> {
     if let Some((name, key)) = caller.own_key(&injection.credential) {
         return Some((name, &key.credential));
-    }
-    if caller.policy.withholds(&injection.credential) {
-        return None;
     }
     let (name, credential) = caller.config.credentials.get_key_value(&injection.credential)?;
     // A rule that asks for a scoped token must not get a static secret, which has no such limit.

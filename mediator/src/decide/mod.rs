@@ -39,6 +39,9 @@ pub(crate) fn decide<'a>(
     caller: &'a Caller,
     request: &TokenRequest,
 ) -> Result<MintPermit<'a>, TokenError> {
+    if caller.policy.withholds(&request.credential) {
+        return Err(TokenError::Withheld);
+    }
     if caller.policy.grants().is_empty() {
         return Err(TokenError::NoGrants);
     }

@@ -9,7 +9,7 @@ use hyper::upgrade::Upgraded;
 use super::inject::{self, ResponseFilters, Scrubbed};
 use super::send::send;
 use super::upload::Upload;
-use super::{Body, Screen, heads};
+use super::{Body, ClientBody, Screen, heads};
 use crate::account::{Flow, Route};
 use crate::refusal::{Refusal, Rejection};
 use crate::upstream::{Connection, Dialer, Origin, Pool, Transport};
@@ -46,7 +46,7 @@ impl Forwarder {
     pub(crate) async fn forward(
         &self,
         flow: Flow,
-        request: Request<Incoming>,
+        request: Request<ClientBody>,
     ) -> Result<Forwarded, Rejection> {
         let client_version = request.version();
         let received = self.round_trip(&flow, request).await;
@@ -71,7 +71,7 @@ impl Forwarder {
     async fn round_trip(
         &self,
         flow: &Flow,
-        request: Request<Incoming>,
+        request: Request<ClientBody>,
     ) -> Result<Option<Received>, Refusal> {
         let (mut head, body) = request.into_parts();
         if heads::is_last_hop(&mut head) {

@@ -3,6 +3,7 @@
 //! Start at [`Forwarder::forward`] for a request, and at [`relay`] for a tunnel.
 
 mod body;
+mod client_body;
 mod filter;
 mod forward;
 mod heads;
@@ -13,6 +14,7 @@ mod send;
 mod upload;
 
 pub(crate) use body::Body;
+pub(crate) use client_body::ClientBody;
 pub(crate) use forward::{Forwarded, Forwarder, WebSocket};
 pub(crate) use heads::WholeServer;
 pub(crate) use screen::Screen;

@@ -10,11 +10,11 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::EXPECT;
 use http::{Request, StatusCode, request};
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 use tokio::sync::Notify;
 
 use super::filter::{DropTrailers, Failure, Filter, Filtered, Meter, Scan};
-use super::heads;
+use super::{ClientBody, heads};
 use crate::account::{Caller, Flow, FlowState};
 use crate::refusal::Refusal;
 use crate::upstream::{BoxError, RequestBody};
@@ -26,7 +26,7 @@ const HEAD_FRAMING: u64 = "  HTTP/1.1\r\n\r\n".len() as u64;
 const LAST_CHUNK: u64 = "0\r\n\r\n".len() as u64;
 
 pub(super) struct Upload {
-    body: Filtered<Incoming>,
+    body: Filtered<ClientBody>,
     flow: Arc<FlowState>,
     caller: Caller,
     /// hyper tells a client to continue when its body is first read, so that waits for the origin.
@@ -52,7 +52,7 @@ impl Upload {
     pub(super) fn start(
         flow: &Flow,
         head: &request::Parts,
-        body: Incoming,
+        body: ClientBody,
         scan: Option<Box<Scan>>,
     ) -> Result<Option<Self>, Refusal> {
         let length = body.size_hint().exact();

@@ -24,7 +24,7 @@ use super::tls::Wire;
 use super::tunnel::Tunnel;
 use super::{Proxy, Scope, parse_error, request, response};
 use crate::account::{Caller, ConnectionSlot};
-use crate::exchange::{Body, WebSocket, relay};
+use crate::exchange::{Body, ClientBody, WebSocket, relay};
 use crate::refusal::Refusal;
 
 pub(super) struct Client {
@@ -133,6 +133,7 @@ impl Client {
         let close = request.method() == Method::CONNECT
             || has_two_lengths
             || has_odd_coding(request.headers());
+        let request = request.map(ClientBody::http1);
         let handled = request::handle(self, caller, request, framing, scope).await;
         let handled =
             handled.unwrap_or_else(|rejection| response::to_response(&rejection, close).into());

@@ -2,7 +2,6 @@
 
 use http::header::{CONNECTION, CONTENT_TYPE};
 use http::{Request, Response, StatusCode};
-use hyper::body::Incoming;
 use portcullis_api::link::{PEER_HEADER, SANDBOX, SESSION_HEADER};
 use portcullis_api::{ErrorBody, ErrorCode};
 use portcullis_policies::{Host, Target};
@@ -10,7 +9,7 @@ use portcullis_service::http::{BodyError, read_body};
 
 use super::Live;
 use crate::account::{Caller, Owner};
-use crate::exchange::Body;
+use crate::exchange::{Body, ClientBody};
 
 /// This name is never resolved, and no rule applies to it.
 pub(super) fn is_internal(target: &Target) -> bool {
@@ -21,7 +20,7 @@ pub(super) fn is_internal(target: &Target) -> bool {
 pub(super) async fn ask_mediator(
     live: &Live,
     caller: &Caller,
-    request: Request<Incoming>,
+    request: Request<ClientBody>,
 ) -> Response<Body> {
     let (head, body) = request.into_parts();
     let path @ ("/v1/token" | "/v1/grants") = head.uri.path() else {

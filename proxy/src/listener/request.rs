@@ -8,7 +8,6 @@
 
 use http::header::PROXY_AUTHORIZATION;
 use http::{Method, Request, Response, request};
-use hyper::body::Incoming;
 use portcullis_events::Event;
 use portcullis_policies::{Reason, Target};
 use portcullis_scan::is_clean;
@@ -20,7 +19,7 @@ use super::intent::{attempt, parse_intent, parse_login};
 use super::tunnel::Tunnel;
 use super::{Client, Scope, internal};
 use crate::account::{Action, Caller, Flow};
-use crate::exchange::{Body, Forwarded, Screen};
+use crate::exchange::{Body, ClientBody, Forwarded, Screen};
 use crate::refusal::{Refusal, Rejection};
 
 /// A successful response, and what the connection becomes once it has been sent.
@@ -39,7 +38,7 @@ pub(crate) enum Admitted {
 pub(super) async fn handle(
     client: &Client,
     caller: &Caller,
-    request: Request<Incoming>,
+    request: Request<ClientBody>,
     framing: Framing,
     scope: Scope<'_>,
 ) -> Result<Handled, Rejection> {

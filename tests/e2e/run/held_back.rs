@@ -233,7 +233,7 @@ fn hooks_are_guarded_though_their_path_or_a_comment_is_not_utf8() {
     let hooks = r"$(printf 'caf\351')";
     project.sh(&format!(
         r"mkdir {hooks}; git config core.hooksPath {hooks}; echo mine > src/check.sh
-        printf '#!/bin/sh\n# caf\351\nsh src/check.sh\n' > {hooks}/pre-commit"
+        printf '#!/bin/sh\n# caf\351\nsh src/check.sh # caf\351\n' > {hooks}/pre-commit"
     ));
     let said = project.run(&format!("echo theirs | tee {hooks}/post-commit src/check.sh"));
     assert_contains(&said, &["held back", r"caf\xe9/post-commit"]);

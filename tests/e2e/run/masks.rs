@@ -125,6 +125,22 @@ pub(super) fn a_gates_files_are_out_of_reach_wherever_they_lie(runtime: Runtime)
 }
 
 #[test]
+fn a_running_gates_secrets_stay_masked_while_its_config_does_not_name_them() {
+    let project = Project::new(Runtime::Bwrap);
+    project.sh(r#"echo a-plain-word > login
+        printf 'proxy.listen = ["127.0.0.1:0"]\nmediator.introspection_secret_file = "login"\n' > gate.toml"#);
+    let mut serve = project.as_user(project.setup.path("portcullis"));
+    let gate = serve.args(["serve", "--config", "gate.toml"]).start();
+    gate.said("proxy ready");
+    for edit in ["echo typo = 1 >> gate.toml", r"printf '# caf\351' >> gate.toml", ": > gate.toml"]
+    {
+        project.sh(edit);
+        let finished = project.sandbox().arg("--work=.").shell("wc -c < login").run();
+        assert_eq!(finished.stdout, "0\n", "{edit}");
+    }
+}
+
+#[test]
 fn homes_and_logins_are_refused() {
     let project = Project::new(Runtime::Bwrap);
     project.sh("cd; mkdir -p .claude/projects .config/gh .config/autostart .vim; touch .npmrc .bashrc; echo A=1 > ../user/project/.env");

@@ -115,7 +115,7 @@ impl fmt::Display for Checklist {
                     )?;
                 }
                 if let Some(fix) = fix.filter(|_| *status >= Status::Warn) {
-                    writeln!(out, "{:37}mend: {fix}", "")?;
+                    writeln!(out, "{:37}fix: {fix}", "")?;
                 }
             }
             writeln!(out)?;

@@ -42,7 +42,7 @@ fn result(sandbox: &str, control: &ControlResult, finding: &ReportedFinding) -> 
     Some(json!({
         "ruleId": control.id,
         "level": level,
-        "message": message(&format!("{sandbox}: {}. Mend: {}.", finding.message, control.fix?)),
+        "message": message(&format!("{sandbox}: {}. Fix: {}.", finding.message, control.fix?)),
         "locations": [{ "physicalLocation": { "artifactLocation": { "uri": uri }, "region": { "startLine": finding.line.unwrap_or(1) } } }],
     }))
 }

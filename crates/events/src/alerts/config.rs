@@ -87,7 +87,7 @@ impl AlertConfig {
     }
 
     /// What its cursors are stored under: the same whatever its secret or its place in the file.
-    pub(super) fn key(&self) -> Uuid {
+    pub fn key(&self) -> Uuid {
         Uuid::new_v5(&Uuid::NAMESPACE_URL, self.name_or(|url| url.expose().to_string()).as_bytes())
     }
 

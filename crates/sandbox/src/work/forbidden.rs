@@ -49,7 +49,9 @@ pub(super) struct ForbiddenPaths {
 
 impl ForbiddenPaths {
     pub(super) fn of_host() -> Self {
-        let accounts = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
+        // A person's name may be in any encoding.
+        let accounts = std::fs::read("/etc/passwd").unwrap_or_default();
+        let accounts = String::from_utf8_lossy(&accounts);
         let people = accounts.lines().filter_map(|line| {
             let fields: Vec<&str> = line.split(':').collect();
             let uid: u32 = fields.get(2)?.parse().ok()?;

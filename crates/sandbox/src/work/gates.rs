@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use portcullis_config::Config;
+use portcullis_config::{Config, InUse};
 use portcullis_files::Source;
 use portcullis_policies::Policy;
 use toml::{Table, Value};
@@ -48,6 +48,13 @@ impl GateFiles {
         self.read_only.extend(config.live.rule_files());
         let others = config.paths.into_iter();
         self.secrets.extend(others.filter(|it| !self.read_only.contains(it)));
+    }
+
+    /// Call it after the last [`Self::add`].
+    pub(super) fn add_in_use(&mut self, in_use: InUse) {
+        self.configs.extend(in_use.configs);
+        self.states.extend(in_use.states);
+        self.secrets.extend(in_use.secrets.into_iter().filter(|it| !self.read_only.contains(it)));
     }
 
     /// What a sandbox must not read, of the paths that matter to the caller. Starting the search for
@@ -135,7 +142,7 @@ fn has_rule_header(file: &Path) -> bool {
 /// A sink's URL or headers may be all that it takes to write to it.
 fn has_inline_secret(config: &Path) -> bool {
     let Ok(source) = Source::read(config) else { return true };
-    let table: Table = source.parse().unwrap_or_default();
+    let Ok(table) = source.parse::<Table>() else { return true };
     let sinks = table.get("alerts").and_then(Value::as_array).into_iter().flatten();
     let is_secret = |sink: &Value| {
         let text = |key| sink.get(key).and_then(Value::as_str);

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::text::utf8_lines;
 use super::{names, secrets};
 use crate::folders::entries;
 
@@ -154,7 +153,7 @@ fn words(line: &str) -> impl Iterator<Item = &str> + Clone {
         .filter(|it| !it.is_empty())
 }
 
-/// Empty for all but a small file of text.
+/// Empty for all but a small file of text. A script has no encoding, so a stray byte spoils only its word.
 pub(super) fn text_of(file: &Path) -> String {
     let is_suitable =
         fs::metadata(file).is_ok_and(|it| it.is_file() && it.len() <= secrets::MAX_SCANNED);
@@ -163,7 +162,7 @@ pub(super) fn text_of(file: &Path) -> String {
     }
     let content = fs::read(file).unwrap_or_default();
     let is_binary = content.contains(&0) && str::from_utf8(&content).is_err();
-    if is_binary { String::new() } else { utf8_lines(&content) }
+    if is_binary { String::new() } else { String::from_utf8_lossy(&content).into_owned() }
 }
 
 fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {

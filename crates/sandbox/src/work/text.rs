@@ -107,7 +107,7 @@ pub fn shell_quote(word: &str) -> String {
     shlex::try_quote(&word).unwrap_or_default().into_owned()
 }
 
-/// The lines that are UTF-8. Git's files and shell scripts have no encoding, so one line in another
+/// The lines that are UTF-8. Git's files have no encoding, so one line in another
 /// must neither hide the rest nor be read as something that it does not say.
 pub(crate) fn utf8_lines(bytes: &[u8]) -> String {
     let lines = bytes.split_inclusive(|&byte| byte == b'\n');

@@ -74,9 +74,11 @@ impl HostView {
         view.gates.states.insert(history.state_dir().to_owned());
         let policy = options.policy.iter().filter(|it| it.is_file()).cloned();
         let named_files = config.fixed.file.iter().cloned().chain(policy);
-        for file in named_files.chain(portcullis_config::known_gate_files()) {
+        let known = portcullis_config::known_gates();
+        for file in named_files.chain(known.files) {
             view.gates.add(&file);
         }
+        view.gates.add_in_use(known.in_use);
         Ok(view)
     }
 

@@ -10,10 +10,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use portcullis_config::{
-    Config, FixedConfig, LiveConfig, Reload, Snapshot, check_closed, note_gate,
+    Config, FixedConfig, LiveConfig, Reload, Snapshot, check_closed, note_reload,
 };
 use portcullis_events::PreparedAudit;
-use portcullis_files::{Invalid, Problem};
+use portcullis_files::{Invalid, Problem, refusing_pipes};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::spawn_blocking;
 
@@ -81,8 +81,8 @@ impl Reloader {
             let unclosed = self.watch.settled().await;
             let load = self.load.clone();
             let context = self.context.clone();
-            let reading =
-                spawn_blocking(move || Reading::new(S::NAME, &load, &context, &unclosed)).await;
+            let read = move || Reading::new(S::NAME, &load, &context, &unclosed);
+            let reading = spawn_blocking(|| refusing_pipes(read)).await;
             // If a writer came back while we read, this may be half a file.
             if let Ok(reading) = reading
                 && !self.watch.is_disturbed()
@@ -96,6 +96,7 @@ impl Reloader {
     async fn apply<S: Service>(&mut self, service: &Arc<S>, reading: Reading) {
         let old = self.context.snapshot();
         let new = Arc::new(reading.snapshot);
+        self.report.removed_sinks(&old.config.alerts, &new.config.alerts);
         // The sinks come first, so that a new one hears all that the new rules refuse.
         let sink_errors = self.context.audit.reconfigure(reading.audit).await;
 
@@ -111,7 +112,8 @@ impl Reloader {
 
         let service = service.clone();
         let snapshot = new.clone();
-        let errors = spawn_blocking(move || service.reload(&snapshot)).await.unwrap_or_default();
+        let reload = move || service.reload(&snapshot);
+        let errors = spawn_blocking(|| refusing_pipes(reload)).await.unwrap_or_default();
         self.publisher.send_replace(new.clone());
 
         for error in sink_errors.into_iter().map(Into::into).chain(errors) {
@@ -158,7 +160,7 @@ fn read_config(
 ) -> Result<(LiveConfig, Vec<&'static str>), Invalid> {
     old.read_from.iter().try_for_each(|file| check_closed(file, unclosed))?;
     let new = load()?;
-    note_gate(&new);
+    note_reload(&new);
     let changed_keys = running.changed_keys(&new.fixed);
     let new = Config { fixed: running.clone(), ..new };
     if running.confine

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use portcullis_config::{LoadedPolicy, Snapshot};
-use portcullis_events::{Audit, AuditError, Event, Kind, PolicyState, PolicyVersion, Severity};
+use portcullis_events::{
+    AlertConfig, Audit, AuditError, Event, Kind, PolicyState, PolicyVersion, Severity,
+};
 use portcullis_files::{Invalid, Problem};
 
 pub(super) struct Report {
@@ -66,10 +68,24 @@ impl Report {
         self.warn_of_report_mode(snapshot);
         self.audit.record(&Event {
             detail: Some(detail),
+            config_sha256: snapshot.config.sha256.clone(),
             policies: policy_versions(snapshot),
             restart_required: restart_required.iter().map(ToString::to_string).collect(),
             ..Event::new(Kind::PolicyLoaded, severity)
         })
+    }
+
+    /// Recorded while those sinks still run, so that it is the last that they hear.
+    pub(super) fn removed_sinks(&self, old: &[AlertConfig], new: &[AlertConfig]) {
+        for sink in old.iter().filter(|old| !new.iter().any(|it| it.key() == old.key())) {
+            let detail =
+                format!("the {}'s config no longer has the sink {}", self.service, sink.label());
+            tracing::warn!("{detail}");
+            let event =
+                Event { detail: Some(detail), ..Event::new(Kind::SinkRemoved, Severity::High) };
+            // A log that cannot be written fails readiness by itself.
+            let _ = self.audit.record(&event);
+        }
     }
 
     pub(super) fn rejected_policies(&mut self, snapshot: &Snapshot) {
@@ -129,7 +145,11 @@ impl Report {
 
 pub(super) fn policy_versions(snapshot: &Snapshot) -> Vec<PolicyVersion> {
     let version = |(name, loaded): (Option<&String>, Option<&Arc<LoadedPolicy>>)| PolicyVersion {
-        name: name.map_or("default", String::as_str).to_owned(),
+        name: match name.map(String::as_str) {
+            None => "default".to_owned(),
+            Some("default") => "policies.default".to_owned(),
+            Some(name) => name.to_owned(),
+        },
         state: match loaded {
             None => PolicyState::DenyAll,
             Some(_) if snapshot.rejected.contains_key(&name.cloned()) => PolicyState::Stale,

@@ -1,4 +1,4 @@
-//! Kernel pipes for `splice`, lent only while bytes move, so that an idle tunnel holds none.
+//! Kernel pipes for `splice`, borrowed only while bytes move, so that an idle tunnel holds none.
 
 use std::os::fd::OwnedFd;
 
@@ -15,7 +15,7 @@ pub(crate) struct Pipes(Mutex<Stock>);
 struct Stock {
     /// All of them large.
     idle: Vec<(OwnedFd, OwnedFd)>,
-    /// How many more may be lent. Stalled tunnels must not use up the descriptors.
+    /// How many more may be borrowed. Stalled tunnels must not use up the descriptors.
     allowance: usize,
     /// How many of the large ones are open.
     large: usize,
@@ -75,7 +75,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_pipe_that_holds_bytes_is_never_lent_again() {
+    fn a_pipe_that_holds_bytes_is_never_reused() {
         let pipes = Pipes::new(1);
         let mut pipe = pipes.borrow().unwrap();
         assert!(pipes.borrow().is_none());

@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{Instrument, Span};
 
 use crate::account::{Attempt, Caller, ConnectionSlot};
-use crate::exchange::Body;
+use crate::exchange::{Body, ClientBody};
 use crate::listener::accept::next_id;
 use crate::listener::{Client, Framing, Scope, request, response};
 use crate::upstream::STREAM_WINDOW;
@@ -86,10 +86,10 @@ impl Shared {
     async fn respond(
         &self,
         request: Request<Incoming>,
-    ) -> (Response<Body>, Option<ConnectionSlot>) {
+    ) -> (Response<Body>, Option<Arc<ConnectionSlot>>) {
         self.used.store(true, Relaxed);
         let slot = match self.caller.account.open_connection() {
-            Ok(slot) => slot,
+            Ok(slot) => Arc::new(slot),
             Err(refusal) => {
                 let attempt = Attempt { target: Some(self.target.clone()), ..Attempt::default() };
                 return (
@@ -99,6 +99,7 @@ impl Shared {
             }
         };
         let framing = Framing { has_body: !request.body().is_end_stream(), has_two_lengths: false };
+        let request = request.map(|body| ClientBody::http2(body, slot.clone()));
         let scope = Scope::Intercepted(&self.target);
         let response =
             match request::handle(&self.client, &self.caller, request, framing, scope).await {

@@ -116,7 +116,8 @@ fn is_not_zero(text: &str) -> bool {
 }
 
 fn read(path: &str) -> String {
-    fs::read_to_string(path).unwrap_or_default()
+    // The kernel's files have no encoding: a mount's name may hold any byte.
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }
 
 fn shared(is_microvm: bool) -> Vec<Fact<String>> {

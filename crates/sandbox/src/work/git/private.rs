@@ -200,8 +200,9 @@ fn object_folders(own: &Path) -> Vec<PathBuf> {
     let mut folders: Vec<PathBuf> = own.canonicalize().into_iter().collect();
     let mut next = 0;
     while let Some(folder) = folders.get(next).cloned() {
-        let alternates = fs::read_to_string(folder.join("info/alternates")).unwrap_or_default();
-        for more in alternates.lines().filter_map(|line| folder.join(line).canonicalize().ok()) {
+        let alternates = fs::read(folder.join("info/alternates")).unwrap_or_default();
+        let lines = alternates.split(|&byte| byte == b'\n').map(OsStr::from_bytes);
+        for more in lines.filter_map(|line| folder.join(line).canonicalize().ok()) {
             if more.ends_with("objects") && !folders.contains(&more) {
                 folders.push(more);
             }
