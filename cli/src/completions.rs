@@ -12,10 +12,10 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<Exit> {
-    let mut offered =
-        without_hidden(&Cli::command()).bin_name("portcullis").version(env!("CARGO_PKG_VERSION"));
+    let mut all = Cli::command();
     // A subcommand has its arguments only once it is built.
-    offered.build();
+    all.build();
+    let offered = without_hidden(&all).bin_name("portcullis").version(env!("CARGO_PKG_VERSION"));
     let mut offered = with_value_hints(offered);
     // The generator panics on a closed pipe, so it writes to memory.
     let mut script = Vec::new();
@@ -30,7 +30,12 @@ fn without_hidden(command: &clap::Command) -> clap::Command {
     clap::Command::new(command.get_name().to_owned())
         .about(command.get_about().cloned().unwrap_or_default())
         .visible_aliases(command.get_visible_aliases().map(str::to_owned))
-        .args(command.get_arguments())
+        .allow_missing_positional(command.is_allow_missing_positional_set())
+        // The built command has its own, and each global flag already.
+        .disable_help_flag(true)
+        .disable_help_subcommand(true)
+        .disable_version_flag(true)
+        .args(command.get_arguments().map(|it| it.clone().global(false)))
         .subcommands(shown.map(without_hidden))
 }
 

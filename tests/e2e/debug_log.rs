@@ -4,15 +4,15 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use crate::harness::*;
-use crate::opened;
+use crate::intercepted;
 
 const KEY: &str = "sk-test-4f9Qz7Lm2Xv9Tb4Hs6";
 
 #[test]
 fn the_debug_log_follows_a_request_and_holds_no_secret() {
     let ca = Ca::new();
-    let origin = Origin::https(opened::HOST, &ca);
-    let setup = opened::setup(&ca, &format!("{}inject = 'key'\n{BILLING}", origin.rule()));
+    let origin = Origin::https(intercepted::HOST, &ca);
+    let setup = intercepted::setup(&ca, &format!("{}inject = 'key'\n{BILLING}", origin.rule()));
     setup.write("key", KEY);
     let setup = setup.config("credentials.key = { kind = 'file', path = 'key' }");
     let process = setup.portcullis(&["serve"]).env("PORTCULLIS_LOG", "trace").start();
@@ -20,7 +20,7 @@ fn the_debug_log_follows_a_request_and_holds_no_secret() {
 
     let session = gate.session(json!({}));
     let token = session.ask_for_billing().is(200).json()["access_token"].take();
-    for version in opened::VERSIONS {
+    for version in intercepted::VERSIONS {
         let curl = session.curl(&origin.url("/hidden-path?q=hidden-query"));
         let curl =
             curl.args([version, "--header", "X-Own: hidden-header", "--data", "hidden-body"]);

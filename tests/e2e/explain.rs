@@ -59,7 +59,7 @@ fn explain_a_test_case_and_the_proxy_agree_on_all_that_a_url_can_say() {
     let origins = rules.map(|(host, _)| Origin::https(host, &ca));
     let policy: String =
         origins.iter().zip(rules).map(|(it, (_, more))| format!("{}{more}\n", it.rule())).collect();
-    let setup = crate::opened::setup(&ca, &policy);
+    let setup = crate::intercepted::setup(&ca, &policy);
     setup.write("key", "sk-test-4f9Qz7Lm2Xv9Tb4Hs6");
     setup.write("both.pem", setup.read("ca.pem") + &std::fs::read_to_string(ca.file()).unwrap());
     let gate = setup.config("credentials.key = { kind = 'file', path = 'key' }").serve();

@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Read, Write};
 
 use crate::harness::*;
-use crate::opened;
+use crate::intercepted;
 
 /// Makes a change, and waits until the proxy has put it in force.
 #[track_caller]
@@ -106,11 +106,11 @@ fn a_new_parent_takes_the_next_request_even_past_a_pooled_connection() {
 #[test]
 fn an_upstream_ca_that_is_replaced_is_no_longer_trusted() {
     let [old, new] = [(); 2].map(|()| Ca::new());
-    let origin = Origin::https(opened::HOST, &old);
-    let setup = opened::setup(&old, &(origin.rule() + "methods = ['GET']"));
+    let origin = Origin::https(intercepted::HOST, &old);
+    let setup = intercepted::setup(&old, &(origin.rule() + "methods = ['GET']"));
     setup.write("roots.pem", std::fs::read(old.file()).unwrap());
     let gate = setup.config("proxy.upstream_ca = 'roots.pem'").proxy();
-    let get = || opened::curl(&gate, "--http1.1", &origin.url("/")).send();
+    let get = || intercepted::curl(&gate, "--http1.1", &origin.url("/")).send();
     get().is(200);
     reloaded(&gate, || gate.write("roots.pem", std::fs::read(new.file()).unwrap()));
     assert_contains(&get().is(502).body, &["certificate is not trusted"]);
@@ -278,12 +278,12 @@ fn a_typo_in_either_file_never_sends_a_key_to_the_other_vendor() {
     let inject = |origin: &Origin| origin.rule() + "inject = 'key'\n";
     let key = |file: &str| format!("credentials.key = {{ kind = 'file', path = '{file}' }}\n");
     for (config_typo, policy_typo) in [("", "hots = 1"), ("typo = 1", "")] {
-        let setup = opened::setup(&ca, &inject(&old)).config(&key("old-key"));
+        let setup = intercepted::setup(&ca, &inject(&old)).config(&key("old-key"));
         setup.write("old-key", "the-old-vendors-key");
         setup.write("new-key", "the-new-vendors-key");
         let gate = setup.serve();
         let get =
-            |origin: &Origin| opened::curl(&gate, "--http1.1", &origin.url("/")).send().status;
+            |origin: &Origin| intercepted::curl(&gate, "--http1.1", &origin.url("/")).send().status;
         let good = gate.read("portcullis.toml").replace("old-key", "new-key");
         gate.write("portcullis.toml", format!("{config_typo}\n{good}"));
         gate.write("policy.toml", inject(&new) + policy_typo);

@@ -24,6 +24,7 @@ mod first_run;
 mod formats;
 mod help;
 mod injection;
+mod intercepted;
 mod introspection;
 mod kubernetes;
 mod learn;
@@ -32,7 +33,6 @@ mod live_config;
 mod log;
 #[cfg(target_arch = "x86_64")]
 mod machine;
-mod opened;
 mod passwords;
 mod relay;
 mod released;

@@ -18,7 +18,7 @@ pub(crate) fn decide_injection<'a>(
     let (injection, rule) =
         find_injection(&caller.policy, &target, request).ok_or(TokenError::NotInjected)?;
     let credential = &injection.credential;
-    if caller.own_key(credential).is_none() && caller.policy.withholds(credential) {
+    if caller.own_key(credential).is_none() && super::is_withheld(caller, credential) {
         return Err(TokenError::Withheld);
     }
     let (name, credential) = injectable(caller, &injection).ok_or(TokenError::NotInjected)?;

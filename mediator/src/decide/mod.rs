@@ -39,7 +39,7 @@ pub(crate) fn decide<'a>(
     caller: &'a Caller,
     request: &TokenRequest,
 ) -> Result<MintPermit<'a>, TokenError> {
-    if caller.policy.withholds(&request.credential) {
+    if is_withheld(caller, &request.credential) {
         return Err(TokenError::Withheld);
     }
     if caller.policy.grants().is_empty() {
@@ -81,6 +81,11 @@ pub(crate) fn grants(caller: &Caller) -> Grants {
         });
     }
     Grants { grants }
+}
+
+/// One that the config no longer has is refused for good.
+fn is_withheld(caller: &Caller, credential: &str) -> bool {
+    caller.policy.withholds(credential) && caller.config.credentials.contains_key(credential)
 }
 
 /// A policy may be older than the config, which may since have dropped the credential, or made it a

@@ -8,7 +8,7 @@ mod tokens;
 use std::iter::repeat_with;
 
 use crate::harness::*;
-use crate::opened::setup;
+use crate::intercepted::setup;
 
 const HOST: &str = "allowed.test";
 const VERSIONS: [&str; 2] = ["--http1.1", "--http2"];

@@ -12,7 +12,7 @@ use std::path::Path;
 use hyper::Request;
 
 use crate::harness::*;
-use crate::opened::{HOST, VERSIONS, curl, download, origin, tls};
+use crate::intercepted::{HOST, VERSIONS, curl, download, origin, tls};
 
 const KEY: &str = "real-key/7Hq2+Vx91mZt4Lw8";
 const NEXT_KEY: &str = "next-key-Pd03kYb6Rn5s";
