@@ -30,6 +30,7 @@ mod kubernetes;
 mod learn;
 mod limits;
 mod live_config;
+mod load;
 mod log;
 #[cfg(target_arch = "x86_64")]
 mod machine;

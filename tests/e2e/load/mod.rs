@@ -1,0 +1,1 @@
+//! One hostile sandbox cannot hurt a neighbour, blind the SOC or outlive its quarantine.
