@@ -7,6 +7,7 @@
 //! listener                  accept; HTTP/1, HTTP/2 and TLS interception, each turning bytes into an intent
 //! exchange                  tunnel and relay; a request through a chain of body filters
 //! upstream                  resolve, address guard, dial, parent, TLS client, pool
+//! transfer                  bodies and buffers on either side, charged to their caller
 //! account                   who is calling, their access and limits, their flows, and `authorize`
 //! refusal                   every way to say no, knowing no wire format
 //! ```
@@ -26,6 +27,7 @@ mod refusal;
 #[cfg(test)]
 mod replay;
 mod service;
+mod transfer;
 mod upstream;
 
 pub use explain::{Explainer, Explanation};

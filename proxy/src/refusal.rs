@@ -13,6 +13,8 @@ use uuid::Uuid;
 pub(crate) const NOT_WEB: &str =
     "a tunnel carries only TLS or HTTP/1, unless its rule says tunnel = \"tcp\"";
 
+pub(crate) const BAD_BODY: &str = "the request's body is malformed, or was cut short";
+
 /// The text is what the client reads and the event's `detail`. Whatever a sandbox chose in it has
 /// been through [`Event::untrusted`].
 #[derive(Debug, thiserror::Error)]

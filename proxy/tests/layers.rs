@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the top down. A new top-level module has to be given its place here.
-const LAYERS: [&str; 12] = [
+const LAYERS: [&str; 13] = [
     "replay",
     "service",
     "link",
@@ -14,6 +14,7 @@ const LAYERS: [&str; 12] = [
     "listener",
     "exchange",
     "upstream",
+    "transfer",
     "account",
     "refusal",
     "descriptors",

@@ -17,6 +17,10 @@ pub struct Limits {
     pub head_timeout: Period,
     /// Open connections of one caller to one service. Default: 2,048.
     pub connections_per_caller: NonZeroU32,
+    /// What the proxy buffers for one caller. Default: 64 MiB.
+    pub memory_per_caller: Size,
+    /// What the proxy buffers for all callers. Default: 160 MiB.
+    pub memory: Size,
     /// Past this, a caller's denials are 429, counted in one event a second. Default: 600.
     pub denials_per_minute: NonZeroU32,
     /// Tokens for one caller. Default: 600.
@@ -61,6 +65,8 @@ impl Default for Limits {
             head_size: Size(64 << 10),
             head_timeout: Period::seconds(10),
             connections_per_caller: count(2048),
+            memory_per_caller: Size(64 << 20),
+            memory: Size(160 << 20),
             denials_per_minute: count(600),
             tokens_per_minute: count(600),
             injections_per_minute: count(6000),

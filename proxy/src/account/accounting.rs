@@ -8,6 +8,7 @@ use portcullis_config::Limits;
 use portcullis_events::Event;
 use portcullis_policies::Permit;
 
+use super::memory::Memory;
 use super::{Meters, Reports, Route};
 use crate::metrics::Metrics;
 use crate::refusal::Refusal;
@@ -24,6 +25,7 @@ pub(crate) struct Rules {
 pub(crate) struct Accounting {
     pub(crate) meters: Meters,
     pub(crate) reports: Reports,
+    pub(super) memory: Arc<Memory>,
     pub(super) metrics: Metrics,
     pub(super) rules: ArcSwap<Rules>,
     /// A log that cannot be written changes no verdict. It fails readiness, and reports the gap itself.
@@ -42,7 +44,10 @@ impl Accounting {
         metrics: Metrics,
         log: impl Fn(&Event) + Send + Sync + 'static,
     ) -> Arc<Self> {
+        let memory = Arc::<Memory>::default();
+        memory.set_limits(&rules.limits);
         Arc::new(Self {
+            memory,
             meters,
             reports: Reports::new(),
             metrics,
@@ -52,6 +57,11 @@ impl Accounting {
             connections: AtomicUsize::new(0),
             sessions: AtomicUsize::new(0),
         })
+    }
+
+    pub(super) fn set_rules(&self, rules: Rules) {
+        self.memory.set_limits(&rules.limits);
+        self.rules.store(Arc::new(rules));
     }
 
     pub(super) fn record(&self, event: &Event) {

@@ -9,7 +9,7 @@ use portcullis_policies::Reason;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{Access, Account, Attempt, Flow, FlowState, Intent};
+use super::{Access, Account, Attempt, Flow, FlowState, Holder, Intent};
 use crate::refusal::{Refusal, Rejection};
 
 /// A peer, and the account that it acts on.
@@ -27,8 +27,15 @@ impl Caller {
         intent: Intent,
         cancel: &CancellationToken,
     ) -> Result<Flow, Refusal> {
-        let mut state = self.account.state.lock();
-        let permit = intent.action.evaluate(state.access.policy()?, &intent.target)?;
+        // A policy of many regexes is slow, so it is asked with no lock held.
+        let (permit, mut state) = loop {
+            let policy = self.account.policy()?;
+            let permit = intent.action.evaluate(&policy, &intent.target)?;
+            let state = self.account.state.lock();
+            if Arc::ptr_eq(state.access.policy()?, &policy) {
+                break (permit, state);
+            }
+        };
         tracing::debug!(target = %intent.target, rule = permit.rule().map(|it| it.location().to_string()), "authorized");
         let flow = Arc::new(FlowState::new(self, permit, intent.action, cancel.clone()));
         let key = state.flows.insert(flow.clone());
@@ -42,6 +49,22 @@ impl Caller {
         let rejection = self.account.record_refusal(self.peer, &event, refusal);
         self.escalate(&event);
         rejection
+    }
+
+    /// For the buffers of what `cancel` ends.
+    pub(crate) fn holder(&self, cancel: &CancellationToken) -> Arc<Holder> {
+        self.account.memory.holder(self.peer, cancel.clone())
+    }
+
+    /// Runs `work` as a task within this caller's share of time, until it ends or is cancelled.
+    pub(crate) fn spawn(
+        &self,
+        cancel: &CancellationToken,
+        work: impl Future<Output = ()> + Send + 'static,
+    ) {
+        // Boxed, or else the task would have room for it at each level.
+        let paced = self.account.cpu.clone().run(Box::pin(work));
+        tokio::spawn(cancel.clone().run_until_cancelled_owned(paced));
     }
 
     pub(crate) fn principal(&self) -> Option<Principal> {
@@ -79,5 +102,19 @@ impl Caller {
         if limit.is_some() || refused.is_some() {
             reports.denial(principal, limit.is_some() && reached.is_none(), refused);
         }
+    }
+}
+
+#[cfg(test)]
+impl Caller {
+    /// One that has the default limits, and may do nothing.
+    pub(crate) fn for_test() -> Self {
+        use super::{Accounting, Meters, Owner, Rules};
+
+        let rules = Rules { limits: Default::default(), check_route: Box::new(|_, _| Ok(())) };
+        let metrics = crate::metrics::Metrics::register(&prometheus::Registry::new()).unwrap();
+        let accounting = Accounting::new(rules, 64, Meters::default(), metrics, |_| ());
+        let account = Account::new(accounting, Owner::Nobody, Access::Unauthenticated);
+        Self { peer: Peer::Uid(1), account: Arc::new(account) }
     }
 }

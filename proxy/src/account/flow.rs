@@ -40,8 +40,8 @@ pub(crate) struct FlowState {
     stopped: Mutex<Option<Box<Rejection>>>,
     peer: Peer,
     started: Instant,
-    /// Ends the client's connection.
-    cancel: CancellationToken,
+    /// Ends the client's connection, or its HTTP/2 stream.
+    pub(crate) cancel: CancellationToken,
     progress: Mutex<Progress>,
 }
 
@@ -206,7 +206,7 @@ impl FlowState {
         *self.stopped.lock() = Some(Box::new(rejection));
     }
 
-    /// Ends the client's connection, and records why.
+    /// Ends the client's connection or stream, and records why.
     pub(crate) fn cut(&self, account: &Account, why: &str) {
         tracing::debug!(peer = %self.peer, target = %self.permit.target(), why, "flow is cut");
         self.finish(account, Some(why));
@@ -234,6 +234,7 @@ impl FlowState {
     pub(super) fn review(&self, account: &Account, policy: &Policy) {
         if let Err(refusal) = self.evaluate_again(account, policy)
             && !self.cancel.is_cancelled()
+            && self.progress.lock().recorded != Recorded::All
         {
             self.cut(account, "it is no longer allowed");
             let event = account.owner.refusal_event(self.peer, &self.attempt(), &refusal);

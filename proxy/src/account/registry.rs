@@ -56,7 +56,7 @@ impl Registry {
 
     /// Puts a snapshot in force for every caller, and cuts the flows that it forbids.
     pub(crate) fn reload(&mut self, snapshot: Arc<Snapshot>, users: Users, rules: Rules) {
-        self.accounting.rules.store(Arc::new(rules));
+        self.accounting.set_rules(rules);
         self.snapshot = snapshot;
         self.users = users;
         self.review_peers(|_| true);

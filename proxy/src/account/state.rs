@@ -4,19 +4,24 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use portcullis_api::Peer;
+use portcullis_config::Limits;
 use portcullis_events::{Event, Severity};
 use portcullis_policies::{Policy, Strikes};
 use slab::Slab;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::denials::{Denials, LEAKS_PER_MINUTE};
+use super::memory::Cut;
 use super::resources::Resources;
 use super::tally::Tally;
-use super::{Access, Accounting, Attempt, FlowState, Owner, Resource};
+use super::{Access, Accounting, Attempt, Budget, CpuShare, FlowState, Owner, Resource};
 use crate::refusal::{Refusal, Rejection};
 
 pub(crate) struct Account {
     pub(crate) owner: Owner,
+    pub(crate) memory: Arc<Budget>,
+    pub(crate) cpu: Arc<CpuShare>,
     pub(super) accounting: Arc<Accounting>,
     pub(super) state: Mutex<State>,
     pub(super) denials: Mutex<Denials>,
@@ -25,22 +30,42 @@ pub(crate) struct Account {
     resources: Resources,
 }
 
-/// A decision and its entry in `flows` are made under one lock, so no change of access can miss one.
+/// A flow enters `flows` only while the policy that allowed it is in force, so no change can miss one.
 pub(super) struct State {
     pub(super) access: Access,
     pub(super) flows: Slab<Arc<FlowState>>,
-    connections: usize,
+    /// The keys of the flows that the policy in force has yet to be asked about.
+    pub(super) unreviewed: Vec<usize>,
+    pub(super) is_reviewing: bool,
+    connections: Slab<OpenConnection>,
+}
+
+struct OpenConnection {
+    cancel: CancellationToken,
+    /// The last sweep found its caller quarantined or ended.
+    is_condemned: bool,
 }
 
 /// One of a caller's connections, counted until it is dropped.
-pub(crate) struct ConnectionSlot(Arc<Account>);
+pub(crate) struct ConnectionSlot {
+    account: Arc<Account>,
+    key: usize,
+}
 
 impl Account {
     pub(crate) fn new(accounting: Arc<Accounting>, owner: Owner, access: Access) -> Self {
         Self {
             owner,
+            memory: accounting.memory.budget(),
+            cpu: Arc::default(),
             accounting,
-            state: Mutex::new(State { access, flows: Slab::new(), connections: 0 }),
+            state: Mutex::new(State {
+                access,
+                flows: Slab::new(),
+                unreviewed: Vec::new(),
+                is_reviewing: false,
+                connections: Slab::new(),
+            }),
             denials: Mutex::default(),
             tally: None,
             resources: Resources::default(),
@@ -60,19 +85,33 @@ impl Account {
         self.resources.get()
     }
 
-    pub(crate) fn open_connection(self: &Arc<Self>) -> Result<ConnectionSlot, Refusal> {
+    pub(crate) fn limits(&self) -> Limits {
+        self.accounting.rules.load().limits
+    }
+
+    pub(crate) fn connections(&self) -> usize {
+        self.state.lock().connections.len()
+    }
+
+    /// `cancel` ends the connection.
+    pub(crate) fn open_connection(
+        self: &Arc<Self>,
+        cancel: &CancellationToken,
+    ) -> Result<ConnectionSlot, Refusal> {
         let mut state = self.state.lock();
-        self.accounting.open_connection(state.connections)?;
-        state.connections += 1;
-        Ok(ConnectionSlot(self.clone()))
+        self.accounting.open_connection(state.connections.len())?;
+        let key = state
+            .connections
+            .insert(OpenConnection { cancel: cancel.clone(), is_condemned: false });
+        Ok(ConnectionSlot { account: self.clone(), key })
     }
 
     /// Cuts every open flow that the new access would not allow.
-    pub(super) fn set_access(&self, access: Access) {
+    pub(super) fn set_access(self: &Arc<Self>, access: Access) {
         let mut state = self.state.lock();
         match access.policy() {
-            Ok(policy) => {
-                state.flows.iter().for_each(|(_, flow)| flow.review(self, policy));
+            Ok(_) => {
+                state.unreviewed = state.flows.iter().map(|(key, _)| key).collect();
                 self.resources.policy_changed();
             }
             Err(refusal) => {
@@ -84,6 +123,8 @@ impl Account {
             }
         }
         state.access = access;
+        drop(state);
+        self.review_flows();
     }
 
     /// Records a refusal, by itself or as part of a flood.
@@ -117,8 +158,29 @@ impl Account {
     /// Does what is due: records, timeouts and expiries.
     pub(super) fn sweep(&self, now: Instant) {
         self.state.lock().flows.iter().for_each(|(_, flow)| flow.sweep(self, now));
+        self.close_if_stopped();
+        if let Some(Cut { peer, limit }) = self.memory.take_cut() {
+            let refusal = Refusal::Limit(limit);
+            let event = self.owner.refusal_event(peer, &Attempt::default(), &refusal);
+            self.record_refusal(peer, &event, refusal);
+        }
         self.record_floods();
         self.resources.expire(now);
+    }
+
+    /// A quarantined or ended caller keeps no connection. Each has one sweep to read its refusal.
+    fn close_if_stopped(&self) {
+        let mut state = self.state.lock();
+        let is_stopped = matches!(state.access, Access::Quarantined | Access::Ended);
+        for (_, connection) in &mut state.connections {
+            if is_stopped && connection.is_condemned {
+                connection.cancel.cancel();
+            }
+            connection.is_condemned = is_stopped;
+        }
+        if is_stopped {
+            self.resources.clear();
+        }
     }
 
     /// Whether forgetting it would lose nothing.
@@ -138,10 +200,18 @@ impl Account {
 }
 
 impl ConnectionSlot {
+    pub(crate) fn account(&self) -> &Arc<Account> {
+        &self.account
+    }
+
     /// Makes the connection count against the account that it turns out to belong to.
-    pub(crate) fn move_to(&mut self, account: &Arc<Account>) -> Result<(), Refusal> {
-        if !Arc::ptr_eq(&self.0, account) {
-            *self = account.open_connection()?;
+    pub(crate) fn move_to(
+        &mut self,
+        account: &Arc<Account>,
+        cancel: &CancellationToken,
+    ) -> Result<(), Refusal> {
+        if !Arc::ptr_eq(&self.account, account) {
+            *self = account.open_connection(cancel)?;
         }
         Ok(())
     }
@@ -149,7 +219,7 @@ impl ConnectionSlot {
 
 impl Drop for ConnectionSlot {
     fn drop(&mut self) {
-        self.0.state.lock().connections -= 1;
-        self.0.accounting.close_connection();
+        self.account.state.lock().connections.remove(self.key);
+        self.account.accounting.close_connection();
     }
 }

@@ -288,16 +288,22 @@ async fn an_upload_limit_counts_over_all_flows_and_renews_only_without_a_session
 #[tokio::test(start_paused = true)]
 async fn a_greedy_caller_leaves_connections_for_another() {
     let gate = Gate::new("", ALLOW);
-    let take_all =
-        |uid| Vec::from_iter(std::iter::from_fn(|| gate.user(uid).account.open_connection().ok()));
+    let take_all = |uid| {
+        Vec::from_iter(std::iter::from_fn(|| {
+            gate.user(uid).account.open_connection(&CancellationToken::new()).ok()
+        }))
+    };
     let greedy = take_all(1);
     assert_eq!([greedy.len(), take_all(2).len()], [56, 4]);
     drop(greedy);
     assert_eq!(take_all(2).len(), 56);
 
     let limited = Gate::new("limits.connections_per_caller = 1", ALLOW).user(1);
-    let _slot = limited.account.open_connection().unwrap();
-    assert!(matches!(limited.account.open_connection(), Err(Refusal::Limit(_))));
+    let _slot = limited.account.open_connection(&CancellationToken::new()).unwrap();
+    assert!(matches!(
+        limited.account.open_connection(&CancellationToken::new()),
+        Err(Refusal::Limit(_))
+    ));
 }
 
 #[tokio::test(start_paused = true)]

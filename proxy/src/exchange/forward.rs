@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use http::{Request, Response, StatusCode, Version, response};
-use hyper::body::{Body as _, Incoming};
+use hyper::body::Body as _;
 use hyper::upgrade::Upgraded;
 
+use super::body::InUse;
 use super::inject::{self, ResponseFilters, Scrubbed};
 use super::send::send;
 use super::upload::Upload;
-use super::{Body, ClientBody, Screen, heads};
+use super::{Body, Screen, heads};
 use crate::account::{Flow, Route};
 use crate::refusal::{Refusal, Rejection};
-use crate::upstream::{Connection, Dialer, Origin, Pool, Transport};
+use crate::transfer::Inbound;
+use crate::upstream::{Dialer, Origin, Pool, Transport};
 
 /// All that forwarding needs, under one config.
 pub(crate) struct Forwarder {
@@ -36,8 +38,8 @@ pub(crate) struct WebSocket {
 /// An origin's response, with its head made ready for the client.
 struct Received {
     head: response::Parts,
-    body: Incoming,
-    connection: Option<Connection>,
+    body: Inbound,
+    origin: InUse,
     upgraded: Option<Upgraded>,
     filters: ResponseFilters,
 }
@@ -46,12 +48,12 @@ impl Forwarder {
     pub(crate) async fn forward(
         &self,
         flow: Flow,
-        request: Request<ClientBody>,
+        request: Request<Inbound>,
     ) -> Result<Forwarded, Rejection> {
         let client_version = request.version();
         let received = self.round_trip(&flow, request).await;
         let (flow, received) = flow.require(received)?;
-        let Some(Received { head, body, connection, upgraded, filters }) = received else {
+        let Some(Received { head, body, origin, upgraded, filters }) = received else {
             return Ok(Forwarded { response: Response::new(Body::whole("")), websocket: None });
         };
         flow.start_relaying(Some(head.status.as_u16()));
@@ -61,7 +63,7 @@ impl Forwarder {
                 (Body::whole(""), Some(WebSocket { flow, origin }))
             }
             None => {
-                (Body::download(body, filters.into_chain(), flow, connection, client_version), None)
+                (Body::download(body, filters.into_chain(), flow, origin, client_version), None)
             }
         };
         Ok(Forwarded { response: Response::from_parts(head, body), websocket })
@@ -71,7 +73,7 @@ impl Forwarder {
     async fn round_trip(
         &self,
         flow: &Flow,
-        request: Request<ClientBody>,
+        request: Request<Inbound>,
     ) -> Result<Option<Received>, Refusal> {
         let (mut head, body) = request.into_parts();
         if heads::is_last_hop(&mut head) {
@@ -81,6 +83,8 @@ impl Forwarder {
             true => Transport::Tls { offer_h2: head.version == Version::HTTP_2 },
             false => Transport::Plain,
         };
+        let _head = flow.caller().holder(&flow.cancel).charge(heads::size(&head) as usize);
+        flow.caller().account.memory.wait_for_room().await?;
         let scan = self.screen.check(flow, &head)?;
         let asks_for_websocket = heads::for_origin(&mut head, transport)?;
         let upload = Upload::start(flow, &head, body, scan)?;
@@ -90,7 +94,9 @@ impl Forwarder {
             parent.readdress(&mut head, flow.permit.target())?;
         }
 
+        let watched = upload.as_ref().map(Upload::watch).unwrap_or_default();
         let (mut response, connection) = send(self, flow, transport, head, upload).await?;
+        let origin = InUse { connection, upload: watched };
         tracing::debug!(status = response.status().as_u16(), "the origin responded");
         let upgraded = match response.status() {
             StatusCode::SWITCHING_PROTOCOLS => Some(hyper::upgrade::on(&mut response).await?),
@@ -106,7 +112,7 @@ impl Forwarder {
             Some(injected) => injected.scrub(flow, &mut head, !body.is_end_stream())?,
             None => ResponseFilters::default(),
         };
-        Ok(Some(Received { head, body, connection, upgraded, filters }))
+        Ok(Some(Received { head, body, origin, upgraded, filters }))
     }
 
     /// Keeps a tunnel's connection for the first request inside it. A parent is asked anew for each.

@@ -3,7 +3,6 @@
 //! Start at [`Forwarder::forward`] for a request, and at [`relay`] for a tunnel.
 
 mod body;
-mod client_body;
 mod filter;
 mod forward;
 mod heads;
@@ -14,7 +13,6 @@ mod send;
 mod upload;
 
 pub(crate) use body::Body;
-pub(crate) use client_body::ClientBody;
 pub(crate) use forward::{Forwarded, Forwarder, WebSocket};
 pub(crate) use heads::WholeServer;
 pub(crate) use screen::Screen;

@@ -60,7 +60,7 @@ impl Screen {
                 "a WebSocket cannot be scanned, and its rule says `scan`",
             ));
         }
-        Ok(Box::new(Scan(BodyScan::new(search, &head.headers)?)))
+        Ok(Box::new(Scan::new(BodyScan::new(search, &head.headers)?)))
     }
 
     fn search(&self, host: &Host) -> Search {

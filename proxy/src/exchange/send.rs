@@ -5,26 +5,31 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http::{Request, Response, request};
-use hyper::body::Incoming;
 use tokio::time::timeout;
 
 use super::Forwarder;
 use super::upload::Upload;
 use crate::account::Flow;
 use crate::refusal::Refusal;
+use crate::transfer::Inbound;
 use crate::upstream::{Connection, Pool, RequestBody, SendFailure, Transport};
 
-/// Gives the connection back if it has to return to the pool when the response ends.
+/// The response lasts only as long as its connection is kept.
 pub(super) async fn send(
     forwarder: &Forwarder,
     flow: &Flow,
     transport: Transport,
     head: request::Parts,
     upload: Option<Upload>,
-) -> Result<(Response<Incoming>, Option<Connection>), Refusal> {
+) -> Result<(Response<Inbound>, Connection), Refusal> {
     let Forwarder { dialer, idle_timeout, .. } = forwarder;
     let pool = flow.caller().account.resource::<Pool>();
-    let pooled = pool.take(|connection| dialer.may_reuse(connection, flow, transport));
+    let mut pooled = pool.take(|connection| dialer.may_reuse(connection, flow, transport));
+    if let Some(connection) = &pooled
+        && !connection.is_usable().await
+    {
+        pooled = None;
+    }
     // An origin may close an idle connection just as it is used. Such a request is safe to send again.
     let is_repeatable = pooled.is_some() && upload.is_none() && head.method.is_idempotent();
     let spare = is_repeatable.then(|| head.clone());
@@ -33,20 +38,19 @@ pub(super) async fn send(
         Some(upload) => upload.into_request(head),
         None => without_body(head),
     };
-    let unless_shared = |connection: Connection| (!connection.is_shared()).then_some(connection);
 
     if let Some(mut connection) = pooled {
         tracing::debug!(route = ?connection.route, "sending on a pooled connection");
         flow.set_route(connection.route)?;
-        let failure = match with_idle_timeout(*idle_timeout, flow, connection.send(request)).await?
-        {
-            Ok(response) => return Ok((response, unless_shared(connection))),
+        let sending = connection.send(flow, request);
+        let failure = match with_idle_timeout(*idle_timeout, flow, sending).await? {
+            Ok(response) => return Ok((response, connection)),
             Err(failure) => *failure,
         };
         request = match (failure, spare) {
             (SendFailure { unsent: Some(unsent), .. }, _) => unsent,
-            (SendFailure { error, .. }, Some(head)) if !error.is_parse() => without_body(head),
-            (SendFailure { error, .. }, _) => return Err(error.into()),
+            (SendFailure { was_answered: false, .. }, Some(head)) => without_body(head),
+            (SendFailure { refusal, .. }, _) => return Err(refusal),
         };
     }
     let mut connection = Box::pin(dialer.open(flow, transport)).await?;
@@ -54,8 +58,8 @@ pub(super) async fn send(
         pool.put(shared);
     }
     tracing::debug!("sending on a new connection");
-    let sent = with_idle_timeout(*idle_timeout, flow, connection.send(request)).await?;
-    Ok((sent.map_err(|failure| failure.error)?, unless_shared(connection)))
+    let sent = with_idle_timeout(*idle_timeout, flow, connection.send(flow, request)).await?;
+    Ok((sent.map_err(|failure| failure.refusal)?, connection))
 }
 
 /// Waits for a response as long as the upload moves, and then for the limit.

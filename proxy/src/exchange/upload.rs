@@ -1,8 +1,8 @@
 //! A request's body on its way through the filters.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -14,10 +14,11 @@ use hyper::body::{Body, Frame, SizeHint};
 use tokio::sync::Notify;
 
 use super::filter::{DropTrailers, Failure, Filter, Filtered, Meter, Scan};
-use super::{ClientBody, heads};
+use super::heads;
 use crate::account::{Caller, Flow, FlowState};
 use crate::refusal::Refusal;
-use crate::upstream::{BoxError, RequestBody};
+use crate::transfer::{BoxError, InFlight, Inbound};
+use crate::upstream::RequestBody;
 
 /// An origin that ignores `Expect` gets the body after this long.
 const CONTINUE_AFTER: Duration = Duration::from_millis(500);
@@ -26,9 +27,12 @@ const HEAD_FRAMING: u64 = "  HTTP/1.1\r\n\r\n".len() as u64;
 const LAST_CHUNK: u64 = "0\r\n\r\n".len() as u64;
 
 pub(super) struct Upload {
-    body: Filtered<ClientBody>,
+    body: Filtered<Inbound>,
     flow: Arc<FlowState>,
     caller: Caller,
+    in_flight: InFlight,
+    /// Others watch its count, to see whether this has been dropped.
+    alive: Arc<()>,
     /// hyper tells a client to continue when its body is first read, so that waits for the origin.
     go_ahead: Option<BoxFuture<'static, ()>>,
 }
@@ -52,7 +56,7 @@ impl Upload {
     pub(super) fn start(
         flow: &Flow,
         head: &request::Parts,
-        body: ClientBody,
+        body: Inbound,
         scan: Option<Box<Scan>>,
     ) -> Result<Option<Self>, Refusal> {
         let length = body.size_hint().exact();
@@ -69,7 +73,19 @@ impl Upload {
         }
         filters.push(Box::new(Meter { flow: flow.state(), is_chunked: length.is_none() }));
         let body = Filtered::new(body, filters);
-        Ok(Some(Self { body, flow: flow.state(), caller: flow.caller().clone(), go_ahead: None }))
+        Ok(Some(Self {
+            body,
+            flow: flow.state(),
+            caller: flow.caller().clone(),
+            in_flight: InFlight::new(flow.caller().holder(&flow.cancel)),
+            alive: Arc::default(),
+            go_ahead: None,
+        }))
+    }
+
+    /// It has no strong count left once the body has been sent, or given up.
+    pub(super) fn watch(&self) -> Weak<()> {
+        Arc::downgrade(&self.alive)
     }
 
     pub(super) fn into_request(mut self, head: request::Parts) -> Request<RequestBody> {
@@ -102,8 +118,10 @@ impl Body for Upload {
             ready!(go_ahead.as_mut().poll(cx));
             self.go_ahead = None;
         }
-        Pin::new(&mut self.body).poll_frame(cx).map_err(|failure| match failure {
-            Failure::Source(error) => error.into(),
+        ready!(self.in_flight.poll_ready(cx));
+        let polled = Pin::new(&mut self.body).poll_frame(cx);
+        polled.map_ok(|frame| self.in_flight.track(frame)).map_err(|failure| match failure {
+            Failure::Source(error) => error,
             Failure::Refused(refusal) => {
                 self.flow.stop(&self.caller, refusal);
                 "the request's body was refused".into()

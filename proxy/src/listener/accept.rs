@@ -9,6 +9,7 @@ use portcullis_service::{Listener, Stream};
 use rustix::net::SendFlags;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::{Client, Proxy, response};
@@ -24,10 +25,11 @@ pub(crate) async fn serve(proxy: Arc<Proxy>, listener: Listener, kind: ListenerK
         loop {
             let (stream, peer) = listener.accept().await;
             let caller = proxy.callers.identify(&kind, peer);
-            match caller.account.open_connection() {
+            let cancel = CancellationToken::new();
+            match caller.account.open_connection(&cancel) {
                 Ok(slot) => {
                     let span = tracing::debug_span!("connection", id = next_id(), %peer);
-                    let client = Client::new(proxy.clone(), caller, slot);
+                    let client = Client::new(proxy.clone(), caller, cancel, slot);
                     proxy.shutdown.spawn(client.serve(stream, is_tls).instrument(span));
                 }
                 Err(refusal) => {

@@ -23,9 +23,10 @@ use super::tap::{Heads, Tap};
 use super::tls::Wire;
 use super::tunnel::Tunnel;
 use super::{Proxy, Scope, parse_error, request, response};
-use crate::account::{Caller, ConnectionSlot};
-use crate::exchange::{Body, ClientBody, WebSocket, relay};
+use crate::account::{Caller, ConnectionSlot, Pacer};
+use crate::exchange::{Body, WebSocket, relay};
 use crate::refusal::Refusal;
+use crate::transfer::{Inbound, Metered};
 
 pub(super) struct Client {
     pub(super) proxy: Arc<Proxy>,
@@ -42,14 +43,19 @@ pub(super) enum Switch {
 }
 
 impl Client {
-    pub(super) fn new(proxy: Arc<Proxy>, caller: Caller, slot: ConnectionSlot) -> Arc<Self> {
-        Arc::new(Self { proxy, caller, cancel: CancellationToken::new(), slot: Mutex::new(slot) })
+    pub(super) fn new(
+        proxy: Arc<Proxy>,
+        caller: Caller,
+        cancel: CancellationToken,
+        slot: ConnectionSlot,
+    ) -> Arc<Self> {
+        Arc::new(Self { proxy, caller, cancel, slot: Mutex::new(slot) })
     }
 
     pub(super) async fn serve(self: Arc<Self>, stream: Stream, is_tls: bool) {
         tracing::debug!("accepted");
         let wire = match is_tls {
-            true => Box::pin(self.handshake(stream)).await,
+            true => self.run_paced(Box::pin(self.handshake(stream)).as_mut()).await.flatten(),
             false => Some(Wire::Left(stream)),
         };
         let Some(mut wire) = wire else { return tracing::debug!("the TLS handshake failed") };
@@ -61,11 +67,23 @@ impl Client {
                 tunnel.carry(&self, &mut wire, early).await;
             }
         };
-        // Pinned here, or else the task would have room for it twice.
-        if self.cancel.run_until_cancelled(pin!(serving)).await.is_none() {
+        if self.run_paced(pin!(serving)).await.is_none() {
             relay::discard_unsent(super::tls::socket(&wire));
         }
         tracing::debug!("closed");
+    }
+
+    /// Runs `work` within the share of whoever the connection now belongs to. `None` if it is cancelled.
+    /// It comes pinned, or else the task would have room for it twice.
+    fn run_paced<F: Future>(
+        &self,
+        mut work: Pin<&mut F>,
+    ) -> impl Future<Output = Option<F::Output>> {
+        let mut pacer = Pacer::default();
+        self.cancel.run_until_cancelled(poll_fn(move |cx| {
+            let share = self.slot.lock().account().cpu.clone();
+            pacer.poll(&share, work.as_mut(), cx)
+        }))
     }
 
     async fn handshake(&self, stream: Stream) -> Option<Wire> {
@@ -82,7 +100,13 @@ impl Client {
         caller: &Caller,
         scope: Scope<'_>,
     ) -> Option<(Tunnel, Bytes)> {
-        let heads = Mutex::new(Heads::default());
+        let holder = caller.holder(&self.cancel);
+        let heads = Mutex::new(Heads::charged_to(holder.charge(0)));
+        let write_timeout = self.proxy.limits().idle_timeout.0;
+        let io = &mut match scope {
+            Scope::Intercepted(_) => Metered::tls(io, holder, write_timeout),
+            Scope::Proxy | Scope::Tunnel(_) => Metered::plain(io, holder, write_timeout),
+        };
         let switch = Mutex::new(None);
         let service = service_fn(|mut request| {
             let has_two_lengths = heads.lock().pass(&mut request);
@@ -133,8 +157,8 @@ impl Client {
         let close = request.method() == Method::CONNECT
             || has_two_lengths
             || has_odd_coding(request.headers());
-        let request = request.map(ClientBody::http1);
-        let handled = request::handle(self, caller, request, framing, scope).await;
+        let request = request.map(Inbound::Http1);
+        let handled = request::handle(self, caller, request, framing, scope, &self.cancel).await;
         let handled =
             handled.unwrap_or_else(|rejection| response::to_response(&rejection, close).into());
         *switch.lock() = handled.switch;

@@ -9,7 +9,8 @@ use portcullis_service::http::{BodyError, read_body};
 
 use super::Live;
 use crate::account::{Caller, Owner};
-use crate::exchange::{Body, ClientBody};
+use crate::exchange::Body;
+use crate::transfer::Inbound;
 
 /// This name is never resolved, and no rule applies to it.
 pub(super) fn is_internal(target: &Target) -> bool {
@@ -20,7 +21,7 @@ pub(super) fn is_internal(target: &Target) -> bool {
 pub(super) async fn ask_mediator(
     live: &Live,
     caller: &Caller,
-    request: Request<ClientBody>,
+    request: Request<Inbound>,
 ) -> Response<Body> {
     let (head, body) = request.into_parts();
     let path @ ("/v1/token" | "/v1/grants") = head.uri.path() else {

@@ -19,8 +19,9 @@ use super::intent::{attempt, parse_intent, parse_login};
 use super::tunnel::Tunnel;
 use super::{Client, Scope, internal};
 use crate::account::{Action, Caller, Flow};
-use crate::exchange::{Body, ClientBody, Forwarded, Screen};
+use crate::exchange::{Body, Forwarded, Screen};
 use crate::refusal::{Refusal, Rejection};
+use crate::transfer::Inbound;
 
 /// A successful response, and what the connection becomes once it has been sent.
 pub(super) struct Handled {
@@ -34,13 +35,15 @@ pub(crate) enum Admitted {
     Internal(Target),
 }
 
-/// `caller` is whose the connection is, or inside a tunnel whose the tunnel is.
+/// `caller` is whose the connection is, or inside a tunnel whose the tunnel is. `cancel` ends the
+/// request: with its connection, or in HTTP/2 by itself.
 pub(super) async fn handle(
     client: &Client,
     caller: &Caller,
-    request: Request<ClientBody>,
+    request: Request<Inbound>,
     framing: Framing,
     scope: Scope<'_>,
+    cancel: &CancellationToken,
 ) -> Result<Handled, Rejection> {
     let live = client.proxy.live.load_full();
     let forwarder = &live.forwarder;
@@ -48,7 +51,7 @@ pub(super) async fn handle(
 
     let logged_in = identify(client, &head, scope)?;
     let caller = logged_in.as_ref().unwrap_or(caller);
-    let admitted = admit(caller, &head, framing, scope, &forwarder.screen, &client.cancel)?;
+    let admitted = admit(caller, &head, framing, scope, &forwarder.screen, cancel)?;
 
     let request = Request::from_parts(head, body);
     Ok(match admitted {
@@ -100,7 +103,7 @@ fn identify(
         logged_in = client.proxy.callers.authenticate(&client.caller, login).map_err(refuse)?;
     }
     let account = &logged_in.as_ref().unwrap_or(&client.caller).account;
-    client.slot.lock().move_to(account).map_err(refuse)?;
+    client.slot.lock().move_to(account, &client.cancel).map_err(refuse)?;
     Ok(logged_in)
 }
 

@@ -17,6 +17,7 @@ use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use crate::account::Charge;
 use crate::exchange::WholeServer;
 
 pub(super) struct Tap<'h, I> {
@@ -34,6 +35,8 @@ pub(super) struct Heads {
     skip: u64,
     chunks: Option<Chunks>,
     any_request: bool,
+    /// For `seen`, and for hyper's own copy.
+    charge: Option<Charge>,
 }
 
 /// The place in a chunked body. This only finds its end: hyper judges it.
@@ -48,6 +51,10 @@ enum Chunks {
 const MAX_SEEN: usize = 1 << 20;
 
 impl Heads {
+    pub(super) fn charged_to(charge: Charge) -> Self {
+        Self { charge: Some(charge), ..Self::default() }
+    }
+
     /// Moves past a request that hyper has parsed, and says whether it may have given its length in two ways.
     pub(super) fn pass(&mut self, request: &mut Request<Incoming>) -> bool {
         self.any_request = true;
@@ -97,6 +104,9 @@ impl Heads {
             bytes = rest;
         }
         self.seen.extend_from_slice(&bytes[..bytes.len().min(MAX_SEEN - self.seen.len())]);
+        if let Some(charge) = &mut self.charge {
+            charge.set(2 * self.seen.len());
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use super::{Client, Scope, intercept};
 use crate::account::{Caller, Flow};
 use crate::exchange::relay;
 use crate::refusal::{NOT_WEB, Refusal, Rejection};
-use crate::upstream::{Dialer, Origin};
+use crate::upstream::{Dialer, Origin, OriginSocket};
 
 /// Where a granted CONNECT leads.
 pub(super) enum Tunnel {
@@ -62,7 +62,8 @@ impl Tunnel {
                         relay::splice(bare, early, origin, &flow, &client.proxy.pipes).await
                     }
                     Wire::Right(tls) => {
-                        let (from_origin, to_origin) = tokio::io::split(origin.stream);
+                        let (from_origin, to_origin) =
+                            tokio::io::split(OriginSocket::new(origin.stream));
                         let from_origin = AsyncReadExt::chain(&*origin.early, from_origin);
                         let origin = tokio::io::join(from_origin, to_origin);
                         Box::pin(relay::copy(tls, &early, origin, &flow)).await;

@@ -1,26 +1,20 @@
 //! One HTTP connection to an origin: plain or over TLS, and HTTP/1.1 or HTTP/2.
-
-use std::error::Error;
+//!
+//! Dropping it ends its tasks, and discards what it has not sent.
 
 use bytes::Bytes;
-use http::header::{CONNECTION, HOST, TRANSFER_ENCODING};
-use http::uri::{Authority, Scheme};
-use http::{Request, Response, Uri};
+use http::{Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
-use hyper::body::Incoming;
-use hyper::client::conn::{http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo};
 use portcullis_policies::Target;
-use portcullis_service::http::MAX_BUFFER;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::sync::CancellationToken;
 
-use crate::account::Route;
+use super::http1::Http1;
+use super::http2::Http2;
+use crate::account::{Caller, Flow, Route};
 use crate::refusal::Refusal;
+use crate::transfer::{BoxError, Inbound, Metered};
 
-/// What an HTTP/2 stream may buffer in each direction, on either side of the proxy.
-pub(crate) const STREAM_WINDOW: u32 = 256 << 10;
-
-pub(crate) type BoxError = Box<dyn Error + Send + Sync>;
 pub(crate) type RequestBody = UnsyncBoxBody<Bytes, BoxError>;
 
 /// How a request must travel.
@@ -48,67 +42,57 @@ pub(crate) struct Connection {
 }
 
 enum Sender {
-    Http1(http1::SendRequest<RequestBody>),
-    Http2(http2::SendRequest<RequestBody>),
+    Http1(Http1),
+    Http2(Http2),
 }
 
 pub(crate) struct SendFailure {
-    pub(crate) error: hyper::Error,
+    pub(crate) refusal: Refusal,
     /// The request, if none of it was sent.
     pub(crate) unsent: Option<Request<RequestBody>>,
+    /// Whether the origin is known to have begun an answer.
+    pub(crate) was_answered: bool,
 }
 
 impl Connection {
-    pub(super) async fn http1(
+    pub(super) async fn start(
         io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        is_h2: bool,
+        caller: &Caller,
         key: PoolKey,
         route: Route,
     ) -> Result<Self, Refusal> {
-        let mut client = http1::Builder::new();
-        client.preserve_header_case(true).title_case_headers(true).max_buf_size(MAX_BUFFER);
-        let (sender, connection) = client.handshake(TokioIo::new(io)).await?;
-        tokio::spawn(connection.with_upgrades());
-        Ok(Self { sender: Sender::Http1(sender), key, route })
-    }
-
-    pub(super) async fn http2(
-        io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        key: PoolKey,
-        route: Route,
-    ) -> Result<Self, Refusal> {
-        let mut client = http2::Builder::new(TokioExecutor::new());
-        client.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(1 << 30);
-        client.max_send_buf_size(STREAM_WINDOW as usize).max_header_list_size(MAX_BUFFER as u32);
-        let (sender, connection) = client.handshake(TokioIo::new(io)).await?;
-        tokio::spawn(connection);
-        Ok(Self { sender: Sender::Http2(sender), key, route })
+        let cancel = CancellationToken::new();
+        let holder = caller.holder(&cancel);
+        let timeout = caller.account.limits().idle_timeout.0;
+        let io = match key.transport {
+            Transport::Plain => Metered::plain(io, holder, timeout),
+            Transport::Tls { .. } => Metered::tls(io, holder, timeout),
+        };
+        let sender = match is_h2 {
+            true => Sender::Http2(Http2::start(io, caller, cancel).await?),
+            false => Sender::Http1(Http1::start(io, caller, cancel).await?),
+        };
+        Ok(Self { sender, key, route })
     }
 
     /// Takes a request in HTTP/1.1's form, with a `Host` header.
     pub(crate) async fn send(
         &mut self,
-        mut request: Request<RequestBody>,
-    ) -> Result<Response<Incoming>, Box<SendFailure>> {
+        flow: &Flow,
+        request: Request<RequestBody>,
+    ) -> Result<Response<Inbound>, Box<SendFailure>> {
         match &mut self.sender {
-            Sender::Http1(sender) => {
-                sender.try_send_request(request).await.map_err(|mut failure| {
-                    let unsent = failure.take_message();
-                    Box::new(SendFailure { error: failure.into_error(), unsent })
-                })
-            }
-            Sender::Http2(sender) => {
-                into_h2(&mut request);
-                let sent = sender.send_request(request).await;
-                sent.map_err(|error| Box::new(SendFailure { error, unsent: None }))
-            }
+            Sender::Http1(http1) => http1.send(request).await,
+            Sender::Http2(http2) => Box::pin(http2.send(flow, request)).await,
         }
     }
 
     /// Another handle, if several requests can use this connection at once.
     pub(crate) fn share(&self) -> Option<Self> {
-        let Sender::Http2(sender) = &self.sender else { return None };
+        let Sender::Http2(http2) = &self.sender else { return None };
         Some(Self {
-            sender: Sender::Http2(sender.clone()),
+            sender: Sender::Http2(http2.share()),
             key: self.key.clone(),
             route: self.route,
         })
@@ -118,51 +102,38 @@ impl Connection {
         matches!(self.sender, Sender::Http2(_))
     }
 
-    /// Waits until it can take a request. False if it never will.
+    /// Whether a connection from the pool can take a request after all.
+    pub(crate) async fn is_usable(&self) -> bool {
+        match &self.sender {
+            Sender::Http1(_) => true,
+            Sender::Http2(http2) => http2.is_usable().await,
+        }
+    }
+
+    /// Waits until its last request has been sent whole. False if it can take no other.
     pub(crate) async fn ready(&mut self) -> bool {
         match &mut self.sender {
-            Sender::Http1(sender) => sender.ready().await.is_ok(),
-            Sender::Http2(sender) => sender.ready().await.is_ok(),
+            Sender::Http1(http1) => http1.sender.ready().await.is_ok(),
+            Sender::Http2(http2) => {
+                if let Some(upload) = http2.upload() {
+                    upload.cancelled().await;
+                }
+                !http2.is_closed()
+            }
         }
     }
 
     pub(super) fn is_ready(&self) -> bool {
         match &self.sender {
-            Sender::Http1(sender) => sender.is_ready(),
-            Sender::Http2(sender) => sender.is_ready(),
+            Sender::Http1(http1) => http1.sender.is_ready(),
+            Sender::Http2(http2) => !http2.is_closed() && http2.free_streams() > Some(0),
         }
     }
 
     pub(super) fn is_closed(&self) -> bool {
         match &self.sender {
-            Sender::Http1(sender) => sender.is_closed(),
-            Sender::Http2(sender) => sender.is_closed(),
-        }
-    }
-}
-
-/// The host moves into the URL. Should that fail, hyper refuses the request.
-fn into_h2(request: &mut Request<RequestBody>) {
-    let mut uri = std::mem::take(request.uri_mut()).into_parts();
-    let headers = request.headers_mut();
-    uri.authority = headers.remove(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    uri.scheme = Some(Scheme::HTTPS);
-    headers.remove(CONNECTION);
-    headers.remove(TRANSFER_ENCODING);
-    *request.uri_mut() = Uri::from_parts(uri).unwrap_or_default();
-    *request.version_mut() = http::Version::HTTP_2;
-}
-
-impl From<hyper::Error> for Refusal {
-    fn from(error: hyper::Error) -> Self {
-        match error.source() {
-            Some(cause) if error.is_user() && cause.is::<hyper::Error>() => {
-                Self::Malformed("the request's body is malformed, or was cut short")
-            }
-            // Not the cause, which may quote what an HTTP/2 origin said, and so an injected secret.
-            Some(cause) if !cause.is::<std::io::Error>() => Self::Origin(error.to_string()),
-            Some(cause) => Self::Origin(format!("{error}: {cause}")),
-            None => Self::Origin(error.to_string()),
+            Sender::Http1(http1) => http1.sender.is_closed(),
+            Sender::Http2(http2) => http2.is_closed(),
         }
     }
 }

@@ -17,7 +17,7 @@ use super::guard::CheckedAddr;
 use super::parent::{Parent, Parents};
 use super::race::race;
 use super::tls::TlsClient;
-use super::{Connection, Resolver, ThisHost, Transport};
+use super::{Connection, OriginSocket, Resolver, ThisHost, Transport};
 use crate::account::{Flow, Route};
 use crate::metrics::Metrics;
 use crate::refusal::Refusal;
@@ -115,19 +115,23 @@ impl Dialer {
         };
         let Origin { stream, route, .. } = self.connect(flow).await?;
         let key = self.key(flow, transport);
-        let tls =
-            self.within_timeout(self.tls.handshake(stream, &key.target.host, offer_h2)).await?;
+        let tls = self
+            .within_timeout(self.tls.handshake(
+                OriginSocket::new(stream),
+                &key.target.host,
+                offer_h2,
+            ))
+            .await?;
         let is_h2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
         tracing::debug!(is_h2, "TLS handshake with the origin is done");
-        match is_h2 {
-            true => Connection::http2(tls, key, route).await,
-            false => Connection::http1(tls, key, route).await,
-        }
+        Connection::start(tls, is_h2, flow.caller(), key, route).await
     }
 
     /// Speaks plain HTTP on a stream that is already open.
     pub(crate) async fn adopt(&self, flow: &Flow, origin: Origin) -> Result<Connection, Refusal> {
-        Connection::http1(origin.stream, self.key(flow, Transport::Plain), origin.route).await
+        let key = self.key(flow, Transport::Plain);
+        Connection::start(OriginSocket::new(origin.stream), false, flow.caller(), key, origin.route)
+            .await
     }
 
     /// Whether a pooled connection was made as a new one for this flow would be.

@@ -6,16 +6,19 @@ mod connection;
 mod dial;
 mod dns;
 mod guard;
+mod http1;
+mod http2;
 mod parent;
 mod pool;
 mod race;
 mod resolver;
+mod socket;
 mod tls;
+mod tolerant;
 
-pub(crate) use connection::{
-    BoxError, Connection, RequestBody, STREAM_WINDOW, SendFailure, Transport,
-};
+pub(crate) use connection::{Connection, RequestBody, SendFailure, Transport};
 pub(crate) use dial::{Dialer, Origin};
 pub(crate) use guard::ThisHost;
 pub(crate) use pool::Pool;
 pub(crate) use resolver::Resolver;
+pub(crate) use socket::OriginSocket;

@@ -72,7 +72,7 @@ mod tests {
     use tokio::time::{advance, sleep};
 
     use super::*;
-    use crate::account::Route;
+    use crate::account::{Caller, Route};
     use crate::upstream::Transport;
     use crate::upstream::connection::PoolKey;
 
@@ -81,10 +81,7 @@ mod tests {
         let (ours, origin) = duplex(1024);
         let target = Target::parse("a.test:80", None).unwrap();
         let key = PoolKey { target, transport: Transport::Plain, generation: number };
-        let opened = match is_h2 {
-            true => Connection::http2(ours, key, Route::Parent).await,
-            false => Connection::http1(ours, key, Route::Parent).await,
-        };
+        let opened = Connection::start(ours, is_h2, &Caller::for_test(), key, Route::Parent).await;
         let mut connection = opened.unwrap();
         assert!(connection.ready().await);
         (connection, origin)

@@ -8,13 +8,13 @@ use anyhow::Context as _;
 use portcullis_events::Event;
 use portcullis_files::read_certificates;
 use portcullis_policies::Host;
-use portcullis_service::Stream;
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use super::OriginSocket;
 use crate::refusal::Refusal;
 
 pub(super) struct TlsClient {
@@ -53,10 +53,10 @@ impl TlsClient {
 
     pub(super) async fn handshake(
         &self,
-        stream: Stream,
+        stream: OriginSocket,
         host: &Host,
         offer_h2: bool,
-    ) -> Result<TlsStream<Stream>, Refusal> {
+    ) -> Result<TlsStream<OriginSocket>, Refusal> {
         let failed = |error: &dyn Display| Refusal::Tls(error.to_string());
         let clients = self.clients.get_or_init(|| self.make_clients());
         let client = &clients.as_ref().map_err(|error| failed(error))?[usize::from(offer_h2)];

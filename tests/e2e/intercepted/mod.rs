@@ -1,4 +1,4 @@
-//! Tunnels whose TLS the proxy opens.
+//! Tunnels whose TLS the proxy intercepts.
 
 mod callers;
 mod certificates;
@@ -65,6 +65,6 @@ pub fn tls<S: Read + Write>(tunnel: S, ca: &Path) -> StreamOwned<ClientConnectio
 fn grpcurl(gate: &Gate) -> Command {
     let mut grpcurl = gate.client("grpcurl");
     grpcurl.args(["-max-time", "60", "-proto", "echo.proto", "-import-path"]);
-    grpcurl.arg(checkout().join("tests/e2e/opened")).arg("-cacert").arg(gate.path("ca.pem"));
+    grpcurl.arg(checkout().join("tests/e2e/intercepted")).arg("-cacert").arg(gate.path("ca.pem"));
     grpcurl
 }

@@ -1,1 +1,6 @@
 //! One hostile sandbox cannot hurt a neighbour, blind the SOC or outlive its quarantine.
+
+mod memory;
+mod origins;
+mod ownership;
+mod peers;

@@ -69,6 +69,11 @@ impl BodyScan {
         Ok(Self { search, raw: Scanner::default(), gzip, held: BytesMut::new() })
     }
 
+    /// The size of a piece that never takes long. A byte of gzip can stand for a thousand.
+    pub fn quick_size(&self) -> usize {
+        if self.gzip.is_some() { 64 } else { STEP }
+    }
+
     /// Takes the next piece, and gives all that is now known to be harmless.
     pub fn pass(&mut self, piece: Bytes) -> Result<Bytes, ScanError> {
         for step in piece.chunks(STEP) {

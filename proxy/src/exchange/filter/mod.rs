@@ -38,6 +38,11 @@ pub(super) trait Filter: Send {
         Ok(None)
     }
 
+    /// Whether other tasks should get a turn after each chunk.
+    fn is_slow(&self) -> bool {
+        false
+    }
+
     /// Whether as many bytes leave it as enter.
     fn keeps_length(&self) -> bool {
         true
@@ -56,6 +61,8 @@ pub(super) struct Filtered<B> {
     remaining: Option<u64>,
     is_source_done: bool,
     has_ended: bool,
+    /// The last chunk took time, and the next may be ready before any socket has made this task wait.
+    should_yield: bool,
     /// They have passed, and wait behind the last data.
     trailers: Option<HeaderMap>,
 }
@@ -67,6 +74,7 @@ impl<B: Body<Data = Bytes> + Unpin> Filtered<B> {
             remaining: source.size_hint().exact().filter(|_| keeps_length),
             is_source_done: source.is_end_stream(),
             has_ended: source.is_end_stream(),
+            should_yield: false,
             source,
             filters,
             trailers: None,
@@ -79,8 +87,13 @@ impl<B: Body<Data = Bytes> + Unpin> Filtered<B> {
     }
 
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Chunk, Failure<B::Error>>> {
+        if std::mem::take(&mut self.should_yield) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         for index in (0..self.filters.len()).rev() {
             if let Some(chunk) = self.filters[index].drain().map_err(Failure::Refused)? {
+                self.should_yield = true;
                 return Poll::Ready(self.apply_from(index + 1, chunk));
             }
         }
@@ -93,7 +106,9 @@ impl<B: Body<Data = Bytes> + Unpin> Filtered<B> {
             None => Chunk { is_last: true, ..Chunk::default() },
         };
         self.is_source_done = chunk.is_last;
-        Poll::Ready(self.apply_from(0, chunk))
+        let passed = self.apply_from(0, chunk);
+        self.should_yield = self.filters.iter().any(|filter| filter.is_slow());
+        Poll::Ready(passed)
     }
 
     fn apply_from(&mut self, first: usize, chunk: Chunk) -> Result<Chunk, Failure<B::Error>> {

@@ -18,7 +18,7 @@ use rustix::pipe::SpliceFlags;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 
 use crate::account::Flow;
-use crate::upstream::Origin;
+use crate::upstream::{Origin, OriginSocket};
 use pipes::{PIPE_SIZE, Pipe};
 
 pub(crate) use copy::copy;
@@ -26,6 +26,9 @@ pub(crate) use pipes::Pipes;
 
 /// Up to this size a read and a write are cheaper than two splices. A read that fills it starts splicing.
 const SMALL: usize = 16 << 10;
+
+/// No origin's first TCP window is smaller, so these bytes never wait in the kernel.
+const FIRST_WINDOW: u64 = 512;
 
 /// Relays until both directions have ended. `early` goes to the origin first.
 pub(crate) async fn splice(
@@ -35,7 +38,8 @@ pub(crate) async fn splice(
     flow: &Flow,
     pipes: &Pipes,
 ) {
-    let Origin { stream: mut origin, early: greeting, .. } = origin;
+    let Origin { stream, early: greeting, .. } = origin;
+    let mut origin = OriginSocket::new(stream);
     let offered = early.len();
     let fitting = flow.charge_up_to(offered);
     early.truncate(fitting);
@@ -44,10 +48,26 @@ pub(crate) async fn splice(
     up.upload = Some(flow);
     up.is_over = fitting < offered;
     let mut down = Direction::new(greeting, &flow.received, pipes);
+    let mut has_upload_ended = false;
     poll_fn(|cx| {
-        let up_ended = up.poll(cx, client, &mut origin, down.ended);
-        let down_ended = down.poll(cx, &mut origin, client, up.ended);
-        if up_ended && (down_ended || up.is_over) { Poll::Ready(()) } else { Poll::Pending }
+        if !has_upload_ended {
+            let has_read_all = up.poll(cx, client, &mut origin.stream);
+            let is_little = flow.sent.load(Relaxed) <= FIRST_WINDOW;
+            if !is_little {
+                origin.bound_unsent();
+            } else if has_read_all {
+                origin.assume_sent();
+            }
+            // The flow stays open, and can be cut, for as long as the kernel holds any of its bytes.
+            has_upload_ended = has_read_all && origin.poll_sent(cx).is_ready();
+            if has_upload_ended && !down.ended {
+                let _ = Pin::new(&mut origin.stream).poll_shutdown(cx);
+            }
+        }
+        if !down.ended && down.poll(cx, &mut origin.stream, client) && !has_upload_ended {
+            let _ = Pin::new(&mut *client).poll_shutdown(cx);
+        }
+        if has_upload_ended && (down.ended || up.is_over) { Poll::Ready(()) } else { Poll::Pending }
     })
     .await;
 }
@@ -88,20 +108,11 @@ impl<'a> Direction<'a> {
 
     /// Whether this direction has ended. An error ends it like a close does: the other direction may
     /// still hold an answer, and meets the broken socket by itself.
-    fn poll(
-        &mut self,
-        cx: &mut Context<'_>,
-        from: &mut Stream,
-        to: &mut Stream,
-        last: bool,
-    ) -> bool {
+    fn poll(&mut self, cx: &mut Context<'_>, from: &mut Stream, to: &mut Stream) -> bool {
         if !self.ended && self.pump(cx, from, to).is_ready() {
             tracing::debug!(is_upload = self.upload.is_some(), "one direction of the tunnel ended");
             self.ended = true;
             self.pipe = None;
-            if !last {
-                let _ = Pin::new(to).poll_shutdown(cx);
-            }
         }
         self.ended
     }

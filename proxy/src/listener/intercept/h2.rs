@@ -1,39 +1,40 @@
-//! HTTP/2 from a client, inside intercepted TLS.
+//! HTTP/2 from a client, inside intercepted TLS. Each stream is a task, and is cut by itself.
 
-use std::convert::Infallible;
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use http::{Request, Response};
-use http_body_util::BodyExt;
-use hyper::body::{Body as _, Incoming};
-use hyper::server::conn::http2::Builder;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use bytes::Bytes;
+use h2::RecvStream;
+use h2::server::{Builder, SendResponse};
+use headers::{ContentLength, Date, HeaderMapExt};
+use http::header::{CONTENT_LENGTH, DATE};
+use http::{Method, Request, Response};
+use hyper::body::Body as _;
 use portcullis_policies::Target;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::{sleep, timeout};
-use tracing::{Instrument, Span};
+use tokio::time::{Instant, interval_at, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
-use crate::account::{Attempt, Caller, ConnectionSlot};
-use crate::exchange::{Body, ClientBody};
+use crate::account::{Attempt, Caller};
+use crate::exchange::Body;
 use crate::listener::accept::next_id;
 use crate::listener::{Client, Framing, Scope, request, response};
-use crate::upstream::STREAM_WINDOW;
+use crate::transfer::{Inbound, MAX_STREAMS, Metered, SEND_BUFFER, STREAM_WINDOW, send_body};
 
-const MAX_STREAMS: u32 = 100;
 /// A connection with no stream for this long is closed.
 const IDLE: Duration = Duration::from_secs(60);
+/// How long the rest of a request is read once nothing wants it. To stop would reset the stream, and
+/// some clients then lose the response.
+const LINGER: Duration = Duration::from_secs(1);
 
 /// Every open stream holds a reference.
 struct Shared {
     client: Arc<Client>,
     caller: Caller,
     target: Target,
-    used: AtomicBool,
 }
 
 pub(super) async fn serve(
@@ -42,70 +43,121 @@ pub(super) async fn serve(
     target: &Target,
     io: impl AsyncRead + AsyncWrite + Unpin,
 ) {
-    let shared = Arc::new(Shared {
-        client: client.clone(),
-        caller: caller.clone(),
-        target: target.clone(),
-        used: AtomicBool::new(false),
-    });
-    let span = Span::current();
-    let service = service_fn(|request| {
-        let shared = shared.clone();
-        let responding = async move {
-            let (response, slot) = shared.respond(request).await;
-            // The body keeps both until the stream has ended.
-            let held = (shared, slot);
-            Ok::<_, Infallible>(response.map(|body| body.map_frame(move |frame| (frame, &held).0)))
-        };
-        responding.instrument(tracing::debug_span!(parent: &span, "stream", id = next_id()))
-    });
-    let mut server = Builder::new(TokioExecutor::new());
-    server.max_concurrent_streams(MAX_STREAMS).max_send_buf_size(STREAM_WINDOW as usize);
+    let limits = client.proxy.limits();
+    let mut server = Builder::new();
+    server.max_concurrent_streams(MAX_STREAMS).max_send_buffer_size(SEND_BUFFER);
     // Room for every stream, so that a stalled one cannot hold up the others.
     server
-        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS);
-    server.max_header_list_size(client.proxy.limits().head_size.0.try_into().unwrap_or(u32::MAX));
-    let mut connection = pin!(server.serve_connection(TokioIo::new(io), service));
-    let idle = async {
-        sleep(IDLE).await;
-        while shared.used.swap(false, Relaxed) || Arc::strong_count(&shared) > 1 {
-            sleep(IDLE).await;
-        }
+    server.max_header_list_size(limits.head_size.0.try_into().unwrap_or(u32::MAX));
+    let io = Metered::tls(io, caller.holder(&client.cancel), limits.idle_timeout.0);
+    let Ok(Ok(mut connection)) = timeout(limits.head_timeout.0, server.handshake(io)).await else {
+        return;
     };
-    tokio::select! {
-        _ = connection.as_mut() => return,
-        _ = client.proxy.shutdown.until(idle) => connection.as_mut().graceful_shutdown(),
+
+    let shared =
+        Arc::new(Shared { client: client.clone(), caller: caller.clone(), target: target.clone() });
+    let mut draining = pin!(client.proxy.shutdown.until(std::future::pending::<()>()));
+    let mut checks = interval_at(Instant::now() + IDLE, IDLE);
+    let mut was_used = false;
+    let mut is_closing = false;
+    loop {
+        tokio::select! {
+            accepted = connection.accept() => {
+                let Some(Ok((request, reply))) = accepted else { return };
+                was_used = true;
+                shared.start_stream(request, reply);
+                continue;
+            }
+            _ = &mut draining, if !is_closing => {}
+            _ = checks.tick() => {
+                if std::mem::take(&mut was_used) || Arc::strong_count(&shared) > 1 {
+                    continue;
+                }
+                // A client that ignores the GOAWAY may not stay.
+                if is_closing {
+                    return;
+                }
+            }
+        }
+        is_closing = true;
+        connection.graceful_shutdown();
     }
-    // A stream that began meanwhile may finish. A client that ignores the GOAWAY may not stay.
-    while timeout(IDLE, connection.as_mut()).await.is_err() && Arc::strong_count(&shared) > 1 {}
 }
 
 impl Shared {
-    /// A stream counts as a connection, since it may take one to the origin.
-    async fn respond(
-        &self,
-        request: Request<Incoming>,
-    ) -> (Response<Body>, Option<Arc<ConnectionSlot>>) {
-        self.used.store(true, Relaxed);
-        let slot = match self.caller.account.open_connection() {
-            Ok(slot) => Arc::new(slot),
+    fn start_stream(self: &Arc<Self>, request: Request<RecvStream>, reply: SendResponse<Bytes>) {
+        let cancel = self.client.cancel.child_token();
+        let serving = self.clone().serve_stream(request, reply, cancel.clone());
+        self.caller
+            .spawn(&cancel, serving.instrument(tracing::debug_span!("stream", id = next_id())));
+    }
+
+    async fn serve_stream(
+        self: Arc<Self>,
+        request: Request<RecvStream>,
+        mut reply: SendResponse<Bytes>,
+        cancel: CancellationToken,
+    ) {
+        let wants_body = request.method() != Method::HEAD;
+        // A stream counts as a connection, since it may take one to the origin.
+        let _slot = match self.caller.account.open_connection(&cancel) {
+            Ok(slot) => slot,
             Err(refusal) => {
                 let attempt = Attempt { target: Some(self.target.clone()), ..Attempt::default() };
-                return (
-                    response::to_response(&self.caller.refuse(&attempt, refusal), false),
-                    None,
-                );
+                let response = response::to_response(&self.caller.refuse(&attempt, refusal), false);
+                return send(reply, response, wants_body).await;
             }
         };
-        let framing = Framing { has_body: !request.body().is_end_stream(), has_two_lengths: false };
-        let request = request.map(|body| ClientBody::http2(body, slot.clone()));
-        let scope = Scope::Intercepted(&self.target);
-        let response =
-            match request::handle(&self.client, &self.caller, request, framing, scope).await {
-                Ok(handled) => handled.response,
-                Err(rejection) => response::to_response(&rejection, false),
+        let (head, body) = request.into_parts();
+        let charge = || self.caller.holder(&cancel).charge(0);
+        let (body, pump) = Inbound::http2(&head.headers, body, charge);
+        let responding = async {
+            let response = tokio::select! {
+                biased;
+                _ = poll_fn(|cx| reply.poll_reset(cx)) => return,
+                response = self.respond(Request::from_parts(head, body), &cancel) => response,
             };
-        (response, Some(slot))
+            send(reply, response, wants_body).await;
+        };
+        let receiving = async {
+            if let Some(pump) = pump {
+                pump.run(LINGER).await;
+            }
+        };
+        tokio::join!(biased; receiving, responding);
+    }
+
+    async fn respond(
+        &self,
+        request: Request<Inbound>,
+        cancel: &CancellationToken,
+    ) -> Response<Body> {
+        let framing = Framing { has_body: !request.body().is_end_stream(), has_two_lengths: false };
+        let scope = Scope::Intercepted(&self.target);
+        match request::handle(&self.client, &self.caller, request, framing, scope, cancel).await {
+            Ok(handled) => handled.response,
+            Err(rejection) => response::to_response(&rejection, false),
+        }
+    }
+}
+
+async fn send(mut reply: SendResponse<Bytes>, response: Response<Body>, wants_body: bool) {
+    let (mut head, body) = response.into_parts();
+    let has_body = wants_body && !body.is_end_stream();
+    if !head.headers.contains_key(DATE) {
+        head.headers.typed_insert(Date::from(SystemTime::now()));
+    }
+    if let Some(length) = body.size_hint().exact()
+        && has_body
+        && !head.headers.contains_key(CONTENT_LENGTH)
+    {
+        head.headers.typed_insert(ContentLength(length));
+    }
+    if let Ok(stream) = reply.send_response(Response::from_parts(head, ()), !has_body)
+        && has_body
+    {
+        send_body(stream, body).await;
     }
 }

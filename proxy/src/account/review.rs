@@ -1,0 +1,49 @@
+//! Asks a new policy about a caller's open flows.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Account;
+
+/// How long a review may go on at once. Whoever changes a policy may hold a lock that all callers need.
+const STEP: Duration = Duration::from_millis(1);
+
+impl Account {
+    /// Reviews what fits one step now, and the rest within the caller's own share of time.
+    pub(super) fn review_flows(self: &Arc<Self>) {
+        if self.review_step() || std::mem::replace(&mut self.state.lock().is_reviewing, true) {
+            return;
+        }
+        let account = self.clone();
+        let reviewing = async move {
+            loop {
+                while !account.review_step() {
+                    tokio::task::yield_now().await;
+                }
+                let mut state = account.state.lock();
+                if state.unreviewed.is_empty() {
+                    state.is_reviewing = false;
+                    return;
+                }
+            }
+        };
+        tokio::spawn(self.cpu.clone().run(reviewing));
+    }
+
+    /// Says whether none is left.
+    fn review_step(&self) -> bool {
+        let start = Instant::now();
+        while start.elapsed() < STEP {
+            let mut state = self.state.lock();
+            let Some(key) = state.unreviewed.pop() else { return true };
+            let (Some(flow), Ok(policy)) = (state.flows.get(key), state.access.policy()) else {
+                continue;
+            };
+            let flow = flow.clone();
+            let policy = policy.clone();
+            drop(state);
+            flow.review(self, &policy);
+        }
+        false
+    }
+}

@@ -1,0 +1,20 @@
+//! Bytes on their way in and out, on the client's side and the origin's alike, each charged to its
+//! caller for as long as the proxy holds it.
+
+mod http2_receive;
+mod http2_send;
+mod in_flight;
+mod inbound;
+mod metered;
+
+pub(crate) use http2_send::{SEND_BUFFER, send_body};
+pub(crate) use in_flight::InFlight;
+pub(crate) use inbound::Inbound;
+pub(crate) use metered::Metered;
+
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What an HTTP/2 peer may send on one stream before the other side has taken any of it.
+pub(crate) const STREAM_WINDOW: u32 = 256 << 10;
+/// The most streams on one HTTP/2 connection, on either side.
+pub(crate) const MAX_STREAMS: u32 = 100;
