@@ -210,6 +210,7 @@ async fn sweep(proxy: Arc<Proxy>, this_host: Arc<ThisHost>) {
     for second in 1u64.. {
         seconds.tick().await;
         proxy.callers.sweep(Instant::now());
+        proxy.live.load().forwarder.dialer.refresh_dns(Instant::now());
         if second % 5 == 0 {
             this_host.refresh();
         }

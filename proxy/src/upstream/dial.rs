@@ -9,13 +9,15 @@ use futures_util::FutureExt;
 use portcullis_config::LiveConfig;
 use portcullis_service::Stream;
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::connection::PoolKey;
 use super::dns::Dns;
+use super::family::{Families, Family};
 use super::guard::CheckedAddr;
 use super::parent::{Parent, Parents};
 use super::race::race;
+use super::share::Shares;
 use super::tls::TlsClient;
 use super::{Connection, Resolver, ThisHost, Transport};
 use crate::account::{Flow, Route};
@@ -24,11 +26,12 @@ use crate::refusal::Refusal;
 
 /// One for each config that has been in force. Its parts pass on to the next, unless they change.
 pub(crate) struct Dialer {
-    /// Changes with the parents, the CAs and DNS, so that no connection from before is reused.
+    /// Changes with the parents, the CAs and `[dns]`, so that no connection from before is reused.
     generation: u64,
     config: Arc<LiveConfig>,
     resolver: Arc<Resolver>,
     dns: Arc<Dns>,
+    families: Families,
     parents: Parents,
     tls: Arc<TlsClient>,
     metrics: Metrics,
@@ -56,7 +59,8 @@ impl Dialer {
             resolver: Arc::new(Resolver::new(config.clone(), this_host)),
             parents: Parents::new(&config.parents, None, errors),
             tls: TlsClient::new(config.upstream_ca.as_deref(), None, errors),
-            dns: Dns::new(&config.dns, None)?,
+            dns: Dns::new(&config.dns, metrics.dns_lookups.clone())?,
+            families: Families::new(),
             metrics,
         })
     }
@@ -66,23 +70,26 @@ impl Dialer {
     pub(crate) fn next(&self, config: &Arc<LiveConfig>, errors: &mut Vec<anyhow::Error>) -> Self {
         let parents = Parents::new(&config.parents, Some(&self.parents), errors);
         let tls = TlsClient::new(config.upstream_ca.as_deref(), Some(&self.tls), errors);
-        let dns = Dns::new(&config.dns, Some(&self.dns)).unwrap_or_else(|error| {
-            errors.push(error);
-            self.dns.clone()
-        });
+        self.dns.reload(&config.dns, errors);
         let is_same = parents == self.parents
             && Arc::ptr_eq(&tls, &self.tls)
-            && Arc::ptr_eq(&dns, &self.dns)
+            && config.dns.servers == self.config.dns.servers
             && config.dns.hosts == self.config.dns.hosts;
         Self {
             generation: self.generation + u64::from(!is_same),
             config: config.clone(),
             resolver: Arc::new(self.resolver.with_config(config.clone())),
-            dns,
+            dns: self.dns.clone(),
+            families: self.families.clone(),
             parents,
             tls,
             metrics: self.metrics.clone(),
         }
+    }
+
+    /// Follows a change of `/etc/resolv.conf` or `/etc/hosts`. It does not block.
+    pub(crate) fn refresh_dns(&self, now: Instant) {
+        self.dns.refresh(now);
     }
 
     pub(crate) fn resolver(&self) -> &Arc<Resolver> {
@@ -138,24 +145,37 @@ impl Dialer {
         transport: Transport,
     ) -> bool {
         let PoolKey { target, generation, transport: made_with } = &connection.key;
-        *generation == self.generation
+        *generation == self.generation()
             && *made_with == transport
             && target == flow.permit.target()
             && self.resolver.check_route(&flow.permit, connection.route).is_ok()
     }
 
     fn key(&self, flow: &Flow, transport: Transport) -> PoolKey {
-        PoolKey { target: flow.permit.target().clone(), transport, generation: self.generation }
+        PoolKey { target: flow.permit.target().clone(), transport, generation: self.generation() }
+    }
+
+    /// Both parts only grow, so the sum changes when either does.
+    fn generation(&self) -> u64 {
+        self.generation + self.dns.generation()
     }
 
     /// A stream to the target, or to its parent.
     async fn connect_next_hop(&self, flow: &Flow) -> Result<Origin, Refusal> {
-        let lookup =
-            |name| self.dns.lookup(name, self.connect_timeout(), &self.metrics.dns_lookups);
-        let addresses = self.resolver.resolve(&flow.permit, lookup).await?;
+        let shares = flow.caller().account.resource::<Shares>();
+        let lookup = |name| self.dns.lookup(name, &shares.lookups, self.connect_timeout());
+        let mut addresses = self.resolver.resolve(&flow.permit, lookup).await?;
+        let next_hop = self.resolver.next_hop(&flow.permit);
+        let family_of = |address: &CheckedAddr| Family::of(address.socket());
+        self.families.sort(next_hop, &mut addresses, family_of);
         tracing::debug!(addresses = ?Vec::from_iter(addresses.iter().map(|it| it.socket())), "connecting");
-        let connecting = async { race(&addresses, connect_to).await.map_err(Refusal::Connect) };
-        let origin = self.within_timeout(connecting).await?;
+        let connecting = async {
+            race(&addresses, &shares.extra_attempts, connect_to).await.map_err(Refusal::Connect)
+        };
+        let (winner, origin) = self.within_timeout(connecting).await?;
+        if let Some(first) = addresses.first() {
+            self.families.note(next_hop, family_of(first), family_of(&winner));
+        }
         tracing::debug!(route = ?origin.route, "connected");
         self.metrics.dials.inc();
         flow.set_route(origin.route)?;

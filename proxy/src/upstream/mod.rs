@@ -5,11 +5,13 @@
 mod connection;
 mod dial;
 mod dns;
+mod family;
 mod guard;
 mod parent;
 mod pool;
 mod race;
 mod resolver;
+mod share;
 mod tls;
 
 pub(crate) use connection::{

@@ -58,6 +58,11 @@ impl Resolver {
         self.0.check_route(permit, route)
     }
 
+    /// Where a connection for this permit is made to: its parent, or else its target.
+    pub(super) fn next_hop<'a>(&'a self, permit: &'a Permit) -> &'a Target {
+        self.parent(permit).unwrap_or(permit.target())
+    }
+
     /// What accounts need of this resolver's config.
     pub(crate) fn account_rules(self: &Arc<Self>) -> Rules {
         let resolver = self.clone();
@@ -102,16 +107,11 @@ impl Resolver {
 
 #[cfg(test)]
 mod tests {
-    use std::io;
-    use std::time::Duration;
-
     use portcullis_config::Config;
     use portcullis_files::Source;
     use portcullis_policies::Policy;
-    use tokio::time::{Instant, sleep};
 
     use super::*;
-    use crate::upstream::race::race;
 
     const POLICY: &str = "allow = [{ host = '*.a.test', ports = 'any' }, { host = '10.0.0.9' }]";
 
@@ -178,30 +178,5 @@ mod tests {
         assert_eq!(sockets(outcome), ["10.0.0.1:3128"]);
         let (_, outcome) = resolve(parent, "10.0.0.9", &["10.0.0.1"]).await;
         assert!(matches!(outcome, Err(Refusal::Address(..))));
-    }
-
-    /// Nothing is dialled: the last byte of an address says how its attempt goes.
-    #[tokio::test(start_paused = true)]
-    async fn a_silent_address_costs_a_head_start_and_a_failed_one_nothing() {
-        let attempt = async |address: CheckedAddr| match address.socket().ip().to_string().as_str()
-        {
-            "1.0.0.1" => Err(io::ErrorKind::NetworkUnreachable.into()),
-            "1.0.0.2" => Err(io::ErrorKind::ConnectionRefused.into()),
-            "1.0.0.3" => {
-                sleep(Duration::MAX).await;
-                Ok(())
-            }
-            _ => Ok(()),
-        };
-        for (answer, error, milliseconds) in [
-            (["1.0.0.1", "1.0.0.4"], None, 0),
-            (["1.0.0.3", "1.0.0.4"], None, 250),
-            (["1.0.0.2", "1.0.0.1"], Some(io::ErrorKind::ConnectionRefused), 0),
-        ] {
-            let addresses = resolve("", "x.a.test", &answer).await.1.unwrap();
-            let start = Instant::now();
-            assert_eq!(race(&addresses, attempt).await.err().map(|it| it.kind()), error);
-            assert_eq!(start.elapsed().as_millis(), milliseconds, "{answer:?}");
-        }
     }
 }
