@@ -5,6 +5,7 @@
 mod connection;
 mod dial;
 mod dns;
+mod family;
 mod guard;
 mod http1;
 mod http2;
@@ -12,6 +13,7 @@ mod parent;
 mod pool;
 mod race;
 mod resolver;
+mod share;
 mod socket;
 mod tls;
 mod tolerant;

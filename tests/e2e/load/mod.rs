@@ -1,5 +1,6 @@
 //! One hostile sandbox cannot hurt a neighbour, blind the SOC or outlive its quarantine.
 
+mod dns;
 mod memory;
 mod origins;
 mod ownership;
