@@ -7,10 +7,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench import logs, race, sessions, start, work
+from bench import hostile, logs, race, sessions, start, work
 from bench.gate import CannotRun
 
-BENCHMARKS = {"logs": logs, "race": race, "sessions": sessions, "start": start, "work": work}
+BENCHMARKS = {
+    "hostile": hostile,
+    "logs": logs,
+    "race": race,
+    "sessions": sessions,
+    "start": start,
+    "work": work,
+}
 
 
 def main() -> int:

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,7 +45,7 @@ def child(parent: int, word: str) -> int:
 
 
 @contextmanager
-def serve(binary: Path, config: str, policy: str) -> Iterator[Gate]:
+def serve(binary: Path, config: str, policy: str, launcher: Sequence[str] = ()) -> Iterator[Gate]:
     with tempfile.TemporaryDirectory(prefix="bench-") as name:
         folder = Path(name)
         (folder / "portcullis.toml").write_text(config)
@@ -54,7 +54,7 @@ def serve(binary: Path, config: str, policy: str) -> Iterator[Gate]:
         program = shutil.copy(binary, folder / "portcullis")
         log = folder / "stderr"
         with log.open("w") as stderr:
-            command = [program, "serve", "--config", folder / "portcullis.toml"]
+            command = [*launcher, program, "serve", "--config", folder / "portcullis.toml"]
             process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=stderr)
         try:
             deadline = time.monotonic() + PATIENCE_SECONDS

@@ -1,5 +1,6 @@
 """A server on loopback that answers every GET with `{}`."""
 
+import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Handler(BaseHTTPRequestHandler):
+    disable_nagle_algorithm = True
+
     def do_GET(self) -> None:
         self.send_response(200)
         self.send_header("Content-Length", "2")
@@ -17,10 +20,16 @@ class Handler(BaseHTTPRequestHandler):
         """Keeps a line for each request out of the report."""
 
 
+class KeptAlive(Handler):
+    protocol_version = "HTTP/1.1"
+
+
 @contextmanager
-def origin() -> Iterator[int]:
-    """Gives the server's port."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+def origin(tls: ssl.SSLContext | None = None) -> Iterator[int]:
+    """Gives the server's port. Under TLS it keeps connections alive."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), KeptAlive if tls else Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield server.server_port
