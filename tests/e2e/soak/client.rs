@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::harness::Value;
 
-const PATIENCE: Option<Duration> = Some(Duration::from_secs(30));
+pub const PATIENCE: Option<Duration> = Some(Duration::from_secs(30));
 
 pub struct Reply {
     pub status: u16,

@@ -3,9 +3,12 @@
 mod client;
 mod echo;
 mod faults;
+mod hostile;
 mod jobs;
 mod ledger;
 mod load;
+mod neighbour;
+mod stall;
 mod usage;
 mod world;
 

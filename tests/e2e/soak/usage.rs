@@ -23,7 +23,7 @@ pub struct Usage {
 }
 
 impl Usage {
-    fn of(process: &Process) -> Self {
+    pub fn of(process: &Process) -> Self {
         let folder = format!("/proc/{}", process.pid().as_raw_nonzero());
         let status = fs::read_to_string(format!("{folder}/status")).unwrap();
         let kib = status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap();
@@ -32,6 +32,11 @@ impl Usage {
             .filter_map(|link| fs::read_link(link.path()).ok())
             .partition(|target| target.to_string_lossy().starts_with("pipe:"));
         Self { anonymous_kib: kib.parse().unwrap(), descriptors: others.len(), pipes: pipes.len() }
+    }
+
+    pub fn descriptors_are_back_to(self, before: Self) -> bool {
+        self.descriptors <= before.descriptors + SPARE_DESCRIPTORS
+            && self.pipes <= before.pipes + SPARE_PIPES
     }
 }
 
@@ -65,9 +70,7 @@ impl World {
         for (at, service) in ["proxy", "mediator"].into_iter().enumerate() {
             let before = before[at];
             wait_until(&format!("the {service}'s descriptors to be closed"), || {
-                let now = self.usage()[at];
-                now.descriptors <= before.descriptors + SPARE_DESCRIPTORS
-                    && now.pipes <= before.pipes + SPARE_PIPES
+                self.usage()[at].descriptors_are_back_to(before)
             });
             let grown = after[at].anonymous_kib.saturating_sub(before.anonymous_kib);
             assert!(grown <= SPARE_KIB, "the {service} has grown by {grown} KiB");
