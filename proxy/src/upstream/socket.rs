@@ -17,20 +17,13 @@ const MAX_UNSENT: u32 = 128 << 10;
 /// unless it was shut down, which waits until all has been sent.
 pub(crate) struct OriginSocket {
     pub(crate) stream: Stream,
-    is_bounded: bool,
     has_sent_all: bool,
 }
 
 impl OriginSocket {
     pub(crate) fn new(stream: Stream) -> Self {
-        Self { stream, is_bounded: false, has_sent_all: false }
-    }
-
-    /// Call it before much is written.
-    pub(crate) fn bound_unsent(&mut self) {
-        if !std::mem::replace(&mut self.is_bounded, true) {
-            let _ = SockRef::from(&self.stream).set_tcp_notsent_lowat(MAX_UNSENT);
-        }
+        let _ = SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT);
+        Self { stream, has_sent_all: false }
     }
 
     /// For a socket that has been given so little that the origin's first window took it all.
@@ -93,7 +86,6 @@ impl AsyncWrite for OriginSocket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.bound_unsent();
         Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
     }
 

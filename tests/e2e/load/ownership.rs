@@ -63,7 +63,7 @@ fn a_tunnel_that_both_ends_have_closed_is_still_cut_while_the_kernel_holds_its_b
     client.say(vec![7; 180 << 10]);
     drop(client);
     gate.event(json!({"type": "egress.allowed", "session": session.field("id")}));
-    gate.admin("DELETE", &session.route(""), Value::Null).is(204);
+    gate.admin("DELETE", &session.route(""), Value::Null).is(200);
     wait_for_reset(&at_origin);
 }
 
@@ -76,7 +76,7 @@ fn a_client_that_never_reads_does_not_outlive_its_session_or_the_idle_timeout() 
         let mut client = session.dial();
         fill(&mut client, &b"GET http://no.test/ HTTP/1.1\r\n\r\n".repeat(100));
         if ends {
-            gate.admin("DELETE", &session.route(""), Value::Null).is(204);
+            gate.admin("DELETE", &session.route(""), Value::Null).is(200);
         }
         wait_until("the connection's end", || {
             client.write(b"G").is_err_and(|error| error.kind() != ErrorKind::WouldBlock)
@@ -116,6 +116,6 @@ async fn a_stalled_upload_ends_at_the_origin_when_its_client_gives_up() {
 
     upload.send_reset(h2::Reason::CANCEL);
     soon(std::future::poll_fn(|cx| answer.poll_reset(cx))).await.unwrap();
-    peers.gate.admin("DELETE", &peers.session.route(""), Value::Null).is(204);
+    peers.gate.admin("DELETE", &peers.session.route(""), Value::Null).is(200);
     origin.closes().await;
 }

@@ -52,10 +52,7 @@ pub(crate) async fn splice(
     poll_fn(|cx| {
         if !has_upload_ended {
             let has_read_all = up.poll(cx, client, &mut origin.stream);
-            let is_little = flow.sent.load(Relaxed) <= FIRST_WINDOW;
-            if !is_little {
-                origin.bound_unsent();
-            } else if has_read_all {
+            if has_read_all && flow.sent.load(Relaxed) <= FIRST_WINDOW {
                 origin.assume_sent();
             }
             // The flow stays open, and can be cut, for as long as the kernel holds any of its bytes.
@@ -150,7 +147,8 @@ impl<'a> Direction<'a> {
                 return Poll::Ready(Ok(()));
             }
             self.is_bulk = read >= SMALL;
-            if metered.is_none() {
+            // What is in a pipe counts as it leaves.
+            if metered.is_none() && self.pipe.is_none() {
                 self.count.fetch_add(read as u64, Relaxed);
             }
         }
@@ -200,7 +198,11 @@ impl<'a> Direction<'a> {
             };
             match to.try_io(Interest::WRITABLE, call) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                written => pipe.held -= written?,
+                written => {
+                    let written = written?;
+                    pipe.held -= written;
+                    self.count.fetch_add(written as u64, Relaxed);
+                }
             }
         }
         Poll::Ready(Ok(()))
