@@ -59,7 +59,7 @@ pub(crate) fn serve(
     let context = context.clone();
     context.shutdown.clone().spawn(async move {
         while let Some((stream, peer)) = context.shutdown.until(listener.accept()).await {
-            let serving = serve_connection(context.clone(), stream, routes.clone(), ());
+            let serving = serve_connection(context.clone(), stream, None, routes.clone(), ());
             context.shutdown.spawn(serving.instrument(tracing::debug_span!("admin", %peer)));
         }
     });

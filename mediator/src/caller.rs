@@ -10,10 +10,13 @@ use portcullis_api::{Peer, Principal};
 use portcullis_config::{LiveConfig, Snapshot};
 use portcullis_events::{Event, Kind, Severity};
 use portcullis_policies::{PerMinute, Policy};
+use portcullis_service::{HeldSlot, SetAside, Slots};
 use tokio::sync::watch;
 
+use crate::descriptors;
 use crate::error::TokenError;
 use crate::sessions::{Access, AccessError, Labels, SessionKey, SessionKeys};
+use crate::vault::VaultShare;
 
 /// So many connections past the limit stay open to be told 429. Any more are closed unread.
 const MAX_OVER_LIMIT: u32 = 64;
@@ -21,6 +24,7 @@ const MAX_OVER_LIMIT: u32 = 64;
 pub(crate) struct Callers {
     live: watch::Receiver<Arc<Snapshot>>,
     usage: Mutex<HashMap<Principal, Arc<Mutex<Usage>>>>,
+    slots: Slots,
 }
 
 #[derive(Default)]
@@ -31,6 +35,7 @@ struct Usage {
     tokens: PerMinute,
     injections: PerMinute,
     denials: PerMinute,
+    vault: Arc<VaultShare>,
     /// Refusals that have no event of their own, since the last sweep.
     unrecorded: u64,
 }
@@ -41,6 +46,8 @@ pub(crate) struct ConnectionSlot {
     principal: Principal,
     usage: Arc<Mutex<Usage>>,
     is_over_limit: bool,
+    /// Cut by a quarantine or an end, or to make room for another.
+    pub(crate) held: Arc<HeldSlot>,
 }
 
 /// Who sent one request, with the policy in force as it began.
@@ -62,8 +69,13 @@ pub(crate) struct Caller {
 }
 
 impl Callers {
-    pub(crate) fn new(live: watch::Receiver<Arc<Snapshot>>) -> Self {
-        Self { live, usage: Mutex::default() }
+    pub(crate) fn new(live: watch::Receiver<Arc<Snapshot>>, slots: Slots) -> Self {
+        Self { live, usage: Mutex::default(), slots }
+    }
+
+    /// Keeps what a session's listener needs out of the connections' reach.
+    pub(crate) fn set_aside_for_session(&self) -> SetAside {
+        self.slots.set_aside(descriptors::PER_SESSION)
     }
 
     pub(crate) fn connect(
@@ -82,7 +94,8 @@ impl Callers {
         }
         *used.connections(is_over_limit) += 1;
         drop(used);
-        Ok(ConnectionSlot { peer, principal, usage, is_over_limit })
+        let held = Arc::new(self.slots.take(principal.clone()));
+        Ok(ConnectionSlot { peer, principal, usage, is_over_limit, held })
     }
 
     pub(crate) fn identify(
@@ -156,6 +169,10 @@ impl Caller {
         }
     }
 
+    pub(crate) fn vault_share(&self) -> Arc<VaultShare> {
+        Arc::clone(&self.usage.lock().vault)
+    }
+
     pub(crate) fn take_token(&self) -> Result<(), TokenError> {
         let limit = self.config.limits.tokens_per_minute;
         let taken = self.usage.lock().tokens.take(limit, Instant::now());
@@ -203,7 +220,8 @@ mod tests {
     fn one_of_each() -> Callers {
         let limits = "limits = { connections_per_caller = 1, tokens_per_minute = 1, denials_per_minute = 1 }";
         let config = portcullis_config::Config::from_text(limits).unwrap();
-        Callers::new(watch::channel(Arc::new(Snapshot::load(config.live).unwrap())).1)
+        let live = watch::channel(Arc::new(Snapshot::load(config.live).unwrap())).1;
+        Callers::new(live, Slots::new(1000))
     }
 
     /// All of them run as one user.

@@ -44,6 +44,8 @@ pub(crate) enum TokenError {
     RateLimited { name: &'static str, limit: NonZeroU32, wait: Duration },
     #[error("this caller is over the connections_per_caller limit of {limit}")]
     TooManyConnections { limit: NonZeroU32 },
+    #[error("the mediator is at its limit of open files, and this caller has the most connections")]
+    Evicted,
     #[error("this credential is withheld until the config and the policy have both loaded")]
     Withheld,
     /// The cause names paths on the host and in Vault, so it is for the log alone.
@@ -69,7 +71,7 @@ impl TokenError {
             Self::ScopeNotGranted { .. } | Self::ScopeNotChosen { .. } => {
                 (StatusCode::BAD_REQUEST, ErrorCode::InvalidScope)
             }
-            Self::RateLimited { .. } | Self::TooManyConnections { .. } => {
+            Self::RateLimited { .. } | Self::TooManyConnections { .. } | Self::Evicted => {
                 (StatusCode::TOO_MANY_REQUESTS, ErrorCode::RateLimited)
             }
             Self::Withheld | Self::Unavailable { .. } => {
@@ -87,7 +89,9 @@ impl TokenError {
             Self::Access(AccessError::Quarantined) => Reason::Quarantined,
             Self::Access(_) => Reason::ClientNotAllowed,
             Self::ScopeNotGranted { .. } => Reason::ScopeNotGranted,
-            Self::RateLimited { .. } | Self::TooManyConnections { .. } => Reason::RateLimited,
+            Self::RateLimited { .. } | Self::TooManyConnections { .. } | Self::Evicted => {
+                Reason::RateLimited
+            }
             Self::Malformed(_)
             | Self::TooLarge { .. }
             | Self::TooSlow { .. }
@@ -128,9 +132,10 @@ impl IntoResponse for TokenError {
         let (name, value) = match self {
             Self::RateLimited { wait, .. } => (RETRY_AFTER, (wait.as_secs() + 1).into()),
             Self::Unavailable { .. } => (RETRY_AFTER, 1.into()),
-            Self::TooManyConnections { .. } | Self::TooLarge { .. } | Self::TooSlow { .. } => {
-                (CONNECTION, HeaderValue::from_static("close"))
-            }
+            Self::TooManyConnections { .. }
+            | Self::Evicted
+            | Self::TooLarge { .. }
+            | Self::TooSlow { .. } => (CONNECTION, HeaderValue::from_static("close")),
             _ => return response,
         };
         response.headers_mut().insert(name, value);

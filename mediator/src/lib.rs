@@ -7,6 +7,7 @@ mod binding;
 mod caller;
 mod control;
 mod decide;
+mod descriptors;
 mod error;
 mod introspect;
 mod leases;
@@ -30,9 +31,10 @@ use anyhow::Context as _;
 use jiff::Timestamp;
 use portcullis_config::{Credential, FixedConfig, LiveConfig, Snapshot};
 use portcullis_files::read_secret;
-use portcullis_service::{Context, Listener, Service};
+use portcullis_service::{Context, Listener, Service, Slots, descriptor_limit};
 
 use crate::caller::Callers;
+use crate::descriptors::Descriptors;
 use crate::leases::Leases;
 use crate::mint::Minter;
 use crate::routes::Mediator;
@@ -124,7 +126,13 @@ async fn start(context: &Context) -> anyhow::Result<MediatorService> {
     let vault = config.vault.as_ref().map(Vault::new).transpose()?.map(Arc::new);
     let leases = open_leases(context, vault.clone())?;
     let to_revoke = leases.clone();
-    let revoke = Box::new(move |owner: &_| to_revoke.revoke_all(owner));
+    let descriptors = Descriptors::share(descriptor_limit());
+    let slots = Slots::new(descriptors.sandboxes);
+    let to_cut = slots.clone();
+    let revoke = Box::new(move |owner: &_| {
+        to_revoke.revoke_all(owner);
+        to_cut.cut(owner);
+    });
     let (sessions, session_sockets) = Sessions::open(context, revoke).await?;
     // A crash may have come between a quarantine and its revocations.
     for owner in leases.owners() {
@@ -138,12 +146,13 @@ async fn start(context: &Context) -> anyhow::Result<MediatorService> {
 
     if let Some(http) = http {
         tracing::info!("mediator publishes its keys at http://{http}{}", public::JWKS);
-        public::serve(context, http, &issuer, Arc::clone(&signer), Arc::clone(&sessions));
+        let signer = Arc::clone(&signer);
+        public::serve(context, http, descriptors.public, &issuer, signer, Arc::clone(&sessions));
     }
     tracing::info!("mediator listens on {socket}, and issues as {issuer}");
     tracing::info!("mediator takes sessions on {admin}");
     let mediator = Arc::new(Mediator {
-        callers: Callers::new(context.live.clone()),
+        callers: Callers::new(context.live.clone(), slots),
         minter: Minter::new(issuer, Arc::clone(&signer), vault, leases),
         log: TokenLog::new(context.audit.clone(), context.health.registry())?,
         sessions: Arc::clone(&sessions),

@@ -24,6 +24,7 @@ pub(crate) const JWKS: &str = "/.well-known/jwks.json";
 pub(crate) fn serve(
     context: &Context,
     listener: Listener,
+    connections: usize,
     issuer: &str,
     signer: Arc<Signer>,
     sessions: Arc<Sessions>,
@@ -39,7 +40,7 @@ pub(crate) fn serve(
         .merge(introspect::router(introspector))
         .fallback(not_found)
         .with_state(());
-    portcullis_service::http::serve(context, listener, routes);
+    portcullis_service::http::serve(context, listener, routes, connections);
 }
 
 async fn read_only(request: Request, next: Next) -> Response {

@@ -52,8 +52,12 @@ async fn identify(
         return mediator.refuse(&caller, None, TokenError::TooManyConnections { limit });
     }
     let span = tracing::debug_span!("request", principal = %caller.principal);
-    request.extensions_mut().insert(Arc::new(caller));
-    next.run(request).instrument(span).await
+    let caller = Arc::new(caller);
+    request.extensions_mut().insert(Arc::clone(&caller));
+    match slot.held.until_cut(next.run(request).instrument(span)).await {
+        Some(response) => response,
+        None => mediator.refuse(&caller, None, mediator.why_cut(&slot)),
+    }
 }
 
 async fn token(
@@ -84,6 +88,13 @@ async fn grants(
 impl Mediator {
     pub(crate) fn identify(&self, slot: &ConnectionSlot) -> Caller {
         self.callers.identify(slot, |principal, snapshot| self.sessions.access(principal, snapshot))
+    }
+
+    pub(crate) fn why_cut(&self, slot: &ConnectionSlot) -> TokenError {
+        match self.identify(slot).access {
+            Ok(()) => TokenError::Evicted,
+            Err(error) => error.into(),
+        }
     }
 
     async fn issue(&self, caller: &Caller, request: &TokenRequest) -> Result<Token, TokenError> {

@@ -186,7 +186,8 @@ fn own_url(listeners: &[(Listener, ListenerKind)]) -> Option<String> {
 fn serve_health(context: &Context, listener: Listener) {
     tracing::info!("proxy metrics on {listener}");
     let not_found = async || (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n");
-    routes::serve(context, listener, context.health.router().fallback(not_found));
+    let connections = (portcullis_service::descriptor_limit() / 128).min(512);
+    routes::serve(context, listener, context.health.router().fallback(not_found), connections);
 }
 
 async fn save_meters(accounting: Arc<Accounting>, link: Option<Arc<Link>>) {

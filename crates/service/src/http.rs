@@ -2,7 +2,9 @@
 //! [`read_body`].
 
 use std::error::Error as _;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::Waker;
 
 use axum::Router;
 use axum::body::Body;
@@ -13,15 +15,15 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use portcullis_api::Principal;
 use portcullis_config::Limits;
 use portcullis_files::{Period, Size};
-use tokio::sync::Semaphore;
+use tokio::task::unconstrained;
 use tower::ServiceExt;
+use tracing::Instrument;
 
-use crate::{Context, Listener, Stream};
-
-/// Connections to one of the host's own listeners, such as the one for metrics.
-const MAX_CONNECTIONS: usize = 512;
+use crate::bounded::BoundedStream;
+use crate::{Context, HeldSlot, Listener, Shutdown, Slots, Stream};
 
 /// What one connection may buffer in each direction.
 pub const MAX_BUFFER: usize = 128 << 10;
@@ -44,54 +46,66 @@ pub fn server(limits: &Limits) -> http1::Builder {
     server
 }
 
-/// Answers one connection's requests until it closes, or is idle at shutdown.
+/// Answers one connection's requests until it closes, its slot is cut, or it is idle at shutdown.
 ///
-/// Handlers find `connection_state` as an [`axum::Extension`].
+/// Only the operator's and the proxy's connections have no slot. Handlers find `connection_state` as
+/// an [`axum::Extension`].
 pub async fn serve_connection(
     context: Context,
     stream: Stream,
+    slot: Option<Arc<HeldSlot>>,
     routes: Router,
     connection_state: impl Clone + Send + Sync + 'static,
 ) {
+    let slot = slot.as_deref();
     let service = service_fn(move |mut request: Request<Incoming>| {
+        if let Some(slot) = slot {
+            slot.mark_used();
+        }
         request.extensions_mut().insert(connection_state.clone());
         routes.clone().oneshot(request)
     });
-    let connection = server(&context.limits()).serve_connection(TokioIo::new(stream), service);
-    let mut connection = std::pin::pin!(connection);
-    let outcome = match context.shutdown.until(connection.as_mut()).await {
-        Some(outcome) => outcome,
-        None => {
-            connection.as_mut().graceful_shutdown();
-            connection.await
+    let io = TokioIo::new(BoundedStream::new(stream, slot));
+    let mut connection = pin!(server(&context.limits()).serve_connection(io, service));
+    let serving = async {
+        if let Some(outcome) = context.shutdown.until(connection.as_mut()).await {
+            return outcome;
         }
+        connection.as_mut().graceful_shutdown();
+        connection.as_mut().await
+    };
+    let outcome = match slot {
+        Some(slot) => slot.until_cut(serving).await,
+        None => Some(serving.await),
     };
     // An error here is the client's, and hyper has answered it where it could.
     match outcome {
-        Ok(()) => tracing::debug!("connection closed"),
-        Err(error) => tracing::debug!(%error, "connection failed"),
+        Some(Ok(())) => tracing::debug!("connection closed"),
+        Some(Err(error)) => tracing::debug!(%error, "connection failed"),
+        None => {
+            // A request that is under way is told why, if that takes no waiting.
+            poll_once(connection);
+            tracing::debug!("connection cut");
+        }
     }
 }
 
+fn poll_once(future: Pin<&mut impl Future>) {
+    let _ = pin!(unconstrained(future)).poll(&mut std::task::Context::from_waker(Waker::noop()));
+}
+
 /// Serves a listener for the host's own use until the process ends, so that health and keys are
-/// still answered during a drain.
-pub fn serve(context: &Context, listener: Listener, routes: Router) {
-    let context = context.clone();
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+/// still answered during a drain. Its peers share `connections` slots.
+pub fn serve(context: &Context, listener: Listener, routes: Router, connections: usize) {
+    let context = Context { shutdown: Shutdown::default(), ..context.clone() };
+    let slots = Slots::new(connections);
     tokio::spawn(async move {
-        while let Ok(slot) = slots.clone().acquire_owned().await {
+        loop {
             let (stream, peer) = listener.accept().await;
-            let routes = routes.clone();
-            let service =
-                service_fn(move |request: Request<Incoming>| routes.clone().oneshot(request));
-            let connection =
-                server(&context.limits()).serve_connection(TokioIo::new(stream), service);
-            tokio::spawn(async move {
-                if let Err(error) = connection.await {
-                    tracing::debug!(%peer, %error, "connection failed");
-                }
-                drop(slot);
-            });
+            let slot = Arc::new(slots.take(Principal::Peer(peer)));
+            slot.wait_for_room().await;
+            let serving = serve_connection(context.clone(), stream, Some(slot), routes.clone(), ());
+            tokio::spawn(serving.instrument(tracing::debug_span!("http", %peer)));
         }
     });
 }

@@ -2,6 +2,7 @@
 //!
 //! Start at [`run`].
 
+mod bounded;
 mod context;
 mod health;
 #[cfg(target_env = "gnu")]
@@ -12,6 +13,7 @@ mod listen;
 mod notify;
 mod private;
 mod reload;
+mod slots;
 mod stream;
 mod supervise;
 
@@ -20,5 +22,6 @@ pub use health::Health;
 pub use life::{Launch, Service, audit_options, run};
 pub use listen::{Listener, check_listeners};
 pub use private::{Private, PrivateFolders, Slot, deliver_alerts, start_deliverer};
+pub use slots::{HeldSlot, SetAside, Slots, descriptor_limit};
 pub use stream::Stream;
 pub use supervise::supervise;

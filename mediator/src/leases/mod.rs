@@ -21,8 +21,8 @@ pub(crate) use self::handle::LeaseHandle;
 use self::supervisor::{Lease, RecordEvent, Revoke, Supervisor};
 use crate::sessions::Labels;
 
-/// How many mints one principal has at Vault at a time, and apart from those how many revocations.
-pub(crate) const CALLS_PER_PRINCIPAL: u32 = 4;
+/// How many revocations one principal has at Vault at a time.
+const REVOCATIONS_PER_PRINCIPAL: usize = 4;
 
 #[derive(Clone)]
 pub(crate) struct Leases {
@@ -34,7 +34,6 @@ pub(crate) struct Leases {
 struct LeaseOwner {
     /// Cancelled and replaced by each `revoke_all`, which so reaches all that began before it.
     revoked: Mutex<CancellationToken>,
-    mint_slots: Arc<Semaphore>,
     revocation_slots: Semaphore,
 }
 
@@ -113,8 +112,7 @@ impl Leases {
         owners.retain(|_, owner| owner.strong_count() > 0);
         let owner = Arc::new(LeaseOwner {
             revoked: Mutex::default(),
-            mint_slots: Arc::new(Semaphore::new(CALLS_PER_PRINCIPAL as usize)),
-            revocation_slots: Semaphore::new(CALLS_PER_PRINCIPAL as usize),
+            revocation_slots: Semaphore::new(REVOCATIONS_PER_PRINCIPAL),
         });
         owners.insert(principal.clone(), Arc::downgrade(&owner));
         owner
@@ -122,11 +120,6 @@ impl Leases {
 }
 
 impl PendingLease {
-    /// The principal's own share of the calls to Vault.
-    pub(crate) fn mint_slots(&self) -> Arc<Semaphore> {
-        Arc::clone(&self.owner.mint_slots)
-    }
-
     /// Stores a lease that has `seconds` to live. Even if that fails, it can be revoked.
     pub(crate) async fn store(&self, handle: LeaseHandle, seconds: u64) -> anyhow::Result<()> {
         let lease = Lease {

@@ -26,7 +26,9 @@ pub(super) async fn inject(
     let slot = mediator.callers.connect(request.peer, request.principal.clone())?;
     let caller = mediator.identify(&slot);
     let span = tracing::debug_span!("inject", principal = %caller.principal);
-    match issue(&mediator, &caller, &request).instrument(span.clone()).await {
+    let issuing = issue(&mediator, &caller, &request).instrument(span.clone());
+    let issued = slot.held.until_cut(issuing).await;
+    match issued.unwrap_or_else(|| Err(mediator.why_cut(&slot))) {
         Ok(injected) => Ok(wire::ok(&injected)),
         // No strike: the two services may read a changed policy a moment apart.
         Err(error) => {

@@ -67,11 +67,16 @@ async fn accept(link: Link, listener: Listener, proxy_uid: Option<u32>) {
         let span = tracing::debug_span!("link", %peer);
         if matches!(peer, Peer::Uid(uid) if uid == own_uid || Some(uid) == proxy_uid) {
             let follower = FollowerSlot::default();
-            let serving = serve_connection(context.clone(), stream, routes.clone(), follower);
+            let serving = serve_connection(context.clone(), stream, None, routes.clone(), follower);
             context.shutdown.spawn(serving.instrument(span));
+            // One that is for a sandbox takes that sandbox's slot once its request is read, so
+            // reading must keep up with accepting.
+            tokio::task::yield_now().await;
         } else if let Ok(slot) = mediator.callers.connect(peer, Principal::Peer(peer)) {
+            slot.held.wait_for_room().await;
+            let held = Some(Arc::clone(&slot.held));
             let slot = Arc::new(slot);
-            let serving = serve_connection(context.clone(), stream, forbidden.clone(), slot);
+            let serving = serve_connection(context.clone(), stream, held, forbidden.clone(), slot);
             context.shutdown.spawn(serving.instrument(span));
         }
     }

@@ -1,25 +1,24 @@
 //! What the kinds that Vault makes have in common: limits on concurrent calls, and checks of
 //! the answer.
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use portcullis_api::Token;
 use serde_json::Value;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tracing::Instrument;
 
 use super::Minted;
+use crate::caller::Caller;
 use crate::decide::MintPermit;
 use crate::error::TokenError;
-use crate::leases::{CALLS_PER_PRINCIPAL, Leases, PendingLease};
+use crate::leases::{Leases, PendingLease};
 use crate::vault::{TIMEOUT, Vault};
 
-/// Of all principals together. The queue is fair, and none has more than `CALLS_PER_PRINCIPAL` in it.
+/// Of all principals together. The queue is fair, and none has more than its share in it.
 const MAX_CONCURRENT_MINTS: usize = 64;
 
 /// How many seconds Vault's clock may be ahead of ours.
@@ -61,6 +60,18 @@ impl DynamicMinter {
         Self { vault, leases, mint_slots: Arc::new(Semaphore::new(MAX_CONCURRENT_MINTS)) }
     }
 
+    /// The caller's own slot, and then one of those that all share.
+    pub(super) async fn wait_for_turn(
+        &self,
+        caller: &Caller,
+    ) -> Result<[OwnedSemaphorePermit; 2], TokenError> {
+        let own = caller.vault_share().call().await?;
+        match timeout(TIMEOUT, Arc::clone(&self.mint_slots).acquire_owned()).await {
+            Ok(Ok(shared)) => Ok([own, shared]),
+            _ => Err(unavailable("too many requests are waiting for Vault")),
+        }
+    }
+
     pub(super) async fn mint(
         &self,
         permit: &MintPermit<'_>,
@@ -70,19 +81,12 @@ impl DynamicMinter {
         let caller = permit.caller;
         let lease = self.leases.begin(&caller.principal, &caller.labels, permit.name);
         let mint = MintRequest { vault, lease, ttl: permit.ttl };
-        let own = timeout(TIMEOUT, mint.lease.mint_slots().acquire_owned()).await;
-        let own = own.map_err(|_| TokenError::RateLimited {
-            name: "simultaneous requests to Vault",
-            limit: NonZeroU32::new(CALLS_PER_PRINCIPAL).unwrap_or(NonZeroU32::MIN),
-            wait: Duration::ZERO,
-        })?;
-        let shared = timeout(TIMEOUT, Arc::clone(&self.mint_slots).acquire_owned()).await;
-        let shared = shared.map_err(|_| unavailable("too many requests are waiting for Vault"))?;
+        let slots = self.wait_for_turn(caller).await?;
 
         // A task, so that Vault's answer is read even if this request is dropped. The lease is
         // then dropped too, which revokes it.
         let creating = async move {
-            let _slots = (own, shared);
+            let _slots = slots;
             kind.create(&mint).await.map(|verified| (verified, mint.lease))
         };
         let task = tokio::spawn(creating.in_current_span());

@@ -25,6 +25,8 @@ impl JwtMinter {
         permit: &MintPermit<'_>,
         jwt: &JwtCredential,
     ) -> Result<Minted, TokenError> {
+        // First, so that a token does not age while it waits.
+        let share = permit.caller.vault_share().signature().await?;
         // Version 7 holds the time to the millisecond, which introspection needs.
         let id = Uuid::now_v7();
         let subject = permit.caller.principal.to_string();
@@ -49,7 +51,7 @@ impl JwtMinter {
                 claims[name] = value.as_str().into();
             }
         }
-        let signed = self.signer.sign(claims.to_string().into_bytes()).await;
+        let signed = self.signer.sign(claims.to_string().into_bytes(), share).await;
         let token = Token {
             access_token: Some(
                 signed.map_err(|why| TokenError::Unavailable { cause: why.0 })?.into(),

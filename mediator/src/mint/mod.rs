@@ -63,6 +63,7 @@ impl Minter {
             Credential::Database(database) => dynamic.mint(permit, database.clone()).await,
             Credential::Pki(pki) => dynamic.mint(permit, Pki::new(pki, &permit.key)?).await,
             Credential::Kv(kv) => {
+                let _slots = dynamic.wait_for_turn(permit.caller).await?;
                 static_secret::minted(permit, static_secret::kv(self.vault.as_deref(), kv).await)
             }
             Credential::File(file) => match permit.caller.own_key(permit.name) {

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use portcullis_config::{LiveConfig, SigningKey};
+use tokio::sync::OwnedSemaphorePermit;
 
 use self::batch::Batcher;
 use self::key::PublicKey;
@@ -68,10 +69,15 @@ impl Signer {
         }
     }
 
-    pub(crate) async fn sign(&self, claims: Vec<u8>) -> Result<String, SignError> {
+    /// `share` is held until the signature is made.
+    pub(crate) async fn sign(
+        &self,
+        claims: Vec<u8>,
+        share: OwnedSemaphorePermit,
+    ) -> Result<String, SignError> {
         match self {
             Self::Local(key) => key.sign(&claims),
-            Self::Transit(_, batcher) => batcher.sign(claims).await,
+            Self::Transit(_, batcher) => batcher.sign(claims, share).await,
         }
     }
 

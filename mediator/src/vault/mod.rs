@@ -3,6 +3,7 @@
 mod client;
 mod error;
 mod login;
+mod share;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +19,7 @@ use self::login::Login;
 
 pub(crate) use self::client::Client;
 pub(crate) use self::error::VaultError;
+pub(crate) use self::share::VaultShare;
 
 /// The longest that anyone waits for Vault.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(2);
