@@ -59,11 +59,15 @@ pub async fn serve_connection(
 ) {
     let slot = slot.as_deref();
     let service = service_fn(move |mut request: Request<Incoming>| {
-        if let Some(slot) = slot {
-            slot.mark_used();
-        }
         request.extensions_mut().insert(connection_state.clone());
-        routes.clone().oneshot(request)
+        let routes = routes.clone();
+        async move {
+            if let Some(slot) = slot {
+                slot.mark_used();
+                slot.wait_for_turn().await;
+            }
+            routes.oneshot(request).await
+        }
     });
     let io = TokioIo::new(BoundedStream::new(stream, slot));
     let mut connection = pin!(server(&context.limits()).serve_connection(io, service));
@@ -84,6 +88,7 @@ pub async fn serve_connection(
         Some(Err(error)) => tracing::debug!(%error, "connection failed"),
         None => {
             // A request that is under way is told why, if that takes no waiting.
+            connection.as_mut().graceful_shutdown();
             poll_once(connection);
             tracing::debug!("connection cut");
         }

@@ -19,6 +19,9 @@ const MIN_SLOTS: usize = 8;
 /// How many of one caller's connections may have a large request in their buffers.
 pub(crate) const LARGE_REQUESTS: usize = 64;
 
+/// How many of one caller's requests may be ready to run, ahead of everyone else's.
+const TURNS: usize = 8;
+
 #[derive(Clone)]
 pub struct Slots(Arc<Mutex<Table>>);
 
@@ -32,6 +35,7 @@ pub struct HeldSlot {
     /// The `closed` of the connection that was evicted for this one.
     evicted: Option<CancellationToken>,
     pub(crate) large_requests: Arc<Semaphore>,
+    turns: Arc<Semaphore>,
     _closed: DropGuard,
 }
 
@@ -57,6 +61,7 @@ struct Holder {
     /// The idlest first.
     connections: BTreeMap<u64, Connection>,
     large_requests: Arc<Semaphore>,
+    turns: Arc<Semaphore>,
 }
 
 struct Connection {
@@ -89,9 +94,9 @@ impl Slots {
         let mut table = self.0.lock();
         let evicted = if table.taken >= table.usable() { table.evict() } else { None };
         let now = table.tick();
-        let large_requests = table.change(&principal, |holder| {
+        let (large_requests, turns) = table.change(&principal, |holder| {
             holder.connections.insert(now, connection);
-            Arc::clone(&holder.large_requests)
+            (Arc::clone(&holder.large_requests), Arc::clone(&holder.turns))
         });
         HeldSlot {
             slots: self.clone(),
@@ -100,6 +105,7 @@ impl Slots {
             cut,
             evicted,
             large_requests,
+            turns,
             _closed: closed.drop_guard(),
         }
     }
@@ -163,7 +169,8 @@ impl Table {
 impl Holder {
     fn new() -> Self {
         let large_requests = Arc::new(Semaphore::new(LARGE_REQUESTS));
-        Self { connections: BTreeMap::new(), large_requests }
+        let turns = Arc::new(Semaphore::new(TURNS));
+        Self { connections: BTreeMap::new(), large_requests, turns }
     }
 
     fn rank(&self, principal: &Principal) -> Option<Rank> {
@@ -185,6 +192,13 @@ impl HeldSlot {
         if let Some(closed) = &self.evicted {
             closed.cancelled().await;
         }
+    }
+
+    /// Lets other callers' work go first. However many connections a caller keeps busy, the rest of
+    /// them wait here, and not in the runtime's queue.
+    pub(crate) async fn wait_for_turn(&self) {
+        let _turn = self.turns.acquire().await;
+        tokio::task::yield_now().await;
     }
 
     /// Makes this the last of its caller's connections to be evicted.
@@ -246,6 +260,24 @@ mod tests {
         assert!(newcomer.wait_for_room().now_or_never().is_some());
         assert_eq!(cut_ones(&take(&slots, 1, 1000)).len(), 994);
         assert!(cut_ones(&modest).is_empty());
+    }
+
+    #[tokio::test]
+    async fn neighbour_does_not_wait_behind_all_of_a_callers_requests() {
+        let slots = Slots::new(2000);
+        let served = Arc::new(AtomicU64::new(0));
+        let request = |slot: HeldSlot| {
+            let served = Arc::clone(&served);
+            tokio::spawn(async move {
+                slot.wait_for_turn().await;
+                served.fetch_add(1, Ordering::Relaxed)
+            })
+        };
+        for slot in take(&slots, 1, 1000) {
+            request(slot);
+        }
+        let served_before = request(slots.take(user(2))).await.unwrap();
+        assert!(served_before < 100, "{served_before}");
     }
 
     #[test]
