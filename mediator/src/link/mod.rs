@@ -8,11 +8,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::extract::{Request, State};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Router};
 use http::HeaderMap;
+use http::header::{CONNECTION, HeaderValue};
+use parking_lot::Mutex;
 use portcullis_api::link::{
     FOLLOW, Follow, INJECT, PEER_HEADER, Quarantine, REPORT, Report, SANDBOX, SESSION_HEADER,
 };
@@ -21,6 +23,7 @@ use portcullis_files::Size;
 use portcullis_policies::Reason;
 use portcullis_service::http::serve_connection;
 use portcullis_service::{Context, Listener};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tower::Layer;
 use tracing::Instrument;
@@ -38,6 +41,8 @@ const LONG_POLL_TIMEOUT: Duration = Duration::from_secs(5);
 const CONFIRM_TIMEOUT: Duration = Duration::from_millis(1500);
 /// A report on a thousand sessions, each with the most hosts.
 const MAX_BODY: Size = Size(16 << 20);
+/// Connections whose first request has yet to say whom they are for. More wait to be accepted.
+const MAX_UNREAD: usize = 32;
 
 #[derive(Clone)]
 struct Link {
@@ -45,8 +50,13 @@ struct Link {
     mediator: Arc<Mediator>,
 }
 
-/// Each connection has its own, which its first call to `follow` fills.
-type FollowerSlot = Arc<OnceLock<Follower>>;
+/// One connection of the proxy's.
+struct LinkConnection {
+    /// Its first call to `follow` fills this.
+    follower: OnceLock<Follower>,
+    /// Held until its first request.
+    unread: Mutex<Option<OwnedSemaphorePermit>>,
+}
 
 pub(crate) fn serve(
     context: &Context,
@@ -63,15 +73,15 @@ async fn accept(link: Link, listener: Listener, proxy_uid: Option<u32>) {
     let forbidden = Router::new().fallback(refuse_other_user).with_state(link.clone());
     let own_uid = rustix::process::geteuid().as_raw();
     let Link { context, mediator } = link;
+    let unread = Arc::new(Semaphore::new(MAX_UNREAD));
     while let Some((stream, peer)) = context.shutdown.until(listener.accept()).await {
         let span = tracing::debug_span!("link", %peer);
         if matches!(peer, Peer::Uid(uid) if uid == own_uid || Some(uid) == proxy_uid) {
-            let follower = FollowerSlot::default();
-            let serving = serve_connection(context.clone(), stream, None, routes.clone(), follower);
+            let unread = Mutex::new(Arc::clone(&unread).acquire_owned().await.ok());
+            let connection = Arc::new(LinkConnection { follower: OnceLock::new(), unread });
+            let serving =
+                serve_connection(context.clone(), stream, None, routes.clone(), connection);
             context.shutdown.spawn(serving.instrument(span));
-            // One that is for a sandbox takes that sandbox's slot once its request is read, so
-            // reading must keep up with accepting.
-            tokio::task::yield_now().await;
         } else if let Ok(slot) = mediator.callers.connect(peer, Principal::Peer(peer)) {
             slot.held.wait_for_room().await;
             let held = Some(Arc::clone(&slot.held));
@@ -91,7 +101,25 @@ fn router(link: Link) -> Router {
         .route(INJECT, only("POST", post(inject::inject)))
         .nest_service(SANDBOX, sandbox_routes)
         .fallback(async || ControlError::NoRoute("/link/v1"))
+        .layer(from_fn(spare_the_reserve))
         .with_state(link)
+}
+
+/// A request for a sandbox takes that sandbox's slot. Its connection must not outlast it, or the
+/// sandbox would be using the link's descriptors.
+async fn spare_the_reserve(
+    Extension(connection): Extension<Arc<LinkConnection>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    *connection.unread.lock() = None;
+    let path = request.uri().path();
+    let is_for_sandbox = path == INJECT || path.starts_with(SANDBOX);
+    let mut response = next.run(request).await;
+    if is_for_sandbox {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
 }
 
 async fn refuse_other_user(
@@ -103,14 +131,14 @@ async fn refuse_other_user(
 
 async fn follow(
     State(link): State<Link>,
-    Extension(follower): Extension<FollowerSlot>,
+    Extension(connection): Extension<Arc<LinkConnection>>,
     JsonBody(follow): JsonBody<Follow>,
 ) -> Response {
     let sessions = &link.mediator.sessions;
     if let Some(certificate) = follow.ca_certificate {
         sessions.followers.set_ca_certificate(certificate);
     }
-    let follower = follower.get_or_init(|| sessions.followers.join(follow.proxy_url));
+    let follower = connection.follower.get_or_init(|| sessions.followers.join(follow.proxy_url));
     link.context.shutdown.until(timeout(LONG_POLL_TIMEOUT, follower.confirm_and_wait())).await;
     wire::ok(&sessions.update_for(follower))
 }
