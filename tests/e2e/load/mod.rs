@@ -5,3 +5,4 @@ mod memory;
 mod origins;
 mod ownership;
 mod peers;
+mod mediator;
