@@ -56,7 +56,7 @@ impl TokenLog {
             detail: minted.remote_name.clone(),
             ..permit.caller.event(Kind::TokenIssued, Severity::Info)
         };
-        let recorded = self.audit.record(&event);
+        let recorded = self.audit.record_before_acting(&event);
         recorded.map_err(|error| TokenError::Unavailable { cause: error.to_string() })?;
         self.issued.with_label_values(&[permit.name]).inc();
         tracing::debug!(credential = permit.name, id = %minted.id, "issued");

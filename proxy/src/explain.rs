@@ -88,7 +88,8 @@ impl Explainer {
     /// A new one for each question, so that no earlier denial counts against it.
     fn caller(&self, policy: &Arc<Policy>) -> Caller {
         let rules = self.resolver.account_rules();
-        let accounting = Accounting::new(rules, 0, Meters::default(), self.metrics.clone(), |_| ());
+        let accounting =
+            Accounting::new(rules, 0, Meters::default(), self.metrics.clone(), |_| (), || true);
         let peer = Peer::Uid(0);
         let owner = Owner::Peer { peer, user: None };
         Caller {

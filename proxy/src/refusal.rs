@@ -85,6 +85,8 @@ pub(crate) enum Refusal {
     OriginTimeout,
     #[error("there is no credential to inject: {0}")]
     NoCredential(&'static str),
+    #[error("the audit log's disk is full or failing, and nothing is let out unrecorded")]
+    Unrecordable,
 }
 
 /// How a refusal is reported, to the client and in the log.
@@ -144,7 +146,7 @@ impl Refusal {
             Self::Parent(_) => (502, "destination_unavailable", None, Low),
             Self::Certificate(_) => (502, "tls_certificate_error", None, Low),
             Self::Tls(_) | Self::Handshake(_) => (502, "tls_protocol_error", None, Low),
-            Self::NoCredential(_) => (503, "proxy_internal_error", None, Low),
+            Self::NoCredential(_) | Self::Unrecordable => (503, "proxy_internal_error", None, Low),
             Self::OriginTimeout => (504, "http_response_timeout", None, Low),
         };
         Class { status, proxy_error, reason, severity }

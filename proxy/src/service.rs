@@ -106,8 +106,11 @@ impl ProxyService {
         let descriptors = Descriptors::share();
         let audit = context.audit.clone();
         let record = move |event: &Event| drop(audit.record(event));
+        let audit = context.audit.clone();
+        let can_record = move || audit.can_record();
         let rules = dialer.resolver().account_rules();
-        let accounting = Accounting::new(rules, descriptors.connections, meters, metrics, record);
+        let accounting =
+            Accounting::new(rules, descriptors.connections, meters, metrics, record, can_record);
         let proxy = Arc::new(Proxy {
             live: ArcSwap::from_pointee(live(&fixed, &snapshot.config, dialer, tls)),
             callers: Callers::new(accounting.clone(), snapshot, users, has_sessions),

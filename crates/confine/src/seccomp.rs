@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 const FILES: &str = "read write readv writev pread64 pwrite64 openat close lseek fstat newfstatat statx fstatfs faccessat \
-    faccessat2 readlinkat getdents64 getcwd mkdirat unlinkat renameat renameat2 fchmod fchmodat ftruncate fsync fdatasync \
+    faccessat2 readlinkat getdents64 getcwd mkdirat unlinkat renameat renameat2 fchmod fchmodat ftruncate fallocate fsync fdatasync \
     flock fcntl dup dup3 pipe2 splice inotify_init1 inotify_add_watch inotify_rm_watch";
 const THREADS: &str = "brk mmap munmap mremap mprotect madvise membarrier futex exit exit_group tkill tgkill getpid gettid getuid \
     geteuid getgid getegid prctl prlimit64 getrlimit sched_yield sched_getaffinity getcpu set_robust_list rseq uname sysinfo \

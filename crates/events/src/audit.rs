@@ -164,15 +164,25 @@ impl Audit {
 
     /// Records an event, and never waits for a sink or a sync.
     ///
-    /// Evidence is in its file when this returns. Traffic follows within 50 ms.
+    /// Evidence is in its file when this returns, or if that cannot be written, in memory for the
+    /// sinks. Traffic follows within 50 ms.
     pub fn record(&self, event: &Event) -> Result<(), AuditError> {
         self.0.writer.record(event)
     }
 
+    /// Records evidence of something that must not happen unless its record is in the file.
+    pub fn record_before_acting(&self, event: &Event) -> Result<(), AuditError> {
+        self.0.writer.record_before_acting(event)
+    }
+
+    /// False while nothing new may be let out, because its record could be lost. It takes no lock.
+    pub fn can_record(&self) -> bool {
+        self.0.writer.can_record()
+    }
+
     /// Why the logs cannot be written, for as long as that lasts.
     pub fn ready(&self) -> Result<(), String> {
-        let writer = &self.0.writer;
-        match writer.evidence.failure().or_else(|| writer.traffic.failure()) {
+        match self.0.writer.failure() {
             Some(failure) => Err(failure),
             None => Ok(()),
         }

@@ -18,6 +18,8 @@ pub enum AuditError {
     Sink { sink: String, problem: String },
     #[error("the audit log's disk is not keeping up with the traffic")]
     Overrun,
+    #[error("{0}")]
+    Blocked(String),
     #[error("cannot encode an event: {0}")]
     Encode(serde_json::Error),
     #[error("cannot start the audit log: {0}")]

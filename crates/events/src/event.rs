@@ -10,6 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 use uuid::Uuid;
 
+use crate::Totals;
+
 /// The version of the stored format.
 const VERSION: u32 = 1;
 
@@ -73,6 +75,9 @@ pub struct Event {
     /// In a heartbeat, the end of each log's hash chain, as `log verify --head` takes it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub heads: Vec<String>,
+    /// In `session.totals`. They repeat what other events say, so they are not in `count` or the bytes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub totals: Option<Totals>,
     /// In `policy.loaded`, of the config file as it was when the version in force loaded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub config_sha256: Option<String>,
@@ -135,6 +140,9 @@ pub enum Kind {
     SessionReleased,
     #[serde(rename = "session.ended")]
     SessionEnded,
+    /// The sums of a session's traffic, at its end or the proxy's.
+    #[serde(rename = "session.totals")]
+    SessionTotals,
     /// A pod named a policy, and got no session.
     #[serde(rename = "session.refused")]
     SessionRefused,
@@ -151,6 +159,12 @@ pub enum Kind {
     /// Events could not be written, or were deleted before a sink had them.
     #[serde(rename = "audit.lost")]
     AuditLost,
+    /// The log has no room or cannot be written, so nothing new is let out.
+    #[serde(rename = "audit.blocked")]
+    AuditBlocked,
+    /// A caller has used its share of the traffic log.
+    #[serde(rename = "audit.folded")]
+    AuditFolded,
     /// The service is alive. It carries `heads`.
     #[serde(rename = "service.heartbeat")]
     ServiceHeartbeat,
@@ -199,6 +213,7 @@ impl Event {
             detail: None,
             labels: BTreeMap::new(),
             heads: Vec::new(),
+            totals: None,
             config_sha256: None,
             policies: Vec::new(),
             restart_required: Vec::new(),
@@ -217,7 +232,7 @@ impl Event {
     }
 
     /// Whether this belongs in the evidence log, where traffic cannot push it out.
-    pub(crate) fn is_evidence(&self) -> bool {
+    pub fn is_evidence(&self) -> bool {
         use Kind::{EgressAllowed, EgressClosed, EgressDenied, EgressFailed, EgressReported};
         self.severity >= Severity::Medium
             || !matches!(

@@ -15,6 +15,8 @@ use crate::{AuditError, AuditOptions, Event, Kind, Severity, terminal};
 
 /// Traffic waits this long to be written, and evidence to be synced.
 pub(crate) const BATCH_DELAY: Duration = Duration::from_millis(45);
+/// Evidence that waits in memory while it cannot be written: about 10,000 events.
+const MAX_HELD: usize = 4 << 20;
 
 pub(crate) struct AuditWriter {
     pub(crate) evidence: Arc<Log>,
@@ -22,6 +24,8 @@ pub(crate) struct AuditWriter {
     buffer: Buffer,
     /// Events that could not be written, and that no `audit.lost` has reported yet.
     unwritten: AtomicU64,
+    /// Whether `audit.blocked` has been recorded for the failure that lasts.
+    is_failure_reported: AtomicBool,
     metrics: EventMetrics,
     /// On standard error.
     shows_alerts: AtomicBool,
@@ -38,6 +42,7 @@ impl AuditWriter {
             traffic: Arc::new(Log::open(folder, "traffic", options.budget)?),
             buffer: Buffer::default(),
             unwritten: AtomicU64::new(0),
+            is_failure_reported: AtomicBool::new(false),
             metrics: EventMetrics::register(registry).map_err(AuditError::start)?,
             shows_alerts: options.terminal.into(),
         })
@@ -58,6 +63,28 @@ impl AuditWriter {
         })
     }
 
+    /// Records something that may happen only if it is on the disk, and leaves the reserve alone.
+    pub(crate) fn record_before_acting(&self, event: &Event) -> Result<(), AuditError> {
+        if let Some(failure) = self.evidence.failure() {
+            return Err(AuditError::Blocked(failure));
+        }
+        self.evidence.append(&line_of(event)?).inspect_err(|_| {
+            // Reporting the failure is also the write by which the log recovers.
+            self.is_failure_reported.store(false, Ordering::Relaxed);
+            self.evidence.written.notify();
+        })?;
+        self.count_and_show(event);
+        Ok(())
+    }
+
+    pub(crate) fn can_record(&self) -> bool {
+        !self.evidence.is_failing() && !self.traffic.is_failing() && !self.buffer.is_nearly_full()
+    }
+
+    pub(crate) fn failure(&self) -> Option<String> {
+        self.evidence.failure().or_else(|| self.traffic.failure())
+    }
+
     fn count_and_show(&self, event: &Event) {
         self.metrics.count(event);
         if self.shows_alerts.load(Ordering::Relaxed) {
@@ -66,10 +93,14 @@ impl AuditWriter {
     }
 
     fn write(&self, event: &Event) -> Result<(), AuditError> {
-        let mut line = Vec::with_capacity(512);
-        serde_json::to_writer(&mut line, event).map_err(AuditError::Encode)?;
-        line.push(b'\n');
-        if event.is_evidence() { self.evidence.append(&line) } else { self.buffer.push(&line) }
+        let line = line_of(event)?;
+        if !event.is_evidence() {
+            return self.buffer.push(&line);
+        }
+        // No flood of lesser events can take the room of these.
+        let is_urgent =
+            event.severity == Severity::Critical || event.kind == Kind::ServiceHeartbeat;
+        self.evidence.append_or_hold(&line, if is_urgent { 2 * MAX_HELD } else { MAX_HELD })
     }
 
     /// A thread each, so that a slow sync delays neither the flush nor the other log's sync.
@@ -87,9 +118,11 @@ impl AuditWriter {
             let synced_log = Arc::clone(log);
             let lanes = lanes.clone();
             workers.push(Worker::spawn("audit-sync", &log.written, batch_delay, move || {
+                this.report_failure();
+                let recovered = synced_log.recover();
                 let synced = synced_log.sync().is_ok();
                 this.prune(&synced_log, &lanes);
-                this.report_unwritten() && synced
+                this.report_unwritten() && recovered && synced
             })?);
         }
         Ok(workers)
@@ -115,8 +148,24 @@ impl AuditWriter {
         }
     }
 
-    /// This write is also how readiness comes back when nothing else is being recorded.
+    /// Raises one alert for each spell in which the logs cannot be written.
+    fn report_failure(&self) {
+        let failure = self.failure();
+        let was_reported = self.is_failure_reported.swap(failure.is_some(), Ordering::Relaxed);
+        if let Some(failure) = failure.filter(|_| !was_reported) {
+            let detail = Some(format!(
+                "nothing new is let out until the disk has room and can be written: {failure}"
+            ));
+            let _ = self
+                .record(&Event { detail, ..Event::new(Kind::AuditBlocked, Severity::Critical) });
+        }
+    }
+
+    /// It waits for held events to be written, so that a long failure is reported in one event.
     fn report_unwritten(&self) -> bool {
+        if self.evidence.is_holding() {
+            return false;
+        }
         let count = self.unwritten.swap(0, Ordering::Relaxed);
         if count == 0 {
             return true;
@@ -137,13 +186,24 @@ impl AuditWriter {
         let _ = self.buffer.flush(&self.traffic);
     }
 
-    /// Flushes and syncs. The logs report their own failures.
+    /// Flushes and syncs, as the service stops. The logs report their own failures.
     pub(crate) fn sync(&self) {
         self.flush();
+        if self.traffic.is_failing() {
+            self.unwritten.fetch_add(self.buffer.discard(), Ordering::Relaxed);
+        }
+        self.evidence.recover();
         self.report_unwritten();
         let _ = self.evidence.sync();
         let _ = self.traffic.sync();
     }
+}
+
+fn line_of(event: &Event) -> Result<Vec<u8>, AuditError> {
+    let mut line = Vec::with_capacity(512);
+    serde_json::to_writer(&mut line, event).map_err(AuditError::Encode)?;
+    line.push(b'\n');
+    Ok(line)
 }
 
 /// Critical, so that it passes every `min_severity` and overtakes the backlog that caused it.

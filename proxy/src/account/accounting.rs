@@ -26,8 +26,9 @@ pub(crate) struct Accounting {
     pub(crate) reports: Reports,
     pub(super) metrics: Metrics,
     pub(super) rules: ArcSwap<Rules>,
-    /// A log that cannot be written changes no verdict. It fails readiness, and reports the gap itself.
+    /// It reports its own failures.
     log: Box<dyn Fn(&Event) + Send + Sync>,
+    can_record: Box<dyn Fn() -> bool + Send + Sync>,
     /// How many connections there are descriptors for.
     capacity: usize,
     connections: AtomicUsize,
@@ -41,6 +42,7 @@ impl Accounting {
         meters: Meters,
         metrics: Metrics,
         log: impl Fn(&Event) + Send + Sync + 'static,
+        can_record: impl Fn() -> bool + Send + Sync + 'static,
     ) -> Arc<Self> {
         Arc::new(Self {
             meters,
@@ -48,6 +50,7 @@ impl Accounting {
             metrics,
             rules: ArcSwap::from_pointee(rules),
             log: Box::new(log),
+            can_record: Box::new(can_record),
             capacity,
             connections: AtomicUsize::new(0),
             sessions: AtomicUsize::new(0),
@@ -56,6 +59,11 @@ impl Accounting {
 
     pub(super) fn record(&self, event: &Event) {
         (self.log)(event);
+    }
+
+    /// What cannot be recorded is not let out.
+    pub(super) fn check_log(&self) -> Result<(), Refusal> {
+        if (self.can_record)() { Ok(()) } else { Err(Refusal::Unrecordable) }
     }
 
     /// Counts a connection of a caller that holds `held` already. Of the last eighth of the capacity,

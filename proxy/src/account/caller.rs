@@ -29,6 +29,7 @@ impl Caller {
     ) -> Result<Flow, Refusal> {
         let mut state = self.account.state.lock();
         let permit = intent.action.evaluate(state.access.policy()?, &intent.target)?;
+        self.account.accounting.check_log()?;
         tracing::debug!(target = %intent.target, rule = permit.rule().map(|it| it.location().to_string()), "authorized");
         let flow = Arc::new(FlowState::new(self, permit, intent.action, cancel.clone()));
         let key = state.flows.insert(flow.clone());

@@ -221,7 +221,7 @@ impl FlowState {
         let is_lasting = progress.route.is_some() && now - self.started > ANNOUNCE_AFTER;
         if progress.recorded == Recorded::Nothing && is_lasting {
             progress.recorded = Recorded::Opening;
-            account.accounting.record(&self.event(account, Kind::EgressAllowed, &progress));
+            account.record(&self.event(account, Kind::EgressAllowed, &progress));
         }
         let idle_timeout = account.accounting.rules.load().limits.idle_timeout.0;
         if progress.is_relaying && now - progress.last_moved >= idle_timeout {
@@ -283,7 +283,7 @@ impl FlowState {
             Recorded::All => return,
         };
         tracing::debug!(peer = %self.peer, target = %self.permit.target(), sent = progress.sent, received = progress.received, "flow ended");
-        account.accounting.record(&Event {
+        account.record(&Event {
             bytes_sent: Some(progress.sent),
             bytes_received: Some(progress.received),
             duration_ms: self.started.elapsed().as_millis().try_into().ok(),

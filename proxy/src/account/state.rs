@@ -8,8 +8,10 @@ use portcullis_events::{Event, Severity};
 use portcullis_policies::{Policy, Strikes};
 use slab::Slab;
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use super::denials::{Denials, LEAKS_PER_MINUTE};
+use super::recorder::Recorder;
 use super::resources::Resources;
 use super::tally::Tally;
 use super::{Access, Accounting, Attempt, FlowState, Owner, Resource};
@@ -22,6 +24,7 @@ pub(crate) struct Account {
     pub(super) denials: Mutex<Denials>,
     /// Only for a session that wants a summary.
     pub(super) tally: Option<Box<Mutex<Tally>>>,
+    recorder: Recorder,
     resources: Resources,
 }
 
@@ -43,6 +46,7 @@ impl Account {
             state: Mutex::new(State { access, flows: Slab::new(), connections: 0 }),
             denials: Mutex::default(),
             tally: None,
+            recorder: Recorder::default(),
             resources: Resources::default(),
         }
     }
@@ -86,26 +90,35 @@ impl Account {
         state.access = access;
     }
 
+    /// Records an event within this caller's share of the log, and gives its id there.
+    pub(super) fn record(&self, event: &Event) -> Uuid {
+        self.recorder.record(&self.accounting, event)
+    }
+
     /// Records a refusal, by itself or as part of a flood.
     pub(super) fn record_refusal(&self, peer: Peer, event: &Event, refusal: Refusal) -> Rejection {
         const FLOOD: Refusal = Refusal::Limit("denials_per_minute");
         if let Some(tally) = &self.tally {
             tally.lock().refused(event);
         }
+        if !matches!(refusal, Refusal::Ended) {
+            self.recorder.count_refusal(event);
+        }
         let folded_into = match event.severity {
             Severity::Info | Severity::Low => None,
             Severity::Medium | Severity::High => {
                 let limit = self.accounting.rules.load().limits.denials_per_minute;
                 let stand_in = || self.owner.refusal_event(peer, &Attempt::default(), &FLOOD);
-                self.denials.lock().ordinary.fold(limit, stand_in)
+                self.denials.lock().ordinary.fold(event, limit, stand_in)
             }
             Severity::Critical => {
-                self.denials.lock().leaks.fold(LEAKS_PER_MINUTE, || event.clone())
+                self.denials.lock().leaks.fold(event, LEAKS_PER_MINUTE, || event.clone())
             }
         };
         let Some(id) = folded_into else {
-            self.accounting.record(event);
-            return Rejection::new(refusal, event);
+            let mut rejection = Rejection::new(refusal, event);
+            rejection.event_id = self.record(event);
+            return rejection;
         };
         let is_told_anyway =
             event.severity == Severity::Critical || matches!(refusal, Refusal::Limit(_));
@@ -118,17 +131,31 @@ impl Account {
     pub(super) fn sweep(&self, now: Instant) {
         self.state.lock().flows.iter().for_each(|(_, flow)| flow.sweep(self, now));
         self.record_floods();
+        self.recorder.sweep(&self.accounting, now);
+        if self.has_finished() {
+            self.recorder.finish(&self.accounting, &self.owner);
+        }
         self.resources.expire(now);
+    }
+
+    /// Whether it is a session that has ended, and whose last flow has been recorded.
+    fn has_finished(&self) -> bool {
+        let state = self.state.lock();
+        matches!((&self.owner, &state.access), (Owner::Session { .. }, Access::Ended))
+            && state.flows.is_empty()
     }
 
     /// Whether forgetting it would lose nothing.
     pub(super) fn is_idle(&self, now: Instant) -> bool {
-        self.denials.lock().is_idle(now) && self.resources.is_empty()
+        self.denials.lock().is_idle(now)
+            && self.recorder.is_idle(&self.owner)
+            && self.resources.is_empty()
     }
 
     pub(super) fn close(&self) {
         self.state.lock().flows.iter().for_each(|(_, flow)| flow.cut(self, "the proxy stopped"));
         self.record_floods();
+        self.recorder.finish(&self.accounting, &self.owner);
     }
 
     fn record_floods(&self) {

@@ -108,8 +108,14 @@ impl Gate {
         let log = events.clone();
         let metrics = Metrics::register(&Registry::new()).unwrap();
         let record = move |event: &Event| log.lock().push(event.clone());
-        let accounting =
-            Accounting::new(rules(&snapshot, |_| true), 64, Meters::default(), metrics, record);
+        let accounting = Accounting::new(
+            rules(&snapshot, |_| true),
+            64,
+            Meters::default(),
+            metrics,
+            record,
+            || true,
+        );
         Self {
             callers: Callers::new(accounting.clone(), snapshot, Users::default(), true),
             accounting,

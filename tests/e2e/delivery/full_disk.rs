@@ -2,57 +2,84 @@
 
 use std::fs;
 use std::io::ErrorKind;
+use std::path::PathBuf;
 
-use super::{UNLIMITED, deny};
+use rustix::process::{Signal, kill_process};
+
+use super::{UNLIMITED, count_by_host, deny};
 use crate::harness::*;
 
-#[test]
-fn denials_still_deny_no_token_goes_unrecorded_and_the_gap_is_reported() {
-    let soc = Soc::start();
-    let setup = Setup::new().policy(BILLING).config(UNLIMITED).alerts_to(&soc);
+/// A gate that starts again whenever it stops, and the way to its state folder.
+fn serve_on_a_small_disk(setup: Setup) -> (Gate, PathBuf) {
     fs::create_dir(setup.path("state")).unwrap();
     let mut unshare = command("unshare");
     if !rustix::process::geteuid().is_root() {
         unshare.arg("--map-root-user");
     }
     // The shell stays, because the services let nobody look at their files through /proc.
-    let script = r#"mount -t tmpfs -o size=1m,mode=700 full "$1"; "$0" --config "$2" serve; exit"#;
+    let script = r#"mount -t tmpfs -o size=4m,mode=700 full "$1"
+        while :; do "$0" --config "$2" serve; done"#;
     unshare.args(["--mount", "sh", "-ec", script, PORTCULLIS]);
     let process = unshare.arg(setup.path("state")).arg(setup.path("portcullis.toml")).start();
     let root = format!("/proc/{}/root", process.pid().as_raw_nonzero());
-    let state = std::path::PathBuf::from(format!("{root}{}", setup.path("state").display()));
-    let gate = Gate::adopt(setup, process, "serve");
+    let state = PathBuf::from(format!("{root}{}", setup.path("state").display()));
+    (Gate::adopt(setup, process, "serve"), state)
+}
+
+#[test]
+fn the_soc_is_still_alerted_and_nothing_is_let_out_unrecorded() {
+    let soc = Soc::start();
+    let origin = Origin::http("allowed.test");
+    let setup = Setup::new().policy(&(origin.rule() + BILLING)).config(UNLIMITED).alerts_to(&soc);
+    let (gate, state) = serve_on_a_small_disk(setup);
     let logged =
         |kind: &str| read_audit_log(&state).into_iter().filter(|e| e["type"] == kind).count();
     let readiness = || ["proxy", "mediator"].map(|service| gate.fetch(service, "/readyz").status);
     wait_until("readiness", || readiness() == [200, 200]);
-
     let filler = state.join("filler");
-    assert_eq!(fs::write(&filler, vec![1; 2 << 20]).unwrap_err().kind(), ErrorKind::StorageFull);
-    // Each log still has the rest of its last page.
-    deny(&gate, vec!["attacker.example".to_owned(); 300]);
-    let answers: Vec<_> = (0..40).map(|_| gate.ask_for_billing().status).collect();
-    assert_eq!(answers.last(), Some(&503));
-    assert_eq!(answers.iter().filter(|&&status| status == 200).count(), logged("token.issued"));
-    wait_until("readiness to fail", || {
-        deny(&gate, ["attacker.example".to_owned()]);
-        gate.ask_for_billing();
-        readiness() == [503, 503]
-    });
+    assert_eq!(fs::write(&filler, vec![1; 8 << 20]).unwrap_err().kind(), ErrorKind::StorageFull);
+
+    // Each service goes on until half of its reserve is used.
+    let mut client = gate.dial();
+    let request = format!("GET {} HTTP/1.1\r\n\r\n", origin.url("/"));
+    (0..100).for_each(|_| _ = client.say(&request).answer(200));
+    let tokens = (0..2000).take_while(|_| gate.ask_for_billing().status == 200).count();
+    gate.ask_for_billing().is(503);
+    assert_eq!(logged("token.issued"), tokens);
+
+    // More than the reserve holds.
+    deny(&gate, vec!["attacker.example".to_owned(); 2000]);
+    deny(&gate, ["last.example".to_owned()]);
+    assert_contains(&gate.get(&origin.url("/")).is(503).body, &["audit log"]);
+    assert_eq!(readiness(), [503, 503]);
+    soc.alert(json!({"type": "audit.blocked", "severity": "critical"}));
+    wait_until("every alert", || count_by_host(soc.alerts()).values().sum::<u64>() == 2001);
+    assert!(logged("egress.denied") < 2001);
+    wait_until("the traffic", || logged("egress.allowed") == 100);
+    assert_eq!(origin.requests().len(), 100);
 
     fs::remove_file(filler).unwrap();
     wait_until("readiness", || readiness() == [200, 200]);
-    soc.alert(json!({"type": "audit.lost", "severity": "critical"}));
-    let raised = gate.metric("proxy", &["portcullis_events_total", "egress.denied"]) as u64;
-    let told = || {
-        let events = read_audit_log(&state).into_iter();
-        let lost = events.filter(|event| event["type"] == "audit.lost");
-        lost.map(|event| event["count"].as_u64().unwrap()).collect::<Vec<_>>()
-    };
-    let unwritten = |service| gate.metric(service, &["portcullis_audit_unwritten_total"]) as u64;
-    assert_eq!(unwritten("proxy"), raised - logged("egress.denied") as u64);
-    let gap = unwritten("proxy") + unwritten("mediator");
-    wait_until("the whole gap to be told", || told().iter().sum::<u64>() == gap);
+    assert_eq!([logged("egress.denied"), logged("audit.lost")], [2001, 0]);
     gate.token();
+    gate.get(&origin.url("/")).is(200);
     gate.portcullis(&["log", "verify"]).arg(&state).run().exits(0);
+}
+
+#[test]
+fn the_gate_starts_on_a_full_disk_and_alerts() {
+    let soc = Soc::start();
+    let port = Port::reserve();
+    let listen = format!("proxy.listen = ['127.0.0.1:{}']", port.number());
+    let (gate, state) = serve_on_a_small_disk(Setup::new().config(&listen).alerts_to(&soc));
+    fs::write(state.join("filler"), vec![1; 8 << 20]).unwrap_err();
+    deny(&gate, vec!["before.example".to_owned(); 500]);
+    soc.alert(json!({"type": "audit.blocked"}));
+
+    let serve = gate.process.children();
+    kill_process(serve[0], Signal::TERM).unwrap();
+    Process::wait_for_the_end_of(&serve);
+    wait_until("a start", || std::net::TcpStream::connect(gate.proxy_address()).is_ok());
+    deny(&gate, ["after.example".to_owned()]);
+    soc.alert(json!({"host": "after.example"}));
 }

@@ -1,8 +1,8 @@
 //! The stored position of each sink in the logs.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::io::{self, ErrorKind};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, OpenOptions};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use crate::AuditError;
 use crate::archive::Archive;
+use crate::log::REMEDY;
 use crate::writer::AuditWriter;
 
 pub(crate) const FILE: &str = "alert-cursors.json";
@@ -65,15 +66,24 @@ impl Cursors {
             Some(sinks) => reconcile(sinks, configured, NewLane::AtEnd),
             // With our position unknown, duplicates are better than a gap.
             None => {
-                tracing::warn!("{} is damaged, so all alerts are sent again", path.display());
+                tracing::warn!(
+                    "{} is damaged and is made anew, so all alerts in the log are sent again; \
+                     have the receivers drop duplicates by `id`",
+                    path.display()
+                );
                 reconcile(BTreeMap::new(), configured, NewLane::AtBeginning)
             }
         };
         clamp_to_ends(&mut sinks, logs);
         let stored = Stored { version: VERSION, sinks };
-        // Left alone if it is unchanged, so that a full disk does not keep the service from starting.
         if fs::read(&path).ok() != serde_json::to_vec(&stored).ok() {
-            save(&path, &stored).map_err(AuditError::file("write", &path))?;
+            match save(&path, &stored) {
+                // The lanes store their cursors once there is room.
+                Err(cause) if is_disk_full(&cause) => {
+                    tracing::error!("cannot write {}: {cause}", path.display());
+                }
+                saved => saved.map_err(AuditError::file("write", &path))?,
+            }
         }
         Ok(Self { path, stored: Mutex::new(stored) })
     }
@@ -159,8 +169,13 @@ fn reconcile(
 /// A power cut or an operator may have left a log shorter than its cursors remember it. Retired
 /// sinks are included, since a reload may bring them back.
 fn clamp_to_ends(sinks: &mut BTreeMap<Uuid, SinkCursors>, logs: &AuditWriter) {
+    let mut shortened = BTreeSet::new();
     for (lane, cursor) in sinks.values_mut().flat_map(|sink| &mut sink.lanes) {
-        let end = if lane == "traffic" { logs.traffic.end() } else { logs.evidence.end() };
+        let log = if lane == "traffic" { &logs.traffic } else { &logs.evidence };
+        let end = log.end();
+        if cursor.from > end && shortened.insert(log.name()) {
+            tracing::error!("the {} log has lost its last records; {REMEDY}", log.name());
+        }
         if cursor.from < end {
             cursor.to = cursor.to.map(|to| to.min(end));
         } else {
@@ -186,7 +201,23 @@ fn load(path: &Path) -> io::Result<Option<BTreeMap<Uuid, SinkCursors>>> {
 }
 
 fn save(path: &Path, stored: &Stored) -> io::Result<()> {
-    write_atomically(path, &serde_json::to_vec(stored)?, 0o600)
+    let bytes = serde_json::to_vec(stored)?;
+    match write_atomically(path, &bytes, 0o600) {
+        Err(cause) if is_disk_full(&cause) => overwrite(path, bytes).map_err(|_| cause),
+        written => written,
+    }
+}
+
+/// Reuses the file's own blocks. A crash midway can damage it, which costs only duplicates.
+fn overwrite(path: &Path, mut bytes: Vec<u8>) -> io::Result<()> {
+    let mut file = OpenOptions::new().write(true).open(path)?;
+    bytes.resize(bytes.len().max(file.metadata()?.len() as usize), b' ');
+    file.write_all(&bytes)?;
+    file.sync_data()
+}
+
+fn is_disk_full(cause: &io::Error) -> bool {
+    matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Alert sinks: stored cursors on the audit log, each followed by a task of its own.
 //!
-//! A [`lane`] reads the log into a [`window`], which merges repeats; its [`sink`] retries a
-//! [`receiver`] until that has the alert; then its [`cursors`] move on.
+//! A [`lane`] reads the log into a [`window`], which merges repeats; its [`lookahead`] lets
+//! callers take turns; its [`sink`] retries a [`receiver`] until that has the alert; then its [`cursors`] move on.
 
 mod chat;
 mod config;
@@ -9,6 +9,7 @@ mod cursors;
 mod endpoint;
 mod format;
 mod lane;
+mod lookahead;
 mod receiver;
 mod running;
 mod signature;

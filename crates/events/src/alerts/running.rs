@@ -53,6 +53,7 @@ impl RunningSink {
                 progress,
                 cursors: Arc::clone(cursors),
                 closing: closing.clone(),
+                is_unstored: false.into(),
             };
             if config.format.is_chat() {
                 tasks.spawn(ChatLane { lane, next_send: Arc::clone(&next_send) }.run(cursor));

@@ -17,7 +17,7 @@ const MAX_GROUPS: usize = 1024;
 
 /// Events that agree in these fields are repeats of each other.
 #[derive(PartialEq, Eq, Hash)]
-struct GroupKey {
+pub(super) struct GroupKey {
     kind: Kind,
     reason: Option<Reason>,
     caller: Option<String>,
@@ -27,7 +27,7 @@ struct GroupKey {
 }
 
 impl GroupKey {
-    fn of(event: &Event) -> Self {
+    pub(super) fn of(event: &Event) -> Self {
         Self {
             kind: event.kind,
             reason: event.reason,

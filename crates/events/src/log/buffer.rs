@@ -1,15 +1,18 @@
 //! Lines on their way to the traffic log, so that a request makes no system call for its record.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
 use super::Log;
-use crate::AuditError;
 use crate::worker::Notifier;
+use crate::{AuditError, Event};
 
 /// About 25,000 events. As much again may be in the middle of being written.
 const CAPACITY: usize = 8 << 20;
+/// The last eighth is for the exchanges that are under way.
+const NEARLY_FULL: usize = CAPACITY / 8 * 7;
 /// What stays allocated after a burst.
 const IDLE_CAPACITY: usize = 512 << 10;
 /// Bounds the copy that chaining makes.
@@ -20,6 +23,7 @@ pub(crate) struct Buffer {
     filling: Mutex<Vec<u8>>,
     /// Locked for the whole of a flush, which keeps lines in order.
     draining: Mutex<Vec<u8>>,
+    is_nearly_full: AtomicBool,
     /// Notified when there is something to flush.
     pub(crate) filled: Arc<Notifier>,
 }
@@ -27,6 +31,9 @@ pub(crate) struct Buffer {
 impl Buffer {
     pub(crate) fn push(&self, line: &[u8]) -> Result<(), AuditError> {
         let mut filling = self.filling.lock();
+        if filling.len() + line.len() > NEARLY_FULL {
+            self.is_nearly_full.store(true, Relaxed);
+        }
         if filling.len() + line.len() > CAPACITY {
             return Err(AuditError::Overrun);
         }
@@ -43,8 +50,23 @@ impl Buffer {
     pub(crate) fn flush(&self, log: &Log) -> Result<(), AuditError> {
         let mut draining = self.draining.lock();
         drain(&mut draining, log)?;
-        std::mem::swap(&mut *draining, &mut *self.filling.lock());
+        let mut filling = self.filling.lock();
+        std::mem::swap(&mut *draining, &mut *filling);
+        self.is_nearly_full.store(false, Relaxed);
+        drop(filling);
         drain(&mut draining, log)
+    }
+
+    pub(crate) fn is_nearly_full(&self) -> bool {
+        self.is_nearly_full.load(Relaxed)
+    }
+
+    /// Gives up the lines that are left, and says how many decisions they stood for.
+    pub(crate) fn discard(&self) -> u64 {
+        let mut lines = std::mem::take(&mut *self.draining.lock());
+        lines.append(&mut self.filling.lock());
+        let events = serde_json::Deserializer::from_slice(&lines).into_iter::<Event>();
+        events.map_while(Result::ok).map(|event| event.count).sum()
     }
 }
 

@@ -22,9 +22,11 @@ impl Log {
         let mut events = Vec::new();
         let next = self.read_lines(range, |at, line| match serde_json::from_slice(line) {
             Ok(event) => events.push((at, event)),
-            Err(_) => {
-                tracing::warn!("skipped a damaged line at byte {at} of the {} log", self.name())
-            }
+            Err(_) => tracing::warn!(
+                "skipped a damaged line at byte {at} of the {} log; `portcullis log verify` names \
+                 the file to restore from a copy",
+                self.name()
+            ),
         })?;
         Ok(Batch { events, next })
     }
@@ -37,6 +39,16 @@ impl Log {
     ) -> io::Result<u64> {
         let segment = {
             let writer = self.writer.lock();
+            if range.start >= writer.active.end {
+                let held = held_lines(&writer.held, writer.active.end, &range).to_vec();
+                drop(writer);
+                let mut at = range.start;
+                for line in held.split_inclusive(|&byte| byte == b'\n') {
+                    visit(at, line);
+                    at += line.len() as u64;
+                }
+                return Ok(if held.is_empty() { range.end } else { at });
+            }
             let full = writer.full.iter().find(|segment| segment.end > range.start);
             full.unwrap_or(&writer.active).clone()
         };
@@ -67,4 +79,12 @@ impl Log {
         }
         Ok(end)
     }
+}
+
+/// The first batch of a range, out of the lines that are held in memory from position `start` on.
+fn held_lines<'h>(held: &'h [u8], start: u64, range: &Range<u64>) -> &'h [u8] {
+    let offset = |position: u64| (position.saturating_sub(start) as usize).min(held.len());
+    let lines = held.get(offset(range.start)..offset(range.end)).unwrap_or_default();
+    let newline = lines.iter().skip(BATCH_BYTES as usize).position(|&byte| byte == b'\n');
+    newline.map_or(lines, |at| &lines[..=BATCH_BYTES as usize + at])
 }

@@ -12,6 +12,9 @@ use super::chain::{LONGEST_SEAL, Link, Seal};
 /// The group may read, so that a log shipper need not run as we do.
 const FILE_MODE: u32 = 0o640;
 const FOLDER_MODE: u32 = 0o750;
+/// For damage that a start finds.
+pub(crate) const REMEDY: &str = "the log goes on. Look for the lost records in a backup or at your \
+    alert sinks, and check the rest with `portcullis log verify`";
 
 pub(super) struct Segments {
     folder: PathBuf,
@@ -63,7 +66,15 @@ impl Segments {
         let length = file.metadata()?.len();
         let whole = end_of_last_line(&file, length)?;
         if whole < length {
-            tracing::warn!("cut a torn last line from {}", self.path(start).display());
+            let path = self.path(start);
+            let mut first = [0];
+            file.read_exact_at(&mut first, whole)?;
+            if first == *b"{" {
+                tracing::warn!("cut a torn last line from {}", path.display());
+            } else {
+                let bytes = length - whole;
+                tracing::error!("cut {bytes} damaged bytes from {}; {REMEDY}", path.display());
+            }
             file.set_len(whole)?;
         }
         Ok((file, whole))
@@ -79,7 +90,7 @@ impl Segments {
         file.read_exact_at(&mut tail, start)?;
         let seal = tail.strip_suffix(b"\n").and_then(Seal::read);
         if seal.is_none() {
-            tracing::error!("the last record in {} has lost its hash", path.display());
+            tracing::error!("the last record in {} has lost its hash; {REMEDY}", path.display());
         }
         Ok(seal.map(|seal| seal.link).unwrap_or_default())
     }

@@ -58,18 +58,26 @@ async fn traffic_keeps_to_its_budget_and_cannot_push_out_evidence() {
 }
 
 #[tokio::test]
-async fn failed_writes_fail_readiness_and_are_reported_afterwards() {
+async fn evidence_waits_in_memory_while_writes_fail_and_what_does_not_fit_is_counted() {
     let state = tempdir().unwrap();
     let audit = open(state.path(), json!([]));
     let folder = state.path().join("audit/proxy");
     fs::remove_dir_all(&folder).unwrap();
     fs::write(&folder, "in the way").unwrap();
-    assert!(audit.record(&Event { count: 3, ..denial("a") }).is_err());
+    assert!(audit.record_before_acting(&Event::new(Kind::TokenIssued, Severity::Info)).is_err());
+    let large = Event { count: 3, detail: Some("x".repeat(100_000)), ..denial("a") };
+    let held = (0..100).take_while(|_| audit.record(&large).is_ok()).count();
+    assert!((1..100).contains(&held) && !audit.can_record());
     assert!(audit.ready().unwrap_err().contains("cannot write the audit log"));
     fs::remove_file(&folder).unwrap();
     until("readiness", || audit.ready().is_ok()).await;
-    let gap = &events(state.path(), "evidence")[0];
-    assert_eq!((gap.kind, gap.count), (Kind::AuditLost, 3));
+    audit.close().await;
+    let events = events(state.path(), "evidence");
+    let counts =
+        |kind| Vec::from_iter(events.iter().filter(|it| it.kind == kind).map(|it| it.count));
+    assert_eq!(counts(Kind::EgressDenied).len(), held);
+    assert_eq!(counts(Kind::AuditLost), [3]);
+    assert!(counts(Kind::TokenIssued).is_empty() && audit.can_record());
 }
 
 #[tokio::test]

@@ -1,0 +1,36 @@
+//! The sums of a session's traffic, which outlast its lines in the traffic log.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Event, Kind};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    /// With what `mode = "report"` let through.
+    pub allowed: u64,
+    pub refused: u64,
+    pub failed: u64,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+}
+
+impl Totals {
+    /// Adds what an event says went through.
+    pub fn add_exchange(&mut self, event: &Event) {
+        if matches!(event.kind, Kind::EgressAllowed | Kind::EgressReported) {
+            self.allowed += event.count;
+        }
+        self.bytes_sent += event.bytes_sent.unwrap_or(0);
+        self.bytes_received += event.bytes_received.unwrap_or(0);
+    }
+}
+
+impl fmt::Display for Totals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { allowed, refused, failed, bytes_sent, bytes_received } = self;
+        write!(f, "{allowed} allowed, {refused} refused, {failed} failed; ")?;
+        write!(f, "{bytes_sent} bytes sent, {bytes_received} received")
+    }
+}
