@@ -19,7 +19,9 @@ proxy.listen = ["127.0.0.1:{port}"]
 proxy.internal = {{ "*.origin.test" = ["127.0.0.0/8"] }}
 proxy.upstream_ca = "../ca.pem"
 mediator.socket = "mediator.sock"
-limits = {{ connections_per_caller = 10000, tokens_per_minute = 100000000 }}
+limits.connections_per_caller = 10000
+limits.tokens_per_minute = 100000000
+limits.audit_log_size = "64 GiB"
 """
 CREDENTIAL = 'credentials.key = { kind = "file", path = "api-key", header = "x-api-key" }\n'
 
