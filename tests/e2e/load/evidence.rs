@@ -92,7 +92,8 @@ fn a_neighbours_alert_overtakes_a_backlog_and_a_crash_loses_none() {
 fn damage_to_a_segment_or_the_cursors_stops_no_alert_and_names_the_remedy() {
     const SEGMENT: &str = "state/audit/proxy/evidence-00000000000000000000.jsonl";
     const CURSORS: &str = "state/proxy/alert-cursors.json";
-    let damages: [fn(&[u8]) -> Vec<u8>; 3] =
+    type Damage = fn(&[u8]) -> Vec<u8>;
+    let damages: [Damage; 3] =
         [|_| Vec::new(), |it| it[..it.len() / 2].to_vec(), |it| vec![0; it.len()]];
     for (file, remedy) in [(SEGMENT, "portcullis log verify"), (CURSORS, "drop duplicates")] {
         for damage in damages {
