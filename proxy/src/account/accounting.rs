@@ -28,8 +28,9 @@ pub(crate) struct Accounting {
     pub(super) memory: Arc<Memory>,
     pub(super) metrics: Metrics,
     pub(super) rules: ArcSwap<Rules>,
-    /// A log that cannot be written changes no verdict. It fails readiness, and reports the gap itself.
+    /// It reports its own failures.
     log: Box<dyn Fn(&Event) + Send + Sync>,
+    can_record: Box<dyn Fn() -> bool + Send + Sync>,
     /// How many connections there are descriptors for.
     capacity: usize,
     connections: AtomicUsize,
@@ -43,6 +44,7 @@ impl Accounting {
         meters: Meters,
         metrics: Metrics,
         log: impl Fn(&Event) + Send + Sync + 'static,
+        can_record: impl Fn() -> bool + Send + Sync + 'static,
     ) -> Arc<Self> {
         let memory = Arc::<Memory>::default();
         memory.set_limits(&rules.limits);
@@ -53,6 +55,7 @@ impl Accounting {
             metrics,
             rules: ArcSwap::from_pointee(rules),
             log: Box::new(log),
+            can_record: Box::new(can_record),
             capacity,
             connections: AtomicUsize::new(0),
             sessions: AtomicUsize::new(0),
@@ -66,6 +69,11 @@ impl Accounting {
 
     pub(super) fn record(&self, event: &Event) {
         (self.log)(event);
+    }
+
+    /// What cannot be recorded is not let out.
+    pub(super) fn check_log(&self) -> Result<(), Refusal> {
+        if (self.can_record)() { Ok(()) } else { Err(Refusal::Unrecordable) }
     }
 
     /// Counts a connection of a caller that holds `held` already. Of the last eighth of the capacity,

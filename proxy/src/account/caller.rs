@@ -36,6 +36,7 @@ impl Caller {
                 break (permit, state);
             }
         };
+        self.account.accounting.check_log()?;
         tracing::debug!(target = %intent.target, rule = permit.rule().map(|it| it.location().to_string()), "authorized");
         let flow = Arc::new(FlowState::new(self, permit, intent.action, cancel.clone()));
         let key = state.flows.insert(flow.clone());
@@ -113,7 +114,7 @@ impl Caller {
 
         let rules = Rules { limits: Default::default(), check_route: Box::new(|_, _| Ok(())) };
         let metrics = crate::metrics::Metrics::register(&prometheus::Registry::new()).unwrap();
-        let accounting = Accounting::new(rules, 64, Meters::default(), metrics, |_| ());
+        let accounting = Accounting::new(rules, 64, Meters::default(), metrics, |_| (), || true);
         let account = Account::new(accounting, Owner::Nobody, Access::Unauthenticated);
         Self { peer: Peer::Uid(1), account: Arc::new(account) }
     }
