@@ -137,9 +137,9 @@ async fn finish(
     State(admin): State<Admin>,
     Named(id): Named<SessionId>,
 ) -> Result<Response, ControlError> {
-    if admin.sessions.end(&id, "its sandbox has ended").is_ok() {
-        admin.sessions.save().await?;
-    }
+    // Its expiry may have come first, and be still on its way to the log.
+    let _ = admin.sessions.end(&id, "its sandbox has ended");
+    admin.sessions.save().await?;
     Ok(wire::ok(&admin.sessions.take_summary(&id, SUMMARY_TIMEOUT).await?))
 }
 
@@ -215,8 +215,8 @@ impl Admin {
         };
         let cause =
             QuarantineCause { reason: Reason::Quarantined, why, caller: None, alerted: false };
-        self.sessions.quarantine(principal, cause)?;
-        self.sessions.save().await?;
+        self.sessions.quarantine_unbounded(principal, cause)?;
+        self.sessions.save_quarantines().await?;
         self.confirm(principal).await
     }
 

@@ -51,6 +51,8 @@ pub(crate) enum Refusal {
     Leak(&'static str),
     #[error("this caller would go over the rule's upload_limit of {1} bytes")]
     UploadLimit(Arc<Rule>, u64),
+    #[error("the rule has an upload_limit, and {0}")]
+    UploadsUncounted(&'static str),
     #[error("this caller is over the limit {0}")]
     Limit(&'static str),
     #[error("the proxy is short of file descriptors, and this caller holds its share of them")]
@@ -144,7 +146,9 @@ impl Refusal {
             Self::Parent(_) => (502, "destination_unavailable", None, Low),
             Self::Certificate(_) => (502, "tls_certificate_error", None, Low),
             Self::Tls(_) | Self::Handshake(_) => (502, "tls_protocol_error", None, Low),
-            Self::NoCredential(_) => (503, "proxy_internal_error", None, Low),
+            Self::NoCredential(_) | Self::UploadsUncounted(_) => {
+                (503, "proxy_internal_error", None, Low)
+            }
             Self::OriginTimeout => (504, "http_response_timeout", None, Low),
         };
         Class { status, proxy_error, reason, severity }

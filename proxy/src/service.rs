@@ -41,12 +41,15 @@ impl Service for ProxyService {
         let service = Self::assemble(context, this_host.clone(), metrics.clone())?;
         let Self { proxy, accounting, .. } = &service;
 
-        let mut link = None;
         if context.fixed.mode != Mode::Standalone {
             let url = context.fixed.proxy_url.clone().or_else(|| own_url(&listeners));
-            link =
-                Some(Link::start(context, proxy.clone(), accounting.clone(), metrics, url).await?);
+            Link::start(context, proxy.clone(), accounting.clone(), metrics, url).await?;
         }
+        if let Err(damage) = proxy.authority.check() {
+            tracing::error!("{damage}");
+        }
+        let checked = proxy.clone();
+        context.health.require(move || checked.authority.check());
         for (listener, kind) in listeners {
             tracing::info!("proxy listening on {listener}");
             context.shutdown.spawn(listener::serve(proxy.clone(), listener, kind));
@@ -54,7 +57,7 @@ impl Service for ProxyService {
         if let Some(listener) = health {
             serve_health(context, listener);
         }
-        tokio::spawn(save_meters(accounting.clone(), link));
+        tokio::spawn(save_meters(accounting.clone()));
         tokio::spawn(sweep(proxy.clone(), this_host));
         Ok(service)
     }
@@ -78,7 +81,7 @@ impl Service for ProxyService {
 
     fn stop(&self) {
         self.proxy.callers.close();
-        self.accounting.meters.save(|_| false);
+        self.accounting.meters.save();
     }
 }
 
@@ -189,17 +192,14 @@ fn serve_health(context: &Context, listener: Listener) {
     routes::serve(context, listener, context.health.router().fallback(not_found));
 }
 
-async fn save_meters(accounting: Arc<Accounting>, link: Option<Arc<Link>>) {
+async fn save_meters(accounting: Arc<Accounting>) {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        if accounting.meters.is_empty() {
-            continue;
+        accounting.meters.forget_idle_peers(Instant::now());
+        if accounting.meters.has_unsaved() {
+            let accounting = accounting.clone();
+            let _ = tokio::task::spawn_blocking(move || accounting.meters.save()).await;
         }
-        let accounting = accounting.clone();
-        let link = link.clone();
-        let save =
-            move || accounting.meters.save(|id| link.as_ref().is_some_and(|it| it.has_ended(id)));
-        let _ = tokio::task::spawn_blocking(save).await;
     }
 }
 

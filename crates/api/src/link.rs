@@ -139,7 +139,8 @@ pub struct Refused {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Quarantine {
     pub principal: Principal,
-    pub caller: Peer,
+    /// `None` if the proxy's record of the quarantine was damaged.
+    pub caller: Option<Peer>,
     pub reason: Reason,
     pub why: String,
     /// The mediator was unreachable, so the proxy has raised the critical alert itself.

@@ -66,7 +66,9 @@ impl Supervisor {
     }
 
     pub(super) fn load(&self) -> anyhow::Result<Vec<Lease>> {
-        Ok(self.store.load()?.into_iter().map(|(_, lease)| lease).collect())
+        let remedy =
+            "that lease lasts until it expires, unless you revoke it in Vault; delete the file";
+        Ok(self.store.load::<String>(remedy)?.into_iter().filter_map(|(_, lease)| lease).collect())
     }
 
     pub(super) async fn save(&self, lease: &Lease) -> anyhow::Result<()> {

@@ -141,7 +141,7 @@ fn take_over(sessions: &Sessions, quarantine: &Quarantine) -> Result<(), Session
     let cause = QuarantineCause {
         reason: quarantine.reason,
         why: quarantine.why.clone(),
-        caller: Some(quarantine.caller),
+        caller: quarantine.caller,
         alerted: quarantine.alerted,
     };
     match sessions.quarantine(&quarantine.principal, cause.clone()) {
@@ -156,7 +156,8 @@ fn take_over(sessions: &Sessions, quarantine: &Quarantine) -> Result<(), Session
 async fn store_and_confirm(sessions: Arc<Sessions>) -> Result<(), SessionError> {
     // In a task of its own, since a write must not be left half-way.
     let confirmed = tokio::spawn(async move {
-        sessions.save().await.is_ok() && sessions.followers.confirm(CONFIRM_TIMEOUT).await
+        sessions.save_quarantines().await.is_ok()
+            && sessions.followers.confirm(CONFIRM_TIMEOUT).await
     });
     if let Ok(Ok(true)) = timeout(CONFIRM_TIMEOUT, confirmed).await {
         return Ok(());

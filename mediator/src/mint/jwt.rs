@@ -26,7 +26,10 @@ impl JwtMinter {
         jwt: &JwtCredential,
     ) -> Result<Minted, TokenError> {
         // Version 7 holds the time to the millisecond, which introspection needs.
-        let id = Uuid::now_v7();
+        let since = permit.caller.since;
+        let seconds = since.as_second().unsigned_abs();
+        let nanoseconds = since.subsec_nanosecond().unsigned_abs();
+        let id = Uuid::new_v7(uuid::Timestamp::from_unix(uuid::NoContext, seconds, nanoseconds));
         let subject = permit.caller.principal.to_string();
         // Rounded down, so that the token never outlives its ttl.
         let now = Timestamp::now().as_second();

@@ -1,88 +1,132 @@
-//! One file for each session, each blocked caller, and each id that has been used.
+//! One file for each session and each blocked caller.
+//!
+//! A session's file moves from `sessions` to `ending` when it ends, and on to [`UsedIds`] once the end
+//! is in the audit log. So an end needs no room, and no crash leaves a logged end undone.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use portcullis_api::{Peer, SessionId};
 use portcullis_files::Store;
+use tokio::task::spawn_blocking;
 
 use super::SessionError;
 use super::session::SessionRecord;
 use super::table::PeerRecord;
+use super::used_ids::UsedIds;
 
 pub(super) struct Disk {
     sessions: Store<SessionRecord>,
+    ending: Store<SessionRecord>,
     peers: Store<PeerRecord>,
-    /// When each ended. Kept for ever, so that an id in a log or a token means one session.
-    ended: Store<Timestamp>,
+    pub(super) used_ids: UsedIds,
 }
 
 pub(super) enum Write {
     Session(SessionId, Box<SessionRecord>),
-    Ended(SessionId),
     Peer(Peer, Option<PeerRecord>),
 }
+
+/// Each with its record, unless that is damaged.
+type StoredSessions = Vec<(SessionId, Option<SessionRecord>)>;
 
 impl Disk {
     pub(super) fn open(state: &Path) -> anyhow::Result<Self> {
         Ok(Self {
-            sessions: Store::open(state.join("sessions"))?,
-            peers: Store::open(state.join("callers"))?,
-            ended: Store::open(state.join("ended"))?,
+            sessions: Store::open_with_reserve(state.join("sessions"))?,
+            ending: Store::open(state.join("ending"))?,
+            peers: Store::open_with_reserve(state.join("callers"))?,
+            used_ids: UsedIds::open(state)?,
         })
     }
 
-    pub(super) fn load_sessions(&self) -> anyhow::Result<Vec<(SessionId, SessionRecord)>> {
+    pub(super) fn load_sessions(&self) -> anyhow::Result<StoredSessions> {
+        let remedy =
+            "that session has ended; create another, and release its address if it had one";
         let mut records = Vec::new();
-        for (key, record) in self.sessions.load()? {
-            if self.ended.contains(&key)? {
-                self.sessions.remove(&key)?;
+        for (id, record) in self.sessions.load::<SessionId>(remedy)? {
+            if self.used_ids.is_loose(&id)? {
+                self.sessions.remove(id.as_str())?;
             } else {
-                records.push((parse_key(&key)?, record));
+                records.push((id, record));
             }
         }
         Ok(records)
     }
 
-    pub(super) fn load_peers(&self) -> anyhow::Result<BTreeMap<Peer, PeerRecord>> {
+    /// The sessions whose end is stored, and may not be in the audit log.
+    pub(super) fn load_ending(&self) -> anyhow::Result<StoredSessions> {
+        self.ending.load("that session had ended, so there is nothing to do")
+    }
+
+    pub(super) fn load_peers(&self, now: Timestamp) -> anyhow::Result<BTreeMap<Peer, PeerRecord>> {
         let mut records = BTreeMap::new();
-        for (key, record) in self.peers.load()? {
-            records.insert(parse_key(&key)?, record);
+        for (peer, record) in
+            self.peers.load("that caller is in quarantine until you release it")?
+        {
+            records.insert(peer, record.unwrap_or_else(|| PeerRecord::for_damaged(now)));
         }
         Ok(records)
     }
 
-    pub(super) fn has_ended(&self, id: &SessionId) -> io::Result<bool> {
-        self.ended.contains(id.as_str())
+    pub(super) async fn has_ended(self: &Arc<Self>, id: &SessionId) -> anyhow::Result<bool> {
+        let disk = Arc::clone(self);
+        let id = id.clone();
+        spawn_blocking(move || {
+            Ok(disk.ending.contains(id.as_str())? || disk.used_ids.contains(&id)?)
+        })
+        .await?
     }
 
-    pub(super) async fn write(self: &Arc<Self>, write: Write) -> io::Result<()> {
+    /// For a change that is not in force yet.
+    pub(super) async fn write_ahead(self: &Arc<Self>, write: Write) -> Result<(), SessionError> {
         let disk = Arc::clone(self);
-        let written = tokio::task::spawn_blocking(move || match write {
+        let written = spawn_blocking(move || match write {
             Write::Session(id, record) => disk.sessions.put(id.as_str(), &record),
-            Write::Ended(id) => {
-                disk.ended.put(id.as_str(), &Timestamp::now())?;
-                disk.sessions.discard(id.as_str())
-            }
             Write::Peer(peer, Some(record)) => disk.peers.put(&peer.to_string(), &record),
+            Write::Peer(peer, None) => disk.peers.remove(&peer.to_string()),
+        });
+        written.await.unwrap_or_else(|cause| Err(cause.into())).map_err(|cause| {
+            SessionError::NotMade(anyhow::Error::new(cause).context("cannot store it"))
+        })
+    }
+
+    /// For a change that is in force, and that a restart must not undo even if this fails.
+    pub(super) async fn write_behind(self: &Arc<Self>, write: Write) -> io::Result<()> {
+        let disk = Arc::clone(self);
+        let written = spawn_blocking(move || match write {
+            Write::Session(id, record) => {
+                disk.sessions.put_or_void(id.as_str(), &record).map_err(|it| it.cause)
+            }
+            Write::Peer(peer, Some(record)) => {
+                disk.peers.put_or_void(&peer.to_string(), &record).map_err(|it| it.cause)
+            }
             Write::Peer(peer, None) => disk.peers.remove(&peer.to_string()),
         });
         written.await?
     }
 
-    /// For a change that is not in force yet.
-    pub(super) async fn write_ahead(self: &Arc<Self>, write: Write) -> Result<(), SessionError> {
-        let written = self.write(write).await;
-        written.map_err(|cause| {
-            SessionError::NotMade(anyhow::Error::new(cause).context("cannot store it"))
-        })
+    /// It waits for the disk, once for all of them.
+    pub(super) fn store_ends<'a>(
+        &self,
+        ids: impl Iterator<Item = &'a SessionId>,
+    ) -> io::Result<()> {
+        for id in ids {
+            // On a full disk even a folder may be unable to grow. The end matters more than the id.
+            if self.sessions.move_to(id.as_str(), &self.ending).is_err() {
+                self.sessions.discard(id.as_str())?;
+            }
+        }
+        self.sessions.sync()
     }
-}
 
-fn parse_key<T: FromStr<Err = &'static str>>(key: &str) -> anyhow::Result<T> {
-    key.parse().map_err(|why| anyhow::anyhow!("{key}.json does not belong in the state: {why}"))
+    /// If this fails, the next start logs the end again.
+    pub(super) fn mark_end_logged(&self, id: &SessionId) {
+        if let Err(error) = self.used_ids.add(id, &self.ending) {
+            tracing::warn!("cannot put away the record of session {id}: {error}");
+        }
+    }
 }

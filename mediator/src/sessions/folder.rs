@@ -59,9 +59,9 @@ impl Folders {
             return Ok(Self { parent, is_fallback: false });
         }
         let store = Store::open(state.join("folders"))?;
-        let parent = match store.load()?.pop() {
-            Some((_, parent)) => parent,
-            None => {
+        let parent = match store.load::<String>("new sessions get another folder")?.pop() {
+            Some((_, Some(parent))) => parent,
+            _ => {
                 let parent = PathBuf::from(format!("/tmp/portcullis-{}", random_hex(8)?));
                 store.put("sessions", &parent)?;
                 parent

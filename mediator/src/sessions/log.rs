@@ -6,7 +6,9 @@ use portcullis_events::{Audit, Event, Kind, Severity};
 use portcullis_policies::Reason;
 
 use super::Labels;
+use super::table::End;
 
+#[derive(Clone)]
 pub(super) struct SessionLog(pub(super) Audit);
 
 #[derive(Clone)]
@@ -28,6 +30,17 @@ impl SessionLog {
             detail: Some(detail),
             ..Event::new(kind, Severity::Info)
         });
+    }
+
+    pub(super) fn ended(&self, End { id, terms, why }: &End) {
+        match terms {
+            Some(terms) => self.changed(Kind::SessionEnded, id, terms, why.clone()),
+            None => self.record(&Event {
+                session: Some(id.to_string()),
+                detail: Some(why.clone()),
+                ..Event::new(Kind::SessionEnded, Severity::Info)
+            }),
+        }
     }
 
     pub(super) fn quarantined(

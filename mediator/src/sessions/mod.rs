@@ -13,12 +13,14 @@ mod followers;
 mod keys;
 mod log;
 mod recent;
+mod saving;
 mod session;
 mod summaries;
 mod table;
 mod terms;
 #[cfg(test)]
 mod tests;
+mod used_ids;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -45,7 +47,7 @@ use folder::Folders;
 use log::SessionLog;
 use session::{LiveSession, SessionRecord};
 use summaries::Summaries;
-use table::Table;
+use table::{End, Table};
 
 pub(crate) use error::{AccessError, SessionError};
 pub(crate) use folder::{SessionSocket, configured_parent};
@@ -56,7 +58,6 @@ pub(crate) use session::Labels;
 
 /// Under a session's shortest life, so that no new deadline is slept through.
 const EXPIRY_POLL_INTERVAL: Duration = Duration::from_millis(500);
-const SAVE_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Begins to revoke all that a principal holds, and returns at once.
 pub(crate) type RevokeAll = Box<dyn Fn(&Principal) + Send + Sync>;
@@ -78,6 +79,7 @@ pub(crate) struct Sessions {
 
 /// What a principal may do at one moment.
 pub(crate) struct Access {
+    /// Orders the request among quarantines. After a step back, it is ahead of the clock.
     pub(crate) at: Timestamp,
     pub(crate) labels: Labels,
     /// Without the session's own hosts, which no token depends on.
@@ -101,12 +103,17 @@ impl Sessions {
         let state = context.fixed.state_dir.join("mediator");
         let disk = Disk::open(&state)?;
         let records = disk.load_sessions()?;
+        let mut table = Table::new(disk.load_peers(Timestamp::now())?);
+        for (id, record) in disk.load_ending()? {
+            let why = "it ended just before the mediator stopped".to_owned();
+            table.add_end(End { id, terms: record.map(|it| it.terms), why });
+        }
         let live_gauge =
             IntGauge::new("portcullis_sessions_live", "Sessions that have not ended.")?;
         context.health.registry().register(Box::new(live_gauge.clone()))?;
         let sessions = Arc::new(Self {
             context: context.clone(),
-            table: Mutex::new(Table::new(disk.load_peers()?)),
+            table: Mutex::new(table),
             disk: Arc::new(disk).into(),
             needs_saving: Notify::new(),
             folders: Folders::open(&context.fixed, &state)?,
@@ -118,6 +125,10 @@ impl Sessions {
         });
         let mut sockets = Vec::new();
         for (id, record) in records {
+            let Some(record) = record else {
+                sessions.table.lock().end_damaged(id);
+                continue;
+            };
             let rules = SessionRules::or_nothing(&record.terms, context.limits().policy());
             let session = LiveSession::new(record, rules);
             match sessions.folders.bind(&id, &session.record.terms, session.ended()).await {
@@ -128,6 +139,8 @@ impl Sessions {
             sessions.live_gauge.inc();
         }
         sessions.end_expired();
+        sessions.needs_saving.notify_one();
+        context.shutdown.spawn(Arc::clone(&sessions).compact_until_shutdown());
         context.shutdown.spawn(Arc::clone(&sessions).expire_until_shutdown());
         context.shutdown.spawn(Arc::clone(&sessions).save_until_shutdown());
         Ok((sessions, sockets))
@@ -148,10 +161,11 @@ impl Sessions {
 // Looking up.
 impl Sessions {
     pub(crate) fn access(&self, principal: &Principal, snapshot: &Snapshot) -> Access {
-        let table = self.table.lock();
-        let at = Timestamp::now();
+        let mut table = self.table.lock();
+        let now = Timestamp::now();
+        let at = table.stamp(principal, now);
         let session = table.session_of(principal);
-        let policy = table.check_access(principal, at).map(|()| match session {
+        let policy = table.check_access(principal, now).map(|()| match session {
             Some(session) => snapshot.for_credentials(&session.record.terms, &session.rules),
             None => Arc::clone(&snapshot.default.policy),
         });
@@ -245,7 +259,7 @@ impl Sessions {
         let terms = &live.record.terms;
 
         let disk = self.disk.lock().await;
-        if disk.has_ended(&id).map_err(|cause| SessionError::NotMade(cause.into()))? {
+        if new.id.is_some() && disk.has_ended(&id).await.map_err(SessionError::NotMade)? {
             return Err(SessionError::id_used(&id));
         }
         self.table.lock().check_free(&id, terms.address)?;
@@ -256,11 +270,13 @@ impl Sessions {
         let session = Session { warnings, ..live.view(&id, created_at) };
 
         let mut table = self.table.lock();
-        table.insert(id.clone(), live);
-        // What the address got before would be out of reach of this session's quarantine.
-        if let Some(ip) = session.address {
-            (self.revoke_all)(&Principal::Peer(Peer::Address(ip)));
+        if let Some(peer) = session.address.map(Peer::Address) {
+            table.mark_held(peer, &id);
+            // What the address got before would be out of reach of this session's quarantine.
+            (self.revoke_all)(&Principal::Peer(peer));
+            self.followers.notify(&Principal::Peer(peer));
         }
+        table.insert(id.clone(), live);
         self.followers.notify(&Principal::Session(id));
         self.live_gauge.inc();
         Ok(Created { session, password: password.into(), socket })
@@ -274,8 +290,17 @@ impl Sessions {
     ) -> Result<SessionSocket, SessionError> {
         let socket = self.folders.bind(id, &session.record.terms, session.ended()).await;
         let socket = socket.map_err(SessionError::NotMade)?;
-        disk.write_ahead(Write::Session(id.clone(), Box::new(session.record.clone()))).await?;
-        Ok(socket)
+        let peer = session.record.terms.address.map(Peer::Address);
+        if let Some(peer) = peer {
+            let held = self.table.lock().record_when_held(peer, id);
+            disk.write_ahead(Write::Peer(peer, Some(held))).await?;
+        }
+        let stored =
+            disk.write_ahead(Write::Session(id.clone(), Box::new(session.record.clone()))).await;
+        if let (Err(_), Some(peer)) = (&stored, peer) {
+            self.table.lock().mark_unsaved(Principal::Peer(peer));
+        }
+        stored.map(|()| socket)
     }
 
     pub(crate) async fn allow(
@@ -368,7 +393,7 @@ impl Sessions {
         disk.write_ahead(Write::Session(id.clone(), Box::new(record.clone()))).await?;
 
         let mut table = self.table.lock();
-        change(&mut table.session_mut(id)?.record.terms);
+        table.amend(id, change)?;
         self.followers.notify(&Principal::Session(id.clone()));
         Ok(record.terms)
     }
@@ -376,8 +401,18 @@ impl Sessions {
 
 // Changes that allow less. Each is in force at once, and `save` stores it.
 impl Sessions {
-    /// Does nothing if it is in quarantine already.
+    /// For a quarantine that a sandbox has brought about.
     pub(crate) fn quarantine(
+        &self,
+        principal: &Principal,
+        cause: QuarantineCause,
+    ) -> Result<(), SessionError> {
+        self.table.lock().check_room_to_quarantine(principal)?;
+        self.quarantine_unbounded(principal, cause)
+    }
+
+    /// For the operator's. Does nothing if it is in quarantine already.
+    pub(crate) fn quarantine_unbounded(
         &self,
         principal: &Principal,
         mut cause: QuarantineCause,
@@ -433,9 +468,9 @@ impl Sessions {
 
     pub(crate) fn end(&self, id: &SessionId, why: &str) -> Result<Session, SessionError> {
         self.end_expired();
-        let session = self.remove(&mut self.table.lock(), id)?;
+        let session = self.remove(&mut self.table.lock(), id, why)?;
         let last = session.view(id, Timestamp::now());
-        self.clean_up(id, session, why);
+        self.clean_up(id, &session);
         Ok(Session { state: State::Ended, ..last })
     }
 
@@ -443,13 +478,13 @@ impl Sessions {
         let mut table = self.table.lock();
         let mut ended = Vec::new();
         for id in table.expired(Timestamp::now()) {
-            if let Ok(session) = self.remove(&mut table, &id) {
+            if let Ok(session) = self.remove(&mut table, &id, "expired") {
                 ended.push((id, session));
             }
         }
         drop(table);
         for (id, session) in ended {
-            self.clean_up(&id, session, "expired");
+            self.clean_up(&id, &session);
         }
     }
 
@@ -465,8 +500,13 @@ impl Sessions {
         }
     }
 
-    fn remove(&self, table: &mut Table, id: &SessionId) -> Result<LiveSession, SessionError> {
-        let session = table.remove(id)?;
+    fn remove(
+        &self,
+        table: &mut Table,
+        id: &SessionId,
+        why: &str,
+    ) -> Result<LiveSession, SessionError> {
+        let session = table.remove(id, why)?;
         if session.record.terms.summary {
             self.summaries.begin(id, &session);
         }
@@ -478,46 +518,15 @@ impl Sessions {
         Ok(session)
     }
 
-    fn clean_up(&self, id: &SessionId, session: LiveSession, why: &str) {
-        let terms = session.close().terms;
+    fn clean_up(&self, id: &SessionId, session: &LiveSession) {
+        session.close();
         (self.revoke_all)(&Principal::Session(id.clone()));
-        self.log.changed(Kind::SessionEnded, id, &terms, why.to_owned());
-        folder::remove(&terms);
     }
 
     /// Has a change that is in force sent to the proxies, and stored. Call it with the table locked.
     fn publish(&self, principal: &Principal) {
         self.followers.notify(principal);
         self.needs_saving.notify_one();
-    }
-
-    /// Stores all that is in force and not yet stored.
-    pub(crate) async fn save(&self) -> Result<(), SessionError> {
-        let disk = self.disk.lock().await;
-        loop {
-            let Some((principal, write)) = self.table.lock().take_unsaved() else { return Ok(()) };
-            if let Err(cause) = disk.write(write).await {
-                self.table.lock().mark_unsaved(principal);
-                return Err(SessionError::NotStored(cause));
-            }
-        }
-    }
-
-    /// Saves the changes that no request waits for, and tries again those that failed.
-    async fn save_until_shutdown(self: Arc<Self>) {
-        let mut was_failing = false;
-        loop {
-            let wait = timeout(SAVE_RETRY_INTERVAL, self.needs_saving.notified());
-            let is_stopping = self.context.shutdown.until(wait).await.is_none();
-            let saved = self.save().await;
-            if !was_failing && let Err(SessionError::NotStored(cause)) = &saved {
-                tracing::error!("cannot store a quarantine or a session's end: {cause}");
-            }
-            was_failing = saved.is_err();
-            if is_stopping {
-                return;
-            }
-        }
     }
 }
 

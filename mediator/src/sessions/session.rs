@@ -52,9 +52,8 @@ impl LiveSession {
     }
 
     /// Closes the session's socket.
-    pub(super) fn close(self) -> SessionRecord {
+    pub(super) fn close(&self) {
         self.ended.cancel();
-        self.record
     }
 
     /// The quarantine that it is in now.

@@ -1,7 +1,8 @@
 //! The sessions and quarantines that are in force. No I/O, and no clock.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -16,17 +17,35 @@ use super::followers::Pending;
 use super::session::LiveSession;
 use super::{AccessError, Labels, SessionError};
 
-/// Callers with no session that are remembered at once. A sandbox may have many addresses.
+/// Callers with no session that have strikes, or that strikes put in quarantine, at once. A sandbox may
+/// have many addresses.
 const MAX_PEERS: usize = 100_000;
+/// The precision of the time in a token's id.
+const TOKEN_TIME_STEP: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(super) struct Table {
     sessions: BTreeMap<SessionId, LiveSession>,
     addresses: HashMap<IpAddr, SessionId>,
+    expiries: BTreeSet<(Timestamp, SessionId)>,
     peers: BTreeMap<Peer, PeerRecord>,
+    quarantined_peers: usize,
     strikes: HashMap<Principal, Strikes>,
     /// Those whose files are behind what is in force.
     unsaved: BTreeSet<Principal>,
+    /// The ends that are not yet stored and logged, the oldest first.
+    ends: VecDeque<Arc<End>>,
+    ending: HashSet<SessionId>,
+    /// The latest time that a request or a quarantine has been given.
+    latest: Timestamp,
+}
+
+/// A session's end, as the audit log is to have it.
+pub(super) struct End {
+    pub(super) id: SessionId,
+    /// `None` if its record is damaged.
+    pub(super) terms: Option<Terms>,
+    pub(super) why: String,
 }
 
 /// What blocks, or has blocked, a caller with no session. A stored format.
@@ -34,13 +53,21 @@ pub(super) struct Table {
 pub(super) struct PeerRecord {
     quarantined: bool,
     last_quarantine: Option<Quarantined>,
-    /// Means nothing while another session holds the address.
+    /// Set from a session's start, so that the address is blocked however the session is lost. Means
+    /// nothing while a session holds the address.
     vacated_by: Option<SessionId>,
     /// The last session that ended here in quarantine. Its pod gets no other until a release.
     left_in_quarantine: Option<SessionId>,
 }
 
 impl PeerRecord {
+    /// Stands in for one that cannot be read, and may have been a quarantine.
+    pub(super) fn for_damaged(now: Timestamp) -> Self {
+        let reason = "its stored record is damaged".to_owned();
+        let last_quarantine = Some(Quarantined { since: now, reason });
+        Self { quarantined: true, last_quarantine, ..Self::default() }
+    }
+
     /// Only the last quarantine outlasts a release, so that the tokens from before stay inactive.
     pub(super) fn after_release(&self) -> Option<Self> {
         let last = self.last_quarantine.clone()?;
@@ -51,7 +78,20 @@ impl PeerRecord {
 // Access.
 impl Table {
     pub(super) fn new(peers: BTreeMap<Peer, PeerRecord>) -> Self {
-        Self { peers, ..Self::default() }
+        let quarantined_peers = peers.values().filter(|record| record.quarantined).count();
+        Self { peers, quarantined_peers, ..Self::default() }
+    }
+
+    /// The time for a request or a quarantine. It never goes back, and is after the principal's last
+    /// quarantine, so that they keep their order when the clock steps.
+    pub(super) fn stamp(&mut self, principal: &Principal, now: Timestamp) -> Timestamp {
+        self.latest = self.latest.max(now);
+        match self.last_quarantine(principal) {
+            Some(last) => {
+                self.latest.max(last.since.checked_add(TOKEN_TIME_STEP).unwrap_or(Timestamp::MAX))
+            }
+            None => self.latest,
+        }
     }
 
     pub(super) fn check_access(
@@ -146,8 +186,7 @@ impl Table {
         id: &SessionId,
         address: Option<IpAddr>,
     ) -> Result<(), SessionError> {
-        let is_ending = self.unsaved.contains(&Principal::Session(id.clone()));
-        if is_ending || self.sessions.contains_key(id) {
+        if self.ending.contains(id) || self.sessions.contains_key(id) {
             return Err(SessionError::id_used(id));
         }
         let Some(peer) = address.map(Peer::Address) else { return Ok(()) };
@@ -162,37 +201,95 @@ impl Table {
         Ok(())
     }
 
+    /// The record that an address is to have while `id` holds it.
+    pub(super) fn record_when_held(&self, peer: Peer, id: &SessionId) -> PeerRecord {
+        let record = self.peers.get(&peer).cloned().unwrap_or_default();
+        PeerRecord { vacated_by: Some(id.clone()), ..record }
+    }
+
     pub(super) fn insert(&mut self, id: SessionId, session: LiveSession) {
         if let Some(ip) = session.record.terms.address {
             self.addresses.insert(ip, id.clone());
+            self.vacate(Peer::Address(ip), &id);
         }
+        self.expiries.insert((session.record.terms.expires_at, id.clone()));
         self.sessions.insert(id, session);
     }
 
+    pub(super) fn amend(
+        &mut self,
+        id: &SessionId,
+        change: impl Fn(&mut Terms),
+    ) -> Result<(), SessionError> {
+        let session = self.sessions.get_mut(id).ok_or_else(|| SessionError::no_session(id))?;
+        let terms = &mut session.record.terms;
+        self.expiries.remove(&(terms.expires_at, id.clone()));
+        change(terms);
+        self.expiries.insert((terms.expires_at, id.clone()));
+        Ok(())
+    }
+
     /// Its address is left vacated: it does not fall back to the default policy.
-    pub(super) fn remove(&mut self, id: &SessionId) -> Result<LiveSession, SessionError> {
+    pub(super) fn remove(
+        &mut self,
+        id: &SessionId,
+        why: &str,
+    ) -> Result<LiveSession, SessionError> {
         let session = self.sessions.remove(id).ok_or_else(|| SessionError::no_session(id))?;
-        if let Some(ip) = session.record.terms.address {
+        let terms = &session.record.terms;
+        self.expiries.remove(&(terms.expires_at, id.clone()));
+        if let Some(ip) = terms.address {
             self.addresses.remove(&ip);
-            let record = self.peers.entry(Peer::Address(ip)).or_default();
-            record.vacated_by = Some(id.clone());
-            if session.record.terms.quarantined {
-                record.left_in_quarantine = Some(id.clone());
+            self.vacate(Peer::Address(ip), id);
+            if terms.quarantined {
+                self.leave_in_quarantine(Peer::Address(ip), id);
             }
-            self.mark_unsaved(Principal::Peer(Peer::Address(ip)));
         }
-        self.mark_unsaved(Principal::Session(id.clone()));
+        self.add_end(End { id: id.clone(), terms: Some(terms.clone()), why: why.to_owned() });
         Ok(session)
     }
 
+    /// Ends a session whose record is damaged, as if it had been in quarantine.
+    pub(super) fn end_damaged(&mut self, id: SessionId) {
+        let held = self.peers.iter().find(|(_, record)| record.vacated_by.as_ref() == Some(&id));
+        if let Some((&peer, _)) = held {
+            self.leave_in_quarantine(peer, &id);
+        }
+        self.add_end(End { id, terms: None, why: "its stored record is damaged".to_owned() });
+    }
+
+    pub(super) fn add_end(&mut self, end: End) {
+        self.ending.insert(end.id.clone());
+        self.ends.push_back(Arc::new(end));
+    }
+
+    /// Notes that the address is blocked once `id` has ended, unless that is on record.
+    fn vacate(&mut self, peer: Peer, id: &SessionId) {
+        let record = self.peers.entry(peer).or_default();
+        if record.vacated_by.as_ref() != Some(id) {
+            record.vacated_by = Some(id.clone());
+            self.mark_unsaved(Principal::Peer(peer));
+        }
+    }
+
+    /// Says that [`Self::record_when_held`] is on the disk.
+    pub(super) fn mark_held(&mut self, peer: Peer, id: &SessionId) {
+        self.peers.entry(peer).or_default().vacated_by = Some(id.clone());
+    }
+
+    fn leave_in_quarantine(&mut self, peer: Peer, id: &SessionId) {
+        self.peers.entry(peer).or_default().left_in_quarantine = Some(id.clone());
+        self.mark_unsaved(Principal::Peer(peer));
+    }
+
     pub(super) fn expired(&self, now: Timestamp) -> Vec<SessionId> {
-        let due = self.sessions.iter().filter(|(_, it)| it.record.terms.expires_at <= now);
-        due.map(|(id, _)| id.clone()).collect()
+        let due = self.expiries.iter().take_while(|(expires_at, _)| *expires_at <= now);
+        due.map(|(_, id)| id.clone()).collect()
     }
 
     pub(super) fn time_to_next_expiry(&self, now: Timestamp) -> Option<Duration> {
-        let next = self.sessions.values().map(|it| it.record.terms.expires_at).min()?;
-        Some(now.duration_until(next).try_into().unwrap_or(Duration::ZERO))
+        let (next, _) = self.expiries.first()?;
+        Some(now.duration_until(*next).try_into().unwrap_or(Duration::ZERO))
     }
 
     pub(super) fn with_unreadable_rules(&self) -> Vec<(SessionId, Terms)> {
@@ -213,7 +310,7 @@ impl Table {
         if self.check_access(principal, now) == Err(AccessError::Quarantined) {
             return Ok(false);
         }
-        let began = Some(Quarantined { since: now, reason });
+        let began = Some(Quarantined { since: self.stamp(principal, now), reason });
         match principal {
             Principal::Session(id) => {
                 let record = &mut self.session_mut(id)?.record;
@@ -221,10 +318,7 @@ impl Table {
                 record.last_quarantine = began;
             }
             Principal::Peer(peer) => {
-                if self.peers.len() >= MAX_PEERS && !self.peers.contains_key(peer) {
-                    let full = anyhow::anyhow!("{MAX_PEERS} callers are on record already");
-                    return Err(SessionError::NotMade(full));
-                }
+                self.quarantined_peers += 1;
                 let record = self.peers.entry(*peer).or_default();
                 record.quarantined = true;
                 record.last_quarantine = began;
@@ -233,6 +327,22 @@ impl Table {
         self.clear_strikes(principal);
         self.mark_unsaved(principal.clone());
         Ok(true)
+    }
+
+    /// Bounds the quarantines that sandboxes can bring about. Vacated addresses do not count.
+    pub(super) fn check_room_to_quarantine(
+        &self,
+        principal: &Principal,
+    ) -> Result<(), SessionError> {
+        match principal {
+            Principal::Peer(peer)
+                if self.quarantined_peers >= MAX_PEERS && !self.is_quarantined(*peer) =>
+            {
+                let full = anyhow::anyhow!("{MAX_PEERS} callers are in quarantine already");
+                Err(SessionError::NotMade(full))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn is_quarantined(&self, peer: Peer) -> bool {
@@ -268,6 +378,7 @@ impl Table {
             let why = format!("{peer} was blocked again during its release");
             return Err(SessionError::Conflict(why));
         }
+        self.quarantined_peers -= usize::from(seen.quarantined);
         match seen.after_release() {
             Some(record) => self.peers.insert(peer, record),
             None => self.peers.remove(&peer),
@@ -299,17 +410,29 @@ impl Table {
         self.unsaved.insert(principal);
     }
 
-    /// Peers first, so that no crash leaves an address with neither its session nor its block.
-    pub(super) fn take_unsaved(&mut self) -> Option<(Principal, Write)> {
-        let principal = self.unsaved.pop_last()?;
-        let write = match &principal {
-            Principal::Session(id) => match self.sessions.get(id) {
-                Some(session) => Write::Session(id.clone(), Box::new(session.record.clone())),
-                None => Write::Ended(id.clone()),
-            },
+    pub(super) fn take_unsaved(&mut self) -> BTreeSet<Principal> {
+        std::mem::take(&mut self.unsaved)
+    }
+
+    /// `None` for a session that has ended.
+    pub(super) fn write_for(&self, principal: &Principal) -> Option<Write> {
+        Some(match principal {
+            Principal::Session(id) => {
+                Write::Session(id.clone(), Box::new(self.sessions.get(id)?.record.clone()))
+            }
             Principal::Peer(peer) => Write::Peer(*peer, self.peers.get(peer).cloned()),
-        };
-        Some((principal, write))
+        })
+    }
+
+    pub(super) fn next_ends(&self, most: usize) -> Vec<Arc<End>> {
+        self.ends.iter().take(most).cloned().collect()
+    }
+
+    /// For those that [`Self::next_ends`] gave, once they are stored and logged.
+    pub(super) fn forget_ends(&mut self, count: usize) {
+        for end in self.ends.drain(..count) {
+            self.ending.remove(&end.id);
+        }
     }
 
     pub(super) fn update(&self, pending: Pending) -> Update {

@@ -135,7 +135,7 @@ fn what_began_before_a_quarantine_stays_refused_after_its_release() {
 #[test]
 fn a_vacated_address_is_blocked_until_a_release_or_a_new_session() {
     let mut table = table_with(json!({"address": ADDRESS}));
-    table.remove(&id("a")).unwrap();
+    table.remove(&id("a"), "done").unwrap();
     assert_eq!(access(&table, ADDRESS, 1), Err(AccessError::Ended));
     assert_eq!(table.blocked_callers(at(1))[0].session, Some(id("a")));
     assert!(create(&mut table, "a", json!({}), at(1)).is_err());
@@ -143,7 +143,7 @@ fn a_vacated_address_is_blocked_until_a_release_or_a_new_session() {
     create(&mut table, "b", json!({"address": ADDRESS}), at(1)).unwrap();
     assert!(table.blocked_callers(at(1)).is_empty());
     table.quarantine(&table.principal_at(peer()), "why".into(), at(2)).unwrap();
-    table.remove(&id("b")).unwrap();
+    table.remove(&id("b"), "done").unwrap();
     assert_eq!(table.left_in_quarantine("b"), Some(peer()));
 
     table.release_peer(peer(), &table.blocked_peer(peer()).unwrap()).unwrap();
@@ -154,19 +154,67 @@ fn a_vacated_address_is_blocked_until_a_release_or_a_new_session() {
 #[test]
 fn an_address_is_blocked_on_disk_and_at_the_proxy_before_its_session_ends() {
     let mut table = table_with(json!({"address": ADDRESS}));
-    table.remove(&id("a")).unwrap();
+    table.remove(&id("a"), "done").unwrap();
     let update = table.update(Pending::Changes([principal("a"), principal(ADDRESS)].into()));
     let expected = [(principal(ADDRESS), Entry::Vacated), (principal("a"), Entry::Clear)];
     assert_eq!(update.entries, expected);
-    assert!(matches!(table.take_unsaved(), Some((_, Write::Peer(_, Some(_))))));
-    assert!(matches!(table.take_unsaved(), Some((_, Write::Ended(_)))));
-    assert!(table.take_unsaved().is_none());
+    assert_eq!(table.take_unsaved(), [principal(ADDRESS)].into());
+    assert_eq!(table.next_ends(9)[0].id, id("a"));
+}
+
+#[test]
+fn an_amended_session_expires_at_its_new_time() {
+    let mut table = table_with(json!({"ttl": 60}));
+    table.amend(&id("a"), |terms| terms.expires_at = at(90)).unwrap();
+    assert_eq!(table.expired(at(89)), []);
+    assert_eq!(table.expired(at(90)), [id("a")]);
+}
+
+#[test]
+fn a_release_lifts_a_quarantine_however_the_clock_steps() {
+    for quarantined_at in [200, 20] {
+        let mut table = table_with(json!({}));
+        let a = principal("a");
+        let before = table.stamp(&a, at(100));
+        table.quarantine(&a, "why".into(), at(quarantined_at)).unwrap();
+        terms_of_a(&mut table).quarantined = false;
+        let after = table.stamp(&a, at(30));
+        assert_eq!(table.check_access_since(&a, before, at(30)), Err(AccessError::Quarantined));
+        assert_eq!(table.check_access_since(&a, after, at(30)), Ok(()));
+
+        table.quarantine(&a, "again".into(), at(31)).unwrap();
+        terms_of_a(&mut table).quarantined = false;
+        assert_eq!(table.check_access_since(&a, after, at(32)), Err(AccessError::Quarantined));
+    }
+}
+
+#[test]
+fn only_quarantines_count_toward_the_bound_on_them() {
+    let mut table = Table::default();
+    let peers = || (0..100_000).map(Peer::Uid);
+    peers().for_each(|peer| table.mark_held(peer, &id("a")));
+    assert!(table.check_room_to_quarantine(&principal(ADDRESS)).is_ok());
+    for peer in peers() {
+        table.quarantine(&Principal::Peer(peer), String::new(), at(0)).unwrap();
+    }
+    assert!(table.check_room_to_quarantine(&principal(ADDRESS)).is_err());
+    table.release_peer(Peer::Uid(0), &table.blocked_peer(Peer::Uid(0)).unwrap()).unwrap();
+    assert!(table.check_room_to_quarantine(&principal(ADDRESS)).is_ok());
+}
+
+#[test]
+fn the_pod_of_a_damaged_session_gets_no_other_until_a_release() {
+    let mut table = Table::default();
+    table.mark_held(peer(), &id("a"));
+    table.end_damaged(id("a"));
+    assert_eq!(access(&table, ADDRESS, 0), Err(AccessError::Ended));
+    assert_eq!(table.left_in_quarantine("a"), Some(peer()));
 }
 
 #[test]
 fn a_release_does_not_lift_a_quarantine_that_overtook_it() {
     let mut table = table_with(json!({"address": ADDRESS}));
-    table.remove(&id("a")).unwrap();
+    table.remove(&id("a"), "done").unwrap();
     let seen = table.blocked_peer(peer()).unwrap();
     table.quarantine(&principal(ADDRESS), "why".into(), at(1)).unwrap();
     assert!(table.release_peer(peer(), &seen).is_err());
@@ -247,6 +295,26 @@ async fn enough_strikes_quarantine_and_revoke_until_a_release() {
     sessions.end(&id("a"), "done").unwrap();
     assert!(socket.closed.is_cancelled());
     assert_eq!(gate.revoked.lock().len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quarantine_is_stored_ahead_of_the_ends_that_wait() {
+    let gate = Gate::new();
+    let sessions = gate.start().await;
+    let state = gate.context.fixed.state_dir.join("mediator");
+    sessions.create(quarantined_after_three_denials()).await.unwrap();
+    // Behind the back of the task that saves.
+    sessions.save().await.unwrap();
+    sessions.table.lock().remove(&id("a"), "done").unwrap();
+    sessions.table.lock().quarantine(&principal(ADDRESS), "why".into(), at(0)).unwrap();
+
+    sessions.save_quarantines().await.unwrap();
+    assert!(state.join(format!("callers/{ADDRESS}.json")).exists());
+    assert!(state.join("sessions/a.json").exists());
+    sessions.save().await.unwrap();
+    assert!(!state.join("sessions/a.json").exists());
+    let again = sessions.create(quarantined_after_three_denials()).await;
+    assert!(matches!(again, Err(SessionError::Conflict(_))));
 }
 
 #[tokio::test(start_paused = true)]

@@ -40,7 +40,9 @@ impl Retention {
         now: Timestamp,
     ) -> anyhow::Result<Self> {
         let store = Store::open(folder)?;
-        let history = store.load()?.pop().map(|(_, history)| history).unwrap_or_default();
+        let stored =
+            store.load::<String>("old keys stay published for the present max_ttl only")?.pop();
+        let history = stored.and_then(|(_, history)| history).unwrap_or_default();
         let retention = Self { store, history: Mutex::new(history) };
         retention.update(config, now);
         Ok(retention)

@@ -69,7 +69,7 @@ impl Caller {
         if let Some(why) = why {
             let principal = principal.clone();
             let quarantine =
-                Quarantine { principal, caller: self.peer, reason, why, alerted: false };
+                Quarantine { principal, caller: Some(self.peer), reason, why, alerted: false };
             reports.quarantine(quarantine, denial);
             self.account.set_access(Access::Quarantined);
         }

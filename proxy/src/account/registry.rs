@@ -1,6 +1,6 @@
 //! What the proxy knows about callers, and the access that follows from it for each account.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -22,7 +22,9 @@ pub(crate) struct Registry {
     entries: HashMap<Principal, Entry>,
     addresses: HashMap<IpAddr, SessionId>,
     sessions: HashMap<SessionId, Session>,
-    peers: HashMap<(Peer, Option<Login>), Arc<Account>>,
+    /// Each session's `deadline`, the soonest first.
+    deadlines: BTreeSet<(Timestamp, SessionId)>,
+    peers: HashMap<Peer, HashMap<Option<Login>, Arc<Account>>>,
     /// Accounts of ended sessions, kept while they have connections or counts to record.
     ended: Vec<Arc<Account>>,
 }
@@ -49,6 +51,7 @@ impl Registry {
             entries: HashMap::new(),
             addresses: HashMap::new(),
             sessions: HashMap::new(),
+            deadlines: BTreeSet::new(),
             peers: HashMap::new(),
             ended: Vec::new(),
         }
@@ -59,7 +62,9 @@ impl Registry {
         self.accounting.rules.store(Arc::new(rules));
         self.snapshot = snapshot;
         self.users = users;
-        self.review_peers(|_| true);
+        for &peer in self.peers.keys() {
+            self.review_peer(peer);
+        }
         let ids: Vec<_> = self.sessions.keys().cloned().collect();
         for id in &ids {
             self.review_session(id, Timestamp::now());
@@ -79,11 +84,15 @@ impl Registry {
         if let Principal::Session(id) = principal {
             let left = old.as_ref().and_then(address_of);
             let taken = address_of(entry);
-            self.addresses.retain(|_, holder| holder != id);
+            if let Some(ip) = left
+                && self.addresses.get(&ip) == Some(id)
+            {
+                self.addresses.remove(&ip);
+            }
             self.addresses.extend(taken.map(|ip| (ip, id.clone())));
-            self.review_peers(|peer| {
-                [left, taken].iter().flatten().any(|&ip| peer == Peer::Address(ip))
-            });
+            for ip in [left, taken].into_iter().flatten() {
+                self.review_peer(Peer::Address(ip));
+            }
         }
         true
     }
@@ -96,19 +105,18 @@ impl Registry {
     pub(crate) fn review(&mut self, principal: &Principal) {
         match principal {
             Principal::Session(id) => self.review_session(id, Timestamp::now()),
-            Principal::Peer(reviewed) => self.review_peers(|peer| peer == *reviewed),
+            Principal::Peer(peer) => self.review_peer(*peer),
         }
     }
 
     /// Ends what has run out, and says when the next thing will.
     pub(crate) fn expire(&mut self, now: Timestamp) -> Option<Timestamp> {
-        let is_due = |session: &Session| session.deadline.is_some_and(|deadline| deadline <= now);
-        let due = self.sessions.iter().filter(|(_, session)| is_due(session));
-        let due: Vec<_> = due.map(|(id, _)| id.clone()).collect();
+        let due = self.deadlines.iter().take_while(|(deadline, _)| *deadline <= now);
+        let due: Vec<_> = due.map(|(_, id)| id.clone()).collect();
         for id in &due {
             self.review_session(id, now);
         }
-        self.sessions.values().filter_map(|session| session.deadline).min()
+        self.deadlines.first().map(|(deadline, _)| *deadline)
     }
 
     fn review_session(&mut self, id: &SessionId, now: Timestamp) {
@@ -133,13 +141,20 @@ impl Registry {
         } else {
             Access::Granted(self.snapshot.for_session(terms, &session.rules, now))
         };
+        if let Some(old) = session.deadline {
+            self.deadlines.remove(&(old, id.clone()));
+        }
         session.deadline = terms.next_deadline(now);
+        self.deadlines.extend(session.deadline.map(|deadline| (deadline, id.clone())));
         session.account.set_access(access);
         self.accounting.set_sessions(self.sessions.len());
     }
 
     fn end_session(&mut self, id: &SessionId) {
-        let Some(Session { account, .. }) = self.sessions.remove(id) else { return };
+        let Some(Session { account, deadline, .. }) = self.sessions.remove(id) else { return };
+        if let Some(deadline) = deadline {
+            self.deadlines.remove(&(deadline, id.clone()));
+        }
         account.set_access(Access::Ended);
         if let Some(tally) = &account.tally {
             let traffic = std::mem::take(&mut *tally.lock()).into_traffic();
@@ -149,10 +164,9 @@ impl Registry {
         self.accounting.set_sessions(self.sessions.len());
     }
 
-    fn review_peers(&self, is_chosen: impl Fn(Peer) -> bool) {
-        for ((peer, login), account) in self.peers.iter().filter(|((peer, _), _)| is_chosen(*peer))
-        {
-            account.set_access(self.peer_access(*peer, login.as_ref()));
+    fn review_peer(&self, peer: Peer) {
+        for (login, account) in self.peers.get(&peer).into_iter().flatten() {
+            account.set_access(self.peer_access(peer, login.as_ref()));
         }
     }
 
@@ -189,15 +203,13 @@ impl Registry {
     }
 
     pub(super) fn peer(&mut self, peer: Peer, login: Option<Login>) -> Arc<Account> {
-        let key = (peer, login);
-        if let Some(account) = self.peers.get(&key) {
+        if let Some(account) = self.peers.get(&peer).and_then(|accounts| accounts.get(&login)) {
             return account.clone();
         }
-        let login = key.1.as_ref();
-        let owner = Owner::Peer { peer, user: login.map(|login| login.name.clone()) };
-        let account =
-            Arc::new(Account::new(self.accounting.clone(), owner, self.peer_access(peer, login)));
-        self.peers.insert(key, account.clone());
+        let owner = Owner::Peer { peer, user: login.as_ref().map(|login| login.name.clone()) };
+        let access = self.peer_access(peer, login.as_ref());
+        let account = Arc::new(Account::new(self.accounting.clone(), owner, access));
+        self.peers.entry(peer).or_default().insert(login, account.clone());
         account
     }
 
@@ -226,6 +238,7 @@ impl Registry {
     pub(super) fn accounts(&self) -> impl Iterator<Item = &Arc<Account>> {
         self.peers
             .values()
+            .flat_map(HashMap::values)
             .chain(self.sessions.values().map(|session| &session.account))
             .chain(&self.ended)
     }
@@ -233,7 +246,10 @@ impl Registry {
     pub(super) fn forget_idle(&mut self, now: Instant) {
         let matters =
             |account: &Arc<Account>| Arc::strong_count(account) > 1 || !account.is_idle(now);
-        self.peers.retain(|_, account| matters(account));
+        self.peers.retain(|_, accounts| {
+            accounts.retain(|_, account| matters(account));
+            !accounts.is_empty()
+        });
         self.ended.retain(matters);
     }
 }

@@ -25,6 +25,8 @@ pub(super) struct Follower {
     link: Arc<Link>,
     follow: Follow,
     copy: Arc<Store<Entry>>,
+    /// Those whose files are to be written again, whatever the mediator says of them.
+    damaged: HashSet<Principal>,
     /// Dropping one closes that session's socket.
     listeners: HashMap<SessionId, DropGuard>,
 }
@@ -35,11 +37,12 @@ impl Follower {
         folder: &Path,
         proxy_url: Option<String>,
     ) -> anyhow::Result<Self> {
-        let copy = Arc::new(Store::open(folder.join("sessions"))?);
+        let copy = Arc::new(Store::open_with_reserve(folder.join("sessions"))?);
         Ok(Self {
             link,
             follow: Follow { proxy_url, ca_certificate: None },
             copy,
+            damaged: HashSet::new(),
             listeners: HashMap::new(),
         })
     }
@@ -47,8 +50,15 @@ impl Follower {
     /// The stored copy may be stale, so no socket opens until the mediator has had its chance to answer.
     pub(super) async fn first(&mut self) -> anyhow::Result<Option<Connection>> {
         let mut stored = Vec::new();
-        for (key, entry) in self.copy.load()? {
-            let principal: Principal = key.parse().map_err(anyhow::Error::msg)?;
+        let remedy = "that caller is refused until the mediator is linked; start the mediator";
+        for (principal, entry) in self.copy.load(remedy)? {
+            let entry = entry.unwrap_or_else(|| {
+                self.damaged.insert(Principal::clone(&principal));
+                match principal {
+                    Principal::Session(_) => Entry::Clear,
+                    Principal::Peer(_) => Entry::Quarantined,
+                }
+            });
             self.link.proxy.callers.registry.lock().update(&principal, &entry);
             stored.push((principal, entry));
         }
@@ -61,6 +71,7 @@ impl Follower {
         tracing::info!(
             "proxy has no mediator yet, and serves the default policy and its stored sessions"
         );
+        stored.retain(|(_, entry)| *entry != Entry::Clear);
         self.apply(Update { whole: false, entries: stored }).await;
         Ok(None)
     }
@@ -100,28 +111,31 @@ impl Follower {
     }
 
     async fn apply(&mut self, Update { whole, mut entries }: Update) {
-        let changes: Vec<_> = {
+        let damaged = if whole { std::mem::take(&mut self.damaged) } else { HashSet::new() };
+        if whole {
+            let unlisted = self.unlisted(&entries, &damaged);
+            entries.extend(unlisted.into_iter().map(|principal| (principal, Entry::Clear)));
+        }
+        let mut changes = Vec::new();
+        {
             // Under one lock, so that no caller meets an address between its session's end and its block.
             let mut registry = self.link.proxy.callers.registry.lock();
-            if whole {
-                let listed: HashSet<_> =
-                    entries.iter().map(|(principal, _)| principal.clone()).collect();
-                let gone = registry.principals().filter(|principal| !listed.contains(principal));
-                entries.extend(gone.map(|principal| (principal.clone(), Entry::Clear)));
+            for (principal, entry) in &entries {
+                if registry.update(principal, entry) || damaged.contains(principal) {
+                    changes.push((principal.clone(), entry.clone()));
+                }
             }
-            entries
-                .iter()
-                .filter(|(principal, entry)| registry.update(principal, entry))
-                .cloned()
-                .collect()
-        };
+        }
         for (principal, entry) in &entries {
             match (principal, entry) {
                 (Principal::Session(id), Entry::Session(terms)) => {
                     self.offer_ca(id).await;
                     self.listen(id, &terms.proxy_socket).await
                 }
-                (Principal::Session(id), _) => drop(self.listeners.remove(id)),
+                (Principal::Session(id), _) => {
+                    self.listeners.remove(id);
+                    self.link.accounting.meters.forget(id);
+                }
                 (Principal::Peer(_), _) => {}
             }
         }
@@ -129,6 +143,21 @@ impl Follower {
             let copy = self.copy.clone();
             let _ = tokio::task::spawn_blocking(move || store(&copy, changes)).await;
         }
+    }
+
+    /// Those of whom the proxy keeps something, and whom the mediator's whole state leaves out.
+    fn unlisted(
+        &self,
+        entries: &[(Principal, Entry)],
+        damaged: &HashSet<Principal>,
+    ) -> HashSet<Principal> {
+        let mut known = damaged.clone();
+        known.extend(self.link.proxy.callers.registry.lock().principals().cloned());
+        known.extend(self.link.accounting.meters.sessions().into_iter().map(Principal::Session));
+        for (principal, _) in entries {
+            known.remove(principal);
+        }
+        known
     }
 
     /// The mediator puts the CA's certificate into a session's answer. Private services, whose start
@@ -174,16 +203,24 @@ impl Follower {
     }
 }
 
-/// Removals come last, so that a crash half-way leaves more refused and not less.
-fn store(copy: &Store<Entry>, mut changes: Vec<(Principal, Entry)>) {
-    changes.sort_by_key(|(_, entry)| *entry == Entry::Clear);
-    for (principal, entry) in changes {
-        let key = principal.to_string();
-        let kept = if entry == Entry::Clear { copy.remove(&key) } else { copy.put(&key, &entry) };
-        if let Err(error) = kept {
+/// Removals come last, so that a crash half-way leaves more refused and not less. They wait for the disk
+/// once, so that many ends do not hold up the next quarantine.
+fn store(copy: &Store<Entry>, changes: Vec<(Principal, Entry)>) {
+    let (removed, kept): (Vec<_>, Vec<_>) =
+        changes.into_iter().partition(|(_, entry)| *entry == Entry::Clear);
+    for (principal, entry) in kept {
+        if let Err(error) = copy.put_or_void(&principal.to_string(), &entry) {
             tracing::error!("cannot store the proxy's copy of {principal}: {error}");
-            // An outdated copy might allow more than the session now may.
-            let _ = copy.remove(&key);
         }
+    }
+    for (principal, _) in &removed {
+        if let Err(error) = copy.discard(&principal.to_string()) {
+            tracing::error!("cannot remove the proxy's copy of {principal}: {error}");
+        }
+    }
+    if !removed.is_empty()
+        && let Err(error) = copy.sync()
+    {
+        tracing::error!("cannot store that sessions have ended: {error}");
     }
 }

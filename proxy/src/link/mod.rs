@@ -4,11 +4,10 @@ mod follow;
 mod report;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use portcullis_api::{Client, SessionId};
+use portcullis_api::Client;
 use portcullis_service::Context;
 
 use crate::account::Accounting;
@@ -23,7 +22,6 @@ pub(crate) struct Link {
     accounting: Arc<Accounting>,
     mediator: Client,
     metrics: Metrics,
-    is_linked: AtomicBool,
 }
 
 impl Link {
@@ -34,14 +32,13 @@ impl Link {
         accounting: Arc<Accounting>,
         metrics: Metrics,
         proxy_url: Option<String>,
-    ) -> anyhow::Result<Arc<Self>> {
+    ) -> anyhow::Result<()> {
         let link = Arc::new(Self {
             context: context.clone(),
             proxy,
             accounting,
             mediator: Client::new(context.fixed.link_socket()),
             metrics,
-            is_linked: AtomicBool::new(false),
         });
         let folder = context.fixed.state_dir.join("proxy");
         let reporter = Reporter::open(link.clone(), &folder)?;
@@ -50,17 +47,10 @@ impl Link {
         tokio::spawn(follower.run(connection));
         tokio::spawn(reporter.run());
         tokio::spawn(expire_sessions(link.proxy.clone()));
-        Ok(link)
-    }
-
-    /// Only the mediator can say that a session which the proxy does not know is over.
-    pub(crate) fn has_ended(&self, id: &SessionId) -> bool {
-        self.is_linked.load(Relaxed)
-            && !self.proxy.callers.registry.lock().principals().any(|it| it.session() == Some(id))
+        Ok(())
     }
 
     fn set_linked(&self, is_linked: bool) {
-        self.is_linked.store(is_linked, Relaxed);
         self.metrics.linked.set(is_linked.into());
     }
 }

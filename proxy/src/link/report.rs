@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
-use portcullis_api::ClientError;
 use portcullis_api::link::{Quarantine, REPORT, Report};
+use portcullis_api::{ClientError, Principal};
 use portcullis_files::Store;
+use portcullis_policies::Reason;
 use serde::de::IgnoredAny;
 use tokio::time::{sleep, timeout};
 
@@ -25,10 +26,10 @@ pub(super) struct Reporter {
 
 impl Reporter {
     pub(super) fn open(link: Arc<Link>, folder: &Path) -> anyhow::Result<Self> {
-        let store = Store::open(folder.join("quarantines"))?;
-        link.accounting
-            .reports
-            .restore(store.load()?.into_iter().map(|(_, quarantine)| quarantine));
+        let store = Store::open_with_reserve(folder.join("quarantines"))?;
+        let stored = store.load("that caller is in quarantine until you release it")?.into_iter();
+        let stored = stored.map(|(principal, it)| it.unwrap_or_else(|| for_damaged(principal)));
+        link.accounting.reports.restore(stored);
         Ok(Self { link, store: Arc::new(store) })
     }
 
@@ -63,7 +64,10 @@ impl Reporter {
 
     async fn store_new(&self) {
         let new = self.link.accounting.reports.take_unstored();
-        self.on_disk(new, |store, key, quarantine| store.put(key, quarantine)).await;
+        self.on_disk(new, |store, key, quarantine| {
+            store.put_or_void(key, quarantine).map_err(|it| it.cause)
+        })
+        .await;
     }
 
     async fn hand_over(&self, report: &Report) {
@@ -89,4 +93,9 @@ impl Reporter {
             }
         }
     }
+}
+
+fn for_damaged(principal: Principal) -> Quarantine {
+    let why = "the proxy's record of its quarantine is damaged".to_owned();
+    Quarantine { principal, caller: None, reason: Reason::Quarantined, why, alerted: false }
 }

@@ -1,1 +1,3 @@
 //! One hostile sandbox cannot hurt a neighbour, blind the SOC or outlive its quarantine.
+
+mod state;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::Context as _;
+use anyhow::{Context as _, anyhow};
 use moka::sync::Cache;
 use portcullis_files::Store;
 use portcullis_policies::Host;
@@ -21,6 +21,8 @@ use tokio::sync::OnceCell;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const CACHED_HOSTS: u64 = 2000;
+const FOLDER: &str = "proxy/ca";
+const REMEDY: &str = "restore it, or delete it to get a new CA, which sandboxes must then trust";
 
 /// The CA, which is read or made when it is first needed.
 pub(crate) struct LazyAuthority {
@@ -34,7 +36,13 @@ pub(crate) struct Authority {
     issuer: Issuer<'static, KeyPair>,
     /// Every leaf has this key, which is never stored.
     leaf_key: KeyPair,
-    servers: Cache<Host, Arc<ServerConfig>>,
+    servers: Cache<Host, Leaf>,
+}
+
+#[derive(Clone)]
+struct Leaf {
+    server: Arc<ServerConfig>,
+    issued_at: SystemTime,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,6 +61,15 @@ impl LazyAuthority {
         Self { state_dir, authority: OnceCell::new() }
     }
 
+    /// Fails if there is a stored CA that cannot be used. It makes none.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let folder = self.state_dir.join(FOLDER);
+        if self.authority.initialized() || !folder.exists() {
+            return Ok(());
+        }
+        load(&folder).map(drop).map_err(|error| format!("{error:#}"))
+    }
+
     pub(crate) async fn get(&self) -> anyhow::Result<&Authority> {
         let open = || {
             let state_dir = self.state_dir.clone();
@@ -66,7 +83,7 @@ impl Authority {
     fn open(state_dir: &Path) -> anyhow::Result<Self> {
         let stored = load_or_make(state_dir)?;
         Ok(Self {
-            issuer: Issuer::from_ca_cert_pem(&stored.certificate, KeyPair::from_pem(&stored.key)?)?,
+            issuer: stored.issuer()?,
             leaf_key: KeyPair::generate()?,
             servers: Cache::builder().max_capacity(CACHED_HOSTS).time_to_live(DAY).build(),
             certificate: stored.certificate,
@@ -74,13 +91,25 @@ impl Authority {
     }
 
     pub(super) fn server_for(&self, host: &Host) -> anyhow::Result<Arc<ServerConfig>> {
-        self.servers
-            .try_get_with_by_ref(host, || self.issue(host))
-            .map_err(|error| anyhow::anyhow!("{error:#}"))
+        self.server_at(host, SystemTime::now())
     }
 
-    fn issue(&self, host: &Host) -> anyhow::Result<Arc<ServerConfig>> {
-        let mut leaf = valid_for(7 * DAY, CertificateParams::new([host.text().into_owned()])?)?;
+    /// The cache's own clock stands still while the host sleeps, and follows no step. Clients go by `now`.
+    fn server_at(&self, host: &Host, now: SystemTime) -> anyhow::Result<Arc<ServerConfig>> {
+        if let Some(leaf) = self.servers.get(host) {
+            if now.duration_since(leaf.issued_at).is_ok_and(|age| age < DAY) {
+                return Ok(leaf.server);
+            }
+            self.servers.invalidate(host);
+        }
+        let issue = || self.issue(host, now).map(|server| Leaf { server, issued_at: now });
+        let leaf = self.servers.try_get_with_by_ref(host, issue);
+        Ok(leaf.map_err(|error| anyhow!("{error:#}"))?.server)
+    }
+
+    fn issue(&self, host: &Host, now: SystemTime) -> anyhow::Result<Arc<ServerConfig>> {
+        let mut leaf =
+            valid_for(7 * DAY, now, CertificateParams::new([host.text().into_owned()])?)?;
         // A common name holds only 64 characters, and clients go by the alternative name.
         leaf.distinguished_name.push(DnType::OrganizationName, "Portcullis");
         leaf.is_ca = IsCa::ExplicitNoCa;
@@ -96,8 +125,23 @@ impl Authority {
     }
 }
 
+impl Stored {
+    fn issuer(&self) -> anyhow::Result<Issuer<'static, KeyPair>> {
+        Ok(Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key)?)?)
+    }
+}
+
+/// A damaged CA is never replaced, since sandboxes trust it.
+fn load(folder: &Path) -> anyhow::Result<Option<Stored>> {
+    match Store::<Stored>::open(folder.into())?.get("ca")? {
+        None => Ok(None),
+        Some(Ok(stored)) if stored.issuer().is_ok() => Ok(Some(stored)),
+        Some(_) => Err(anyhow!("{} is damaged: {REMEDY}", folder.join("ca.json").display())),
+    }
+}
+
 fn load_or_make(state_dir: &Path) -> anyhow::Result<Stored> {
-    let folder = state_dir.join("proxy/ca");
+    let folder = state_dir.join(FOLDER);
     // Locked, so that the proxy and `portcullis ca` cannot each make their own.
     let lock = DirBuilder::new()
         .recursive(true)
@@ -106,28 +150,27 @@ fn load_or_make(state_dir: &Path) -> anyhow::Result<Stored> {
         .and_then(|()| File::open(&folder));
     let lock = lock.with_context(|| format!("cannot use {}", folder.display()))?;
     lock.lock()?;
-    let store = Store::open(folder)?;
-    if let Some((_, stored)) = store.load()?.into_iter().find(|(name, _)| name == "ca") {
+    if let Some(stored) = load(&folder)? {
         return Ok(stored);
     }
     let key = KeyPair::generate()?;
-    let mut ca = valid_for(3650 * DAY, CertificateParams::default())?;
+    let mut ca = valid_for(3650 * DAY, SystemTime::now(), CertificateParams::default())?;
     // Two gates' CAs in one trust store must not share a name.
     ca.distinguished_name
         .push(DnType::CommonName, format!("Portcullis CA {:08x}", u32::from_be_bytes(random()?)));
     ca.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     ca.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     let stored = Stored { certificate: ca.self_signed(&key)?.pem(), key: key.serialize_pem() };
-    store.put("ca", &stored).context("cannot store the CA")?;
+    Store::open(folder)?.put("ca", &stored).context("cannot store the CA")?;
     Ok(stored)
 }
 
 /// From a day ago, for sandboxes whose clocks lag. rcgen's own serial would be the same for every leaf.
 fn valid_for(
     life: Duration,
+    now: SystemTime,
     mut certificate: CertificateParams,
 ) -> anyhow::Result<CertificateParams> {
-    let now = SystemTime::now();
     certificate.not_before = (now - DAY).into();
     certificate.not_after = (now + life).into();
     certificate.serial_number = Some(random::<16>()?.to_vec().into());
@@ -139,4 +182,23 @@ fn random<const N: usize>() -> anyhow::Result<[u8; N]> {
     let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes).context("the system has no randomness to give")?;
     Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_leaf_is_issued_again_when_the_clock_steps_either_way() {
+        let folder = tempfile::tempdir().unwrap();
+        let authority = Authority::open(folder.path()).unwrap();
+        let host = Host::parse("a.test").unwrap();
+        let start = SystemTime::now();
+        let server_at = |now| authority.server_at(&host, now).unwrap();
+        let first = server_at(start);
+        assert!(Arc::ptr_eq(&first, &server_at(start + DAY / 2)));
+        let later = server_at(start + 8 * DAY);
+        assert!(!Arc::ptr_eq(&first, &later));
+        assert!(!Arc::ptr_eq(&later, &server_at(start)));
+    }
 }
