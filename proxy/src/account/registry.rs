@@ -101,6 +101,10 @@ impl Registry {
         self.entries.keys()
     }
 
+    pub(crate) fn has_expired(&self, principal: &Principal, now: Timestamp) -> bool {
+        matches!(self.entries.get(principal), Some(Entry::Session(terms)) if terms.expires_at <= now)
+    }
+
     /// Works out a principal's access again.
     pub(crate) fn review(&mut self, principal: &Principal) {
         match principal {

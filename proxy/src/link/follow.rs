@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
+use jiff::Timestamp;
 use portcullis_api::link::{Entry, FOLLOW, Follow, Update};
 use portcullis_api::{ClientError, Connection, Principal, SessionId};
 use portcullis_config::Mode;
@@ -116,12 +117,18 @@ impl Follower {
             let unlisted = self.unlisted(&entries, &damaged);
             entries.extend(unlisted.into_iter().map(|principal| (principal, Entry::Clear)));
         }
+        let now = Timestamp::now();
         let mut changes = Vec::new();
+        let mut expired = Vec::new();
         {
             // Under one lock, so that no caller meets an address between its session's end and its block.
             let mut registry = self.link.proxy.callers.registry.lock();
             for (principal, entry) in &entries {
-                if registry.update(principal, entry) || damaged.contains(principal) {
+                let has_expired = *entry == Entry::Clear && registry.has_expired(principal, now);
+                let is_change = registry.update(principal, entry) || damaged.contains(principal);
+                if has_expired {
+                    expired.push((principal.clone(), Entry::Clear));
+                } else if is_change {
                     changes.push((principal.clone(), entry.clone()));
                 }
             }
@@ -142,6 +149,11 @@ impl Follower {
         if !changes.is_empty() {
             let copy = self.copy.clone();
             let _ = tokio::task::spawn_blocking(move || store(&copy, changes)).await;
+        }
+        // The copy of an expired session allows nothing, so the next update need not wait for its removal.
+        if !expired.is_empty() {
+            let copy = self.copy.clone();
+            tokio::task::spawn_blocking(move || store(&copy, expired));
         }
     }
 
@@ -203,8 +215,7 @@ impl Follower {
     }
 }
 
-/// Removals come last, so that a crash half-way leaves more refused and not less. They wait for the disk
-/// once, so that many ends do not hold up the next quarantine.
+/// Removals come last, so that a crash half-way leaves more refused and not less.
 fn store(copy: &Store<Entry>, changes: Vec<(Principal, Entry)>) {
     let (removed, kept): (Vec<_>, Vec<_>) =
         changes.into_iter().partition(|(_, entry)| *entry == Entry::Clear);
