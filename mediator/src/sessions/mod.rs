@@ -58,6 +58,10 @@ pub(crate) use session::Labels;
 
 /// Under a session's shortest life, so that no new deadline is slept through.
 const EXPIRY_POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// A quarantine waits behind no more ends than this.
+const ENDS_AT_ONCE: usize = 64;
+/// How long a backlog of expiries waits for the proxy to take one batch.
+const BACKLOG_CONFIRM_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// Begins to revoke all that a principal holds, and returns at once.
 pub(crate) type RevokeAll = Box<dyn Fn(&Principal) + Send + Sync>;
@@ -138,7 +142,8 @@ impl Sessions {
             sessions.table.lock().insert(id, session);
             sessions.live_gauge.inc();
         }
-        sessions.end_expired();
+        let expired = sessions.table.lock().expired(Timestamp::now()).cloned().collect();
+        sessions.end_expired(expired);
         sessions.needs_saving.notify_one();
         context.shutdown.spawn(Arc::clone(&sessions).compact_until_shutdown());
         context.shutdown.spawn(Arc::clone(&sessions).expire_until_shutdown());
@@ -202,7 +207,6 @@ impl Sessions {
 
     /// The oldest first.
     pub(crate) fn list(&self) -> Vec<Session> {
-        self.end_expired();
         self.table.lock().list(Timestamp::now())
     }
 
@@ -226,7 +230,12 @@ impl Sessions {
 
     /// The address, not released since, at which a session whose id starts so ended in quarantine.
     pub(crate) fn left_in_quarantine(&self, id_prefix: &str) -> Option<Peer> {
-        self.end_expired();
+        let table = self.table.lock();
+        let expired =
+            table.expired(Timestamp::now()).filter(|id| id.as_str().starts_with(id_prefix));
+        let expired = expired.cloned().collect();
+        drop(table);
+        self.end_expired(expired);
         self.table.lock().left_in_quarantine(id_prefix)
     }
 
@@ -246,8 +255,6 @@ impl Sessions {
             None => terms::new_id().map_err(SessionError::NotMade)?,
         };
         let password = terms::random_hex(24).map_err(SessionError::NotMade)?;
-        // An expired session may still hold the address.
-        self.end_expired();
         let snapshot = self.context.snapshot();
         let proxy_socket = self.folders.choose().map_err(SessionError::NotMade)?;
         let created_at = Timestamp::now();
@@ -257,6 +264,11 @@ impl Sessions {
         live.keys.supply(new.keys)?;
         live.rules = terms::rules(&live.record.terms, &snapshot.config)?;
         let terms = &live.record.terms;
+        // An expired session may still hold the address.
+        let holder = terms.address.map(|ip| self.principal_at(Peer::Address(ip)));
+        if let Some(Principal::Session(holder)) = holder {
+            self.end_expired(vec![holder]);
+        }
 
         let disk = self.disk.lock().await;
         if new.id.is_some() && disk.has_ended(&id).await.map_err(SessionError::NotMade)? {
@@ -467,18 +479,22 @@ impl Sessions {
     }
 
     pub(crate) fn end(&self, id: &SessionId, why: &str) -> Result<Session, SessionError> {
-        self.end_expired();
+        self.end_expired(vec![id.clone()]);
         let session = self.remove(&mut self.table.lock(), id, why)?;
         let last = session.view(id, Timestamp::now());
         self.clean_up(id, &session);
         Ok(Session { state: State::Ended, ..last })
     }
 
-    fn end_expired(&self) {
+    /// Ends those of them that have expired.
+    fn end_expired(&self, ids: Vec<SessionId>) {
+        let now = Timestamp::now();
         let mut table = self.table.lock();
         let mut ended = Vec::new();
-        for id in table.expired(Timestamp::now()) {
-            if let Ok(session) = self.remove(&mut table, &id, "expired") {
+        for id in ids {
+            if table.unexpired(&id, now).is_err()
+                && let Ok(session) = self.remove(&mut table, &id, "expired")
+            {
                 ended.push((id, session));
             }
         }
@@ -488,6 +504,8 @@ impl Sessions {
         }
     }
 
+    /// An expired session has no access, so clearing it away can wait. It is done a few at a time, so that
+    /// neither service is too busy closing sockets to take a quarantine.
     async fn expire_until_shutdown(self: Arc<Self>) {
         loop {
             let next = self.table.lock().time_to_next_expiry(Timestamp::now());
@@ -495,7 +513,16 @@ impl Sessions {
             if self.context.shutdown.until(sleep(wait)).await.is_none() {
                 return;
             }
-            self.end_expired();
+            let now = Timestamp::now();
+            let expired: Vec<_> =
+                self.table.lock().expired(now).take(ENDS_AT_ONCE).cloned().collect();
+            let is_backlog = expired.len() == ENDS_AT_ONCE;
+            self.end_expired(expired);
+            if is_backlog {
+                // The task that saves reports a failure, and tries again.
+                let _ = self.save().await;
+                self.context.shutdown.until(self.followers.confirm(BACKLOG_CONFIRM_TIMEOUT)).await;
+            }
             self.table.lock().forget_old_strikes(Instant::now());
         }
     }

@@ -10,12 +10,10 @@ use tokio::time::{sleep, timeout};
 use super::disk::Disk;
 use super::log::SessionLog;
 use super::table::End;
-use super::{SessionError, Sessions, folder};
+use super::{ENDS_AT_ONCE, SessionError, Sessions, folder};
 
 const SAVE_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const COMPACTION_POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// A quarantine waits for the disk behind no more ends than this.
-const ENDS_AT_ONCE: usize = 64;
 
 impl Sessions {
     /// Stores every quarantine that is in force, however many ends are waiting.

@@ -282,9 +282,8 @@ impl Table {
         self.mark_unsaved(Principal::Peer(peer));
     }
 
-    pub(super) fn expired(&self, now: Timestamp) -> Vec<SessionId> {
-        let due = self.expiries.iter().take_while(|(expires_at, _)| *expires_at <= now);
-        due.map(|(_, id)| id.clone()).collect()
+    pub(super) fn expired(&self, now: Timestamp) -> impl Iterator<Item = &SessionId> {
+        self.expiries.iter().take_while(move |(expires_at, _)| *expires_at <= now).map(|(_, id)| id)
     }
 
     pub(super) fn time_to_next_expiry(&self, now: Timestamp) -> Option<Duration> {
@@ -465,7 +464,8 @@ impl Table {
 
     /// The oldest first.
     pub(super) fn list(&self, now: Timestamp) -> Vec<Session> {
-        let mut all: Vec<_> = self.sessions.iter().map(|(id, it)| it.view(id, now)).collect();
+        let live = self.sessions.iter().filter(|(_, it)| now < it.record.terms.expires_at);
+        let mut all: Vec<_> = live.map(|(id, it)| it.view(id, now)).collect();
         all.sort_by_key(|session| session.created_at);
         all
     }

@@ -76,11 +76,12 @@ fn a_session_is_over_at_its_deadline_before_anything_removes_it() {
     create(&mut table, "b", json!({"ttl": 1000}), at(0)).unwrap();
     assert_eq!(table.time_to_next_expiry(at(290)), Some(Duration::from_secs(10)));
     assert_eq!(access(&table, "a", 299), Ok(()));
-    assert_eq!(table.expired(at(299)), []);
+    assert_eq!(table.expired(at(299)).next(), None);
 
     assert_eq!(access(&table, "a", 300), Err(AccessError::Ended));
     assert!(table.unexpired(&id("a"), at(300)).is_err());
-    assert_eq!(table.expired(at(300)), [id("a")]);
+    assert_eq!(table.list(at(300)).len(), 1);
+    assert_eq!(Vec::from_iter(table.expired(at(300))), [&id("a")]);
     assert_eq!(table.time_to_next_expiry(at(301)), Some(Duration::ZERO));
 }
 
@@ -166,8 +167,8 @@ fn an_address_is_blocked_on_disk_and_at_the_proxy_before_its_session_ends() {
 fn an_amended_session_expires_at_its_new_time() {
     let mut table = table_with(json!({"ttl": 60}));
     table.amend(&id("a"), |terms| terms.expires_at = at(90)).unwrap();
-    assert_eq!(table.expired(at(89)), []);
-    assert_eq!(table.expired(at(90)), [id("a")]);
+    assert_eq!(table.expired(at(89)).next(), None);
+    assert_eq!(Vec::from_iter(table.expired(at(90))), [&id("a")]);
 }
 
 #[test]
