@@ -7,3 +7,4 @@ mod memory;
 mod origins;
 mod ownership;
 mod peers;
+mod state;
