@@ -2,16 +2,22 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use portcullis_config::Limits;
 use portcullis_events::Event;
 use portcullis_policies::Permit;
+use tokio_util::task::TaskTracker;
 
 use super::memory::Memory;
 use super::{Meters, Reports, Route};
 use crate::metrics::Metrics;
 use crate::refusal::Refusal;
+
+/// Cut sockets close within one turn of the runtime. This is only a backstop.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The address guard's verdict on a connection that is already open.
 pub(crate) type RouteCheck = Box<dyn Fn(&Permit, Route) -> Result<(), Refusal> + Send + Sync>;
@@ -35,6 +41,8 @@ pub(crate) struct Accounting {
     capacity: usize,
     connections: AtomicUsize,
     sessions: AtomicUsize,
+    /// The origin sockets of callers that have just lost their access.
+    closing: Mutex<Vec<TaskTracker>>,
 }
 
 impl Accounting {
@@ -50,6 +58,7 @@ impl Accounting {
         memory.set_limits(&rules.limits);
         Arc::new(Self {
             memory,
+            closing: Mutex::default(),
             meters,
             reports: Reports::new(),
             metrics,
@@ -60,6 +69,21 @@ impl Accounting {
             connections: AtomicUsize::new(0),
             sessions: AtomicUsize::new(0),
         })
+    }
+
+    pub(super) fn note_closing(&self, sockets: &TaskTracker) {
+        if !sockets.is_empty() {
+            let mut closing = self.closing.lock();
+            closing.retain(|it| !it.is_empty());
+            closing.push(sockets.clone());
+        }
+    }
+
+    /// Waits until no caller that has lost its access can send another byte.
+    pub(crate) async fn wait_for_closing(&self) {
+        let closing = std::mem::take(&mut *self.closing.lock());
+        let closed = futures_util::future::join_all(closing.iter().map(TaskTracker::wait));
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, closed).await;
     }
 
     pub(super) fn set_rules(&self, rules: Rules) {

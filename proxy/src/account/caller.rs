@@ -65,7 +65,14 @@ impl Caller {
     ) {
         // Boxed, or else the task would have room for it at each level.
         let paced = self.account.cpu.clone().run(Box::pin(work));
-        tokio::spawn(cancel.clone().run_until_cancelled_owned(paced));
+        let cancel = cancel.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                () = cancel.cancelled() => {}
+                () = paced => {}
+            }
+        });
     }
 
     pub(crate) fn principal(&self) -> Option<Principal> {

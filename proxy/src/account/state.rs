@@ -10,6 +10,7 @@ use portcullis_policies::{Policy, Strikes};
 use slab::Slab;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
 use super::denials::{Denials, LEAKS_PER_MINUTE};
@@ -24,6 +25,8 @@ pub(crate) struct Account {
     pub(crate) owner: Owner,
     pub(crate) memory: Arc<Budget>,
     pub(crate) cpu: Arc<CpuShare>,
+    /// Counts its sockets toward origins.
+    pub(crate) origin_sockets: TaskTracker,
     pub(super) accounting: Arc<Accounting>,
     pub(super) state: Mutex<State>,
     pub(super) denials: Mutex<Denials>,
@@ -57,7 +60,11 @@ pub(crate) struct ConnectionSlot {
 
 impl Account {
     pub(crate) fn new(accounting: Arc<Accounting>, owner: Owner, access: Access) -> Self {
+        let origin_sockets = TaskTracker::new();
+        // So that waiting for it ends whenever it is empty.
+        origin_sockets.close();
         Self {
+            origin_sockets,
             owner,
             memory: accounting.memory.budget(),
             cpu: Arc::default(),
@@ -122,6 +129,7 @@ impl Account {
                 let why = refusal.to_string();
                 state.flows.iter().for_each(|(_, flow)| flow.cut(self, &why));
                 self.resources.clear();
+                self.accounting.note_closing(&self.origin_sockets);
                 // After a release, the count starts again.
                 self.denials.lock().strikes = Strikes::default();
             }

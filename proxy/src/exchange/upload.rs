@@ -118,6 +118,10 @@ impl Body for Upload {
             ready!(go_ahead.as_mut().poll(cx));
             self.go_ahead = None;
         }
+        // Its record is written, so no more may be counted or sent.
+        if self.flow.cancel.is_cancelled() {
+            return Poll::Ready(Some(Err("the request was cut".into())));
+        }
         ready!(self.in_flight.poll_ready(cx));
         let polled = Pin::new(&mut self.body).poll_frame(cx);
         polled.map_ok(|frame| self.in_flight.track(frame)).map_err(|failure| match failure {

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::Poll;
 
 use bytes::Bytes;
 use http::{Method, Request, Response};
@@ -81,6 +82,10 @@ impl Client {
     ) -> impl Future<Output = Option<F::Output>> {
         let mut pacer = Pacer::default();
         self.cancel.run_until_cancelled(poll_fn(move |cx| {
+            // The token would give the work one more turn.
+            if self.cancel.is_cancelled() {
+                return Poll::Pending;
+            }
             let share = self.slot.lock().account().cpu.clone();
             pacer.poll(&share, work.as_mut(), cx)
         }))

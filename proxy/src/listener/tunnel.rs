@@ -63,7 +63,7 @@ impl Tunnel {
                     }
                     Wire::Right(tls) => {
                         let (from_origin, to_origin) =
-                            tokio::io::split(OriginSocket::new(origin.stream));
+                            tokio::io::split(OriginSocket::new(origin.stream, &flow));
                         let from_origin = AsyncReadExt::chain(&*origin.early, from_origin);
                         let origin = tokio::io::join(from_origin, to_origin);
                         Box::pin(relay::copy(tls, &early, origin, &flow)).await;

@@ -124,7 +124,7 @@ impl Dialer {
         let key = self.key(flow, transport);
         let tls = self
             .within_timeout(self.tls.handshake(
-                OriginSocket::new(stream),
+                OriginSocket::new(stream, flow),
                 &key.target.host,
                 offer_h2,
             ))
@@ -137,8 +137,14 @@ impl Dialer {
     /// Speaks plain HTTP on a stream that is already open.
     pub(crate) async fn adopt(&self, flow: &Flow, origin: Origin) -> Result<Connection, Refusal> {
         let key = self.key(flow, Transport::Plain);
-        Connection::start(OriginSocket::new(origin.stream), false, flow.caller(), key, origin.route)
-            .await
+        Connection::start(
+            OriginSocket::new(origin.stream, flow),
+            false,
+            flow.caller(),
+            key,
+            origin.route,
+        )
+        .await
     }
 
     /// Whether a pooled connection was made as a new one for this flow would be.

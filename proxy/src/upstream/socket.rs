@@ -9,6 +9,9 @@ use portcullis_service::Stream;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use crate::account::Flow;
 
 /// What the kernel may hold that it has not begun to send. Its default is several MiB.
 const MAX_UNSENT: u32 = 128 << 10;
@@ -18,12 +21,14 @@ const MAX_UNSENT: u32 = 128 << 10;
 pub(crate) struct OriginSocket {
     pub(crate) stream: Stream,
     has_sent_all: bool,
+    /// Last, so that it is dropped once the socket is closed.
+    _counted: TaskTrackerToken,
 }
 
 impl OriginSocket {
-    pub(crate) fn new(stream: Stream) -> Self {
+    pub(crate) fn new(stream: Stream, flow: &Flow) -> Self {
         let _ = SockRef::from(&stream).set_tcp_notsent_lowat(MAX_UNSENT);
-        Self { stream, has_sent_all: false }
+        Self { stream, has_sent_all: false, _counted: flow.caller().account.origin_sockets.token() }
     }
 
     /// For a socket that has been given so little that the origin's first window took it all.

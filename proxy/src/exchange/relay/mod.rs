@@ -39,7 +39,7 @@ pub(crate) async fn splice(
     pipes: &Pipes,
 ) {
     let Origin { stream, early: greeting, .. } = origin;
-    let mut origin = OriginSocket::new(stream);
+    let mut origin = OriginSocket::new(stream, flow);
     let offered = early.len();
     let fitting = flow.charge_up_to(offered);
     early.truncate(fitting);
