@@ -83,7 +83,9 @@ impl Accounting {
     pub(crate) async fn wait_for_closing(&self) {
         let closing = std::mem::take(&mut *self.closing.lock());
         let closed = futures_util::future::join_all(closing.iter().map(TaskTracker::wait));
-        let _ = tokio::time::timeout(CLOSE_TIMEOUT, closed).await;
+        if tokio::time::timeout(CLOSE_TIMEOUT, closed).await.is_err() {
+            tracing::error!("a caller that has lost its access still has sockets toward origins");
+        }
     }
 
     pub(super) fn set_rules(&self, rules: Rules) {

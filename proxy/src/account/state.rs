@@ -100,8 +100,8 @@ impl Account {
         self.accounting.rules.load().limits
     }
 
-    pub(crate) fn connections(&self) -> usize {
-        self.state.lock().connections.len()
+    pub(crate) fn open_flows(&self) -> usize {
+        self.state.lock().flows.len()
     }
 
     /// `cancel` ends the connection.

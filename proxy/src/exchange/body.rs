@@ -46,6 +46,10 @@ impl Body {
         Self(Source::Whole(Full::new(bytes.into())))
     }
 
+    pub(crate) fn is_whole(&self) -> bool {
+        matches!(self.0, Source::Whole(_))
+    }
+
     pub(super) fn download(
         body: Inbound,
         mut filters: Vec<Box<dyn Filter>>,

@@ -3,13 +3,19 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::Poll;
+use std::time::Duration;
 
 use bytes::Bytes;
 use h2::{Reason, SendStream};
 use hyper::body::Body;
 
+use super::BoxError;
+
 /// What one stream may have waiting for its connection.
 pub(crate) const SEND_BUFFER: usize = 64 << 10;
+
+/// A reset discards what waits to be sent, and h2 cannot say when that has gone.
+const BEFORE_RESET: Duration = Duration::from_millis(100);
 
 /// Resets the stream if it is dropped before the end, which also discards what waits to be sent.
 struct Sending {
@@ -20,23 +26,33 @@ struct Sending {
 /// It ends early if the body fails or the peer resets the stream.
 pub(crate) fn send_body(
     stream: SendStream<Bytes>,
-    body: impl Body<Data = Bytes> + Unpin,
+    body: impl Body<Data = Bytes, Error = BoxError> + Unpin,
 ) -> impl Future<Output = ()> {
     Sending { stream, has_ended: false }.run(body)
 }
 
 impl Sending {
-    async fn run(mut self, body: impl Body<Data = Bytes> + Unpin) {
+    async fn run(mut self, body: impl Body<Data = Bytes, Error = BoxError> + Unpin) {
         self.send_all(body).await;
     }
 
-    async fn send_all(&mut self, mut body: impl Body<Data = Bytes> + Unpin) -> Option<()> {
+    async fn send_all(
+        &mut self,
+        mut body: impl Body<Data = Bytes, Error = BoxError> + Unpin,
+    ) -> Option<()> {
         loop {
             let next = poll_fn(|cx| match self.stream.poll_reset(cx) {
                 Poll::Ready(_) => Poll::Ready(None),
-                Poll::Pending => Pin::new(&mut body).poll_frame(cx).map(|it| it.transpose().ok()),
+                Poll::Pending => Pin::new(&mut body).poll_frame(cx).map(Some),
             });
-            let Some(frame) = next.await? else { return self.send(Bytes::new(), true).await };
+            let frame = match next.await? {
+                Some(Ok(frame)) => frame,
+                Some(Err(error)) => {
+                    self.pass_on_reset(error).await;
+                    return None;
+                }
+                None => return self.send(Bytes::new(), true).await,
+            };
             match frame.into_data() {
                 Ok(data) if body.is_end_stream() => return self.send(data, true).await,
                 Ok(data) => self.send(data, false).await?,
@@ -48,6 +64,15 @@ impl Sending {
             }
             // A body that is always ready would otherwise keep the worker.
             tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    /// An origin may answer early and then reset its stream, even with `NO_ERROR`.
+    async fn pass_on_reset(&mut self, error: BoxError) {
+        let remote = error.downcast_ref::<h2::Error>().filter(|it| it.is_reset() && it.is_remote());
+        if let Some(reason) = remote.and_then(h2::Error::reason) {
+            tokio::time::sleep(BEFORE_RESET).await;
+            self.stream.send_reset(reason);
         }
     }
 

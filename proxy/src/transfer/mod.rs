@@ -14,7 +14,5 @@ pub(crate) use metered::Metered;
 
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// What an HTTP/2 peer may send on one stream before the other side has taken any of it.
-pub(crate) const STREAM_WINDOW: u32 = 256 << 10;
 /// The most streams on one HTTP/2 connection, on either side.
 pub(crate) const MAX_STREAMS: u32 = 100;

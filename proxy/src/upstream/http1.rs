@@ -28,7 +28,7 @@ impl Http1 {
     ) -> Result<Self, Refusal> {
         let mut client = Builder::new();
         client.preserve_header_case(true).title_case_headers(true).max_buf_size(MAX_BUFFER);
-        let (sender, connection) = client.handshake(TokioIo::new(Tolerant(io))).await?;
+        let (sender, connection) = client.handshake(TokioIo::new(Tolerant::new(io))).await?;
         // Its error reaches the request that it was serving.
         caller.spawn(&cancel, async { drop(connection.with_upgrades().await) });
         Ok(Self { sender, _ends_its_task: cancel.drop_guard() })

@@ -1,13 +1,14 @@
 //! An HTTP/2 connection to an origin, which several of one caller's requests share.
 
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
-use h2::client::{Builder, SendRequest};
+use h2::client::{Builder, Connection, SendRequest};
 use h2::{Ping, PingPong};
 use headers::{ContentLength, HeaderMapExt};
 use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
@@ -21,17 +22,15 @@ use tokio::time::{Instant, timeout};
 use tokio_util::io::InspectReader;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::window::{fitting_window, next_window};
 use super::{RequestBody, SendFailure};
-use crate::account::{Caller, Flow};
+use crate::account::{Account, Caller, Flow};
 use crate::refusal::{BAD_BODY, Refusal};
-use crate::transfer::{Inbound, MAX_STREAMS, SEND_BUFFER, STREAM_WINDOW, send_body};
+use crate::transfer::{Inbound, MAX_STREAMS, SEND_BUFFER, send_body};
 
 /// A connection that has been silent for longer must answer a ping before it gets another request.
 const TRUSTED_SILENCE: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
-/// A caller with more connections and streams than this gets small windows, so that they all fit.
-const BUSY: usize = 128;
-const SMALL_WINDOW: u32 = 16 << 10;
 
 /// A place on the connection, for one request or for the pool. The last to go closes it.
 pub(super) struct Http2 {
@@ -56,7 +55,8 @@ impl Http2 {
         caller: &Caller,
         cancel: CancellationToken,
     ) -> Result<Self, Refusal> {
-        let window = if caller.account.connections() > BUSY { SMALL_WINDOW } else { STREAM_WINDOW };
+        let account = caller.account.clone();
+        let window = fitting_window(account.limits().memory_per_caller.0, account.open_flows());
         let mut client = Builder::new();
         // Room for every stream, so that a stalled one cannot hold up the others.
         client.initial_window_size(window).initial_connection_window_size(1 << 30);
@@ -69,9 +69,8 @@ impl Http2 {
         let (sender, mut connection) = client.handshake(io).await?;
         let pings = connection.ping_pong().into();
         let ended = cancel.clone().drop_guard();
-        caller.spawn(&cancel, async {
-            // Its error reaches each of its streams.
-            let _ = connection.await;
+        caller.spawn(&cancel, async move {
+            drive(connection, &account, window).await;
             drop(ended);
         });
         let task = cancel.drop_guard();
@@ -168,6 +167,33 @@ impl Shared {
         };
         timeout(PING_TIMEOUT, pinging).await.is_ok_and(|answer| answer.is_some())
     }
+}
+
+/// Runs a connection, and keeps its windows within its caller's memory.
+async fn drive<I>(mut connection: Connection<I>, account: &Account, mut window: u32)
+where
+    I: AsyncRead + AsyncWrite + Unpin,
+{
+    let mut resize = |connection: &mut Connection<I>| {
+        let next = next_window(window, account.limits().memory_per_caller.0, account.open_flows());
+        // It fails until the origin has acknowledged the last change.
+        let is_resized = next != window && connection.set_initial_window_size(next).is_ok();
+        if is_resized {
+            window = next;
+        }
+        is_resized
+    };
+    let driving = poll_fn(|cx| {
+        // First, so that new streams begin with the new window.
+        resize(&mut connection);
+        let polled = Pin::new(&mut connection).poll(cx);
+        if polled.is_pending() && resize(&mut connection) {
+            cx.waker().wake_by_ref();
+        }
+        polled
+    });
+    // Its error reaches each of its streams.
+    let _ = driving.await;
 }
 
 /// The host moves into the URL. Should that fail, h2 refuses the request.

@@ -17,6 +17,7 @@ mod share;
 mod socket;
 mod tls;
 mod tolerant;
+mod window;
 
 pub(crate) use connection::{Connection, RequestBody, SendFailure, Transport};
 pub(crate) use dial::{Dialer, Origin};

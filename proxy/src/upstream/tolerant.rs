@@ -9,14 +9,29 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 /// An origin may answer and close before it has read the request, so a failed write is dropped and the
 /// read that follows decides. And it may end an answer by closing with no TLS `close_notify`; hyper
 /// still notices a body that is shorter than its framing says.
-pub(super) struct Tolerant<I>(pub(super) I);
+pub(super) struct Tolerant<I> {
+    io: I,
+    /// A write has taken the socket's error, so the end of what is read will look like a clean one.
+    was_reset: bool,
+}
 
-fn or_if_closed<T>(result: io::Result<T>, value: impl FnOnce() -> T) -> Poll<io::Result<T>> {
-    use ErrorKind::{BrokenPipe, ConnectionReset};
-    Poll::Ready(match result {
-        Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset) => Ok(value()),
-        result => result,
-    })
+impl<I> Tolerant<I> {
+    pub(super) fn new(io: I) -> Self {
+        Self { io, was_reset: false }
+    }
+
+    fn or_if_closed<T>(
+        &mut self,
+        result: io::Result<T>,
+        value: impl FnOnce() -> T,
+    ) -> Poll<io::Result<T>> {
+        let kind = result.as_ref().err().map(io::Error::kind);
+        self.was_reset |= kind == Some(ErrorKind::ConnectionReset);
+        match kind {
+            Some(ErrorKind::BrokenPipe | ErrorKind::ConnectionReset) => Poll::Ready(Ok(value())),
+            _ => Poll::Ready(result),
+        }
+    }
 }
 
 impl<I: AsyncRead + Unpin> AsyncRead for Tolerant<I> {
@@ -25,10 +40,14 @@ impl<I: AsyncRead + Unpin> AsyncRead for Tolerant<I> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Poll::Ready(match ready!(Pin::new(&mut self.0).poll_read(cx, buffer)) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(()),
-            result => result,
-        })
+        let before = buffer.filled().len();
+        match ready!(Pin::new(&mut self.io).poll_read(cx, buffer)) {
+            Err(error) if error.kind() != ErrorKind::UnexpectedEof => Poll::Ready(Err(error)),
+            _ if self.was_reset && buffer.filled().len() == before => {
+                Poll::Ready(Err(ErrorKind::ConnectionReset.into()))
+            }
+            _ => Poll::Ready(Ok(())),
+        }
     }
 }
 
@@ -46,8 +65,8 @@ impl<I: AsyncWrite + Unpin> AsyncWrite for Tolerant<I> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = ready!(Pin::new(&mut self.0).poll_write_vectored(cx, slices));
-        or_if_closed(written, || slices.iter().map(|slice| slice.len()).sum())
+        let written = ready!(Pin::new(&mut self.io).poll_write_vectored(cx, slices));
+        self.or_if_closed(written, || slices.iter().map(|slice| slice.len()).sum())
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -55,10 +74,11 @@ impl<I: AsyncWrite + Unpin> AsyncWrite for Tolerant<I> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        or_if_closed(ready!(Pin::new(&mut self.0).poll_flush(cx)), || ())
+        let flushed = ready!(Pin::new(&mut self.io).poll_flush(cx));
+        self.or_if_closed(flushed, || ())
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
+        Pin::new(&mut self.io).poll_shutdown(cx)
     }
 }

@@ -1,17 +1,13 @@
 //! `memory_per_caller`.
 
+use bytes::Bytes;
+use h2::{RecvStream, SendStream};
+
 use super::peers::*;
 use crate::harness::*;
 
-#[tokio::test(flavor = "multi_thread")]
-async fn stalled_streams_are_cut_at_the_limit_which_is_named_and_a_quiet_one_stays() {
-    let peers = Peers::start("limits.memory_per_caller = '2 MiB'").await;
-    let client = peers.h2_client().await;
-    let quiet = client.get("/").await;
-    let mut origin = peers.h2_origin(100).await;
-    let (_, mut events) = origin.answer().await;
-    let quiet = soon(quiet).await.unwrap().into_body();
-
+/// Opens 20 downloads of 1 MiB each, and reads none of them.
+async fn stall(client: &H2Client, origin: &mut H2Origin) -> Vec<(RecvStream, SendStream<Bytes>)> {
     let mut stalled = Vec::new();
     for _ in 0..20 {
         let response = client.get("/").await;
@@ -21,12 +17,11 @@ async fn stalled_streams_are_cut_at_the_limit_which_is_named_and_a_quiet_one_sta
     for (_, answer) in &mut stalled {
         answer.send_data(vec![7; 1 << 20].into(), true).unwrap();
     }
-    let cut = peers.gate.event(json!({"reason": "rate_limited"}));
-    assert_fields(&cut, json!({"session": peers.session.field("id")}));
-    assert_contains(cut["detail"].as_str().unwrap(), &["memory_per_caller"]);
+    stalled
+}
 
-    events.send_data("event".into(), true).unwrap();
-    assert_eq!(read_all(quiet).await.unwrap(), b"event");
+/// How many of them arrive. None may arrive in part.
+async fn count_whole(stalled: Vec<(RecvStream, SendStream<Bytes>)>) -> usize {
     let mut whole = 0;
     for (body, _answer) in stalled {
         if let Ok(body) = read_all(body).await {
@@ -34,7 +29,48 @@ async fn stalled_streams_are_cut_at_the_limit_which_is_named_and_a_quiet_one_sta
             whole += 1;
         }
     }
-    assert!((1..=8).contains(&whole), "{whole} of 20 were kept");
+    whole
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn downloads_that_are_read_one_by_one_are_slowed_to_fit_and_none_is_cut() {
+    let peers = Peers::start("limits.memory_per_caller = '3 MiB'").await;
+    let client = peers.h2_client().await;
+    let _first = client.get("/").await;
+    let mut origin = peers.h2_origin(100).await;
+    let _open = origin.answer().await;
+    assert_eq!(count_whole(stall(&client, &mut origin).await).await, 20);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn stalled_streams_are_cut_at_the_limit_which_is_named_and_a_quiet_one_stays() {
+    let peers = Peers::start("limits.memory_per_caller = '256 KiB'").await;
+    let client = peers.h2_client().await;
+    let quiet = client.get("/").await;
+    let mut origin = peers.h2_origin(100).await;
+    let (_, mut events) = origin.answer().await;
+    let quiet = soon(quiet).await.unwrap().into_body();
+
+    let stalled = stall(&client, &mut origin).await;
+    let cut = peers.gate.event(json!({"reason": "rate_limited"}));
+    assert_fields(&cut, json!({"session": peers.session.field("id")}));
+    assert_contains(cut["detail"].as_str().unwrap(), &["memory_per_caller"]);
+    events.send_data("event".into(), true).unwrap();
+    assert_eq!(read_all(quiet).await.unwrap(), b"event");
+    let whole = count_whole(stalled).await;
+    assert!((1..20).contains(&whole), "{whole} of 20 were kept");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stream_past_the_connection_limit_is_answered_and_ended_with_its_body_unread() {
+    let peers = Peers::start("limits.connections_per_caller = 1").await;
+    let client = peers.h2_client().await;
+    let (response, mut upload) = client.send("POST", "/").await;
+    let response = soon(response).await.unwrap();
+    assert_eq!(response.status(), 429);
+    let text = String::from_utf8(read_all(response.into_body()).await.unwrap()).unwrap();
+    assert_contains(&text, &["connections_per_caller"]);
+    soon(std::future::poll_fn(|cx| upload.poll_reset(cx))).await.unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -102,3 +102,17 @@ async fn a_refused_requests_stream_stays_open_for_the_rest_of_its_body() {
     read_all(response.into_body()).await.unwrap();
     upload.send_data("the rest".into(), true).unwrap();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_origins_reset_follows_what_it_had_sent_and_keeps_its_reason() {
+    let peers = Peers::start("").await;
+    let client = peers.h2_client().await;
+    let (response, _upload) = client.send("POST", "/").await;
+    let mut origin = peers.h2_origin(100).await;
+    let (_body, mut answer) = origin.answer().await;
+    answer.send_data("early".into(), false).unwrap();
+    let mut body = soon(response).await.unwrap().into_body();
+    assert_eq!(soon(body.data()).await.unwrap().unwrap(), "early");
+    answer.send_reset(h2::Reason::ENHANCE_YOUR_CALM);
+    assert_eq!(read_all(body).await.unwrap_err().reason(), Some(h2::Reason::ENHANCE_YOUR_CALM));
+}

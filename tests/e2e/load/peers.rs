@@ -9,7 +9,7 @@ use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
 use hyper::{Request, Response};
 use tokio::net::{TcpListener, TcpStream, UnixStream};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -31,8 +31,8 @@ pub struct H2Client(SendRequest<Bytes>, String);
 
 /// One connection, at the origin.
 pub struct H2Origin {
-    requests: UnboundedReceiver<(Request<RecvStream>, SendResponse<Bytes>)>,
-    orders: UnboundedSender<Order>,
+    requests: Receiver<(Request<RecvStream>, SendResponse<Bytes>)>,
+    orders: Sender<Order>,
 }
 
 pub enum Order {
@@ -90,8 +90,8 @@ impl Peers {
         let mut server = h2::server::Builder::new();
         server.max_concurrent_streams(max_streams).initial_connection_window_size(1 << 30);
         let mut connection = server.handshake(self.accept("h2").await).await.unwrap();
-        let (tell, requests) = unbounded_channel();
-        let (orders, mut ordered) = unbounded_channel();
+        let (tell, requests) = channel(200);
+        let (orders, mut ordered) = channel(200);
         tokio::spawn(async move {
             loop {
                 tokio::select! {
@@ -102,7 +102,7 @@ impl Peers {
                         None => return,
                     },
                     accepted = connection.accept() => match accepted {
-                        Some(Ok(request)) => drop(tell.send(request)),
+                        Some(Ok(request)) => drop(tell.try_send(request)),
                         _ => return,
                     },
                 }
@@ -133,7 +133,7 @@ impl H2Origin {
     }
 
     pub fn order(&self, order: Order) {
-        assert!(self.orders.send(order).is_ok());
+        assert!(self.orders.try_send(order).is_ok());
     }
 
     pub async fn closes(&mut self) {

@@ -18,12 +18,15 @@ use tokio::time::{Instant, interval_at, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::account::{Attempt, Caller};
+use crate::account::{Attempt, Caller, ConnectionSlot};
 use crate::exchange::Body;
 use crate::listener::accept::next_id;
 use crate::listener::{Client, Framing, Scope, request, response};
-use crate::transfer::{Inbound, MAX_STREAMS, Metered, SEND_BUFFER, STREAM_WINDOW, send_body};
+use crate::refusal::Rejection;
+use crate::transfer::{Inbound, MAX_STREAMS, Metered, SEND_BUFFER, send_body};
 
+/// What a client may send on a stream before its origin has taken any. Clients are near, so it is small.
+const STREAM_WINDOW: u32 = 64 << 10;
 /// A connection with no stream for this long is closed.
 const IDLE: Duration = Duration::from_secs(60);
 /// How long the rest of a request is read once nothing wants it. To stop would reset the stream, and
@@ -89,7 +92,15 @@ pub(super) async fn serve(
 impl Shared {
     fn start_stream(self: &Arc<Self>, request: Request<RecvStream>, reply: SendResponse<Bytes>) {
         let cancel = self.client.cancel.child_token();
-        let serving = self.clone().serve_stream(request, reply, cancel.clone());
+        // A stream counts as a connection, since it may take one to the origin.
+        let slot = match self.caller.account.open_connection(&cancel) {
+            Ok(slot) => slot,
+            Err(refusal) => {
+                let attempt = Attempt { target: Some(self.target.clone()), ..Attempt::default() };
+                return turn_away(request.method(), reply, &self.caller.refuse(&attempt, refusal));
+            }
+        };
+        let serving = self.clone().serve_stream(request, reply, cancel.clone(), slot);
         self.caller
             .spawn(&cancel, serving.instrument(tracing::debug_span!("stream", id = next_id())));
     }
@@ -99,17 +110,9 @@ impl Shared {
         request: Request<RecvStream>,
         mut reply: SendResponse<Bytes>,
         cancel: CancellationToken,
+        _slot: ConnectionSlot,
     ) {
         let wants_body = request.method() != Method::HEAD;
-        // A stream counts as a connection, since it may take one to the origin.
-        let _slot = match self.caller.account.open_connection(&cancel) {
-            Ok(slot) => slot,
-            Err(refusal) => {
-                let attempt = Attempt { target: Some(self.target.clone()), ..Attempt::default() };
-                let response = response::to_response(&self.caller.refuse(&attempt, refusal), false);
-                return send(reply, response, wants_body).await;
-            }
-        };
         let (head, body) = request.into_parts();
         let charge = || self.caller.holder(&cancel).charge(0);
         let (body, pump) = Inbound::http2(&head.headers, body, charge);
@@ -119,7 +122,13 @@ impl Shared {
                 _ = poll_fn(|cx| reply.poll_reset(cx)) => return,
                 response = self.respond(Request::from_parts(head, body), &cancel) => response,
             };
-            send(reply, response, wants_body).await;
+            // An origin's body has its flow's timer.
+            if response.body().is_whole() {
+                let limit = self.client.proxy.limits().head_timeout.0;
+                let _ = timeout(limit, send(reply, response, wants_body)).await;
+            } else {
+                send(reply, response, wants_body).await;
+            }
         };
         let receiving = async {
             if let Some(pump) = pump {
@@ -141,6 +150,17 @@ impl Shared {
             Err(rejection) => response::to_response(&rejection, false),
         }
     }
+}
+
+/// Answers a stream that has no slot, and so may keep no task and no buffer. If the client's window has
+/// no room for the text, it gets only the head.
+fn turn_away(method: &Method, mut reply: SendResponse<Bytes>, rejection: &Rejection) {
+    let head = response::to_response(rejection, false).map(drop);
+    let Ok(mut stream) = reply.send_response(head, false) else { return };
+    let text = Bytes::from(rejection.to_string());
+    stream.reserve_capacity(text.len());
+    let fits = method != Method::HEAD && stream.capacity() >= text.len();
+    let _ = stream.send_data(if fits { text } else { Bytes::new() }, true);
 }
 
 async fn send(mut reply: SendResponse<Bytes>, response: Response<Body>, wants_body: bool) {
