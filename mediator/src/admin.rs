@@ -168,8 +168,12 @@ async fn quarantine_session(
     Named(id): Named<SessionId>,
     JsonBody(request): JsonBody<QuarantineRequest>,
 ) -> Result<Response, ControlError> {
-    admin.quarantine(&Principal::Session(id.clone()), request).await?;
-    Ok(wire::ok(&admin.sessions.show(&id)?))
+    let principal = Principal::Session(id.clone());
+    admin.quarantine(&principal, request)?;
+    // Now, since the quarantine may make its sandbox end before the proxy has confirmed.
+    let session = admin.sessions.show(&id);
+    admin.store_and_confirm(&principal).await?;
+    Ok(wire::ok(&session?))
 }
 
 async fn release_session(
@@ -190,7 +194,9 @@ async fn quarantine_caller(
     Named(peer): Named<Peer>,
     JsonBody(request): JsonBody<QuarantineRequest>,
 ) -> Result<Response, ControlError> {
-    admin.quarantine(&admin.sessions.principal_at(peer), request).await?;
+    let principal = admin.sessions.principal_at(peer);
+    admin.quarantine(&principal, request)?;
+    admin.store_and_confirm(&principal).await?;
     Ok(wire::ok(&admin.sessions.show_caller(peer)))
 }
 
@@ -204,7 +210,7 @@ async fn release_caller(
 }
 
 impl Admin {
-    async fn quarantine(
+    fn quarantine(
         &self,
         principal: &Principal,
         request: QuarantineRequest,
@@ -216,6 +222,10 @@ impl Admin {
         let cause =
             QuarantineCause { reason: Reason::Quarantined, why, caller: None, alerted: false };
         self.sessions.quarantine_unbounded(principal, cause)?;
+        Ok(())
+    }
+
+    async fn store_and_confirm(&self, principal: &Principal) -> Result<(), SessionError> {
         self.sessions.save_quarantines().await?;
         self.confirm(principal).await
     }

@@ -41,6 +41,10 @@ impl Service for ProxyService {
         let service = Self::assemble(context, this_host.clone(), metrics.clone())?;
         let Self { proxy, accounting, .. } = &service;
 
+        // Or else the first session would wait for it. `check` reports a damaged one.
+        if context.fixed.mode == Mode::Gate {
+            let _ = proxy.authority.get().await;
+        }
         if context.fixed.mode != Mode::Standalone {
             let url = context.fixed.proxy_url.clone().or_else(|| own_url(&listeners));
             Link::start(context, proxy.clone(), accounting.clone(), metrics, url).await?;

@@ -61,7 +61,7 @@ fn a_client_may_retry_with_its_password_on_the_same_socket_until_that_is_changed
     assert_eq!(&ping, b"ping");
 
     gate.write("password", "another");
-    assert_eq!(read_to_end(far), b"");
+    assert_eq!(far.rest(), "");
 }
 
 #[test]

@@ -19,8 +19,8 @@ const TLS_BUFFER: usize = 64 << 10;
 pub(crate) struct Metered<I> {
     io: I,
     holder: Arc<Holder>,
-    /// The last read, until the library asks for the next.
-    read: Charge,
+    /// The last read, until hyper asks for the next.
+    read: Option<Charge>,
     write_timeout: Duration,
     blocked: Option<Box<Blocked>>,
     tls_buffer: usize,
@@ -34,11 +34,23 @@ struct Blocked {
 
 impl<I> Metered<I> {
     pub(crate) fn plain(io: I, holder: Arc<Holder>, write_timeout: Duration) -> Self {
-        Self { io, read: holder.charge(0), holder, write_timeout, blocked: None, tls_buffer: 0 }
+        Self {
+            io,
+            read: Some(holder.charge(0)),
+            holder,
+            write_timeout,
+            blocked: None,
+            tls_buffer: 0,
+        }
     }
 
     pub(crate) fn tls(io: I, holder: Arc<Holder>, write_timeout: Duration) -> Self {
         Self { tls_buffer: TLS_BUFFER, ..Self::plain(io, holder, write_timeout) }
+    }
+
+    /// What HTTP/2 reads is charged to its streams.
+    pub(crate) fn http2(io: I, holder: Arc<Holder>, write_timeout: Duration) -> Self {
+        Self { read: None, ..Self::tls(io, holder, write_timeout) }
     }
 
     fn time<T>(
@@ -65,7 +77,7 @@ impl<I: AsyncRead + Unpin> AsyncRead for Metered<I> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
-        let polled = if self.holder.is_tight() {
+        let polled = if self.read.is_some() && self.holder.is_tight() {
             let mut small =
                 ReadBuf::new(buffer.initialize_unfilled_to(buffer.remaining().min(SMALL_READ)));
             let polled = Pin::new(&mut self.io).poll_read(cx, &mut small);
@@ -75,8 +87,10 @@ impl<I: AsyncRead + Unpin> AsyncRead for Metered<I> {
         } else {
             Pin::new(&mut self.io).poll_read(cx, buffer)
         };
-        // The read before it may still wait in the library too.
-        self.read.set(2 * (buffer.filled().len() - before));
+        if let Some(read) = &mut self.read {
+            // The read before it may still wait in hyper too.
+            read.set(2 * (buffer.filled().len() - before));
+        }
         polled
     }
 }

@@ -66,6 +66,7 @@ impl Connection {
         let holder = caller.holder(&cancel);
         let timeout = caller.account.limits().idle_timeout.0;
         let io = match key.transport {
+            _ if is_h2 => Metered::http2(io, holder, timeout),
             Transport::Plain => Metered::plain(io, holder, timeout),
             Transport::Tls { .. } => Metered::tls(io, holder, timeout),
         };

@@ -110,7 +110,7 @@ fn a_run_whose_id_is_taken_leaves_that_session_alone() {
 #[test]
 fn the_gate_makes_its_own_ca_before_a_run_can_ask_for_it() {
     let gate = Setup::new().serve();
-    assert!(!gate.path("state/proxy/ca").exists());
+    assert!(gate.path("state/proxy/ca").exists());
     gate.session(json!({"summary": true}));
     assert!(gate.path("state/proxy/ca/ca.json").exists());
 }

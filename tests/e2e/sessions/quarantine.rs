@@ -66,7 +66,7 @@ fn denials_at_both_services_add_up_even_past_the_rate_limit() {
     let session = gate.session(research());
     let mut tunnel = session.tunnel(&world.raw.authority());
     session.gets("http://a.test/", 403);
-    session.gets("http://b.test/", 429);
+    session.gets("http://a.test/", 429);
     session
         .curl("http://portcullis.internal/v1/token")
         .args(["--data", "credential=root"])

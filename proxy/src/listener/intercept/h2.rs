@@ -54,7 +54,7 @@ pub(super) async fn serve(
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS);
     server.max_header_list_size(limits.head_size.0.try_into().unwrap_or(u32::MAX));
-    let io = Metered::tls(io, caller.holder(&client.cancel), limits.idle_timeout.0);
+    let io = Metered::http2(io, caller.holder(&client.cancel), limits.idle_timeout.0);
     let Ok(Ok(mut connection)) = timeout(limits.head_timeout.0, server.handshake(io)).await else {
         return;
     };
