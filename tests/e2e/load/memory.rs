@@ -15,7 +15,8 @@ async fn stall(client: &H2Client, origin: &mut H2Origin) -> Vec<(RecvStream, Sen
         stalled.push((soon(response).await.unwrap().into_body(), answer));
     }
     for (_, answer) in &mut stalled {
-        answer.send_data(vec![7; 1 << 20].into(), true).unwrap();
+        // It may be cut already, which its reader will see.
+        let _ = answer.send_data(vec![7; 1 << 20].into(), true);
     }
     stalled
 }
@@ -45,7 +46,8 @@ async fn downloads_that_are_read_one_by_one_are_slowed_to_fit_and_none_is_cut() 
 #[tokio::test(flavor = "multi_thread")]
 async fn stalled_streams_are_cut_at_the_limit_which_is_named_and_a_quiet_one_stays() {
     let peers = Peers::start("limits.memory_per_caller = '256 KiB'").await;
-    let client = peers.h2_client().await;
+    // So small that its socket never blocks, which would make the connection the largest holder.
+    let client = peers.h2_client_with_window(4096).await;
     let quiet = client.get("/").await;
     let mut origin = peers.h2_origin(100).await;
     let (_, mut events) = origin.answer().await;

@@ -79,8 +79,12 @@ impl Peers {
     }
 
     pub async fn h2_client(&self) -> H2Client {
+        self.h2_client_with_window(65_535).await
+    }
+
+    pub async fn h2_client_with_window(&self, window: u32) -> H2Client {
         let mut client = h2::client::Builder::new();
-        client.initial_connection_window_size(1 << 30);
+        client.initial_window_size(window).initial_connection_window_size(1 << 30);
         let (sender, connection) = client.handshake(self.dial("h2").await).await.unwrap();
         tokio::spawn(connection);
         H2Client(sender, self.authority.clone())
