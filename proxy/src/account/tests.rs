@@ -97,6 +97,11 @@ fn session(expires_at: Timestamp) -> Terms {
     }
 }
 
+/// A review that is slow goes on in a task. The paused clock moves only once every task is idle.
+async fn finish_reviews() {
+    tokio::time::sleep(Duration::from_millis(1)).await;
+}
+
 fn in_hours(hours: i64) -> Timestamp {
     Timestamp::now() + SignedDuration::from_hours(hours)
 }
@@ -141,10 +146,11 @@ impl Gate {
         self.callers.registry.lock().update(&principal.parse::<Principal>().unwrap(), &entry);
     }
 
-    fn reload(&self, policy: &str, passing: fn(Route) -> bool) {
+    async fn reload(&self, policy: &str, passing: fn(Route) -> bool) {
         let snapshot = snapshot("", policy);
         let rules = rules(&snapshot, passing);
         self.callers.registry.lock().reload(snapshot, Users::default(), rules);
+        finish_reviews().await;
     }
 
     async fn pass(&self, time: Duration) {
@@ -230,7 +236,7 @@ async fn a_reload_cuts_only_the_flows_that_it_forbids() {
     let private = Route::Direct("10.0.0.1".parse().unwrap());
     kept.0.set_route(Route::Parent).unwrap();
     guarded.0.set_route(private).unwrap();
-    gate.reload("allow = [{ host = 'a.test' }]", |route| route == Route::Parent);
+    gate.reload("allow = [{ host = 'a.test' }]", |route| route == Route::Parent).await;
     assert_eq!([&kept, &unlisted, &guarded].map(|it| it.1.is_cancelled()), [false, true, true]);
     // Its address was checked before the reload, and it has connected only now.
     assert!(connecting.0.set_route(private).is_err());
@@ -240,7 +246,7 @@ async fn a_reload_cuts_only_the_flows_that_it_forbids() {
 async fn a_tunnel_is_cut_when_its_requests_have_to_be_seen() {
     let gate = Gate::new("", ALLOW);
     let open = tunnel(&gate.user(1), "a.test");
-    gate.reload("allow = [{ host = 'a.test', scan = true }]", |_| true);
+    gate.reload("allow = [{ host = 'a.test', scan = true }]", |_| true).await;
     assert!(open.1.is_cancelled());
 }
 
@@ -274,7 +280,7 @@ async fn denials_within_a_minute_bring_a_quarantine_that_cuts_open_flows() {
     assert_eq!(refusal(&gate.user(2), "a.test"), None);
 
     // It holds through a reload, until the mediator has taken it over.
-    gate.reload(ALLOW, |_| true);
+    gate.reload(ALLOW, |_| true).await;
     assert_eq!(refusal(&caller, "a.test"), Some(Reason::Quarantined));
     let report = gate.accounting.reports.next().await;
     assert_eq!(report.quarantines[0].principal, caller.principal().unwrap());
@@ -322,6 +328,7 @@ async fn an_allowance_and_then_its_session_run_out_by_the_proxys_own_clock() {
     let [allowed, extra] = ["a.test", "c.test"].map(|host| tunnel(&caller, host));
 
     assert_eq!(gate.callers.registry.lock().expire(until), Some(terms.expires_at));
+    finish_reviews().await;
     assert_eq!([&allowed, &extra].map(|it| it.1.is_cancelled()), [false, true]);
     assert_eq!(gate.callers.registry.lock().expire(terms.expires_at), None);
     assert!(allowed.1.is_cancelled());
