@@ -10,6 +10,7 @@ static TARGET: LazyLock<fn(&[u8]) -> bool> = LazyLock::new(|| {
     let all = [
         portcullis_events::FUZZ_TARGETS,
         portcullis_inspect::FUZZ_TARGETS,
+        portcullis_interpreter::FUZZ_TARGETS,
         portcullis_policies::FUZZ_TARGETS,
         portcullis_proxy::FUZZ_TARGETS,
         portcullis_scan::FUZZ_TARGETS,

@@ -90,6 +90,16 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Summary"}
         default: {$ref: "#/components/responses/Error"}
+  /v1/sessions/{id}/summary:
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: string}}
+    get:
+      operationId: showSummary
+      summary: Show what a live session has reached and been refused
+      x-role: viewer
+      responses:
+        "200": {$ref: "#/components/responses/LiveSummary"}
+        default: {$ref: "#/components/responses/Error"}
   /v1/sessions/{id}/quarantine:
     parameters:
       - {name: id, in: path, required: true, schema: {type: string}}
@@ -236,6 +246,11 @@ components:
       content:
         application/json:
           schema: {$ref: "#/components/schemas/SessionList"}
+    LiveSummary:
+      description: What it has reached and been refused so far
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/LiveSummary"}
     Summary:
       description: All that it reached and was refused
       content:
@@ -422,6 +437,20 @@ components:
         bytes_received: {type: integer}
         unlisted: {type: [string, "null"]}
         first_at: {type: string, format: date-time}
+    LiveSummary:
+      type: object
+      required: [allowed_hosts, refused_hosts, more_allowed, more_refused, bytes_sent, bytes_received, redacted, input_tokens, output_tokens, refused_credentials]
+      properties:
+        allowed_hosts: {type: array, items: {$ref: "#/components/schemas/AllowedHost"}}
+        refused_hosts: {type: array, items: {$ref: "#/components/schemas/RefusedHost"}}
+        more_allowed: {type: integer}
+        more_refused: {type: integer}
+        bytes_sent: {type: integer}
+        bytes_received: {type: integer}
+        redacted: {type: integer}
+        input_tokens: {type: integer}
+        output_tokens: {type: integer}
+        refused_credentials: {type: array, items: {$ref: "#/components/schemas/RefusedCredential"}}
     Summary:
       type: object
       required: [allowed_hosts, refused_hosts, more_allowed, more_refused, bytes_sent, bytes_received, redacted, input_tokens, output_tokens, refused_credentials, quarantine, complete]

@@ -10,12 +10,14 @@ mod check;
 mod checklist;
 mod completions;
 mod deliver_alerts;
+mod doctor;
 mod exec;
 mod explain;
 mod firecracker;
 mod gate;
 mod gates;
 mod import;
+mod interpreter;
 mod learn;
 mod log;
 mod logging;
@@ -75,6 +77,10 @@ enum Command {
     Run(Box<run::Args>),
     /// Run one more command in a live sandbox
     Exec(exec::Args),
+    /// Serve a sandbox with a Python interpreter to an MCP client, on the standard streams
+    Mcp(Box<interpreter::McpArgs>),
+    /// Say what this machine can enforce, and how to get what it lacks
+    Doctor(doctor::Args),
     /// Watch live sessions, and answer the requests that wait for you
     Top(top::Args),
     /// Let a waiting request pass
@@ -141,6 +147,10 @@ enum Command {
         leave_root: bool,
     },
     #[command(hide = true)]
+    SandboxInterpreter(Box<interpreter::Args>),
+    #[command(hide = true)]
+    SandboxProbe,
+    #[command(hide = true)]
     SandboxNamespace,
     #[command(hide = true)]
     SandboxExec { command: Vec<String> },
@@ -195,6 +205,10 @@ fn dispatch(config: ConfigFlag, command: Command) -> anyhow::Result<Exit> {
         Command::SandboxRegistries => {
             portcullis_sandbox::print_registries(&config.load()?).map(|()| Exit::Yes)
         }
+        Command::SandboxProbe => portcullis_sandbox::probe().map(|()| Exit::Yes),
+        Command::SandboxInterpreter(args) => interpreter::sdk(&config, *args),
+        Command::Mcp(args) => interpreter::mcp(&config, *args),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Exec(args) => exec::run(args),
         Command::Top(args) => top::run(&config, args),
         Command::Approve(args) => approve::run(&config, args, true),

@@ -19,9 +19,16 @@ pub(crate) struct Args {
     /// The command and its arguments, or with --agent, the agent's arguments
     #[arg(required_unless_present = "agent", trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<String>,
-    /// The isolation runtime. Use gvisor for model-written code
-    #[arg(long, default_value = "bwrap", value_parser = runtimes())]
-    runtime: RuntimeName,
+    #[command(flatten)]
+    flags: RunFlags,
+}
+
+// Those that `mcp` takes too.
+#[derive(clap::Args)]
+pub(crate) struct RunFlags {
+    /// The isolation runtime. Use gvisor for model-written code [default: bwrap]
+    #[arg(long, value_parser = runtimes())]
+    pub(crate) runtime: Option<RuntimeName>,
     /// An image to run in place of the host's programs; podman and docker need one
     #[arg(long)]
     image: Option<String>,
@@ -134,9 +141,35 @@ pub(crate) struct SandboxFlags {
 pub(crate) struct SupervisorArgs {
     /// The launcher's pid
     launcher: i32,
+    /// The run's id, if the launcher has chosen it
+    #[arg(long)]
+    id: Option<SessionId>,
     /// The launcher's own arguments, unchanged
     #[arg(last = true)]
     arguments: Vec<OsString>,
+}
+
+impl RunFlags {
+    pub(crate) fn options(self, config: &ConfigFlag) -> anyhow::Result<RunOptions> {
+        Ok(RunOptions {
+            runtime: self.runtime.unwrap_or_default(),
+            image: self.image,
+            scratch: self.scratch,
+            mounts: self.mount,
+            env: self.env,
+            secret_env: self.secret_env,
+            forwards: self.forward,
+            published: self.publish,
+            id: self.id,
+            strict: self.strict,
+            learn: self.learn,
+            report: self.report,
+            shown: self.show,
+            hidden: self.hide,
+            labels: self.label.into_iter().collect(),
+            ..self.sandbox.options(config)?
+        })
+    }
 }
 
 impl SandboxFlags {
@@ -174,27 +207,14 @@ fn runtimes() -> impl TypedValueParser<Value = RuntimeName> {
 pub(crate) fn supervise(supervisor: SupervisorArgs) -> anyhow::Result<Exit> {
     let program = OsString::from("portcullis");
     let cli = Cli::parse_from(std::iter::once(program).chain(supervisor.arguments));
-    let Command::Run(args) = cli.command else {
-        anyhow::bail!("only `portcullis run` starts a supervisor");
+    let mut options = match cli.command {
+        Command::Run(args) => {
+            RunOptions { command: args.command, ..args.flags.options(&cli.config)? }
+        }
+        Command::Mcp(args) => args.resolve(&cli.config)?.options,
+        Command::SandboxInterpreter(args) => args.resolve(&cli.config)?.options,
+        _ => anyhow::bail!("this command starts no supervisor"),
     };
-    let options = RunOptions {
-        command: args.command,
-        runtime: args.runtime,
-        image: args.image,
-        scratch: args.scratch,
-        mounts: args.mount,
-        env: args.env,
-        secret_env: args.secret_env,
-        forwards: args.forward,
-        published: args.publish,
-        id: args.id,
-        strict: args.strict,
-        learn: args.learn,
-        report: args.report,
-        shown: args.show,
-        hidden: args.hide,
-        labels: args.label.into_iter().collect(),
-        ..args.sandbox.options(&cli.config)?
-    };
+    options.id = supervisor.id.or(options.id);
     portcullis_sandbox::supervise(options, supervisor.launcher).map(Exit::Status)
 }

@@ -134,7 +134,8 @@ pub(crate) fn run(config: &ConfigFlag, args: Args) -> anyhow::Result<Exit> {
     if let Action::Extend { id, ttl } = &args.action
         && let Some(run) = runs.latest(id).filter(|run| run.state == RunState::Running)
     {
-        portcullis_sandbox::extend(run, *ttl)?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(portcullis_sandbox::extend(run, *ttl))?;
         if !args.json {
             output::line(format_args!("the run {id} now has {} left", Period::seconds(*ttl)))?;
             return Ok(Exit::Yes);

@@ -41,13 +41,27 @@ impl Proxies {
         }
         let mut whole: Option<Reply> = None;
         for reply in pending {
-            if let Ok(Ok(reply)) = timeout(REPLY_TIMEOUT, reply).await {
-                let whole = whole.get_or_insert_default();
-                whole.approvals.extend(reply.approvals);
-                whole.sessions.extend(reply.sessions);
+            let Ok(Ok(reply)) = timeout(REPLY_TIMEOUT, reply).await else { continue };
+            match &mut whole {
+                Some(whole) => merge(whole, reply),
+                None => whole = Some(reply),
             }
         }
         whole.ok_or(SessionError::NoProxy)
+    }
+}
+
+/// During a handover, two proxies may serve one session.
+fn merge(whole: &mut Reply, reply: Reply) {
+    whole.approvals.extend(reply.approvals);
+    for session in reply.sessions {
+        match whole.sessions.iter_mut().find(|it| it.id == session.id) {
+            Some(known) => {
+                known.open = known.open.saturating_add(session.open);
+                known.traffic.add(session.traffic);
+            }
+            None => whole.sessions.push(session),
+        }
     }
 }
 
@@ -64,5 +78,31 @@ impl Poller {
                 return Some(query);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use portcullis_api::approval::SessionActivity;
+    use portcullis_api::summary::Traffic;
+
+    use super::*;
+
+    #[test]
+    fn a_session_on_two_proxies_has_their_sum() {
+        let reply = |ids: &[&str]| {
+            let traffic = || Traffic { input_tokens: 5, ..Traffic::default() };
+            let activity = |id: &&str| SessionActivity {
+                id: id.parse().unwrap(),
+                open: 1,
+                traffic: traffic(),
+            };
+            Reply { sessions: ids.iter().map(activity).collect(), ..Reply::default() }
+        };
+        let mut whole = reply(&["both"]);
+        merge(&mut whole, reply(&["new", "both"]));
+        let sums =
+            whole.sessions.iter().map(|it| (it.id.as_str(), it.open, it.traffic.input_tokens));
+        assert_eq!(Vec::from_iter(sums), [("both", 2, 10), ("new", 1, 5)]);
     }
 }

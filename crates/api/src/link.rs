@@ -187,7 +187,14 @@ pub struct Quarantine {
 pub enum Query {
     Approvals,
     Activity,
-    Decide { id: String, is_approved: bool, lasting: Lasting, actor: Option<String> },
+    /// The activity of one session, with its whole lists.
+    Summary(SessionId),
+    Decide {
+        id: String,
+        is_approved: bool,
+        lasting: Lasting,
+        actor: Option<String>,
+    },
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

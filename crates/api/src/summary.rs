@@ -20,6 +20,14 @@ pub struct Summary {
     pub complete: bool,
 }
 
+/// The answer of `GET /v1/sessions/ID/summary`: what a live session has done so far.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LiveSummary {
+    #[serde(flatten)]
+    pub traffic: Traffic,
+    pub refused_credentials: Vec<RefusedCredential>,
+}
+
 /// The proxy's part.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Traffic {
@@ -56,6 +64,23 @@ pub struct AllowedHost {
 }
 
 impl Traffic {
+    /// Adds what another proxy has counted, as during a handover. A host may then be listed twice.
+    pub fn add(&mut self, other: Self) {
+        self.allowed_hosts.extend(other.allowed_hosts);
+        self.refused_hosts.extend(other.refused_hosts);
+        for (total, more) in [
+            (&mut self.more_allowed, other.more_allowed),
+            (&mut self.more_refused, other.more_refused),
+            (&mut self.bytes_sent, other.bytes_sent),
+            (&mut self.bytes_received, other.bytes_received),
+            (&mut self.redacted, other.redacted),
+            (&mut self.input_tokens, other.input_tokens),
+            (&mut self.output_tokens, other.output_tokens),
+        ] {
+            *total = total.saturating_add(more);
+        }
+    }
+
     /// For a person. `None` if no model was called.
     pub fn spend(&self) -> Option<String> {
         let Self { input_tokens, output_tokens, .. } = self;

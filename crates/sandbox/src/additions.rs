@@ -1,7 +1,7 @@
 //! What flags and an agent's profile add to a run: rules, keys for the gate, and stand-ins for the sandbox.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, bail, ensure};
 use jiff::Timestamp;
@@ -17,7 +17,7 @@ use toml::{Table, toml};
 use crate::control::Settings;
 use crate::options::split_port;
 use crate::plan::PROXY_PORT;
-use crate::{Inject, RunOptions, agent, registries};
+use crate::{Guest, Inject, RunOptions, agent, registries};
 
 #[derive(Default)]
 pub(crate) struct Additions {
@@ -61,6 +61,14 @@ impl Additions {
         let mut wants_registries = options.registries;
         if let Some(name) = options.agent.clone() {
             wants_registries |= agent::apply(&name, options, config, &mut additions)?;
+        }
+        if let Some(guest) = &options.guest {
+            // An agent's program, for the commands that the guest runs.
+            additions.tools.extend(options.command.first().cloned());
+            options.command = guest.command.clone();
+            for (path, text) in guest.files {
+                additions.files.insert(Path::new(Guest::FOLDER).join(path), (*text).into());
+            }
         }
         if options.offline {
             return Ok(additions);
@@ -177,7 +185,7 @@ impl KeySource {
 }
 
 /// `None` if there is no such file. An error never quotes it.
-pub(crate) fn read_login(path: &std::path::Path) -> anyhow::Result<Option<Value>> {
+pub(crate) fn read_login(path: &Path) -> anyhow::Result<Option<Value>> {
     if !path.exists() {
         return Ok(None);
     }

@@ -14,6 +14,7 @@ mod agent;
 mod cgroup;
 mod channel;
 mod control;
+mod doctor;
 mod environment;
 mod exec;
 pub mod firecracker;
@@ -44,14 +45,19 @@ mod work;
 
 pub use additions::is_of_this_host;
 pub use agent::{agent_names, agent_text};
+pub use doctor::{Check, Verdict, examine, probe};
 pub use exec::exec;
 pub use init::{exec_on_terminal, init};
-pub use launcher::launch;
-pub use options::{Forward, HomeName, Inject, Mount, Profile, Publish, RunOptions, RuntimeName};
+pub use launcher::{SupervisorProcess, launch};
+pub use limits::NO_TIME_LIMIT;
+pub use options::{
+    Forward, Guest, HomeName, Inject, Mount, Profile, Publish, RunOptions, RuntimeName,
+};
 pub use prompt::{Language, prompt};
-pub use record::{GateRecord, RunRecord, RunState, runs};
+pub use record::{GateRecord, RunRecord, RunState, find_run, new_run_id, runs};
 pub use registries::print_registries;
-pub use remote::extend;
+pub use remote::{extend, publish};
+pub use runtime::choice::{Fallback, strongest_runtime};
 pub use runtime::namespace::hold_namespace;
 pub use runtime::stage::stage;
 pub use signals::exit_code;

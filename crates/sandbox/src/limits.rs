@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{Profile, RunOptions};
 
 /// The longest that a run can take, which stands for no limit.
-pub(crate) const NO_TIME_LIMIT: Period = Period::seconds(365 * 86_400);
+pub const NO_TIME_LIMIT: Period = Period::seconds(365 * 86_400);
 
 #[derive(Clone, Copy)]
 pub(crate) struct ResourceLimits {

@@ -33,6 +33,8 @@ pub struct RunOptions {
     pub id: Option<SessionId>,
     pub labels: BTreeMap<String, String>,
     pub offline: bool,
+    /// Even if no host is named.
+    pub without_default_policy: bool,
     pub forwards: Vec<Forward>,
     pub published: Vec<Publish>,
     pub runtime: RuntimeName,
@@ -55,9 +57,22 @@ pub struct RunOptions {
     pub strict: bool,
     pub learn: Option<PathBuf>,
     pub report: Option<PathBuf>,
+    pub guest: Option<Guest>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+/// A program of ours that takes the command's place, and serves the host on its standard streams.
+#[derive(Clone, Debug)]
+pub struct Guest {
+    pub command: Vec<String>,
+    /// Each file's path in [`Self::FOLDER`], and its text.
+    pub files: &'static [(&'static str, &'static str)],
+}
+
+impl Guest {
+    pub const FOLDER: &str = "/run/portcullis/guest";
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RuntimeName {
     #[default]
@@ -84,7 +99,7 @@ pub struct Forward {
 }
 
 /// `[LOCAL:]PORT`: a port on the host's loopback that leads to one on the sandbox's.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Publish {
     pub(crate) local: u16,
     pub(crate) port: u16,
@@ -131,6 +146,12 @@ impl FromStr for RuntimeName {
 
     fn from_str(text: &str) -> Result<Self, String> {
         named(text)
+    }
+}
+
+impl std::fmt::Display for RuntimeName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
     }
 }
 

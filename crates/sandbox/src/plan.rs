@@ -26,6 +26,8 @@ pub(crate) const RUN_DIR: &str = "/run/portcullis";
 /// The session's folder.
 pub(crate) const SESSION: &str = "/run/portcullis/session";
 pub(crate) const PROGRAM: &str = "/run/portcullis/bin/portcullis";
+/// A guest's virtual environment, from which native code may be loaded.
+const GUEST_ENVIRONMENT: &str = "/opt/portcullis/venv";
 
 const MB: u64 = 1_000_000;
 
@@ -112,6 +114,10 @@ impl Plan {
         if options.work.is_none() && !options.scratch {
             volumes.push(Volume::new(WORK, tmpfs(500 * MB), builds));
         }
+        if options.guest.is_some() {
+            // The limit on memory is the one that counts.
+            volumes.push(Volume::new(GUEST_ENVIRONMENT, Content::Memory(64_000 * MB), true));
+        }
         if let Some(session) = session {
             volumes.push(Volume::new(SESSION, Content::ReadOnly(session.to_owned()), false));
         }
@@ -135,7 +141,14 @@ impl Plan {
     ) -> std::io::Result<()> {
         let target = target.as_ref();
         if let Ok(own) = target.strip_prefix(RUN_DIR) {
-            return write_readable(&self.run_dir.join(own), content);
+            let mut file = self.run_dir.clone();
+            for part in own {
+                if !file.exists() {
+                    make_folder(&file, 0o755)?;
+                }
+                file.push(part);
+            }
+            return write_readable(&file, content);
         }
         if !self.volumes.iter().any(|it| target.starts_with(&it.target) && !self.shows(&it.target))
         {

@@ -277,8 +277,7 @@ impl Supervisor<'_> {
         let (extend, extensions) = mpsc::channel(1);
         let mut tasks = JoinSet::new();
         if let Some((published, remote)) = self.entrances.take() {
-            published.serve(&channel, &mut tasks);
-            tasks.spawn(remote::serve(remote, channel, extend));
+            tasks.spawn(remote::serve(remote, channel, published, extend));
         }
         self.wait_for_exit(sandbox, control, extensions).await
     }

@@ -2,12 +2,14 @@
 
 use axum::extract::{Path, State};
 use axum::response::Response;
+use portcullis_api::SessionId;
 use portcullis_api::approval::{Activity, Approval, ApprovalList, Lasting};
 use portcullis_api::link::Query;
 use portcullis_api::session::Allow;
+use portcullis_api::summary::LiveSummary;
 use portcullis_events::Event;
 
-use super::Admin;
+use super::{Admin, Named};
 use crate::control::{ControlError, JsonBody};
 use crate::sessions::{SessionError, check_ttl};
 use crate::{actor, wire};
@@ -15,6 +17,16 @@ use crate::{actor, wire};
 pub(super) async fn activity(State(admin): State<Admin>) -> Result<Response, ControlError> {
     let reply = admin.sessions.proxies.ask(Query::Activity).await?;
     Ok(wire::ok(&Activity { sessions: reply.sessions }))
+}
+
+pub(super) async fn summary(
+    State(admin): State<Admin>,
+    Named(id): Named<SessionId>,
+) -> Result<Response, ControlError> {
+    let refused_credentials = admin.sessions.show(&id)?.refused_credentials;
+    let activity = admin.sessions.proxies.ask(Query::Summary(id)).await?.sessions.pop();
+    let traffic = activity.map(|it| it.traffic).unwrap_or_default();
+    Ok(wire::ok(&LiveSummary { traffic, refused_credentials }))
 }
 
 pub(super) async fn list(State(admin): State<Admin>) -> Result<Response, ControlError> {

@@ -115,6 +115,7 @@ fn router(admin: Admin) -> Router {
         // An empty id is a 400, since a 404 would tell a script that its session is gone.
         .route("/v1/sessions/", one_session)
         .route("/v1/sessions/{id}/finish", only("POST", post(finish)))
+        .route("/v1/sessions/{id}/summary", only("GET", get(approvals::summary)))
         .route("/v1/sessions/{id}/allow", only("POST", post(allow)))
         .route("/v1/sessions/{id}/extend", only("POST", post(extend)))
         .route("/v1/sessions/{id}/quarantine", only("POST", post(quarantine_session)))

@@ -201,4 +201,8 @@ impl Callers {
             .cloned()
             .collect()
     }
+
+    pub(crate) fn of_session(&self, id: &SessionId) -> Option<Arc<Account>> {
+        self.registry.lock().session(id)
+    }
 }

@@ -31,7 +31,7 @@ mod review;
 mod secrets;
 mod spending;
 mod state;
-mod tally;
+pub(crate) mod tally;
 #[cfg(test)]
 mod tests;
 

@@ -182,7 +182,7 @@ impl Account {
     }
 
     /// `None` unless it is a live session's.
-    pub(crate) fn activity(&self) -> Option<SessionActivity> {
+    pub(crate) fn activity(&self, max_hosts: usize) -> Option<SessionActivity> {
         let Owner::Session { id, .. } = &self.owner else { return None };
         let state = self.state.lock();
         if matches!(state.access, Access::Ended) {
@@ -196,7 +196,7 @@ impl Account {
             tally.allowed(exchange);
             open += 1;
         }
-        Some(SessionActivity { id: id.clone(), open, traffic: tally.into_busiest() })
+        Some(SessionActivity { id: id.clone(), open, traffic: tally.into_busiest(max_hosts) })
     }
 
     /// Records an event within this caller's share of the log, and gives its id there.

@@ -9,8 +9,8 @@ use portcullis_events::{Event, Severity};
 use portcullis_inspect::Usage;
 use portcullis_policies::{Reason, Target};
 
-/// The length of each list for a session that wants no summary.
-const MAX_SHOWN: usize = 32;
+/// The length of each list in a view of all sessions, and for a session that wants no summary.
+pub(crate) const MAX_SHOWN: usize = 32;
 
 #[derive(Clone, Default)]
 pub(super) struct Tally {
@@ -95,13 +95,13 @@ impl Tally {
     }
 
     /// For a live view: the hosts with the most bytes, and the latest refusals.
-    pub(super) fn into_busiest(self) -> Traffic {
+    pub(super) fn into_busiest(self, max_hosts: usize) -> Traffic {
         let mut traffic = self.into_traffic();
         let Traffic { allowed_hosts, refused_hosts, more_allowed, more_refused, .. } = &mut traffic;
         allowed_hosts.sort_by_key(|it| std::cmp::Reverse(it.bytes_sent + it.bytes_received));
-        let rest = allowed_hosts.drain(MAX_SHOWN.min(allowed_hosts.len())..);
+        let rest = allowed_hosts.drain(max_hosts.min(allowed_hosts.len())..);
         *more_allowed += rest.map(|it| it.count).sum::<u64>();
-        let rest = refused_hosts.drain(MAX_SHOWN.min(refused_hosts.len())..);
+        let rest = refused_hosts.drain(max_hosts.min(refused_hosts.len())..);
         *more_refused += rest.map(|it| it.count).sum::<u64>();
         traffic
     }

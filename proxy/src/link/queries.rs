@@ -7,9 +7,11 @@ use std::time::Duration;
 use http::Method;
 use portcullis_api::ClientError;
 use portcullis_api::link::{QUERIES, Query, Reply};
+use portcullis_api::summary::MAX_LISTED;
 
 use super::Link;
 use crate::account::Callers;
+use crate::account::tally::MAX_SHOWN;
 
 const RETRY: Duration = Duration::from_millis(250);
 /// So many of the largest fit one reply.
@@ -34,18 +36,23 @@ async fn answer_queries(link: &Link) -> Result<Infallible, ClientError> {
 }
 
 fn answer(callers: &Callers, query: Query) -> Reply {
-    let accounts = callers.accounts().into_iter();
+    let accounts = || callers.accounts().into_iter();
     let mut reply = Reply::default();
     match query {
         Query::Approvals => {
-            reply.approvals = accounts.flat_map(|it| it.questions()).take(MAX_APPROVALS).collect();
+            reply.approvals =
+                accounts().flat_map(|it| it.questions()).take(MAX_APPROVALS).collect();
         }
         Query::Activity => {
-            reply.sessions = accounts.filter_map(|it| it.activity()).take(MAX_SESSIONS).collect();
+            let sessions = accounts().filter_map(|it| it.activity(MAX_SHOWN));
+            reply.sessions = sessions.take(MAX_SESSIONS).collect();
+        }
+        Query::Summary(id) => {
+            reply.sessions.extend(callers.of_session(&id).and_then(|it| it.activity(MAX_LISTED)));
         }
         Query::Decide { id, is_approved, lasting, actor } => {
             reply.approvals =
-                accounts.filter_map(|it| it.decide(&id, is_approved, lasting, &actor)).collect();
+                accounts().filter_map(|it| it.decide(&id, is_approved, lasting, &actor)).collect();
         }
     }
     reply

@@ -13,16 +13,12 @@ _PATIENCE = 15
 _JSON = {"Content-Type": "application/json"}
 
 
-def over_socket(path: str, route: str, body: object = None) -> tuple[int, Any]:
-    """A GET, or with a body a POST."""
+def over_socket(path: str, route: str, body: object) -> tuple[int, Any]:
     with closing(http.client.HTTPConnection(_HOST)) as connection:
         connection.sock = socket.socket(socket.AF_UNIX)
         connection.sock.settimeout(_PATIENCE)
         connection.sock.connect(path)
-        if body is None:
-            connection.request("GET", route)
-        else:
-            connection.request("POST", route, json.dumps(body), _JSON)
+        connection.request("POST", route, json.dumps(body), _JSON)
         answer = connection.getresponse()
         return answer.status, json.load(answer)
 

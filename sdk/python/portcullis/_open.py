@@ -1,6 +1,7 @@
 """From what a caller asks for to a running sandbox."""
 
 import asyncio
+import importlib.metadata
 import importlib.util
 import math
 import os
@@ -11,15 +12,15 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
+from portcullis._connection import Connection
 from portcullis._errors import SandboxError, WeakerSandboxWarning
-from portcullis._launcher import Launcher
 from portcullis._programs import WASM_TOOLS
 from portcullis._sandbox import Sandbox
 from portcullis._sandbox_async import AsyncSandbox, in_thread
 
 _Path = str | os.PathLike[str]
-#: An engine may have to pull its image first.
-_START_TIMEOUT = 600
+#: Words in those of `run`'s messages that become a `WeakerSandboxWarning`.
+_WEAKNESSES = ("gVisor cannot be used", "cannot enforce")
 
 
 class SandboxContext:
@@ -53,106 +54,148 @@ def secure_sandbox_for_agent(
     session_id: str | None = None,
     allowed_domains: Sequence[str] | None = None,
     *,
-    runtime: Literal["gvisor", "bwrap", "podman", "docker"] | None = None,
-    image: str | None = None,
     policy: _Path | None = None,
     presets: Sequence[str] = (),
-    timeout: float = 300,
-    cpu: float = 1,
-    memory: int | str = "512MiB",
-    labels: Mapping[str, str] | None = None,
+    registries: bool = False,
+    inject: Sequence[str] = (),
+    ask: bool = False,
+    budget: int | str | None = None,
+    repos: Sequence[str] = (),
+    push: Sequence[str] = (),
+    forward: Sequence[str] = (),
+    publish: Sequence[int | str] = (),
+    network: Literal["gate", "none"] | None = None,
+    agent: str | None = None,
+    work: _Path | None = None,
+    scratch: bool = False,
+    home: str | None = None,
     mounts: Sequence[_Path] = (),
-    pyodide: _Path | None = None,
+    show: Sequence[_Path] = (),
+    hide: Sequence[_Path] = (),
+    env: Mapping[str, str] | None = None,
+    secret_env: Sequence[str] = (),
+    runtime: Literal["gvisor", "bwrap", "podman", "docker"] | None = None,
+    image: str | None = None,
+    profile: Literal["default", "build"] | None = None,
+    timeout: float | None = None,
+    cpu: float | None = None,
+    memory: int | str | None = None,
+    pids: int | None = None,
+    strict: bool = False,
+    labels: Mapping[str, str] | None = None,
+    learn: _Path | None = None,
+    report: _Path | None = None,
     config: _Path | None = None,
+    python: _Path | None = None,
+    pyodide: _Path | None = None,
     binary: _Path | None = None,
 ) -> SandboxContext:
-    """A sandbox that lasts for a `with` block, and for `timeout` seconds at most.
+    """A sandbox that lasts for a `with` block, and for `timeout` seconds at most: 300 by default.
 
-    Most arguments are flags of `portcullis run`. `memory` is in bytes, or like "1GiB". `pyodide` is
-    the folder of that npm package. `binary` is `portcullis`, if it is not on the PATH.
+    Most arguments are flags of `portcullis run`, and have its defaults. `memory` is in bytes, or like
+    "1GiB". `python` runs the code, and is this one by default. `pyodide` is the folder of that npm
+    package. `binary` is `portcullis`, if it neither came with this package nor is on the PATH.
     """
-    if any(isinstance(it, str) for it in (allowed_domains, presets, mounts)):
-        raise TypeError("allowed_domains, presets and mounts are lists, like ['api.openai.com']")
-    chosen = runtime or _best_runtime(image)
     wasm = _wasm_tools(pyodide)
     # An image has to bring its own Python and Node.
-    python = "python3"
     node = "node"
     installations = []
-    if not image:
+    if not image and not python:
         python = _without_parent_steps(sys.executable)
         installations = [_without_parent_steps(it) for it in (sys.prefix, sys.base_prefix)]
-        if pyodide and (found := shutil.which("node")):
-            node = os.path.realpath(found)
-            installations.append(str(Path(node).parent.parent))
+    if not image and pyodide and (found := shutil.which("node")):
+        node = os.path.realpath(found)
+        installations.append(str(Path(node).parent.parent))
+    own_mounts = [it for it in dict.fromkeys(installations) if not Path(it).is_relative_to("/usr")]
+    own_mounts += [f"{folder}:{WASM_TOOLS}/{name}" for name, folder in wasm.items()]
     single = {
         "id": session_id,
-        "runtime": chosen,
-        "image": image,
         "policy": policy,
+        "budget": budget,
+        "network": network,
+        "agent": agent,
+        "work": work,
+        "home": home,
+        "runtime": runtime,
+        "image": image,
+        "profile": profile,
+        "timeout": None if timeout is None else math.ceil(timeout),
+        "cpus": cpu,
+        "memory": memory,
+        "pids": pids,
+        "learn": learn,
+        "report": report,
         "config": config,
+        "python": python,
     }
-    single |= {"timeout": str(math.ceil(timeout)), "cpus": str(cpu), "memory": str(memory)}
-    repeated: dict[str, Sequence[_Path]] = {
+    repeated: dict[str, Sequence[object]] = {
         "allow": allowed_domains or (),
         "preset": presets,
+        "inject": inject,
+        "repo": repos,
+        "push": push,
+        "forward": forward,
+        "publish": publish,
+        "mount": mounts,
+        "show": show,
+        "hide": hide,
+        "env": [f"{name}={value}" for name, value in (env or {}).items()],
+        "secret-env": secret_env,
         "label": [f"{name}={value}" for name, value in (labels or {}).items()],
-        "mount": [
-            *(it for it in dict.fromkeys(installations) if not Path(it).is_relative_to("/usr")),
-            *(f"{folder}:{WASM_TOOLS}/{name}" for name, folder in wasm.items()),
-            *mounts,
-        ],
     }
-    flags = [f"--{name}={os.fspath(it)}" for name, it in single.items() if it is not None]
-    flags += [f"--{name}={os.fspath(it)}" for name, values in repeated.items() for it in values]
-
-    if allowed_domains is not None and not (allowed_domains or policy or presets):
-        # With no flag at all, the session would get the config's default policy.
-        flags.append("--network=none")
+    switches = {
+        "registries": registries,
+        "ask": ask,
+        "scratch": scratch,
+        "strict": strict,
+        "no-hosts": allowed_domains is not None and not allowed_domains,
+    }
+    for values in repeated.values():
+        if isinstance(values, str | Mapping | os.PathLike):
+            raise TypeError("allowed_domains, presets, mounts and the like are lists")
+    flags = [_flag("mount", it) for it in own_mounts]
+    flags += [_flag(name, it) for name, it in single.items() if it is not None]
+    flags += [_flag(name, it) for name, values in repeated.items() for it in values]
+    flags += [f"--{name}" for name, is_on in switches.items() if is_on]
 
     def start() -> Sandbox:
-        program = shutil.which(binary or "portcullis")
-        if not program:
-            raise SandboxError(f"cannot find {binary or 'portcullis'}; install it, or pass binary=")
-        launcher = Launcher(os.fspath(program), flags, python)
-        launcher.call("hello", _START_TIMEOUT)
-        for line in launcher.stderr_tail().splitlines():
-            if "cannot enforce" in line:
-                warnings.warn(line, WeakerSandboxWarning, stacklevel=3)
-        return Sandbox(launcher, chosen, node, set(wasm))
+        connection = Connection(_find_binary(binary), flags)
+        try:
+            ready = connection.wait_until_ready()
+            for line in connection.messages().splitlines():
+                if any(it in line for it in _WEAKNESSES):
+                    warnings.warn(line, WeakerSandboxWarning, stacklevel=3)
+        except BaseException:
+            connection.close()
+            raise
+        return Sandbox(connection, ready, node, set(wasm))
 
     return SandboxContext(start)
+
+
+def _flag(name: str, value: object) -> str:
+    return f"--{name}={os.fspath(value) if isinstance(value, os.PathLike) else value}"
+
+
+def _find_binary(named: _Path | None) -> str:
+    """The wheel's own comes first, since its environment may not be on the PATH."""
+    for candidate in [named] if named else [*_installed_binaries(), "portcullis"]:
+        if found := shutil.which(candidate):
+            return os.fspath(found)
+    raise SandboxError(f"cannot find {named or 'portcullis'}; install it, or pass binary=")
+
+
+def _installed_binaries() -> list[str]:
+    beside = [str(Path(__file__).parent.parent)]
+    distributions = importlib.metadata.distributions(name="portcullis", path=beside)
+    files = [file for it in distributions for file in it.files or []]
+    return [str(it.locate()) for it in files if it.parts[-2:] == ("bin", "portcullis")]
 
 
 def _without_parent_steps(path: str) -> str:
     """For a path like /project/../venv/bin/python, since the sandbox has no /project."""
     head, step, rest = path.rpartition("/../")
     return os.path.join(os.path.realpath(head + step), rest) if step else path
-
-
-def _restricts_user_namespaces() -> bool:
-    setting = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
-    return setting.exists() and setting.read_text().strip() == "1"
-
-
-def _best_runtime(image: str | None) -> str:
-    has_podman = bool(shutil.which("podman"))
-    if not shutil.which("runsc"):
-        obstacle = "there is no runsc on the PATH"
-    elif os.geteuid() != 0 and image:
-        obstacle = "with an image it needs root"
-    elif os.geteuid() != 0 and _restricts_user_namespaces():
-        obstacle = "AppArmor restricts user namespaces, so it needs root"
-    elif image and not has_podman:
-        obstacle = "with an image it needs podman"
-    else:
-        return "gvisor"
-    fallback = "bwrap" if not image else "podman" if has_podman else "docker"
-    message = (
-        f"gVisor cannot be used ({obstacle}), so {fallback} shares the host's kernel with the code"
-    )
-    warnings.warn(f"{message}; pass runtime= to accept that", WeakerSandboxWarning, stacklevel=3)
-    return fallback
 
 
 def _wasm_tools(pyodide: _Path | None) -> dict[str, Path]:

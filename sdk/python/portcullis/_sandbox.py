@@ -1,71 +1,88 @@
 """A running sandbox."""
 
 import base64
+import math
 import os
-import threading
-import time
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from portcullis import _programs
+from portcullis._call import Call, Callbacks, OnResult, OnText
+from portcullis._connection import Connection
 from portcullis._errors import SandboxError
-from portcullis._launcher import Launcher
+from portcullis._process import Process, in_background
+from portcullis._results import Execution, FileEntry, Result, Spend
 
-#: What a call may take beyond its timeout, before the whole sandbox is ended.
-_GRACE_PERIOD = 30
-#: The proxy tells the mediator of a refusal just after it has answered.
-_REFUSAL_DELAY = 0.03
 _MAX_FILE = 64 << 20
 
 
-@dataclass(frozen=True)
-class Refusal:
-    """`what` is `host:port` or a credential's name, and `reason` is as in the audit log."""
-
-    what: str
-    reason: str
-    count: int
-
-
-@dataclass(frozen=True)
-class Result:
-    """`refused` comes from the gate. The sandbox reports the rest, which is untrusted."""
-
-    stdout: str
-    stderr: str
-    #: 124 after a timeout, and 128 + N after signal N.
-    exit_status: int
-    refused: tuple[Refusal, ...]
-    timed_out: bool = False
-    #: Each stream keeps its first 8 MiB.
-    truncated: bool = False
-
-
 class Sandbox:
-    """Files last between calls, and processes do not. Calls run one at a time."""
+    """Threads may share one. Code and commands in the foreground run one at a time."""
 
-    def __init__(self, launcher: Launcher, runtime: str, node: str, wasm: set[str]) -> None:
+    def __init__(
+        self, connection: Connection, ready: dict[str, Any], node: str, wasm: set[str]
+    ) -> None:
         #: The one in use: gvisor, bwrap, podman or docker.
-        self.runtime = runtime
-        self._launcher = launcher
+        self.runtime: str = ready["runtime"]
+        #: As `portcullis session` and the audit log name it.
+        self.session_id: str = ready["session_id"]
+        self._connection = connection
         self._node = node
         self._wasm = wasm
-        self._call_lock = threading.Lock()
-        self._refused: Counter[tuple[str, str]] = Counter()
+
+    @property
+    def messages(self) -> str:
+        """What `portcullis run` has said so far. At the end, that is its summary and what it held back."""
+        return self._connection.messages()
+
+    def run_code(
+        self,
+        code: str,
+        *,
+        timeout: float | None = 30,
+        on_stdout: OnText | None = None,
+        on_stderr: OnText | None = None,
+        on_result: OnResult | None = None,
+    ) -> Execution:
+        """Runs Python as a notebook's cell. Variables last between calls, and through a timeout."""
+        callbacks = Callbacks(on_stdout, on_stderr, on_result)
+        return Call(self._connection, "run_code", callbacks, timeout, code=code).execution()
 
     def run_python(self, code: str, *, timeout: float = 30, stdin: str | bytes = b"") -> Result:
+        """Runs Python in a new process."""
         command = ["{python}", "-uc", _programs.PYTHON, "{program}"]
         return self._run(command, code, stdin, timeout)
 
     def run(
-        self, command: Sequence[str], *, timeout: float = 30, stdin: str | bytes = b""
+        self,
+        command: Sequence[str],
+        *,
+        timeout: float | None = 30,
+        stdin: str | bytes = b"",
+        on_stdout: OnText | None = None,
+        on_stderr: OnText | None = None,
     ) -> Result:
-        if isinstance(command, str) or not command:
-            raise TypeError("a command is a list of words, like ['ls', '-l']")
-        return self._run(list(command), b"", stdin, timeout)
+        """All that the command starts ends with it."""
+        return self._run(_words(command), b"", stdin, timeout, Callbacks(on_stdout, on_stderr))
+
+    def start(
+        self,
+        command: Sequence[str],
+        *,
+        timeout: float | None = None,
+        stdin: str | bytes = b"",
+        on_stdout: OnText | None = None,
+        on_stderr: OnText | None = None,
+    ) -> Process:
+        """Starts a command in the background."""
+        callbacks = Callbacks(on_stdout, on_stderr)
+        arguments = {"command": _words(command), "stdin": _encoded(stdin)}
+        return in_background(Call(self._connection, "start", callbacks, timeout, **arguments))
+
+    def pip_install(self, *arguments: str, timeout: float | None = 300) -> Result:
+        """Installs into the sandbox's own environment. A failure raises `SandboxError`."""
+        return Call(self._connection, "pip_install", None, timeout, arguments=arguments).result()
 
     def run_wasm(
         self,
@@ -92,65 +109,59 @@ class Sandbox:
         """A relative path starts at the work folder."""
         if len(content) > _MAX_FILE:
             raise ValueError(f"a file can have at most {_MAX_FILE >> 20} MiB")
-        with self._call_lock:
-            self._launcher.call("put", _GRACE_PERIOD, path=path, content=_encoded(content))
+        self._ask("put_file", path=path, content=_encoded(content))
 
     def get_file(self, path: str | os.PathLike[str]) -> bytes:
-        with self._call_lock:
-            return _decoded(self._launcher.call("get", _GRACE_PERIOD, path=path), "content")
+        return base64.b64decode(self._ask("get_file", path=path))
+
+    def list_files(self, path: str | os.PathLike[str] = ".") -> list[FileEntry]:
+        """One folder, by name. A name never has a slash, and is never `..`."""
+        return [FileEntry(**it) for it in self._ask("list_files", path=path)]
+
+    def publish(self, port: int, local_port: int = 0) -> str:
+        """Where a server on that port inside is on this host, such as `127.0.0.1:41234`."""
+        return str(self._ask("publish", port=f"{local_port}:{port}"))
+
+    def allow(self, host: str, *, ttl: float | None = None) -> None:
+        """Lets it reach one more host, for `ttl` seconds or to its end."""
+        self._ask("allow", host=host, ttl=None if ttl is None else math.ceil(ttl))
+
+    def quarantine(self, reason: str | None = None) -> None:
+        """Cuts its connections, revokes its credentials and alerts. Its files can still be read."""
+        self._ask("quarantine", reason=reason)
+
+    def extend(self, seconds: float) -> None:
+        """Sets the time that the sandbox has left."""
+        self._ask("extend", seconds=math.ceil(seconds))
+
+    def spend(self) -> Spend:
+        """So far, or after the end in all."""
+        return Spend(**(self._connection.final_spend() or self._ask("spend")))
 
     def close(self) -> None:
         """Returns once every process has died, the session has ended and the files have gone."""
-        self._launcher.close()
+        self._connection.close()
+
+    def _ask(self, verb: str, **arguments: object) -> Any:
+        return Call(self._connection, verb, None, None, **arguments).answer()
 
     def _run(
-        self, command: list[str], program: str | bytes, stdin: str | bytes, timeout: float
+        self,
+        command: list[str],
+        program: str | bytes,
+        stdin: str | bytes,
+        timeout: float | None,
+        callbacks: Callbacks | None = None,
     ) -> Result:
-        inputs = {"program": _encoded(program), "stdin": _encoded(stdin)}
-        with self._call_lock:
-            was_running = "limits_hit" not in self._launcher.session()
-            try:
-                answer = self._launcher.call(
-                    "run", timeout + _GRACE_PERIOD, command=command, timeout=timeout, **inputs
-                )
-            except SandboxError:
-                report = self._launcher.session()
-                if not (was_running and report.get("limits_hit")):
-                    raise
-                # A limit took the whole sandbox with it. That is this code's result.
-                stderr = self._launcher.stderr_tail()
-                timed_out = "timeout" in report["limits_hit"]
-                return Result("", stderr, report["exit_status"], self._newly_refused(), timed_out)
-            time.sleep(_REFUSAL_DELAY)
-            status = answer.get("exit_status")
-            return Result(
-                _decoded(answer, "stdout").decode(errors="replace"),
-                _decoded(answer, "stderr").decode(errors="replace"),
-                status if isinstance(status, int) else 1,
-                self._newly_refused(),
-                bool(answer.get("timed_out")),
-                bool(answer.get("truncated")),
-            )
+        arguments = {"command": command, "program": _encoded(program), "stdin": _encoded(stdin)}
+        return Call(self._connection, "run", callbacks, timeout, **arguments).result()
 
-    def _newly_refused(self) -> tuple[Refusal, ...]:
-        session = self._launcher.session()
-        counts: Counter[tuple[str, str]] = Counter()
-        for it in reversed(session.get("refused_hosts", [])):
-            target = f"{it['host']}:{it['port']}" if it["port"] else it["host"]
-            counts[target, it["reason"]] += it["count"]
-        for it in reversed(session.get("refused_credentials", [])):
-            counts[it["credential"], it["reason"]] += it["count"]
-        new = counts - self._refused
-        self._refused = counts
-        return tuple(Refusal(*key, count) for key, count in new.items())
+
+def _words(command: Sequence[str]) -> list[str]:
+    if isinstance(command, str) or not command:
+        raise TypeError("a command is a list of words, like ['ls', '-l']")
+    return list(command)
 
 
 def _encoded(data: str | bytes) -> str:
     return base64.b64encode(data.encode() if isinstance(data, str) else data).decode()
-
-
-def _decoded(answer: dict[str, Any], name: str) -> bytes:
-    try:
-        return base64.b64decode(answer[name])
-    except (KeyError, TypeError, ValueError) as cause:
-        raise SandboxError("the sandbox answered with nonsense") from cause

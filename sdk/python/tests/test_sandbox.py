@@ -104,9 +104,8 @@ class Sandboxes(unittest.TestCase):
         path = os.environ["PATH"].split(":")
         path = ":".join(it for it in path if not os.path.exists(f"{it}/runsc"))
         with mock.patch.dict(os.environ, PATH=path):
-            with self.assertWarnsRegex(WeakerSandboxWarning, "no runsc"):
-                context = secure_sandbox_for_agent()
-            with context as sbx:
+            warns = self.assertWarnsRegex(WeakerSandboxWarning, "no runsc")
+            with warns, secure_sandbox_for_agent() as sbx:
                 self.assertEqual((sbx.runtime, sbx.run(["id", "-u"]).stdout), ("bwrap", "1001\n"))
 
     def test_python_may_be_started_through_a_folder_that_the_sandbox_lacks(self):
@@ -135,7 +134,7 @@ class Sandboxes(unittest.TestCase):
             self.assertLess(time.monotonic(), deadline)
             time.sleep(0.1)
 
-    def test_async_calls_overlap_and_cancelling_ends_the_sandbox(self):
+    def test_async_calls_overlap_and_cancelling_stops_the_command(self):
         async def main():
             async with (
                 secure_sandbox_for_agent("slow") as slow,
@@ -148,7 +147,8 @@ class Sandboxes(unittest.TestCase):
                 )
                 waiting.cancel()
                 await asyncio.wait([waiting])
-                self.assertIsNone(session("slow"))
+                self.assertEqual((await slow.run(["true"])).exit_status, 0)
+            self.assertIsNone(session("slow"))
 
         asyncio.run(main())
 

@@ -58,6 +58,7 @@ fn every_route_answers_as_it_is_described() {
         ("GET", "/v1/labels", "", Value::Null),
         ("POST", "/v1/labels/release", "", label),
         ("GET", "/v1/sessions", "", Value::Null),
+        ("GET", "/v1/sessions/{id}/summary", "job", Value::Null),
         ("GET", "/v1/activity", "", Value::Null),
         ("POST", "/v1/sessions/{id}/finish", "job", Value::Null),
         ("DELETE", "/v1/sessions/{id}", "other", Value::Null),

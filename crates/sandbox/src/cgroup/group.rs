@@ -31,6 +31,15 @@ pub(super) struct Group {
 impl Controller {
     pub(crate) const ALL: [Self; 3] = [Self::Cpu, Self::Memory, Self::Pids];
 
+    /// What holds without it.
+    pub(crate) fn fallback(self) -> &'static str {
+        match self {
+            Self::Cpu => "CPU time is unlimited",
+            Self::Memory => "memory is polled, and can overshoot",
+            Self::Pids => "processes are still capped",
+        }
+    }
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",

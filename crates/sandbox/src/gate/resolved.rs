@@ -31,9 +31,10 @@ impl ResolvedOptions {
     pub(crate) fn resolve(options: &mut RunOptions) -> anyhow::Result<Self> {
         let config = Config::load(options.config.as_deref())?;
         // An agent's own hosts come on top of the default policy, and the user's in its place.
-        let names_hosts = !(options.allow.is_empty()
-            && options.presets.is_empty()
-            && options.injections.is_empty());
+        let names_hosts = options.without_default_policy
+            || !(options.allow.is_empty()
+                && options.presets.is_empty()
+                && options.injections.is_empty());
         let mut additions = Additions::of(options, &config)?;
         let given = BTreeSet::from_iter(additions.keys.keys().cloned());
         let has_key = |preset: PinnedPreset| {

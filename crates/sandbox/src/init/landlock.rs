@@ -37,6 +37,10 @@ pub(super) fn scope_sockets() -> anyhow::Result<bool> {
     allow_only(AccessFs::ResolveUnix, [PathBuf::from(SESSION)].into_iter())
 }
 
+pub(crate) fn has_landlock() -> bool {
+    handling(AccessFs::Execute).is_some()
+}
+
 pub(crate) fn can_scope_sockets() -> bool {
     handling(AccessFs::ResolveUnix).is_some()
 }

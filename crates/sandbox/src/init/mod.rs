@@ -34,7 +34,7 @@ use crate::signals::killed_by;
 use children::Children;
 use exec::Executor;
 pub use exec::exec_on_terminal;
-pub(crate) use landlock::can_scope_sockets;
+pub(crate) use landlock::{can_scope_sockets, has_landlock};
 use monitor::ResourceMonitor;
 use pipes::OutputPipes;
 use pty::Pty;

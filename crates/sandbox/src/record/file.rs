@@ -2,11 +2,11 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, ensure};
+use portcullis_api::SessionId;
 use portcullis_files::user_state_dir;
 use serde::{Deserialize, Serialize};
 
@@ -35,12 +35,26 @@ pub(super) struct StoredRecord {
 
 /// This user's runs, live and past, the oldest first.
 pub fn runs() -> anyhow::Result<Vec<RunRecord>> {
+    runs_in_files(|_| true)
+}
+
+/// The latest run with this id.
+pub fn find_run(id: &SessionId) -> Option<RunRecord> {
+    runs_in_files(|path| has_id(path, id)).ok()?.into_iter().rfind(|run| run.id == *id)
+}
+
+fn has_id(path: &Path, id: &SessionId) -> bool {
+    let name = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".jsonl"));
+    name.and_then(|name| name.split_once('.')).is_some_and(|(_, own)| own == id.as_str())
+}
+
+fn runs_in_files(is_wanted: impl Fn(&Path) -> bool) -> anyhow::Result<Vec<RunRecord>> {
     let state = user_state_dir()?;
     let mut runs = Vec::new();
     // In the direction in which records move, so that none is missed.
     let mut paths: Vec<PathBuf> = paths_in(&state.join(LIVE)).collect();
     paths.extend(paths_in(&state.join(PAST)));
-    for path in paths {
+    for path in paths.into_iter().filter(|path| is_wanted(path)) {
         let Some(StoredRecord { mut run, .. }) = read(&path) else { continue };
         let is_abandoned = || File::open(&path).is_ok_and(|file| file.try_lock_shared().is_ok());
         if run.state == RunState::Running && is_abandoned() {
@@ -59,14 +73,12 @@ impl RecordFile {
         let live = state.join(LIVE);
         let context = || format!("cannot keep this run's record in {}", live.display());
         let _lock = lock_folder(&live).with_context(context)?;
-        let suffix = format!(".{}.jsonl", run.id);
-        let has_same_id = |path: &PathBuf| path.as_os_str().as_bytes().ends_with(suffix.as_bytes());
-        for other in paths_in(&live).filter(has_same_id) {
+        for other in paths_in(&live).filter(|path| has_id(path, &run.id)) {
             let is_over = File::open(other).map_or(true, |file| file.try_lock_shared().is_ok());
             ensure!(is_over, "a run with the id {} is still going; choose another", run.id);
         }
         // Names sort by time.
-        let path = live.join(format!("{:020}{suffix}", run.started_at.as_microsecond()));
+        let path = live.join(format!("{:020}.{}.jsonl", run.started_at.as_microsecond(), run.id));
         let file = File::options().append(true).create_new(true).mode(0o600).open(&path);
         let file = file.and_then(|file| file.lock().map(|()| file)).with_context(context)?;
         let stored = StoredRecord { version: VERSION, run, leftovers: Leftovers::default() };

@@ -22,7 +22,7 @@ impl LiveRecord {
     pub(crate) fn begin(options: &RunOptions) -> anyhow::Result<Self> {
         let id = match &options.id {
             Some(id) => id.clone(),
-            None => new_id()?,
+            None => new_run_id()?,
         };
         let mut file = RecordFile::create(RunRecord {
             id,
@@ -114,7 +114,7 @@ fn absolute(path: &Path) -> Option<PathBuf> {
     Some(path.to_string_lossy().into_owned().into())
 }
 
-fn new_id() -> anyhow::Result<SessionId> {
+pub fn new_run_id() -> anyhow::Result<SessionId> {
     let random: String = Uuid::new_v4().simple().to_string().chars().take(12).collect();
     format!("run_{random}").parse().map_err(anyhow::Error::msg)
 }

@@ -16,8 +16,9 @@ use portcullis_api::summary::Summary;
 use serde::{Deserialize, Serialize};
 
 use engine::EngineCommand;
-pub use file::runs;
+pub use file::{find_run, runs};
 pub(crate) use live::LiveRecord;
+pub use live::new_run_id;
 pub(crate) use sweep::sweep;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

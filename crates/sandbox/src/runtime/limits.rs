@@ -95,12 +95,7 @@ impl LimitCheck {
         if self.is_strict {
             bail!("{what}");
         }
-        let effects = missing.iter().map(|controller| match controller {
-            Controller::Cpu => "CPU time is unlimited",
-            Controller::Memory => "memory is polled, and can overshoot",
-            Controller::Pids => "processes are still capped",
-        });
-        let effects = Vec::from_iter(effects).join("; ");
+        let effects = Vec::from_iter(missing.iter().map(|it| it.fallback())).join("; ");
         print_note(format_args!("{what}. {effects}. --strict refuses to run like this"));
         Ok(())
     }

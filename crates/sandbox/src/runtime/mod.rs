@@ -1,6 +1,7 @@
 //! The runtimes. Each builds a [`Plan`] and starts `init` in it, with the sandbox's ends of the [`Streams`].
 
 mod bwrap;
+pub(crate) mod choice;
 mod container;
 mod gvisor;
 mod host_root;

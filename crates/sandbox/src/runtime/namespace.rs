@@ -13,7 +13,7 @@ use rustix::fs::CWD;
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 
 /// A user gets a user namespace with it, in which they are who they were.
-pub(super) fn enter() -> anyhow::Result<()> {
+pub(crate) fn enter() -> anyhow::Result<()> {
     let uid = rustix::process::getuid().as_raw();
     let gid = rustix::process::getgid().as_raw();
     if uid == 0 {
@@ -29,7 +29,7 @@ pub(super) fn enter() -> anyhow::Result<()> {
 
 /// AppArmor may let bubblewrap use a user namespace, and not us. We would then be stuck in one in which
 /// we have no rights, so a child tries first.
-pub(super) fn may_enter() -> bool {
+pub(crate) fn may_enter() -> bool {
     let has_apparmor =
         fs::read("/sys/module/apparmor/parameters/enabled").is_ok_and(|it| it.starts_with(b"Y"));
     if super::is_root() || !has_apparmor {

@@ -26,12 +26,12 @@ const INET: u8 = libc::AF_INET as u8;
 const LOOPBACK: u32 = 1;
 const TABLE: u8 = 100;
 
-pub(super) struct OwnNetwork {
+pub(crate) struct OwnNetwork {
     /// False on a kernel with no nftables or no policy routing.
-    pub(super) redirects: bool,
+    pub(crate) redirects: bool,
 }
 
-pub(super) fn enter() -> io::Result<OwnNetwork> {
+pub(crate) fn enter() -> io::Result<OwnNetwork> {
     unshare(CloneFlags::CLONE_NEWNET)?;
     bring_up_loopback()?;
     // For port 53. In a container, /proc/sys may be read-only.

@@ -61,7 +61,7 @@ fn install_profile(program: &Path) -> String {
     )
 }
 
-fn sysctl(name: &str) -> Option<String> {
+pub(super) fn sysctl(name: &str) -> Option<String> {
     let value = fs::read_to_string(Path::new("/proc/sys").join(name.replace('.', "/"))).ok()?;
     Some(value.trim().to_owned())
 }

@@ -84,6 +84,8 @@ impl HostView {
             view.gates.add(&file);
         }
         view.gates.add_in_use(known.in_use);
+        // pip and npm may have put us in the work folder, and we start ourselves again after the run.
+        view.gates.read_only.insert(std::env::current_exe()?);
         Ok(view)
     }
 
