@@ -7,12 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench import api, hostile, logs, race, scan, sessions, start, work
+from bench import api, hostile, interpreter, logs, race, scan, sessions, start, work
 from bench.gate import CannotRun
 
 BENCHMARKS = {
     "api": api,
     "hostile": hostile,
+    "interpreter": interpreter,
     "logs": logs,
     "race": race,
     "scan": scan,

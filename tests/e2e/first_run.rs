@@ -9,56 +9,48 @@ use tempfile::TempDir;
 
 use crate::harness::*;
 
-/// Optimising takes ten minutes on two cores, and shows nothing more about the README.
-const UNOPTIMISED: [(&str, &str); 2] =
-    [("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0"), ("CARGO_PROFILE_RELEASE_LTO", "false")];
-
 #[test]
 fn serve_works_with_no_config_and_says_what_to_try() {
     works_out_of_the_box(Path::new(PORTCULLIS));
 }
 
 #[test]
-#[ignore = "makes a release build; tests/run runs it last"]
-fn the_readmes_commands_work_as_written() {
+#[ignore = "builds our crates again; tests/run runs it last"]
+fn the_readmes_commands_work_as_written_from_a_git_url() {
     let readme = fs::read_to_string(checkout().join("README.md")).unwrap();
     let blocks: Vec<_> =
         readme.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
-    let serve = blocks[0].lines().find(|line| line.starts_with("cargo run --release -- serve"));
-
-    // Crates can be fetched only out here.
-    let mut build = cargo("build --release --locked");
-    build.envs(UNOPTIMISED);
-    succeeds(build);
+    let [activate, install, serve] = Vec::from_iter(blocks[0].lines())[..] else { panic!() };
     let newcomer = Newcomer::new();
-    let shell = |script: &str| {
-        let mut shell = newcomer.shell(script);
-        shell.current_dir(checkout()).envs(UNOPTIMISED);
-        shell
-    };
-    let server = shell(&format!("exec {}", serve.unwrap())).start();
-    server.said("Try, ");
+    let clone = bare_clone();
+    let url = format!("pip install git+file://{} ", clone.path().display());
+    assert!(install.starts_with("pip install . "), "{install}");
 
-    let tried = shell(blocks[1]).run();
+    // Crates and maturin can be fetched only out here, with the user's own settings.
+    let home = newcomer.home.path().display();
+    let activate = activate.replace('~', &home.to_string());
+    let mut pip = Command::new("bash");
+    pip.args(["-ec", &format!("{activate}\n{}", install.replace("pip install . ", &url))]);
+    pip.env("MATURIN_PEP517_ARGS", "--profile=dev").current_dir(&newcomer.home);
+    succeeds(reusing_dependencies(pip, &clone.path().join("target")));
+
+    let activate = activate.split("&&").last().unwrap();
+    let server = newcomer.shell(&format!("{activate}\nexec {serve}")).start();
+    server.said("Try, ");
+    let tried = newcomer.shell(&format!("{activate}\n{}", blocks[1])).run();
     assert!(!tried.stderr.contains("not found"), "{tried:?}");
     newcomer.has_tried_it_all(&tried.stdout, &server);
+    newcomer.shell(&format!("{activate}\npython -c 'import portcullis'")).run().exits(0);
 }
 
 #[test]
 #[ignore = "builds our crates again; tests/run runs it last"]
 fn the_binary_from_cargo_install_works_outside_the_checkout() {
-    // From a URL that it has not seen, cargo checks out new files, so it trusts no earlier build.
-    let clone = TempDir::new().unwrap();
+    let clone = bare_clone();
     let root = TempDir::new().unwrap();
-    command("git").args(["clone", "--bare"]).args([checkout(), clone.path()]).run().exits(0);
     let mut install = cargo("install portcullis --debug --locked --git");
     install.arg(format!("file://{}", clone.path().display())).arg("--root").arg(root.path());
-    // The tests' dependencies are used again. Built without incremental data, our own crates get
-    // other file names than the working tree's, so cargo cannot take the one for the other.
-    install.env("CARGO_BUILD_BUILD_DIR", target()).env("CARGO_INCREMENTAL", "0");
-    // Cargo moves the binary out of its target folder, so that must not be the tests' own.
-    install.arg("--target-dir").arg(root.path().join("target"));
-    succeeds(install);
+    succeeds(reusing_dependencies(install, &root.path().join("target")));
     assert!(Path::new(PORTCULLIS).exists());
     works_out_of_the_box(&root.path().join("bin/portcullis"));
 }
@@ -119,6 +111,21 @@ fn works_out_of_the_box(binary: &Path) {
 
     server.signal(Signal::INT);
     server.wait().exits(0);
+}
+
+/// From a URL that it has not seen, a tool checks out new files, so cargo trusts no earlier build.
+fn bare_clone() -> TempDir {
+    let clone = TempDir::new().unwrap();
+    command("git").args(["clone", "--bare"]).args([checkout(), clone.path()]).run().exits(0);
+    clone
+}
+
+/// The binary goes to `own_target`, so that it does not replace the one under test. Built without incremental
+/// data, our own crates get other file names than the working tree's, so cargo cannot take the one for the other.
+fn reusing_dependencies(mut build: Command, own_target: &Path) -> Command {
+    build.env("CARGO_BUILD_BUILD_DIR", target()).env("CARGO_INCREMENTAL", "0");
+    build.env("CARGO_TARGET_DIR", own_target);
+    build
 }
 
 /// Cargo in the checkout, with the user's own settings.

@@ -28,13 +28,13 @@ const HOSTS: [&str; 11] = [
     "docs.test",
 ];
 
-pub(super) struct Laptop {
+pub struct Laptop {
     stand_in: Process,
     folder: TempDir,
 }
 
 impl Laptop {
-    pub(super) fn new() -> Self {
+    pub fn new() -> Self {
         let folder = tempfile::Builder::new().prefix("laptop").tempdir().unwrap();
         let path = |name: &str| folder.path().join(name);
         let write = |name: &str, text: &str| {
@@ -97,12 +97,12 @@ impl Laptop {
         laptop
     }
 
-    pub(super) fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
     /// As the user, in their project, with an empty environment.
-    pub(super) fn command(&self, program: &str) -> Command {
+    pub fn command(&self, program: &str) -> Command {
         let home = self.path("home");
         let mut user = self.as_root("setpriv");
         user.args([format!("--reuid={USER}"), format!("--regid={USER}")]);
@@ -117,7 +117,7 @@ impl Laptop {
         user
     }
 
-    pub(super) fn as_root(&self, program: &str) -> Command {
+    pub fn as_root(&self, program: &str) -> Command {
         let mut nsenter = command("nsenter");
         nsenter.args([
             "--net",
@@ -133,26 +133,26 @@ impl Laptop {
     }
 
     #[track_caller]
-    pub(super) fn sh(&self, script: &str) -> String {
+    pub fn sh(&self, script: &str) -> String {
         let finished = self.command("sh").args(["-ec", script]).run();
         finished.exits(0);
         finished.stdout
     }
 
-    pub(super) fn portcullis(&self, args: &[&str]) -> Command {
+    pub fn portcullis(&self, args: &[&str]) -> Command {
         let mut portcullis = self.command("portcullis");
         portcullis.args(args);
         portcullis
     }
 
     /// What has reached the stand-in.
-    pub(super) fn requests(&self) -> Vec<Value> {
+    pub fn requests(&self) -> Vec<Value> {
         let log = fs::read_to_string(self.path("requests.jsonl")).unwrap_or_default();
         log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
     /// The events of all of the user's runs that a sink would get by default.
-    pub(super) fn alerts(&self) -> Vec<Value> {
+    pub fn alerts(&self) -> Vec<Value> {
         let log = self.sh(
             "find ~/.local/state/portcullis -name '*-*.jsonl' -path '*/audit/*' -exec cat {} +",
         );

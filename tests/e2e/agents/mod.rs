@@ -12,7 +12,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use crate::harness::*;
-use laptop::{KEY, Laptop};
+use laptop::KEY;
+pub use laptop::Laptop;
 
 const PROMPT: &str = "run: sh job.sh EOC";
 

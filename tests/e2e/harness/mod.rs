@@ -46,7 +46,7 @@ pub use origin::Origin;
 pub use port::Port;
 pub use postgres::Postgres;
 pub use process::{Finished, Process, Run};
-pub use python::{Api, python, verify_webhook};
+pub use python::{Api, driven_by, python, verify_webhook};
 pub use runtime::{BUSYBOX, Runtime, docker, path_with_tools};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};

@@ -1,6 +1,7 @@
 //! Independent judges of what we sign: PyJWT, and the Standard Webhooks library.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::process::Command;
 
 use bytes::Bytes;
@@ -14,6 +15,15 @@ use super::{AUDIENCE, Curl, Gate, ISSUER, Process, Response, Run, checkout, comm
 pub fn python(script: &str) -> Command {
     let mut python = command(installed().join("venv/bin/python"));
     python.arg(checkout().join("tests/e2e/harness/python").join(script));
+    python
+}
+
+/// A script on the host that gets another command as its arguments, with that command's variables.
+pub fn driven_by(script: &Path, driven: &Command) -> Command {
+    let mut python = command(installed().join("venv/bin/python"));
+    python.arg(script).arg(driven.get_program()).args(driven.get_args());
+    python.envs(driven.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    python.current_dir(driven.get_current_dir().unwrap_or("/".as_ref()));
     python
 }
 

@@ -100,11 +100,7 @@ fn script(name: &str) -> std::path::PathBuf {
     checkout().join("tests/e2e/run/scripts").join(name)
 }
 
-/// A script on the host that gets the launcher as its arguments.
+/// A script in `scripts/` that gets the launcher as its arguments.
 fn driven_by(name: &str, launcher: &Command) -> Command {
-    let mut python = command(installed().join("venv/bin/python"));
-    python.arg(script(name)).arg(launcher.get_program()).args(launcher.get_args());
-    python.envs(launcher.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    python.current_dir(launcher.get_current_dir().unwrap());
-    python
+    crate::harness::driven_by(&script(name), launcher)
 }

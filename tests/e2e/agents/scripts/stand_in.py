@@ -159,6 +159,12 @@ class Handler(BaseHTTPRequestHandler):
                 self.wfile.write(b"\x81\x7e" + len(text).to_bytes(2) + text)
 
     def serve_index(self, path):
+        name = path.strip("/").rpartition("/")[2]
+        if name.endswith(".whl") and (folder / "wheels" / name).exists():
+            return self.send(200, (folder / "wheels" / name).read_bytes(), "application/zip")
+        if real := list(folder.glob(f"wheels/{name.replace('-', '_')}-*.whl")):
+            link = f'<a href="https://files.test/{real[0].name}">{real[0].name}</a>'
+            return self.send(200, link.encode(), "text/html")
         if path.endswith(".whl"):
             return self.send(200, wheel(), "application/zip")
         link = f'<a href="https://files.test/{WHEEL}">{WHEEL}</a>'
