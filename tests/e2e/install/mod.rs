@@ -42,7 +42,7 @@ fn laptop_with(suffix: &str) -> Laptop {
 }
 
 fn analyse(laptop: &Laptop, mut client: Command) -> String {
-    let said = client.start().wait_up_to(ANALYSIS_TIME).exits(0);
+    let said = client.env_remove("XDG_STATE_HOME").start().wait_up_to(ANALYSIS_TIME).exits(0);
     assert_contains(&said, &["analysed"]);
     assert!(laptop.requests().iter().any(|it| it["path"].to_string().contains("/pandas-")));
     assert!(laptop.requests().iter().all(|it| it["host"] != "docs.test"));
