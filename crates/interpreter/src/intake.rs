@@ -1,9 +1,13 @@
 //! How much of what the sandbox reports for one call is taken. The rest is dropped, and the call says so.
 
+use std::sync::Arc;
+
 use base64::prelude::{BASE64_STANDARD, Engine as _};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::wire::{RawDisplay, Report};
 
@@ -39,14 +43,14 @@ pub(crate) struct RichResult {
     svg: Option<String>,
     pub(crate) png: Option<String>,
     pub(crate) jpeg: Option<String>,
-    json: Option<Value>,
+    json: Option<Box<RawValue>>,
     table: Option<Table>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
 struct Table {
     columns: Vec<String>,
-    rows: Vec<Vec<Value>>,
+    rows: Vec<Vec<Box<RawValue>>>,
     total_rows: u64,
 }
 
@@ -63,19 +67,34 @@ pub(crate) struct Intake {
     pub(crate) file: Vec<u8>,
     has_started: bool,
     has_main_result: bool,
-    stdout: Stream,
-    stderr: Stream,
+    backlog: Arc<Backlog>,
     results: usize,
     result_bytes: usize,
+}
+
+/// The output that a client has been given, and has not released.
+#[derive(Default)]
+pub(crate) struct Backlog(Mutex<[Stream; 2]>);
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum StreamName {
+    Stdout,
+    Stderr,
 }
 
 #[derive(Default)]
 struct Stream {
     bytes: usize,
     pieces: usize,
+    is_full: bool,
 }
 
 impl Intake {
+    pub(crate) fn new(backlog: Arc<Backlog>) -> Self {
+        Self { backlog, ..Self::default() }
+    }
+
     /// `None` for what no honest server would send.
     pub(crate) fn take(&mut self, report: Report) -> Option<Taken> {
         let event = match report {
@@ -84,8 +103,8 @@ impl Intake {
                 self.has_started = true;
                 Some(Event::Started(()))
             }
-            Report::Stdout(text) => self.stdout.take(text, &mut self.truncated).map(Event::Stdout),
-            Report::Stderr(text) => self.stderr.take(text, &mut self.truncated).map(Event::Stderr),
+            Report::Stdout(text) => self.take_output(StreamName::Stdout, text).map(Event::Stdout),
+            Report::Stderr(text) => self.take_output(StreamName::Stderr, text).map(Event::Stderr),
             Report::Display(raw) => self.take_result(*raw).map(|it| Event::Result(it.into())),
             Report::Data(piece) => {
                 BASE64_STANDARD.decode_vec(piece, &mut self.file).ok()?;
@@ -94,6 +113,13 @@ impl Intake {
             last => return Some(Taken::Last(last)),
         };
         Some(event.map_or(Taken::Nothing, Taken::Event))
+    }
+
+    fn take_output(&mut self, name: StreamName, mut text: String) -> Option<String> {
+        let offered = text.len();
+        self.backlog.0.lock()[name as usize].take(&mut text);
+        self.truncated |= text.len() < offered;
+        (!text.is_empty()).then_some(text)
     }
 
     /// Past the limits, only the text of the code's own value is still taken.
@@ -128,15 +154,31 @@ impl Intake {
     }
 }
 
+impl Backlog {
+    /// For a command in the background, whose client has dealt with one piece of this length.
+    pub(crate) fn release(&self, name: StreamName, length: usize) {
+        let stream = &mut self.0.lock()[name as usize];
+        stream.bytes = stream.bytes.saturating_sub(length);
+        stream.pieces = stream.pieces.saturating_sub(1);
+    }
+
+    /// Releases all, and says whether anything was dropped since the last time.
+    pub(crate) fn clear(&self) -> bool {
+        std::mem::take(&mut *self.0.lock()).iter().any(|stream| stream.is_full)
+    }
+}
+
 impl Stream {
-    fn take(&mut self, mut text: String, truncated: &mut bool) -> Option<String> {
-        let room = if self.pieces < MAX_PIECES { MAX_OUTPUT - self.bytes } else { 0 };
-        self.pieces += 1;
-        self.bytes += text.len().min(room);
-        *truncated |= text.len() > room;
+    /// Once one piece is cut, the rest are dropped until the client has caught up, so that there is one gap.
+    fn take(&mut self, text: &mut String) {
+        self.is_full &= self.pieces > 0;
+        let has_room = !self.is_full && self.pieces < MAX_PIECES;
+        let room = if has_room { MAX_OUTPUT - self.bytes } else { 0 };
+        self.is_full |= text.len() > room;
         text.truncate(text.floor_char_boundary(room));
         text.shrink_to_fit();
-        (!text.is_empty()).then_some(text)
+        self.pieces += usize::from(!text.is_empty());
+        self.bytes += text.len();
     }
 }
 
@@ -152,9 +194,11 @@ fn picture(encoded: &str, media_type: &str) -> Option<String> {
     (picture_type(&BASE64_STANDARD.decode(&encoded).ok()?)? == media_type).then_some(encoded)
 }
 
-/// The parser also bounds its depth, which a client's might not.
+/// Values are passed on as they were written, since parsing would round their numbers. So their depth is
+/// checked first, which a client's parser might not do, and they are kept to one line.
 fn parsed<T: DeserializeOwned>(text: String) -> Option<T> {
-    (text.len() <= MAX_JSON).then(|| serde_json::from_str(&text).ok())?
+    let is_sound = text.len() <= MAX_JSON && serde_json::from_str::<Value>(&text).is_ok();
+    is_sound.then(|| serde_json::from_str(&text.replace(['\n', '\r'], " ")).ok())?
 }
 
 #[cfg(test)]
@@ -183,6 +227,26 @@ mod tests {
         assert_eq!((kept.len(), intake.truncated), (MAX_OUTPUT - 1, true));
         assert!(event(&mut intake, Report::Stdout("y".into())).is_none());
         assert!(event(&mut intake, Report::Stderr("y".into())).is_some());
+    }
+
+    #[test]
+    fn a_client_that_has_caught_up_gets_more() {
+        let backlog = Arc::<Backlog>::default();
+        let mut intake = Intake::new(backlog.clone());
+        assert!(event(&mut intake, Report::Stdout("x".repeat(MAX_OUTPUT + 1))).is_some());
+        assert!(event(&mut intake, Report::Stdout("y".into())).is_none());
+        backlog.release(StreamName::Stdout, MAX_OUTPUT);
+        assert!(event(&mut intake, Report::Stdout("z".into())).is_some());
+    }
+
+    #[test]
+    fn json_keeps_its_numbers_and_stays_on_one_line() {
+        let json = Some("[1180591620717411303425,\n0.13436424411240122]".into());
+        let kept = result(&mut Intake::default(), RawDisplay { json, ..RawDisplay::default() });
+        assert_eq!(
+            kept.unwrap().json.unwrap().get(),
+            "[1180591620717411303425, 0.13436424411240122]"
+        );
     }
 
     #[test]

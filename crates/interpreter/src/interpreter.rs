@@ -1,6 +1,9 @@
 //! What a client can do with a live sandbox.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
@@ -12,16 +15,17 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::gate::{Gate, Refusal, Spend};
-use crate::intake::{Event, Intake, MAX_FILE, Taken};
+use crate::intake::{Backlog, Event, Intake, MAX_FILE, Taken};
 use crate::link::{Ending, Link, NONSENSE};
 use crate::printable;
-use crate::wire::{CodeError, FileEntry, Report, Request};
+use crate::wire::{CodeError, FileEntry, MAX_PIECE, Report, Request};
 
 /// An engine may have to pull its image first.
 const START_TIMEOUT: Duration = Duration::from_secs(600);
 const FILE_TIMEOUT: Duration = Duration::from_secs(30);
 /// What a call may take once it is interrupted, before the whole sandbox is ended.
 const GRACE_PERIOD: Duration = Duration::from_secs(30);
+const MAX_ENTRIES: usize = 10_000;
 const MAX_MESSAGE: usize = 2000;
 /// As `timeout(1)` reports it.
 const TIMED_OUT: u8 = 124;
@@ -33,6 +37,7 @@ pub(crate) struct Interpreter {
     link: Link,
     /// Code and commands in the foreground take turns, so that a refusal belongs to one of them.
     turn: Mutex<()>,
+    inputs: AtomicU64,
 }
 
 /// The client's side of a call.
@@ -40,14 +45,14 @@ pub(crate) struct Caller<'c> {
     pub(crate) on_event: &'c mut (dyn FnMut(Event) + Send),
     pub(crate) interrupt: CancellationToken,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) backlog: Arc<Backlog>,
 }
 
-/// `program` and `stdin` are in base64.
 #[derive(Default)]
 pub(crate) struct Command {
     pub(crate) words: Vec<String>,
-    pub(crate) program: String,
-    pub(crate) stdin: String,
+    pub(crate) program: Vec<u8>,
+    pub(crate) stdin: Vec<u8>,
 }
 
 #[derive(Serialize)]
@@ -97,7 +102,10 @@ impl Interpreter {
             Ok::<_, Failure>((Gate::of(&run).await?, run))
         };
         match started.await {
-            Ok((gate, run)) => Ok(Self { run, gate, link, turn: Mutex::default() }),
+            Ok((gate, run)) => {
+                link.note_start();
+                Ok(Self { run, gate, link, turn: Mutex::default(), inputs: AtomicU64::default() })
+            }
             Err(Failure::Ended(_)) => anyhow::bail!("the interpreter did not start"),
             Err(failure) => {
                 link.close(None).await;
@@ -114,6 +122,7 @@ impl Interpreter {
         let _turn = self.wait_for_turn(&caller.interrupt).await?;
         let Answer { last, intake, timed_out } =
             exchange(&self.link, &Request::Evaluate { code }, caller).await?;
+        let has_died = matches!(last, Report::Exited(_));
         let (mut error, truncated, state_lost) = match last {
             Report::Evaluated { error, truncated, state_lost } => (error, truncated, state_lost),
             Report::Exited(status) => (Some(death(status)), false, true),
@@ -121,9 +130,9 @@ impl Interpreter {
         };
         if timed_out {
             let seconds = caller.timeout.unwrap_or_default().as_secs_f64();
-            let fate = if state_lost { "had to be killed" } else { "was interrupted" };
+            let fate = if has_died { "had to be killed" } else { "was interrupted" };
             let value = format!("the code {fate} after its timeout of {seconds} s");
-            let place = error.filter(|_| !state_lost).map(|it| it.traceback).unwrap_or_default();
+            let place = error.filter(|_| !has_died).map(|it| it.traceback).unwrap_or_default();
             let place = place.strip_suffix("KeyboardInterrupt\n").unwrap_or(&place);
             let traceback = format!("{place}TimeoutError: {value}\n");
             error = Some(CodeError { name: "TimeoutError".into(), value, traceback });
@@ -156,6 +165,8 @@ impl Interpreter {
         if words.is_empty() {
             return Err(Failure::Other("the command is empty".into()));
         }
+        let program = self.send_input(program).await?;
+        let stdin = self.send_input(stdin).await?;
         let request = Request::Run { command: words, program, stdin };
         let Answer { last, intake, timed_out } = exchange(&self.link, &request, caller).await?;
         let Report::Exited(status) = last else { return Err(self.nonsense().await) };
@@ -178,8 +189,7 @@ impl Interpreter {
             }
             (caller.on_event)(event);
         };
-        let mut own =
-            Caller { on_event, interrupt: caller.interrupt.clone(), timeout: caller.timeout };
+        let mut own = Caller::new(on_event, caller.interrupt.clone(), caller.timeout);
         let exit = self.run(&Command { words, ..Command::default() }, &mut own).await?;
         let mut message = match exit.exit_status {
             0 => return Ok(exit),
@@ -199,8 +209,13 @@ impl Interpreter {
         if content.len() > MAX_FILE {
             return Err(Failure::Other(format!("a file can have at most {} MiB", MAX_FILE >> 20)));
         }
-        let content = &BASE64_STANDARD.encode(content);
-        ask(&self.link, &Request::Put { path, content }, FILE_TIMEOUT).await.map(drop)
+        for start in (0..content.len().max(1)).step_by(MAX_PIECE) {
+            let piece = &content[start..content.len().min(start + MAX_PIECE)];
+            let content = &BASE64_STANDARD.encode(piece);
+            ask(&self.link, &Request::Put { path, content, appends: start > 0 }, FILE_TIMEOUT)
+                .await?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn get_file(&self, path: &str) -> Result<Vec<u8>, Failure> {
@@ -209,7 +224,7 @@ impl Interpreter {
 
     pub(crate) async fn list_files(&self, path: &str) -> Result<Vec<FileEntry>, Failure> {
         match ask(&self.link, &Request::List { path }, FILE_TIMEOUT).await?.last {
-            Report::Listed(entries) => Ok(entries),
+            Report::Listed(entries) if entries.len() <= MAX_ENTRIES => Ok(entries),
             _ => Err(self.nonsense().await),
         }
     }
@@ -244,6 +259,16 @@ impl Interpreter {
         self.link.close(None).await
     }
 
+    /// Gives its name. An input that got no piece is empty.
+    async fn send_input(&self, bytes: &[u8]) -> Result<u64, Failure> {
+        let name = self.inputs.fetch_add(1, Relaxed);
+        for piece in bytes.chunks(MAX_PIECE) {
+            let content = &BASE64_STANDARD.encode(piece);
+            ask(&self.link, &Request::Input { name, content }, FILE_TIMEOUT).await?;
+        }
+        Ok(name)
+    }
+
     async fn wait_for_turn(
         &self,
         interrupt: &CancellationToken,
@@ -272,6 +297,16 @@ impl Interpreter {
     }
 }
 
+impl<'c> Caller<'c> {
+    pub(crate) fn new(
+        on_event: &'c mut (dyn FnMut(Event) + Send),
+        interrupt: CancellationToken,
+        timeout: Option<Duration>,
+    ) -> Self {
+        Self { on_event, interrupt, timeout, backlog: Arc::default() }
+    }
+}
+
 pub(crate) fn final_spend(ending: &Ending) -> Spend {
     let summary = ending.record.as_ref().and_then(|run| run.summary.as_ref());
     summary.map(|summary| Spend::of(&summary.traffic)).unwrap_or_default()
@@ -285,8 +320,7 @@ pub(crate) fn timeout_of(seconds: f64) -> Option<Duration> {
 /// For a request that has no events.
 async fn ask(link: &Link, request: &Request<'_>, timeout: Duration) -> Result<Answer, Failure> {
     let interrupt = CancellationToken::new();
-    exchange(link, request, &mut Caller { on_event: &mut drop, interrupt, timeout: Some(timeout) })
-        .await
+    exchange(link, request, &mut Caller::new(&mut drop, interrupt, Some(timeout))).await
 }
 
 async fn exchange(
@@ -295,7 +329,7 @@ async fn exchange(
     caller: &mut Caller<'_>,
 ) -> Result<Answer, Failure> {
     let mut call = link.open(request);
-    let mut intake = Intake::default();
+    let mut intake = Intake::new(caller.backlog.clone());
     let mut deadline = caller.timeout.map(|timeout| Instant::now() + timeout);
     let mut is_interrupted = false;
     let mut timed_out = false;

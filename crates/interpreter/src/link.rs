@@ -60,6 +60,7 @@ struct Calls {
     last_number: u64,
     open: HashMap<u64, mpsc::Sender<Report>>,
     reason_to_close: Option<&'static str>,
+    has_started: bool,
 }
 
 impl Link {
@@ -88,7 +89,7 @@ impl Link {
                 let _ = supervisor.wait().await;
             };
             // In this order, the messages of the start are passed on before the first answer.
-            let (tail, ()) = tokio::join!(biased; pass_on_messages(errors), serving);
+            let (tail, ()) = tokio::join!(biased; pass_on_messages(errors, &shared), serving);
             let reason = shared.calls.lock().reason_to_close;
             let message = Vec::from_iter(reason.into_iter().chain([tail.trim()])).join("\n");
             let record = portcullis_sandbox::find_run(&id).map(Box::new);
@@ -107,6 +108,11 @@ impl Link {
             let _ = self.requests.send(wire::encode(number, request));
         }
         OpenCall { link: self, number, reports }
+    }
+
+    /// What `run` has said until now is no cause of its end.
+    pub(crate) fn note_start(&self) {
+        self.shared.calls.lock().has_started = true;
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -168,7 +174,7 @@ async fn write_requests(mut unsent: mpsc::UnboundedReceiver<Vec<u8>>, mut input:
 }
 
 /// Copies the first of `run`'s messages to our own standard error, and returns the last.
-async fn pass_on_messages(mut errors: ChildStderr) -> String {
+async fn pass_on_messages(mut errors: ChildStderr, shared: &Shared) -> String {
     let mut piece = vec![0; MAX_MESSAGES];
     let mut tail = Vec::new();
     let mut room = MAX_MESSAGES;
@@ -176,7 +182,9 @@ async fn pass_on_messages(mut errors: ChildStderr) -> String {
         let shown = printable(&String::from_utf8_lossy(&piece[..length.min(room)]));
         let _ = std::io::stderr().write_all(shown.as_bytes());
         room = room.saturating_sub(length);
-        tail.extend_from_slice(&piece[..length]);
+        if shared.calls.lock().has_started {
+            tail.extend_from_slice(&piece[..length]);
+        }
         tail.drain(..tail.len().saturating_sub(MAX_TAIL));
     }
     printable(&String::from_utf8_lossy(&tail))

@@ -8,7 +8,7 @@
 //! ← {"id": 0, "closed": {"input_tokens": 0, …}}
 //! ```
 //!
-//! Calls may overlap. The verb `interrupt` stops the call that has its id. Bytes are in base64.
+//! Calls may overlap. Bytes are in base64.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,13 +18,14 @@ use parking_lot::Mutex;
 use portcullis_api::SessionId;
 use portcullis_api::session::{Allow, QuarantineRequest};
 use portcullis_sandbox::RuntimeName;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::intake::{Backlog, StreamName};
 use crate::interpreter::{Caller, Command, Failure, Interpreter, final_spend, timeout_of};
 
 /// An SDK refuses a binary with another.
@@ -47,11 +48,30 @@ enum Verb {
     Spend,
 }
 
+/// These have the id of the call that they are about, and no answer.
+#[derive(Deserialize)]
+#[serde(tag = "verb", rename_all = "snake_case")]
+enum Control {
+    Interrupt,
+    /// The client has dealt with one piece of a background command's output, so more may come.
+    Release {
+        stream: StreamName,
+        length: usize,
+    },
+}
+
+#[derive(Serialize)]
+struct Reply<T> {
+    id: u64,
+    #[serde(flatten)]
+    content: T,
+}
+
 struct Server {
     interpreter: Interpreter,
     /// Unbounded, so that a busy client delays no timeout. Each call's own size is bounded.
-    replies: mpsc::UnboundedSender<Value>,
-    interrupts: Mutex<HashMap<u64, CancellationToken>>,
+    replies: mpsc::UnboundedSender<String>,
+    calls: Mutex<HashMap<u64, (CancellationToken, Arc<Backlog>)>>,
 }
 
 pub fn serve_sdk(id: Option<SessionId>, runtime: RuntimeName) -> anyhow::Result<()> {
@@ -60,7 +80,7 @@ pub fn serve_sdk(id: Option<SessionId>, runtime: RuntimeName) -> anyhow::Result<
         let session_id = interpreter.run.id.clone();
         let (replies, unsent) = mpsc::unbounded_channel();
         let writing = tokio::spawn(write_replies(unsent));
-        let server = Arc::new(Server { interpreter, replies, interrupts: Mutex::default() });
+        let server = Arc::new(Server { interpreter, replies, calls: Mutex::default() });
         let ready = json!({"protocol": PROTOCOL, "session_id": session_id, "runtime": runtime});
         server.reply(0, json!({ "done": ready }));
 
@@ -83,21 +103,22 @@ pub fn serve_sdk(id: Option<SessionId>, runtime: RuntimeName) -> anyhow::Result<
 impl Server {
     fn begin(self: &Arc<Self>, request: Value, calls: &TaskTracker) {
         let id = request["id"].as_u64().unwrap_or_default();
-        if request["verb"] == "interrupt" {
-            self.interrupts.lock().get(&id).inspect(|it| it.cancel());
-            return;
+        if let Ok(control) = Control::deserialize(&request) {
+            return self.control(id, control);
         }
         let interrupt = CancellationToken::new();
-        self.interrupts.lock().insert(id, interrupt.clone());
+        let backlog = Arc::<Backlog>::default();
+        self.calls.lock().insert(id, (interrupt.clone(), backlog.clone()));
         let server = self.clone();
         calls.spawn(async move {
             let timeout = request["timeout"].as_f64().and_then(timeout_of);
-            let on_event = &mut |event| server.reply(id, json!(event));
+            let on_event = &mut |event| server.reply(id, event);
+            let mut caller = Caller { on_event, interrupt, timeout, backlog };
             let answer = match serde_json::from_value(request) {
-                Ok(verb) => server.answer(verb, &mut Caller { on_event, interrupt, timeout }).await,
+                Ok(verb) => server.answer(verb, &mut caller).await,
                 Err(error) => Err(Failure::Other(format!("a bad argument: {error}"))),
             };
-            server.interrupts.lock().remove(&id);
+            server.calls.lock().remove(&id);
             let reply = match answer {
                 Ok(done) => json!({ "done": done }),
                 Err(failure) => {
@@ -109,23 +130,32 @@ impl Server {
         });
     }
 
+    fn control(&self, id: u64, control: Control) {
+        let calls = self.calls.lock();
+        let Some((interrupt, backlog)) = calls.get(&id) else { return };
+        match control {
+            Control::Interrupt => interrupt.cancel(),
+            Control::Release { stream, length } => backlog.release(stream, length),
+        }
+    }
+
     async fn answer(&self, verb: Verb, caller: &mut Caller<'_>) -> Result<Value, Failure> {
         let interpreter = &self.interpreter;
         Ok(match verb {
             Verb::RunCode { code } => json!(interpreter.run_code(&code, caller).await?),
             Verb::Run { command: words, program, stdin } => {
-                json!(interpreter.run(&Command { words, program, stdin }, caller).await?)
+                let command = Command { words, program: decoded(program)?, stdin: decoded(stdin)? };
+                json!(interpreter.run(&command, caller).await?)
             }
             Verb::Start { command: words, stdin } => {
-                let command = Command { words, stdin, ..Command::default() };
+                let command = Command { words, stdin: decoded(stdin)?, ..Command::default() };
                 json!(interpreter.run_in_background(&command, caller).await?)
             }
             Verb::PipInstall { arguments } => {
                 json!(interpreter.pip_install(arguments, caller).await?)
             }
             Verb::PutFile { path, content } => {
-                let content = BASE64_STANDARD.decode(content).map_err(anyhow::Error::from)?;
-                json!(interpreter.put_file(&path, &content).await?)
+                json!(interpreter.put_file(&path, &decoded(content)?).await?)
             }
             Verb::GetFile { path } => {
                 BASE64_STANDARD.encode(interpreter.get_file(&path).await?).into()
@@ -148,17 +178,22 @@ impl Server {
         })
     }
 
-    fn reply(&self, id: u64, mut reply: Value) {
-        reply["id"] = id.into();
-        let _ = self.replies.send(reply);
+    fn reply(&self, id: u64, content: impl Serialize) {
+        if let Ok(line) = serde_json::to_string(&Reply { id, content }) {
+            let _ = self.replies.send(line + "\n");
+        }
     }
 }
 
+fn decoded(content: String) -> anyhow::Result<Vec<u8>> {
+    Ok(BASE64_STANDARD.decode(content)?)
+}
+
 /// A client that has stopped reading has gone, and its input ends too.
-async fn write_replies(mut unsent: mpsc::UnboundedReceiver<Value>) {
+async fn write_replies(mut unsent: mpsc::UnboundedReceiver<String>) {
     let mut stdout = tokio::io::stdout();
     while let Some(reply) = unsent.recv().await {
-        let _ = stdout.write_all(format!("{reply}\n").as_bytes()).await;
+        let _ = stdout.write_all(reply.as_bytes()).await;
         if unsent.is_empty() {
             let _ = stdout.flush().await;
         }

@@ -5,15 +5,23 @@ use serde::{Deserialize, Serialize};
 /// The longest line from the sandbox, which holds one rich result.
 pub(crate) const MAX_LINE: usize = 24 << 20;
 
+/// The server holds a few copies of a request, and they count toward the sandbox's memory.
+pub(crate) const MAX_PIECE: usize = 512 << 10;
+
 /// Bytes are in base64.
 #[derive(Serialize)]
 #[serde(tag = "verb", rename_all = "snake_case")]
 pub(crate) enum Request<'a> {
     Hello,
+    /// Adds a piece to an input, for a later `Run` to name.
+    Input {
+        name: u64,
+        content: &'a str,
+    },
     Run {
         command: &'a [String],
-        program: &'a str,
-        stdin: &'a str,
+        program: u64,
+        stdin: u64,
     },
     Evaluate {
         code: &'a str,
@@ -23,6 +31,7 @@ pub(crate) enum Request<'a> {
     Put {
         path: &'a str,
         content: &'a str,
+        appends: bool,
     },
     Get {
         path: &'a str,

@@ -1,6 +1,7 @@
 """One request to a sandbox, from its sending to its answer."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -9,6 +10,9 @@ from typing import Any
 from portcullis._connection import Connection
 from portcullis._errors import SandboxError
 from portcullis._results import Execution, ExecutionError, Result, RichResult, refusals, rich_result
+
+_MAX_KEPT = 8 << 20
+_MAX_PIECES = 1 << 17
 
 OnText = Callable[[str], object]
 OnResult = Callable[[RichResult], object]
@@ -22,21 +26,41 @@ class Callbacks:
 
 
 class Cancellation:
-    """Lets another thread interrupt the call that is made under it, even before it has begun."""
+    """Lets another thread stop the call that is made under it, even before it has begun."""
 
     def __init__(self) -> None:
         self._is_cancelled = False
-        self._call: Call | None = None
+        self._stops: dict[str, Callable[[], object]] = {}
 
     def cancel(self) -> None:
         self._is_cancelled = True
-        if self._call:
-            self._call.interrupt()
+        for stop in list(self._stops.values()):
+            stop()
 
-    def attach(self, call: "Call") -> None:
-        self._call = call
+    def attach(self, what: str, stop: Callable[[], object]) -> None:
+        """In place of the last with this name."""
+        self._stops[what] = stop
         if self._is_cancelled:
-            call.interrupt()
+            stop()
+
+
+class Stream:
+    """The latest text of one of a call's two streams. Only in the background can there be more than fits."""
+
+    def __init__(self) -> None:
+        self.has_dropped = False
+        self._pieces: deque[str] = deque()
+        self._length = 0
+
+    def add(self, text: str) -> None:
+        self._pieces.append(text)
+        self._length += len(text)
+        while self._length > _MAX_KEPT or len(self._pieces) > _MAX_PIECES:
+            self._length -= len(self._pieces.popleft())
+            self.has_dropped = True
+
+    def __str__(self) -> str:
+        return "".join(self._pieces)
 
 
 CANCELLATION: ContextVar[Cancellation | None] = ContextVar("cancellation", default=None)
@@ -53,18 +77,19 @@ class Call:
         timeout: float | None = None,
         **arguments: object,
     ) -> None:
-        self.stdout: list[str] = []
-        self.stderr: list[str] = []
+        self.stdout = Stream()
+        self.stderr = Stream()
+        self._is_in_background = verb == "start"
         self._results: list[RichResult] = []
         self._callbacks = callbacks or Callbacks()
         self._connection = connection
         arguments["timeout"] = None if timeout is None or timeout == math.inf else float(timeout)
         self._number, self._replies = connection.begin(verb, arguments)
         if cancellation := CANCELLATION.get():
-            cancellation.attach(self)
+            cancellation.attach("call", self.interrupt)
 
     def interrupt(self) -> None:
-        self._connection.interrupt(self._number)
+        self._connection.control(self._number, "interrupt")
 
     def wait_until_started(self) -> None:
         self._wait(until="started")
@@ -74,17 +99,14 @@ class Call:
 
     def result(self) -> Result:
         done = self.answer()
-        stdout = "".join(self.stdout)
-        stderr = "".join(self.stderr)
-        return Result(stdout, stderr, **done | {"refused": refusals(done)})
+        done["truncated"] |= self.stdout.has_dropped or self.stderr.has_dropped
+        return Result(str(self.stdout), str(self.stderr), **done | {"refused": refusals(done)})
 
     def execution(self) -> Execution:
         done = self.answer()
-        stdout = "".join(self.stdout)
-        stderr = "".join(self.stderr)
         error = ExecutionError(**done["error"]) if done["error"] else None
         fields = done | {"error": error, "refused": refusals(done)}
-        return Execution(stdout, stderr, tuple(self._results), **fields)
+        return Execution(str(self.stdout), str(self.stderr), tuple(self._results), **fields)
 
     def _wait(self, until: str) -> Any:
         """Ctrl-C, or an exception from a callback, stops the code too."""
@@ -104,10 +126,10 @@ class Call:
         if kind == "failed":
             raise (FileNotFoundError if content["is_missing"] else SandboxError)(content["message"])
         if kind == "stdout":
-            self.stdout.append(content)
+            self.stdout.add(content)
             callback = self._callbacks.on_stdout
         elif kind == "stderr":
-            self.stderr.append(content)
+            self.stderr.add(content)
             callback = self._callbacks.on_stderr
         elif kind == "result":
             content = rich_result(content)
@@ -115,3 +137,6 @@ class Call:
             callback = self._callbacks.on_result
         if callback:
             callback(content)
+        if self._is_in_background and isinstance(content, str):
+            length = len(content.encode())
+            self._connection.control(self._number, "release", stream=kind, length=length)

@@ -17,6 +17,8 @@ _PROTOCOL = 1
 #: The id of the replies that answer no call: one when it is ready, and one when it has closed.
 _OWN = 0
 _MAX_MESSAGES = 128 << 10
+#: An empty line ends the process, even if the child of a fork holds its input open.
+_LAST_LINE = b"\n"
 
 #: None means that the process has ended.
 Replies = SimpleQueue[dict[str, Any] | None]
@@ -38,13 +40,13 @@ class Connection:
         self._router = _Router()
         self._own = self._router.open(_OWN)
         self._ids = itertools.count(_OWN + 1)
-        self._write_lock = threading.Lock()
+        self._unsent: SimpleQueue[bytes] = SimpleQueue()
         self._close_lock = threading.Lock()
-        reader = threading.Thread(
-            target=self._router.read, args=(self._process.stdout,), daemon=True
-        )
-        reader.start()
-        self._end = weakref.finalize(self, _end, self._process, os.getpid())
+        threading.Thread(target=self._router.read, args=[self._process.stdout], daemon=True).start()
+        threading.Thread(
+            target=_write, args=[self._unsent, self._process.stdin], daemon=True
+        ).start()
+        self._end = weakref.finalize(self, _end, self._process, self._unsent, os.getpid())
         self._final_spend: dict[str, int] | None = None
 
     def wait_until_ready(self) -> dict[str, Any]:
@@ -63,11 +65,12 @@ class Connection:
         number = next(self._ids)
         line = _encode({"id": number, "verb": verb, **arguments})
         replies = self._router.open(number)
-        self._write(line)
+        self._unsent.put(line)
         return number, replies
 
-    def interrupt(self, number: int) -> None:
-        self._write(_encode({"id": number, "verb": "interrupt"}))
+    def control(self, number: int, verb: str, **arguments: object) -> None:
+        """Says something about an open call."""
+        self._unsent.put(_encode({"id": number, "verb": verb, **arguments}))
 
     def messages(self) -> str:
         return os.pread(self._messages.fileno(), _MAX_MESSAGES, 0).decode(errors="replace").strip()
@@ -81,17 +84,9 @@ class Connection:
         with self._close_lock:
             if not self._end.alive:
                 return
-            with self._write_lock:
-                is_owner = self._end()
+            is_owner = self._end()
             while is_owner and (last := self._own.get()):
                 self._final_spend = last.get("closed")
-
-    def _write(self, line: bytes) -> None:
-        """If the process has ended, the router tells each call."""
-        assert self._process.stdin
-        with self._write_lock, contextlib.suppress(OSError, ValueError):
-            self._process.stdin.write(line)
-            self._process.stdin.flush()
 
 
 class _Router:
@@ -137,13 +132,19 @@ def _encode(request: dict[str, object]) -> bytes:
     return text.encode() + b"\n"
 
 
-def _end(process: "subprocess.Popen[bytes]", owner: int) -> bool:
+def _write(unsent: SimpleQueue[bytes], pipe: IO[bytes]) -> None:
+    """In a thread, where no Ctrl-C can cut a line in two. If the process ends, the router tells each call."""
+    with contextlib.suppress(BrokenPipeError), pipe:
+        while (line := unsent.get()) != _LAST_LINE:
+            pipe.write(line)
+            pipe.flush()
+        pipe.write(_LAST_LINE)
+
+
+def _end(process: "subprocess.Popen[bytes]", unsent: SimpleQueue[bytes], owner: int) -> bool:
     """A child of a fork leaves its parent's sandbox alone."""
     if os.getpid() != owner:
         return False
-    assert process.stdin
-    # Such a child may hold the pipe open, so an empty line says it too.
-    with contextlib.suppress(OSError), process.stdin:
-        process.stdin.write(b"\n")
+    unsent.put(_LAST_LINE)
     process.wait()
     return True

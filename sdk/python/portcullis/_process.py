@@ -15,12 +15,12 @@ class _Background:
 
     @property
     def stdout(self) -> str:
-        """So far."""
-        return "".join(self._call.stdout)
+        """The last 8 MiB so far."""
+        return str(self._call.stdout)
 
     @property
     def stderr(self) -> str:
-        return "".join(self._call.stderr)
+        return str(self._call.stderr)
 
     def poll(self) -> Result | None:
         """None while it runs."""

@@ -159,7 +159,13 @@ def _on_loop(callback: Callable[[_T], object] | None) -> Callable[[_T], object] 
         if inspect.isawaitable(returned := callback(value)):
             await returned
 
-    return lambda value: on_loop(invoke(value)).result()
+    def call_and_wait(value: _T) -> None:
+        invoked = on_loop(invoke(value))
+        if cancellation := CANCELLATION.get():
+            cancellation.attach("callback", invoked.cancel)
+        invoked.result()
+
+    return call_and_wait
 
 
 def in_thread(work: Callable[[], _T]) -> "asyncio.Future[_T]":

@@ -56,7 +56,10 @@ class OnEachRuntime:
         first = run("import os, sys\nx = 6\nprint('é'); os.system('echo low >&2')\nx * 7")
         self.assertEqual((first.stdout, first.stderr, first.text), ("é\n", "low\n", "42"))
         self.assertEqual(run("_ + x").text, "48")
-        self.assertEqual([run(it).text for it in ("x;", "None", "")], [None] * 3)
+        self.assertEqual([run(it).text for it in ("x;  # quiet", "None", "")], [None] * 3)
+        self.assertEqual(run("x # loud;").text, "6")
+        self.assertEqual(run("[2**70 + 1, 0.1 + 0.2]").results[0].json, [2**70 + 1, 0.1 + 0.2])
+        self.assertEqual(run("!echo a \\\n  b").stdout, "a b\n")
         self.assertEqual(run("\ufeffif x:\r\n  y = 'a'\r\ny").text, "'a'")
         self.assertEqual(run("import asyncio\nawait asyncio.sleep(0, x)").text, "6")
         self.assertEqual(run(r"os.write(1, b'a\xff')").stdout, "a\ufffd")
@@ -69,7 +72,7 @@ class OnEachRuntime:
         self.assertEqual((error.name, error.value), ("ValueError", "no ?"))
         self.assertRegex(error.traceback, r"(?s)line 1, in <module>.*line 3, in fail\n +raise")
         self.assertNotIn("portcullis_guest", error.traceback)
-        names = [self.sbx.run_code(it).error.name for it in ("1 +", "raise SystemExit", "input()")]
+        names = [self.sbx.run_code(it).error.name for it in ("1 +", "exit()", "input()")]
         self.assertEqual(names, ["SyntaxError", "SystemExit", "EOFError"])
         self.assertEqual(self.sbx.run_code("kept").text, "1")
 
@@ -118,7 +121,8 @@ class OnEachRuntime:
                 self.assertEqual((after.text, after.state_lost), ("(False, 'kept')", False))
         pid, keeper = self.sbx.run_code("import os; [os.getpid(), os.getppid()]").results[0].json
         self.sbx.run(["sh", "-c", f"kill -9 {pid}; while kill -0 {keeper}; do sleep 0.1; done"])
-        self.assertTrue(self.sbx.run_code("1").state_lost)
+        late = self.sbx.run_code("while True: pass", timeout=5)
+        self.assertEqual((late.state_lost, "was interrupted" in late.error.value), (True, True))
 
     def test_floods_are_cut_short(self):
         code = "print('x' * 20_000_000)\nfor it in range(999): display(it)\n'end'"
@@ -201,6 +205,31 @@ class Sessions(unittest.TestCase):
         self.assertEqual(sbx.spend(), spend)
         self.assertIn(f"reached {HOST}", sbx.messages)
 
+    def test_large_inputs_take_little_more_than_their_own_room(self):
+        with secure_sandbox_for_agent(runtime="bwrap", memory="256MiB") as sbx:
+            sbx.run_code("kept = b'1' * (80 << 20)")
+            content = os.urandom(60 << 20)
+            sbx.put_file("large", content)
+            self.assertEqual(sbx.run(["cmp", "large", "-"], stdin=content).exit_status, 0)
+            self.assertEqual(sbx.run_code("len(kept) >> 20").text, "80")
+
+    def test_a_command_in_the_background_streams_on_past_what_is_kept(self):
+        script = (
+            "for it in $(seq 10); do yes | head -c 1000000; until rm go; do sleep 0.05; done; done"
+        )
+        with secure_sandbox_for_agent(runtime="bwrap") as sbx:
+            seen = 0
+
+            def count(text):
+                nonlocal seen
+                seen += len(text)
+                if seen % 1_000_000 == 0:
+                    sbx.put_file("go", "")
+
+            done = sbx.start(["sh", "-c", script], on_stdout=count).wait(200)
+            self.assertEqual((seen, done.truncated), (10_000_000, True))
+            self.assertLessEqual(len(done.stdout), 8 << 20)
+
     def test_a_refused_index_names_the_option_that_allows_it(self):
         with (
             secure_sandbox_for_agent(None, ["other.test"], runtime="bwrap") as sbx,
@@ -272,6 +301,9 @@ class Sessions(unittest.TestCase):
                 for task in (queued, running):
                     task.cancel()
                     await asyncio.wait([task])
+                stuck = sbx.run_code("print()", on_stdout=lambda _: asyncio.Event().wait())
+                with self.assertRaises(asyncio.TimeoutError):
+                    await asyncio.wait_for(stuck, 1)
                 self.assertEqual((await sbx.run_code("x")).text, "42")
                 with self.assertRaises(TimeoutError):
                     await process.wait(0.01)

@@ -16,6 +16,8 @@ export interface Listener {
   /** For each reply before the last. If it throws, the call is interrupted and fails with that. */
   onEvent?: (kind: string, content: unknown) => void;
   signal?: AbortSignal;
+  /** Whether each piece of output makes room for more, once `onEvent` has had it. */
+  releases?: boolean;
 }
 
 interface Reply {
@@ -91,7 +93,7 @@ export class Connection {
     await this.#ended;
   }
 
-  async #answer(id: number, { onEvent, signal }: Listener): Promise<unknown> {
+  async #answer(id: number, { onEvent, signal, releases }: Listener): Promise<unknown> {
     const interrupt = () => {
       this.#send({ id, verb: "interrupt" });
     };
@@ -106,7 +108,13 @@ export class Connection {
           } else if ("done" in reply) {
             resolve(reply.done);
           } else {
-            for (const [kind, content] of Object.entries(reply)) onEvent?.(kind, content);
+            for (const [kind, content] of Object.entries(reply)) {
+              onEvent?.(kind, content);
+              if (releases && typeof content === "string") {
+                const length = Buffer.byteLength(content);
+                this.#send({ id, verb: "release", stream: kind, length });
+              }
+            }
           }
         };
         this.#calls.set(id, { take, reject });

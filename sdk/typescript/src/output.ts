@@ -1,26 +1,49 @@
 import type { Fields } from "./connection.js";
 import type { RichResult } from "./results.js";
 
+const MAX_KEPT = 8 << 20;
+const MAX_PIECES = 1 << 17;
+
 export interface Callbacks {
   onStdout?: (text: string) => void;
   onStderr?: (text: string) => void;
   onResult?: (result: RichResult) => void;
 }
 
+/** The latest text of one of a call's two streams. Only in the background can there be more than fits. */
+class Stream {
+  hasDropped = false;
+  readonly #pieces: string[] = [];
+  #length = 0;
+
+  add(text: string): void {
+    this.#pieces.push(text);
+    this.#length += text.length;
+    while (this.#length > MAX_KEPT || this.#pieces.length > MAX_PIECES) {
+      this.#length -= this.#pieces.shift()?.length ?? 0;
+      this.hasDropped = true;
+    }
+  }
+
+  text(): string {
+    return this.#pieces.join("");
+  }
+}
+
 /** Gathers what one call gives before its end. */
 export class Output {
-  stdout = "";
-  stderr = "";
+  readonly stdout = new Stream();
+  readonly stderr = new Stream();
   readonly results: RichResult[] = [];
 
   constructor(private readonly callbacks: Callbacks) {}
 
   readonly onEvent = (kind: string, content: unknown): void => {
     if (kind === "stdout") {
-      this.stdout += content as string;
+      this.stdout.add(content as string);
       this.callbacks.onStdout?.(content as string);
     } else if (kind === "stderr") {
-      this.stderr += content as string;
+      this.stderr.add(content as string);
       this.callbacks.onStderr?.(content as string);
     } else if (kind === "result") {
       const result = richResult(content as Fields);
@@ -31,7 +54,9 @@ export class Output {
 
   /** Both streams, with the fields of the call's answer. */
   with(answer: unknown): object {
-    return { stdout: this.stdout, stderr: this.stderr, ...camelCase(answer) };
+    const streams = { stdout: this.stdout.text(), stderr: this.stderr.text() };
+    const dropped = (this.stdout.hasDropped || this.stderr.hasDropped) && { truncated: true };
+    return { ...streams, ...camelCase(answer), ...dropped };
   }
 }
 

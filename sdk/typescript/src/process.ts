@@ -19,13 +19,13 @@ export class BackgroundProcess {
     );
   }
 
-  /** So far. */
+  /** The last 8 MiB so far. */
   get stdout(): string {
-    return this.#output.stdout;
+    return this.#output.stdout.text();
   }
 
   get stderr(): string {
-    return this.#output.stderr;
+    return this.#output.stderr.text();
   }
 
   /** `null` while it runs. */

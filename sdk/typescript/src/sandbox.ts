@@ -79,7 +79,8 @@ export class Sandbox implements AsyncDisposable {
         if (kind === "started") resolve(new BackgroundProcess(output, ended, stop));
         output.onEvent(kind, content);
       };
-      const answer = this.#connection.call("start", fields, { onEvent, signal: stop.signal });
+      const listener = { onEvent, signal: stop.signal, releases: true };
+      const answer = this.#connection.call("start", fields, listener);
       const ended = answer.then((it) => output.with(it) as Result);
       ended.catch(reject);
     });

@@ -32,8 +32,11 @@ async def code_and_commands(call):
 
     said = await call("run_command", True, command="echo a >&2; exit 3")
     assert said == "stderr:\na\n\nExit status 3.", said
-    waits = "while [ ! -e go ]; do sleep 0.1; done; echo went; sleep 999"
-    assert await call("run_command", command=waits, background=True) == "Command 1 is running."
+    waits = "yes | head -c 9000000; touch flooded; until rm go; do sleep 0.1; done; echo went; sleep 999"
+    said = await call("run_command", command=f"exec 2>&-; {waits}", background=True)
+    assert said.endswith("Command 1 is running.")
+    await call("run_command", command="until [ -e flooded ]; do sleep 0.1; done")
+    await call("check_command", number=1)
     await call("write_file", path="go", content="")
     while "went" not in await call("check_command", number=1):
         await asyncio.sleep(0.1)
@@ -58,6 +61,7 @@ async def main():
     async with Client(SERVER) as client:
         tools = {it.name: it for it in (await client.list_tools()).tools}
         assert "Vous ne pouvez joindre que :\n\n- `allowed.test`" in tools["run_code"].description
+        assert "et 100 processus." in tools["run_code"].description
         assert tools["run_code"].input_schema["required"] == ["code"]
         await code_and_commands(caller(client))
         await files(caller(client))

@@ -14,9 +14,9 @@ MAX_ENTRIES = 10_000
 KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
 
 
-def put(call: int, path: str, content: str) -> None:
+def put(call: int, path: str, content: str, appends: bool) -> None:
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "wb", opener=without_waiting) as file:
+    with open(path, "ab" if appends else "wb", opener=without_waiting) as file:
         file.write(base64.b64decode(content))
     wire.report(call, "done")
 

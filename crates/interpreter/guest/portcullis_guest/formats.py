@@ -4,6 +4,7 @@ import base64
 import contextlib
 import io
 import json
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ MAX_TEXT = 1 << 20
 #: The host takes no more of `json` or `table`.
 MAX_JSON = 1 << 20
 MAX_ROWS = 1000
+MAX_CELLS = 200_000
 MEDIA_TYPES = {
     "html": "text/html",
     "markdown": "text/markdown",
@@ -89,19 +91,27 @@ def as_table(value: Any) -> str | None:
         value = value.to_frame()
     if not is_instance(value, "pandas", "DataFrame"):
         return None
-    head = value.head(MAX_ROWS)
-    if any(name is not None for name in head.index.names) or head.index.dtype.kind not in "iu":
+    head = value.head(min(MAX_ROWS, MAX_CELLS // max(len(value.columns), 1)))
+    if head.index.names != [None] or list(head.index) != list(range(len(head))):
         head = head.reset_index(allow_duplicates=True)
-    text = head.to_json(
-        orient="values", date_format="iso", double_precision=15, default_handler=str
-    )
-    rows = json.loads(text)
+    rows = [list(map(as_cell, row)) for row in head.itertuples(index=False, name=None)]
     columns = [str(name) for name in head.columns]
     while not (table := as_json({"columns": columns, "rows": rows, "total_rows": len(value)})):
         if not rows:
             return None
         del rows[len(rows) // 2 :]
     return table
+
+
+def as_cell(value: Any) -> object:
+    """What JSON cannot hold becomes text, and a missing value None."""
+    if is_instance(value, "numpy", "number") or is_instance(value, "numpy", "bool_"):
+        value = value.item()
+    if sys.modules["pandas"].isna(value) is True:
+        return None
+    if isinstance(value, str | int) or isinstance(value, float) and math.isfinite(value):
+        return value
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
 
 
 def is_instance(value: object, module: str, name: str) -> bool:

@@ -1,6 +1,5 @@
 """The processes that the server runs for the host: commands, and the kernel behind `run_code`."""
 
-import base64
 import codecs
 import contextlib
 import json
@@ -81,6 +80,7 @@ class Job:
             Output("stderr", self.keeper.stderr, selector),
         ]
         self._reported_at = 0.0
+        self._has_dropped = False
 
     def interrupt(self) -> None:
         os.kill(self.keeper.pid, signal.SIGKILL)
@@ -90,6 +90,7 @@ class Job:
         pending = sum(len(it.pending) for it in self._outputs)
         if self.call is None:
             for output in self._outputs:
+                self._has_dropped |= len(output.pending) > MAX_HELD
                 output.pending = output.pending[-MAX_HELD:]
             return False
         if pending and (
@@ -123,12 +124,14 @@ class Command(Job):
     """In `command`, {python} is the interpreter and {program} a descriptor that holds `program`."""
 
     def __init__(
-        self, selector: selectors.BaseSelector, command: list[str], program: str, stdin: str
+        self,
+        selector: selectors.BaseSelector,
+        command: list[str],
+        program: IO[bytes],
+        stdin: IO[bytes],
     ) -> None:
-        with in_memory(stdin) as given, in_memory(program) as source:
-            names = {"{python}": environment.PYTHON, "{program}": str(source.fileno())}
-            command = [names.get(word, word) for word in command]
-            super().__init__(selector, command, given, [source.fileno()])
+        names = {"{python}": environment.PYTHON, "{program}": str(program.fileno())}
+        super().__init__(selector, [names.get(it, it) for it in command], stdin, [program.fileno()])
 
     def end(self, status: int) -> None:
         super().end(status)
@@ -195,13 +198,16 @@ class Kernel(Job):
 
     def _pass_on(self, reply: dict[str, dict[str, object]]) -> None:
         if self.call is None:
+            self._has_dropped = True
             return
         self.report_output()
         if "display" in reply:
             wire.report(self.call, reply)
         elif "evaluated" in reply:
             outcome = reply["evaluated"] | {"state_lost": self._lost_state}
+            outcome["truncated"] = outcome.get("truncated") or self._has_dropped
             wire.report(self.call, {"evaluated": outcome})
+            self._has_dropped = False
             self.call = None
             self._lost_state = False
             self._signals = []
@@ -209,10 +215,3 @@ class Kernel(Job):
     def _stop_reading(self) -> None:
         with contextlib.suppress(KeyError):
             self._selector.unregister(self._replies.descriptor)
-
-
-def in_memory(encoded: str) -> IO[bytes]:
-    file = os.fdopen(os.memfd_create("input"), "w+b")
-    file.write(base64.b64decode(encoded))
-    file.seek(0)
-    return file

@@ -1,5 +1,7 @@
 """The process that holds the variables of `run_code`. It runs each piece of code as a notebook's cell."""
 
+import __future__
+
 import ast
 import builtins
 import importlib.machinery
@@ -19,6 +21,8 @@ MAX_LINE = 20 << 20
 MAX_TRACEBACK = 64 << 10
 #: `inspect.CO_COROUTINE`, whose module is slow to import.
 IS_COROUTINE = 0x80
+#: The one future import that still does something. It lasts for later cells.
+LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 
 
 def main() -> None:
@@ -40,12 +44,15 @@ class Kernel:
         self._reply_lock = threading.Lock()
         self._pid = os.getpid()
         self._cells = 0
+        self._flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self._is_running = False
         self._truncated = False
         self._event_loop: Any = None
         module = sys.modules["__main__"] = types.ModuleType("__main__")
         self._variables = vars(module)
         vars(builtins).update({"display": self.display, magics.SHELL: magics.shell})
+        # Their own would close the standard input.
+        vars(builtins).update(exit=sys.exit, quit=sys.exit)
         signal.signal(signal.SIGINT, self._interrupt)
 
     def evaluate(self, code: str) -> None:
@@ -89,7 +96,7 @@ class Kernel:
         forget_listings()
         tree = magics.parse(code, name)
         last = tree.body[-1] if tree.body else None
-        if not isinstance(last, ast.Expr) or code.rstrip().endswith(";"):
+        if not isinstance(last, ast.Expr) or is_silenced(code, last):
             self._run(tree, name, "exec")
             return
         tree.body.pop()
@@ -100,7 +107,8 @@ class Kernel:
             self._show(value, is_main_result=True)
 
     def _run(self, tree: ast.Module | ast.Expression, name: str, mode: str) -> object:
-        compiled = compile(tree, name, mode, ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        compiled = compile(tree, name, mode, self._flags, dont_inherit=True)
+        self._flags |= compiled.co_flags & LAZY_ANNOTATIONS
         value = eval(compiled, self._variables)
         return self._await(value) if compiled.co_flags & IS_COROUTINE else value
 
@@ -133,6 +141,12 @@ class Kernel:
         with self._reply_lock:
             self._replies.write(line)
             self._replies.flush()
+
+
+def is_silenced(code: str, last: ast.Expr) -> bool:
+    """By a semicolon after it."""
+    line = code.encode().splitlines()[(last.end_lineno or 1) - 1]
+    return line[last.end_col_offset :].lstrip().startswith(b";")
 
 
 def flush_streams() -> None:

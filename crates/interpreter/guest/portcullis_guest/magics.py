@@ -6,7 +6,7 @@ import subprocess
 
 #: The name of `shell` among the builtins.
 SHELL = "__shell__"
-MAGIC = re.compile(r"(\s*)(?:!(.+)|%(pip\s.+)|%matplotlib\b.*)")
+MAGIC = re.compile(r"(\s*)(?:!(.+)|%(pip\s.+)|%matplotlib\b.*)", re.DOTALL)
 FLAGS = ast.PyCF_ONLY_AST | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
 
@@ -19,9 +19,13 @@ def parse(code: str, name: str) -> ast.Module:
             return tree
         except SyntaxError as error:
             index = min(error.lineno or 1, len(lines)) - 1
-            magic = MAGIC.fullmatch(lines[index])
+            end = index
+            while lines[end].endswith("\\") and end + 1 < len(lines):
+                end += 1
+            magic = MAGIC.fullmatch("\n".join(lines[index : end + 1]))
             if not magic:
                 raise
+            lines[index : end + 1] = [""] * (end + 1 - index)
             command = magic[2] or magic[3]
             lines[index] = magic[1] + (f"{SHELL}({command!r})" if command else "pass")
 

@@ -1,12 +1,15 @@
 """The sandbox's command. It serves the host's requests on its standard streams, and ends with them."""
 
+import base64
 import json
 import os
 import selectors
 import signal
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Callable
+from typing import IO
 
 from . import environment, files, keeper, wire
 from .jobs import REPORT_INTERVAL, Command, Job, Kernel
@@ -30,8 +33,10 @@ class Server:
         self._jobs: dict[int, Job] = {}
         self._kernel: Kernel | None = None
         self._lost_state = False
+        self._inputs: dict[int, IO[bytes]] = defaultdict(file_in_memory)
         self._verbs: dict[str, Callable[..., None]] = {
             "hello": lambda call: wire.report(call, "done"),
+            "input": self._add_input,
             "run": self._run,
             "evaluate": self._evaluate,
             "interrupt": self._interrupt,
@@ -65,8 +70,17 @@ class Server:
                 is_missing = isinstance(error, FileNotFoundError)
                 wire.report(call, {"failed": {"message": str(error), "is_missing": is_missing}})
 
-    def _run(self, call: int, command: list[str], program: str, stdin: str) -> None:
-        job = Command(self._selector, command, program, stdin)
+    def _add_input(self, call: int, name: int, content: str) -> None:
+        self._inputs[name].write(base64.b64decode(content))
+        wire.report(call, "done")
+
+    def _take_input(self, name: int) -> IO[bytes]:
+        self._inputs[name].seek(0)
+        return self._inputs.pop(name)
+
+    def _run(self, call: int, command: list[str], program: int, stdin: int) -> None:
+        with self._take_input(program) as source, self._take_input(stdin) as given:
+            job = Command(self._selector, command, source, given)
         job.call = call
         self._jobs[job.keeper.pid] = job
         wire.report(call, "started")
@@ -94,3 +108,7 @@ class Server:
                 self._kernel = None
                 self._lost_state = job.call is None
             job.end(keeper.exit_status(status))
+
+
+def file_in_memory() -> IO[bytes]:
+    return os.fdopen(os.memfd_create("input"), "w+b")

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::text::{MAX_PICTURE, MAX_TEXT, Transcript, clipped};
-use crate::intake::{Event, picture_type};
+use crate::intake::{Backlog, Event, picture_type};
 use crate::interpreter::{Caller, Command, Exit, Failure, Interpreter, timeout_of};
 use crate::wire::FileKind;
 
@@ -98,6 +98,7 @@ pub(super) struct Tools {
 #[derive(Default)]
 struct Background {
     unread: Mutex<Transcript>,
+    backlog: Arc<Backlog>,
     exit: Mutex<Option<Result<Exit, Failure>>>,
     stop: CancellationToken,
     ended: CancellationToken,
@@ -157,7 +158,8 @@ impl Tools {
     ) -> Result<CallToolResult, Failure> {
         let mut transcript = Transcript::default();
         let timeout = timeout_of(timeout.unwrap_or(DEFAULT_TIMEOUT));
-        let mut caller = Caller { on_event: &mut |it| transcript.add(it), interrupt, timeout };
+        let on_event = &mut |event| transcript.add(event);
+        let mut caller = Caller::new(on_event, interrupt, timeout);
         let evaluation = self.interpreter.run_code(&code, &mut caller).await?;
         if let Some(error) = &evaluation.error {
             transcript.note(clipped(error.traceback.trim_end()));
@@ -181,7 +183,8 @@ impl Tools {
         }
         let mut transcript = Transcript::default();
         let timeout = timeout_of(timeout.unwrap_or(DEFAULT_TIMEOUT));
-        let mut caller = Caller { on_event: &mut |it| transcript.add(it), interrupt, timeout };
+        let on_event = &mut |event| transcript.add(event);
+        let mut caller = Caller::new(on_event, interrupt, timeout);
         let exit = self.interpreter.run(&command, &mut caller).await?;
         Ok(with_exit(transcript, &exit))
     }
@@ -206,7 +209,8 @@ impl Tools {
         let interpreter = self.interpreter.clone();
         tokio::spawn(async move {
             let on_event = &mut |event| job.unread.lock().add(event);
-            let mut caller = Caller { on_event, interrupt: job.stop.clone(), timeout: limit };
+            let backlog = job.backlog.clone();
+            let mut caller = Caller { backlog, ..Caller::new(on_event, job.stop.clone(), limit) };
             let exit = interpreter.run_in_background(&command, &mut caller).await;
             *job.exit.lock() = Some(exit);
             job.ended.cancel();
@@ -228,13 +232,13 @@ impl Tools {
         }
         let refused = self.interpreter.gate.new_refusals().await;
         let mut transcript = std::mem::take(&mut *job.unread.lock());
-        transcript.note_limits(false, &refused);
+        transcript.note_limits(job.backlog.clear(), &refused);
         let Some(exit) = job.exit.lock().take() else {
             transcript.note(format!("Command {number} is running."));
             return Ok(transcript.into_result(false));
         };
         self.background.lock()[index] = None;
-        let mut result = with_exit(transcript, &exit?);
+        let mut result = with_exit(transcript, &Exit { truncated: false, ..exit? });
         if stop {
             result.is_error = Some(false);
         }
@@ -246,7 +250,8 @@ impl Tools {
         PipInstall { packages }: PipInstall,
         interrupt: CancellationToken,
     ) -> Result<CallToolResult, Failure> {
-        let mut caller = Caller { on_event: &mut drop, interrupt, timeout: Some(INSTALL_TIMEOUT) };
+        let on_event = &mut drop;
+        let mut caller = Caller::new(on_event, interrupt, Some(INSTALL_TIMEOUT));
         let said = format!("Installed {}.", packages.join(", "));
         self.interpreter.pip_install(packages, &mut caller).await?;
         Ok(text(said))

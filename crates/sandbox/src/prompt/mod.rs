@@ -12,7 +12,7 @@ use portcullis_files::Source;
 use portcullis_policies::{Outline, Policy};
 
 use crate::gate::{ResolvedOptions, SessionRules};
-use crate::limits::ResourceLimits;
+use crate::limits::{NO_TIME_LIMIT, ResourceLimits};
 use crate::plan::HOME;
 use crate::{Profile, RunOptions, print_note};
 use translation::Translation;
@@ -95,6 +95,9 @@ pub fn prompt(
     if options.profile != Profile::Build {
         files.push(translation.noexec.into());
     }
+    if options.guest.is_some() {
+        files.push(translation.packages.into());
+    }
     parts.push(files.join(" "));
     let figures = [
         limits.cpus.to_string(),
@@ -102,7 +105,9 @@ pub fn prompt(
         limits.pids.to_string(),
         limits.timeout.to_string(),
     ];
-    let mut sentence = translation.limits.to_owned();
+    let is_timed = limits.timeout.0 < NO_TIME_LIMIT.0;
+    let mut sentence =
+        if is_timed { translation.limits } else { translation.limits_but_time }.to_owned();
     for figure in figures {
         sentence = sentence.replacen("{}", &figure, 1);
     }

@@ -40,7 +40,9 @@ pub(super) struct Translation {
     pub(super) guarded: &'static str,
     pub(super) lost: &'static str,
     pub(super) noexec: &'static str,
+    pub(super) packages: &'static str,
     pub(super) limits: &'static str,
+    pub(super) limits_but_time: &'static str,
     pub(super) refusals: &'static str,
 }
 
@@ -76,6 +78,8 @@ const ENGLISH: Translation = Translation {
     guarded: "Files that hold secrets are empty and read-only there; leave them alone. Commits and branches are kept. Changes to what the user's tools run by themselves, such as git's config and hooks, `.envrc`, `.vscode` and `.claude`, wait for the user to accept them, and a new such file disappears at once: do not write it again.",
     lost: "All are erased at the end.",
     noexec: "Files there cannot be executed, so run a script through its interpreter.",
+    packages: "pip has a folder of its own besides, where native packages and their commands work.",
+    limits_but_time: "Limits: {} CPU, {} of memory and {} processes.",
     limits: "Limits: {} CPU, {} of memory, {} processes, and {} in all.",
     refusals: "A 403 from Portcullis is a decision, and it is recorded. Do not retry it or look for a way round it. If a task needs something out of bounds, say what and why, and offer an alternative: an allowed host, data that the user provides, or a rule that the operator could add.",
 };
@@ -112,6 +116,8 @@ const FRENCH: Translation = Translation {
     guarded: "Les fichiers qui contiennent des secrets y sont vides et en lecture seule ; n'y touchez pas. Les commits et les branches sont conservés. Les modifications de ce que les outils de l'utilisateur exécutent d'eux-mêmes, comme la configuration et les hooks de git, `.envrc`, `.vscode` et `.claude`, attendent son accord, et un nouveau fichier de ce genre disparaît aussitôt : ne le réécrivez pas.",
     lost: "Tout est effacé à la fin.",
     noexec: "Les fichiers n'y sont pas exécutables : lancez un script par son interpréteur.",
+    packages: "pip dispose en outre de son propre dossier, où les paquets natifs et leurs commandes fonctionnent.",
+    limits_but_time: "Limites : {} CPU, {} de mémoire et {} processus.",
     limits: "Limites : {} CPU, {} de mémoire, {} processus et {} en tout.",
     refusals: "Un 403 de Portcullis est une décision, et elle est consignée. Ne réessayez pas et ne cherchez pas à la contourner. Si une tâche demande quelque chose hors de ces limites, dites quoi et pourquoi, puis proposez une alternative : un hôte autorisé, des données fournies par l'utilisateur, ou une règle que l'opérateur pourrait ajouter.",
 };

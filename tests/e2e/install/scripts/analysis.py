@@ -16,6 +16,9 @@ with secure_sandbox_for_agent(registries=True) as sbx:
     [long] = sbx.run_code("pd.DataFrame({'a': [float('nan')] * 5000})").results
     assert (long.table.total_rows, long.table.rows[999:]) == (5000, [[None]]), long
     assert "<table" in long.html
+    code = "pd.DataFrame({'a': [1.234567e-13], 'b': [1e999], 'c': pd.Timestamp(1)}, index=[2024])"
+    rows = sbx.run_code(code).results[0].table.rows
+    assert rows == [[2024, 1.234567e-13, "inf", "1970-01-01T00:00:00.000000001"]], rows
 
     code = "import matplotlib.pyplot as plt\ntotals.plot.bar()\nplt.show()\nplt.plot([1, 2]);"
     plotted = sbx.run_code(code, timeout=120)
