@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench import api, hostile, interpreter, logs, race, scan, sessions, start, work
+from bench import api, hostile, interpreter, logs, race, rules, scan, sessions, start, work
 from bench.gate import CannotRun
 
 BENCHMARKS = {
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "interpreter": interpreter,
     "logs": logs,
     "race": race,
+    "rules": rules,
     "scan": scan,
     "sessions": sessions,
     "start": start,

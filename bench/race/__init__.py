@@ -1,4 +1,4 @@
-"""Our cost beside that of squid, tinyproxy, mitmproxy, Vault and a bare relay."""
+"""Our cost beside that of nginx, HAProxy, squid, tinyproxy, mitmproxy, Vault and a bare relay."""
 
 import argparse
 import json

@@ -16,14 +16,14 @@ from bench.race.track import ORIGINS, Track
 CONFIG = """
 policy = "policy.toml"
 proxy.listen = ["127.0.0.1:{port}"]
-proxy.internal = {{ "*.origin.test" = ["127.0.0.0/8"] }}
+proxy.internal = {{ "*.origin.test" = ["127.0.0.0/8"], "api.anthropic.com" = ["127.0.0.0/8"] }}
 proxy.upstream_ca = "../ca.pem"
 mediator.socket = "mediator.sock"
 limits.connections_per_caller = 10000
 limits.tokens_per_minute = 100000000
 limits.audit_log_size = "64 GiB"
 """
-CREDENTIAL = 'credentials.key = { kind = "file", path = "api-key", header = "x-api-key" }\n'
+CREDENTIAL = 'credentials.anthropic = { kind = "file", path = "api-key", header = "x-api-key" }\n'
 
 
 @contextmanager
@@ -49,9 +49,11 @@ def portcullis(track: Track, terms: Terms) -> Iterator[Runner]:
 
 
 def policy(terms: Terms) -> str:
+    if terms.preset:
+        return 'presets = ["anthropic-pinned"]\n'
     shared = f"ports = {list(ORIGINS.values())}\n"
     if terms.inject:
-        shared += 'inject = "key"\n'
+        shared += 'inject = "anthropic"\n'
     elif not terms.check_hello:
         shared += 'tunnel = "tcp"\n'
     hosts = [f"host = '{host}'" for host in terms.rules.hosts]

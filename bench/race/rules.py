@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 
 HOST = "api.origin.test"
+#: A preset's. In the race's own network, it too leads to loopback.
+MODEL_HOST = "api.anthropic.com"
 
 
 @dataclass(frozen=True)
@@ -49,3 +51,11 @@ def many() -> tuple[Rules, list[str]]:
         regexes.append(regex.replace("W", own))
         names.append(name.replace("W", own).replace("N", str(seeded.randint(10, 9999))))
     return Rules(tuple(hosts), tuple(regexes)), hosts + names
+
+
+@cache
+def alternatives() -> tuple[Rules, list[str]]:
+    """10,000 regexes whose two branches share no text, and a name for each."""
+    shape = r"^([a-z0-9-]+\.)*(hN\.east\.origin\.test|cdnN\.origin\.example)$"
+    regexes = tuple(shape.replace("N", str(number)) for number in range(10_000))
+    return Rules((), regexes), [f"files.h{number}.east.origin.test" for number in range(10_000)]

@@ -3,6 +3,7 @@
 import http.client
 import json
 import random
+import ssl
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -18,7 +19,8 @@ BATCHES_AT_ONCE = 4
 
 Figures = dict[str, float]
 Job = Mapping[str, object]
-"""Fields of `Job` in bench/load/src/callers.rs."""
+"""Fields of `Job` in bench/load/src/callers.rs. With `held`, requests open streams that stay idle.
+With `events`, the cost is for each of so many in an answer."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Terms:
     """The names to ask for, in place of the proxy's one."""
     check_hello: bool = False
     inject: bool = False
+    preset: bool = False
+    """Anthropic's, in place of the rules."""
     second_core: bool = False
 
 
@@ -47,13 +51,16 @@ class Runner:
     start_seconds: float = 0
     served: int = 0
 
-    def await_refusal(self) -> None:
+    def await_refusal(self, tls: ssl.SSLContext | None = None) -> None:
         """A proxy is ready when it answers, and in the race only if its rules are in force."""
         start = time.monotonic()
 
         def refuses() -> bool:
             client = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_SECONDS)
             with closing(client):
+                if tls:
+                    client.connect()
+                    client.sock = tls.wrap_socket(client.sock, server_hostname=HOST)
                 client.request("GET", f"http://unlisted.test:{ORIGINS['http']}/")
                 status = client.getresponse().status
             if status != 403:
@@ -76,9 +83,11 @@ class Runner:
     def turn(self, job: Job, seconds: float) -> Figures:
         hosts = random.sample(self.hosts, len(self.hosts))
         work = job["work"]
+        is_idle = work == "idle" or "held" in job
         if isinstance(work, dict):
             request = {"headers": {}, "times": self.batch, **work, **self.request}
-            work = {"requests": request | {"target": request["target"].format(host=hosts[0])}}
+            request["target"] = request["target"].format(host=hosts[0])
+            work = {"streams" if is_idle else "requests": request}
         terms = {"callers": 16, "count": 2**32, **job, "work": work}
         if self.batch > 1:
             terms["callers"] = BATCHES_AT_ONCE
@@ -88,7 +97,7 @@ class Runner:
             callers.wait_until(lambda: callers.output.read_text() == "ready\n")
             held, before = self.process.kib(), self.process.cpu_at_rest()
             print(file=callers.child.stdin, flush=True)
-            if work == "idle":
+            if is_idle:
                 callers.wait_until(lambda: callers.output.read_text().endswith("}\n"))
                 self.process.cpu_at_rest()
                 held = self.process.kib() - held
@@ -100,11 +109,13 @@ class Runner:
         done = json.loads(callers.output.read_text().splitlines()[-1])
         done["count"] *= self.batch
         self.served += done["count"]
-        if work == "idle":
+        if is_idle:
             if done["count"] != job["count"]:
-                raise self.process.failure(f"opened only {done['count']} tunnels in time")
+                raise self.process.failure(f"opened only {done['count']} in time")
             return {"memory": held / done["count"]}
-        if work == "bulk":
+        if "events" in job:
+            return {"cpu": cpu / done["count"] / int(str(job["events"])) * 1e6}
+        if "count" in job and job.get("callers") == 1:
             return {"cpu_ms": cpu / done["count"] * 1e3, "p50": done["p50"] * 1e3}
         return {
             "cpu": cpu / done["count"] * 1e6,

@@ -16,10 +16,11 @@ from pathlib import Path
 from bench.gate import CannotRun
 from bench.race.isolation import isolate
 from bench.race.process import Process, started
+from bench.race.rules import MODEL_HOST
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 TOOLS = Path(os.environ.get("PORTCULLIS_BENCH_TOOLS") or CACHE / "portcullis-bench")
-ORIGINS = {"echo": 2001, "bulk": 2002, "http": 2003, "https": 2004}
+ORIGINS = {"echo": 2001, "bulk": 2002, "http": 2003, "https": 2004, "model": 443}
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def prepared(binary: Path, load: Path) -> Iterator[Track]:
         ours = Path(shutil.copy(binary, folder / "portcullis"))
         track = Track(folder, ours, Path(shutil.copy(load, folder)), cores[0], cores[-1])
         certify(folder, "ca")
-        names = ["subjectAltName=DNS:*.origin.test", "basicConstraints=CA:FALSE"]
+        names = [f"subjectAltName=DNS:*.origin.test,DNS:{MODEL_HOST}", "basicConstraints=CA:FALSE"]
         signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", names[0], "-addext", names[1]]
         certify(folder, "origin", *signed)
         keys = {"certificate": "origin.pem", "private_key": "origin.key", "api_key": track.api_key}

@@ -7,13 +7,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
+use hyper::body::Incoming;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use crate::origins::WAKE_PORT;
 use crate::requests::{Requests, Sender};
 use crate::tunnels::{self, Route};
+use crate::{bodies, loopback};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -40,6 +43,13 @@ enum Work {
     /// Keeps the tunnels until standard input ends, and then shows that each still works.
     Idle,
     Requests(Requests),
+    /// As `Idle`, with event streams.
+    Streams(Requests),
+}
+
+enum Held {
+    Tunnel(TcpStream),
+    Stream(Incoming),
 }
 
 impl Job {
@@ -71,10 +81,11 @@ impl Job {
             json!({"count": count, "seconds": seconds, "p50": wait(50), "p99": wait(99)})
         );
 
-        if matches!(self.work, Work::Idle) {
+        if matches!(self.work, Work::Idle | Work::Streams(_)) {
             stdin().read_line(&mut String::new())?;
-            for mut tunnel in idle.into_iter().flatten() {
-                timeout(PATIENCE, tunnels::exchange(&mut tunnel, tunnels::MESSAGE)).await??;
+            TcpStream::connect(loopback(WAKE_PORT)).await?;
+            for held in idle.into_iter().flatten() {
+                timeout(PATIENCE, held.check()).await??;
             }
         }
         Ok(())
@@ -99,7 +110,7 @@ impl Job {
         messages: &[Vec<u8>],
         begun: &Cell<usize>,
         start: Instant,
-    ) -> Result<(Vec<Duration>, Vec<TcpStream>)> {
+    ) -> Result<(Vec<Duration>, Vec<Held>)> {
         let mut waits = Vec::new();
         let mut idle = Vec::new();
         while begun.get() < self.count && start.elapsed().as_secs_f64() < self.seconds {
@@ -108,17 +119,27 @@ impl Job {
             let asked = Instant::now();
             match &self.work {
                 Work::Requests(requests) => requests.send(&route, &mut kept_alive).await?,
+                Work::Streams(requests) => idle.push(Held::Stream(requests.open_stream(&route).await?)),
                 Work::Bulk => tunnels::download(route.open().await?).await?,
                 Work::Tunnel | Work::Hello | Work::Idle => {
                     let mut tunnel = route.open().await?;
                     tunnels::exchange(&mut tunnel, &messages[turn]).await?;
                     if matches!(self.work, Work::Idle) {
-                        idle.push(tunnel);
+                        idle.push(Held::Tunnel(tunnel));
                     }
                 }
             }
             waits.push(asked.elapsed());
         }
         Ok((waits, idle))
+    }
+}
+
+impl Held {
+    async fn check(self) -> Result<()> {
+        match self {
+            Self::Tunnel(mut tunnel) => tunnels::exchange(&mut tunnel, tunnels::MESSAGE).await,
+            Self::Stream(body) => bodies::check_last_event(body).await,
+        }
     }
 }

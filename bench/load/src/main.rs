@@ -1,6 +1,7 @@
 //! The fast parts of `bench/run race`. The first line of standard input is a [`Role`] in JSON.
 //! Every address is on loopback: only ports can be chosen.
 
+mod bodies;
 mod callers;
 mod dns;
 mod floor;

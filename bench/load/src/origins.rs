@@ -1,13 +1,13 @@
 //! The servers behind the proxy.
 
-use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 use bytes::Bytes;
-use http_body_util::Full;
+use http_body_util::{BodyExt, Either, Full};
 use hyper::body::Incoming;
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
@@ -19,10 +19,13 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
+use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-use crate::{dns, loopback};
+use crate::{bodies, dns, loopback};
 
+/// A connection to it ends every stream that is held.
+pub(crate) const WAKE_PORT: u16 = 2000;
 pub(crate) const BULK_BYTES: usize = 1 << 30;
 pub(crate) static BULK_PIECE: [u8; 1 << 20] = [b'x'; 1 << 20];
 const PAGE: &str =
@@ -34,6 +37,8 @@ pub(crate) struct Origins {
     bulk: u16,
     http: u16,
     https: u16,
+    /// The same, on a preset's port.
+    model: u16,
     certificate: PathBuf,
     private_key: PathBuf,
     /// The HTTPS origin answers 401 unless this is the only `x-api-key`.
@@ -50,16 +55,23 @@ impl Origins {
                 PrivateKeyDer::from_pem_file(&self.private_key)?,
             )?;
         let acceptor = TlsAcceptor::from(Arc::new(config));
+        let wake = watch::Sender::new(());
         let https = |stream| {
             let handshake = acceptor.accept(stream);
             let api_key = self.api_key.clone();
-            async move { http(handshake.await?, Some(api_key)).await }
+            let wake = wake.clone();
+            async move { http(handshake.await?, Some(api_key), wake).await }
         };
         tokio::try_join!(
             dns::serve(UdpSocket::bind(loopback(53)).await?),
             listen(self.echo, echo),
             listen(self.bulk, bulk),
-            listen(self.http, |stream| http(stream, None)),
+            listen(self.http, |stream| http(stream, None, wake.clone())),
+            listen(self.model, https),
+            listen(WAKE_PORT, |_| {
+                wake.send_replace(());
+                async { Ok(()) }
+            }),
             listen(self.https, https),
         )?;
         Ok(())
@@ -100,13 +112,27 @@ async fn bulk(mut stream: TcpStream) -> Result<()> {
 async fn http(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     api_key: Option<Arc<str>>,
+    wake: watch::Sender<()>,
 ) -> Result<()> {
-    let answer = |request: Request<Incoming>| {
-        let mut response = Response::new(Full::new(Bytes::from_static(PAGE.as_bytes())));
-        if !request.headers().get_all("x-api-key").iter().eq(api_key.as_deref()) {
-            *response.status_mut() = StatusCode::UNAUTHORIZED;
-        }
-        async { Ok::<_, Infallible>(response) }
+    let answer = async |request: Request<Incoming>| {
+        let (head, body) = request.into_parts();
+        body.collect().await?;
+        let response = Response::builder();
+        let events = || Response::builder().header(CONTENT_TYPE, "text/event-stream");
+        let page = || Either::Left(Full::new(Bytes::from_static(PAGE.as_bytes())));
+        let has_key = head.headers.get_all("x-api-key").iter().eq(api_key.as_deref());
+        anyhow::Ok(match head.uri.path() {
+            _ if !has_key => response.status(StatusCode::UNAUTHORIZED).body(page()),
+            "/download" => response
+                .header(CONTENT_LENGTH, bodies::DOWNLOAD_BYTES)
+                .body(Either::Right(bodies::download())),
+            "/v1/messages" if head.headers.contains_key("x-hold") => {
+                events().body(Either::Right(bodies::held_events(wake.subscribe())))
+            }
+            "/v1/messages" => events().body(Either::Right(bodies::events())),
+            _ => response.body(page()),
+        }?)
     };
-    Ok(http1::Builder::new().serve_connection(TokioIo::new(stream), service_fn(answer)).await?)
+    let service = service_fn(|request| answer(request));
+    Ok(http1::Builder::new().serve_connection(TokioIo::new(stream), service).await?)
 }
