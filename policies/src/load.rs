@@ -7,8 +7,8 @@ use portcullis_files::{Invalid, Problem, Size, Source};
 use toml::Spanned;
 
 use crate::file::{AllowEntry, DenyEntry, GrantEntry, PolicyFile, Ports};
+use crate::host_regex::HostRegex;
 use crate::index::RuleSet;
-use crate::pattern::HostRegex;
 use crate::rule::{AddressMode, AllowOptions, Effect, HostMatcher};
 use crate::{
     Grant, HostPattern, Injection, Policy, PolicyLimits, Rule, TestCase, api, include, preset,

@@ -11,7 +11,7 @@ use portcullis_files::{Location, Size};
 
 use crate::api::ApiOptions;
 use crate::file::{Ports, Tunnel};
-use crate::pattern::HostRegex;
+use crate::host_regex::HostRegex;
 use crate::preset::{PinnedPreset, Preset, StandIns};
 use crate::request::{Interpretations, MethodName, PathPattern};
 use crate::{Api, HostPattern, Injection, Network, Outline, Scan};

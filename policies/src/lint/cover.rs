@@ -10,7 +10,7 @@ use regex_syntax::escape;
 use regex_syntax::hir::HirKind;
 
 use crate::host::is_name_byte;
-use crate::pattern::HostRegex;
+use crate::host_regex::HostRegex;
 use crate::rule::HostMatcher;
 use crate::{Host, HostName, HostPattern};
 

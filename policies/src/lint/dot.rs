@@ -6,7 +6,7 @@ use regex_syntax::ast::parse::Parser;
 
 use super::template::Template;
 use super::{matched, takes_effect};
-use crate::pattern::HostRegex;
+use crate::host_regex::HostRegex;
 use crate::rule::HostMatcher;
 use crate::{Host, Policy, Rule};
 

@@ -2,7 +2,7 @@
 
 use regex_syntax::hir::{Class, ClassBytes, Hir, HirKind, Repetition};
 
-use crate::pattern::HostRegex;
+use crate::host_regex::HostRegex;
 
 const MAX_TEMPLATES: usize = 128;
 /// No host is longer.
