@@ -36,7 +36,7 @@ use crate::signals::{ORPHANED, Signals, exit_code, is_terminating, killed_by};
 use crate::streams::Streams;
 use crate::summary::{Reporter, RunOutcome};
 use crate::work::Work;
-use crate::{RunOptions, RuntimeName, environment, known_hosts, print_note, remote};
+use crate::{RunOptions, RuntimeName, environment, known_hosts, print_note, remote, trust};
 
 /// As `timeout(1)` reports it.
 const TIMED_OUT: u8 = 124;
@@ -104,6 +104,9 @@ async fn run(mut options: RunOptions, signals: &mut Signals) -> anyhow::Result<u
     record.note_socket(folder.path().join(remote::SOCKET))?;
     let mut streams = Streams::open().context("cannot relay the standard streams")?;
     let pending_stage = Sandbox::prepare(options, limits, folder.path(), &streams)?;
+    if resolved.rules.may_intercept_tls() {
+        trust::prepare();
+    }
     let services = Services::find(options, &resolved.config).await?;
     let mut work =
         Work::open(options, &resolved.config, record.id().as_str(), &name_of(folder.path())?)?;

@@ -1,9 +1,11 @@
 //! Has the sandbox's clients trust the gate's CA, each where it looks.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::{fs, io};
 
+use anyhow::anyhow;
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -22,28 +24,46 @@ const SYSTEM_BUNDLES: [&str; 3] =
 const BROWSER_POLICIES: [&str; 3] =
     ["/etc/chromium", "/etc/opt/chrome", "/etc/opt/chrome_for_testing"];
 
+static SYSTEM: LazyLock<io::Result<SystemRoots>> = LazyLock::new(|| {
+    let found = SYSTEM_BUNDLES.iter().map(Path::new).find(|it| it.is_file());
+    let text = found.map(fs::read_to_string).transpose()?.unwrap_or_default();
+    let path = found.map_or(Ok(SYSTEM_BUNDLES[0].into()), Path::canonicalize)?;
+    Ok(SystemRoots { path, certificates: certificates(&text), text })
+});
+
+struct SystemRoots {
+    path: PathBuf,
+    text: String,
+    certificates: Vec<CertificateDer<'static>>,
+}
+
+/// Has the system's roots read while the gate starts.
+pub(crate) fn prepare() {
+    let _ = std::thread::Builder::new().spawn(|| _ = LazyLock::force(&SYSTEM));
+}
+
 /// `own` is the gate's CA, and any that its config trusts for origins.
 pub(crate) fn install(
     own: &str,
     plan: &mut Plan,
     environment: &mut BTreeMap<String, String>,
 ) -> anyhow::Result<()> {
-    let system = SYSTEM_BUNDLES.iter().map(Path::new).find(|it| it.is_file());
-    let bundle =
-        format!("{own}\n{}", system.map(fs::read_to_string).transpose()?.unwrap_or_default());
+    let system =
+        SYSTEM.as_ref().map_err(|error| anyhow!("cannot read the system's roots: {error}"))?;
+    let bundle = format!("{own}\n{}", system.text);
+    let own = certificates(own);
     let file = format!("{RUN_DIR}/ca.pem");
     plan.provide(&file, &bundle)?;
     environment.extend(VARIABLES.split_whitespace().map(|name| (name.to_owned(), file.clone())));
     // For what reads no variable, such as apt and wget.
-    let system = system.and_then(|it| it.canonicalize().ok());
-    plan.provide(system.unwrap_or_else(|| PathBuf::from(SYSTEM_BUNDLES[0])), &bundle)?;
+    plan.provide(&system.path, &bundle)?;
 
     let store = format!("{RUN_DIR}/cacerts");
-    plan.provide(&store, java_key_store(&certificates(&bundle)))?;
+    plan.provide(&store, java_key_store(&[&own[..], &system.certificates].concat()))?;
     let java = environment.entry("JAVA_TOOL_OPTIONS".to_owned()).or_default();
     java.push_str(&format!(" -Djavax.net.ssl.trustStore={store}"));
 
-    let encoded = Vec::from_iter(certificates(own).iter().map(|it| STANDARD.encode(it)));
+    let encoded = Vec::from_iter(own.iter().map(|it| STANDARD.encode(it)));
     let policy = json!({ "CACertificates": encoded }).to_string();
     for folder in BROWSER_POLICIES {
         plan.provide(format!("{folder}/policies/managed/portcullis.json"), &policy)?;

@@ -63,7 +63,11 @@ impl Generation {
     ) -> anyhow::Result<Option<(Retired<S>, Handover)>> {
         let mut signals = StopSignals::new()?;
         tokio::spawn(decline_handovers(signal(SignalKind::user_defined2())?, self.has_parent));
-        let (context, service) = self.start::<S>(snapshot).await?;
+        let (context, service) = tokio::select! {
+            biased;
+            started = self.start::<S>(snapshot) => started?,
+            () = supervised::orphaned(), if self.has_parent => return Ok(None),
+        };
         sockets::end();
         from.into_iter().for_each(Handover::confirm);
         tracing::info!("{} ready", S::NAME);

@@ -84,6 +84,8 @@ pub fn run<S: Service>(mut launch: Launch) -> anyhow::Result<()> {
         portcullis_confine::confine_proxy(&config, broker)?;
     }
     let snapshot = Arc::new(Snapshot::load(config.live)?);
+    #[cfg(target_env = "gnu")]
+    crate::heap::trim();
     stderr::start_queue()?;
 
     let mut given = launch.is_supervised.then(|| Mailbox::given(std::io::stdin())).flatten();

@@ -63,9 +63,7 @@ impl Follower {
             self.link.proxy.callers.registry.lock().update(&principal, &entry);
             stored.push((principal, entry));
         }
-        if let Ok(Ok((connection, update))) =
-            tokio::time::timeout(FIRST_TIMEOUT, self.connect()).await
-        {
+        if let Some((connection, update)) = self.connect_first().await {
             self.apply(update).await;
             return Ok(Some(connection));
         }
@@ -97,6 +95,19 @@ impl Follower {
                     tracing::warn!("proxy goes on with the sessions that it knows: {error}")
                 }
                 Err(_) => tokio::time::sleep(RETRY).await,
+            }
+        }
+    }
+
+    /// A run's own mediator starts beside us. If it fails, the run ends, and so do we.
+    async fn connect_first(&self) -> Option<(Connection, Update)> {
+        if self.link.context.fixed.mode != Mode::Private {
+            return tokio::time::timeout(FIRST_TIMEOUT, self.connect()).await.ok()?.ok();
+        }
+        loop {
+            match self.connect().await {
+                Ok(linked) => return Some(linked),
+                Err(_) => tokio::time::sleep(Duration::from_millis(1)).await,
             }
         }
     }

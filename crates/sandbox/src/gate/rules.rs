@@ -88,7 +88,7 @@ impl SessionRules {
     }
 
     /// A guard counts even for a host that is not allowed yet: `session allow` may add it.
-    pub(super) fn may_intercept_tls(&self) -> bool {
+    pub(crate) fn may_intercept_tls(&self) -> bool {
         self.base.may_intercept_tls() || self.in_force().any(Rule::intercepts_tls)
     }
 

@@ -58,27 +58,29 @@ impl Private {
         }
         let log = File::create(sockets.join("log"))?;
         let program = std::env::current_exe()?;
-        let start = async |name| {
+        let spawn = |name| {
             let stdout = log.try_clone()?;
             let stderr = log.try_clone()?;
-            let mut service =
-                Supervised::spawn(&program, name, config, None, |command: &mut Command| {
-                    if !(runs_commands && name == "mediator") {
-                        remove_keys(command.as_std_mut());
-                    }
-                    command.arg("--private").args([slot.folder(), sockets]);
-                    command.stdout(stdout);
-                    // Whoever asks for a debug log wants the services' too.
-                    if LevelFilter::current() < LevelFilter::DEBUG {
-                        command.stderr(stderr);
-                    }
-                })?;
+            Supervised::spawn(&program, name, config, None, |command: &mut Command| {
+                if !(runs_commands && name == "mediator") {
+                    remove_keys(command.as_std_mut());
+                }
+                command.arg("--private").args([slot.folder(), sockets]);
+                command.stdout(stdout);
+                // Whoever asks for a debug log wants the services' too.
+                if LevelFilter::current() < LevelFilter::DEBUG {
+                    command.stderr(stderr);
+                }
+            })
+        };
+        // They start side by side, and the proxy is ready once it has linked.
+        let mut mediator = spawn("mediator")?;
+        let mut proxy = spawn("proxy")?;
+        for service in [&mut mediator, &mut proxy] {
             let started = service.ready().await;
             started.with_context(|| fs::read_to_string(sockets.join("log")).unwrap_or_default())?;
-            anyhow::Ok(service)
-        };
-        let mediator = start("mediator").await?;
-        Ok(Self { proxy: start("proxy").await?, mediator })
+        }
+        Ok(Self { proxy, mediator })
     }
 
     pub fn admin_socket(sockets: &Path) -> PathBuf {
