@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench import api, hostile, interpreter, logs, race, rules, scan, sessions, start, work
+from bench import api, hostile, interpreter, logs, private, race, rules, scan, sessions, start, work
 from bench.gate import CannotRun
 
 BENCHMARKS = {
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "hostile": hostile,
     "interpreter": interpreter,
     "logs": logs,
+    "private": private,
     "race": race,
     "rules": rules,
     "scan": scan,

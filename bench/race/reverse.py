@@ -43,6 +43,7 @@ http {{
             proxy_http_version 1.1;
             proxy_buffering off;
             proxy_buffer_size {buffer};
+            proxy_buffers 4 {buffer};
             proxy_set_header Connection "";
             proxy_set_header Host $http_host;
             proxy_set_header x-api-key {key};

@@ -62,9 +62,19 @@ PLAIN = {"over": "tcp", "target": f"http://{{host}}:{ORIGINS['http']}/v1", "expe
 OPENED = {"target": "/v1", "headers": {"x-api-key": "placeholder"}, "expect": "the origin"}
 #: As in bench/load/src/bodies.rs.
 EVENTS = 200
-CALL = {"model": "m", "max_tokens": 999, "stream": True, "messages": [{"role": "user", "content": "Hi"}]}
+CALL = {
+    "model": "m",
+    "max_tokens": 999,
+    "stream": True,
+    "messages": [{"role": "user", "content": "Hi"}],
+}
 HEADERS = {"x-api-key": "placeholder", "content-type": "application/json"}
-STREAM = {"target": "/v1/messages", "headers": HEADERS, "body": json.dumps(CALL), "answer": "events"}
+STREAM = {
+    "target": "/v1/messages",
+    "headers": HEADERS,
+    "body": json.dumps(CALL),
+    "answer": "events",
+}
 MODEL = Terms(hosts=[MODEL_HOST], inject=True, preset=True)
 
 ROWS = {

@@ -119,7 +119,9 @@ impl Job {
             let asked = Instant::now();
             match &self.work {
                 Work::Requests(requests) => requests.send(&route, &mut kept_alive).await?,
-                Work::Streams(requests) => idle.push(Held::Stream(requests.open_stream(&route).await?)),
+                Work::Streams(requests) => {
+                    idle.push(Held::Stream(requests.open_stream(&route).await?))
+                }
                 Work::Bulk => tunnels::download(route.open().await?).await?,
                 Work::Tunnel | Work::Hello | Work::Idle => {
                     let mut tunnel = route.open().await?;
