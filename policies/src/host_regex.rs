@@ -9,6 +9,7 @@ use regex_syntax::ast::{self, Ast, ClassSetItem};
 use regex_syntax::hir::translate::TranslatorBuilder;
 use regex_syntax::hir::{Class, ClassBytes, ClassBytesRange, Hir, HirKind, Look, Repetition};
 
+use crate::alphabet::can_match_a_host;
 use crate::host::is_name_byte;
 
 const MAX_COMPILED: usize = 256 << 10;
@@ -35,6 +36,8 @@ pub(crate) struct AnyOf {
 pub struct HostRegex {
     pub(crate) text: Box<str>,
     pub(crate) required: Box<[AnyOf]>,
+    /// Whether it is empty, or needs a character that no host has.
+    pub(crate) matches_nothing: bool,
     /// On first use, since most rules of a large policy never meet a host that could match.
     compiled: OnceLock<Option<Box<BoundedBacktracker>>>,
 }
@@ -50,7 +53,12 @@ impl HostRegex {
         let required = required_texts(&hir, true);
         let certain = required.iter().filter(|it| it.texts.len() == 1);
         Self::refuse_more_than_a_host(&Vec::from_iter(certain.flat_map(|it| it.texts.concat())))?;
-        Ok(Self { text: text.into(), required: required.into(), compiled: OnceLock::new() })
+        Ok(Self {
+            text: text.into(),
+            required: required.into(),
+            matches_nothing: !can_match_a_host(&hir),
+            compiled: OnceLock::new(),
+        })
     }
 
     /// Such a regex matches nothing, so a `[[deny]]` with it would silently let its host through.
@@ -229,7 +237,10 @@ impl AnyOf {
 
 #[cfg(test)]
 mod tests {
+    use portcullis_files::Source;
+
     use super::*;
+    use crate::Policy;
 
     #[test]
     fn a_regex_with_a_port_or_a_path_is_refused() {
@@ -237,6 +248,20 @@ mod tests {
         assert!(HostRegex::new(r"a\.test/.*").unwrap_err().contains("has a path"));
         assert!(HostRegex::new(r"(a\.test|2001:db8::1)").is_ok());
         assert!(HostRegex::new("2001:db8::.*").unwrap().matches("2001:db8::1"));
+    }
+
+    #[test]
+    fn a_deny_that_can_match_no_host_is_refused() {
+        let load = |regex| {
+            let text = format!("[[deny]]\nhost_regex = '{regex}'");
+            Policy::parse(&Source::new("policy", &text))
+        };
+        for regex in ["", " ", "^$", r"a\.test, b\.test", r"\*\.test", r"a\stest", "(a b|c@d)"] {
+            assert!(load(regex).unwrap_err().to_string().contains("matches no host"), "{regex}");
+        }
+        for regex in [".*", r"a\.test|b c", r"a\.test ?", r"(?x) a \. test", "::1"] {
+            assert!(load(regex).is_ok(), "{regex}");
+        }
     }
 
     #[test]

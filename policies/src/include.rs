@@ -35,6 +35,11 @@ pub(crate) fn denies(
     let no_file =
         || source.error(entry.span(), "only a policy that is read from a file can include another");
     let included = source.included(number, entry.get_ref(), limits.size).ok_or_else(no_file)??;
+    // A failed download leaves such a file, and must not lift the denies.
+    if included.text().trim().is_empty() {
+        let message = "this file is empty\nif it is meant to deny nothing, put a comment in it";
+        return Err(source.error(entry.span(), message).into());
+    }
     let table: toml::Table = included.parse()?;
     if let Some(key) = table.keys().find(|key| !matches!(key.as_str(), "deny" | "test")) {
         let message =

@@ -6,6 +6,7 @@
 
 mod address;
 mod admit;
+mod alphabet;
 mod api;
 mod denial;
 mod file;
@@ -43,6 +44,7 @@ mod replay;
 pub use fuzz::FUZZ_TARGETS;
 
 pub use address::{Network, is_metadata, is_public};
+pub use alphabet::{can_match_a_host, can_match_within};
 pub use api::{Api, ApiRules, Need, Repo};
 pub use denial::Denial;
 pub use file::Tunnel;

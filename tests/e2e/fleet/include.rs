@@ -8,7 +8,7 @@ const DENY: &str = "[[deny]]\nhost = 'api.test'\n";
 fn a_companys_deny_list_beats_a_policy_and_reloads() {
     let origin = Origin::http("api.test");
     let setup = Setup::new().policy(&format!("include = ['company.toml']\n{}", origin.rule()));
-    setup.write("company.toml", "");
+    setup.write("company.toml", "# Nothing yet.");
     let gate = setup.serve();
     let session = gate
         .session(json!({"allow": [format!("api.test:{}", origin.port())], "default_policy": true}));
@@ -23,6 +23,18 @@ fn a_companys_deny_list_beats_a_policy_and_reloads() {
 
     std::fs::remove_file(gate.path("company.toml")).unwrap();
     gate.event(json!({"type": "policy.rejected"}));
+    gate.get(&origin.url("/")).is(403);
+}
+
+#[test]
+fn an_emptied_deny_list_lifts_no_deny() {
+    let origin = Origin::http("api.test");
+    let setup = Setup::new().policy(&format!("include = ['company.toml']\n{}", origin.rule()));
+    setup.write("company.toml", DENY);
+    let gate = setup.serve();
+    gate.write("company.toml", "\n");
+    let rejected = gate.event(json!({"type": "policy.rejected"}));
+    assert_contains(&rejected.to_string(), &["this file is empty"]);
     gate.get(&origin.url("/")).is(403);
 }
 

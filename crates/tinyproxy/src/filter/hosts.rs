@@ -1,21 +1,16 @@
 //! What a translated pattern comes to when it is matched against hosts.
 
-use portcullis_policies::HostPattern;
+use portcullis_policies::{HostPattern, can_match_a_host, can_match_within};
 use regex_syntax::ParserBuilder;
-use regex_syntax::hir::{Class, Hir, HirKind};
 
-const NAME: &[u8] = b"abcdefghijklmnopqrstuvwxyz0123456789-_.";
-const IPV6: &[u8] = b"abcdef0123456789:";
-
-/// False if the regex needs a character that no host has. A regex that does not parse is left for
-/// the policy to refuse.
+/// A regex that does not parse is left for the policy to refuse.
 pub(super) fn can_match(regex: &str) -> bool {
     let mut parser = ParserBuilder::new();
     let Ok(hir) = parser.unicode(false).utf8(false).case_insensitive(true).build().parse(regex)
     else {
         return true;
     };
-    can_match_within(&hir, NAME) || can_match_within(&hir, IPV6)
+    can_match_a_host(&hir)
 }
 
 /// Whether a regex for one character matches this one.
@@ -23,20 +18,6 @@ pub(super) fn matches_byte(atom: &str, byte: u8, ignore_case: bool) -> bool {
     let mut parser = ParserBuilder::new();
     let hir = parser.unicode(false).utf8(false).case_insensitive(ignore_case).build().parse(atom);
     hir.is_ok_and(|hir| can_match_within(&hir, &[byte]))
-}
-
-fn can_match_within(hir: &Hir, alphabet: &[u8]) -> bool {
-    match hir.kind() {
-        HirKind::Empty | HirKind::Look(_) | HirKind::Class(Class::Unicode(_)) => true,
-        HirKind::Literal(literal) => literal.0.iter().all(|byte| alphabet.contains(byte)),
-        HirKind::Class(Class::Bytes(class)) => class
-            .iter()
-            .any(|range| alphabet.iter().any(|byte| (range.start()..=range.end()).contains(byte))),
-        HirKind::Repetition(repeat) => repeat.min == 0 || can_match_within(&repeat.sub, alphabet),
-        HirKind::Capture(group) => can_match_within(&group.sub, alphabet),
-        HirKind::Concat(parts) => parts.iter().all(|part| can_match_within(part, alphabet)),
-        HirKind::Alternation(parts) => parts.iter().any(|part| can_match_within(part, alphabet)),
-    }
 }
 
 /// The `host` that matches just what the regex does, if there is one.
