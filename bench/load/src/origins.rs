@@ -133,6 +133,5 @@ async fn http(
             _ => response.body(page()),
         }?)
     };
-    let service = service_fn(|request| answer(request));
-    Ok(http1::Builder::new().serve_connection(TokioIo::new(stream), service).await?)
+    Ok(http1::Builder::new().serve_connection(TokioIo::new(stream), service_fn(answer)).await?)
 }

@@ -71,6 +71,7 @@ impl Link {
         let output = child.stdout.take().context("there is no pipe")?;
         let errors = child.stderr.take().context("there is no pipe")?;
         let shared = Arc::<Shared>::default();
+        #[expect(clippy::disallowed_methods, reason = "only our own caller adds to it")]
         let (requests, unsent) = mpsc::unbounded_channel();
         let (ended, ending) = watch::channel(None);
         let id = id.clone();

@@ -78,6 +78,7 @@ pub fn serve_sdk(id: Option<SessionId>, runtime: RuntimeName) -> anyhow::Result<
     crate::block_on(async {
         let interpreter = Interpreter::start(id).await?;
         let session_id = interpreter.run.id.clone();
+        #[expect(clippy::disallowed_methods, reason = "each call bounds its own replies")]
         let (replies, unsent) = mpsc::unbounded_channel();
         let writing = tokio::spawn(write_replies(unsent));
         let server = Arc::new(Server { interpreter, replies, calls: Mutex::default() });
