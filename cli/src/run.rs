@@ -65,7 +65,7 @@ pub(crate) struct RunFlags {
     /// Refuse to run where a limit cannot be enforced
     #[arg(long)]
     strict: bool,
-    /// At the end, write a policy that also allows what was refused
+    /// At the end, write the policy that was in force, with the refused hosts commented out
     #[arg(long, value_name = "FILE")]
     learn: Option<PathBuf>,
     /// Write the exit status, the limits that were hit and what was refused, as JSON

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use portcullis_files::Size;
 
+use crate::address::Network;
 use crate::file::{Ports, Tunnel};
 use crate::lint::covers;
 use crate::request::PathPattern;
@@ -34,10 +35,11 @@ pub(crate) fn rules_for_host(
     host: &HostPattern,
     ports: &[u16],
     is_tcp: bool,
+    addresses: Vec<Network>,
 ) -> String {
     let hosts = HostMatcher::Pattern(host.clone());
     let tunnel = if is_tcp { Tunnel::Tcp } else { Tunnel::Web };
-    let options = AllowOptions { tunnel, ..AllowOptions::default() };
+    let options = AllowOptions { tunnel, addresses, ..AllowOptions::default() };
     let mut text = guarded_rules(policy, &hosts, ports, &options);
     if matches!(host, HostPattern::Exact(_)) {
         return text;

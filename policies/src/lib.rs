@@ -43,7 +43,7 @@ mod replay;
 #[cfg(any(test, fuzzing))]
 pub use fuzz::FUZZ_TARGETS;
 
-pub use address::{Network, is_metadata, is_public};
+pub use address::{LOOPBACK, Network, is_metadata, is_public};
 pub use alphabet::{can_match_a_host, can_match_within};
 pub use api::{Api, ApiRules, Need, Repo};
 pub use denial::Denial;

@@ -235,7 +235,13 @@ impl Policy {
     /// The `[[allow]]`s that give a file this host as a session would have it. They never allow more.
     pub fn rules_for_host(&self, host: &HostPattern, ports: &[u16], is_tcp: bool) -> String {
         let is_tcp = is_tcp || ports.iter().all(|&port| session::tunnel_on(port) == Tunnel::Tcp);
-        guards::rules_for_host(self, host, ports, is_tcp)
+        guards::rules_for_host(self, host, ports, is_tcp, Vec::new())
+    }
+
+    /// The same for a service on loopback, whatever its protocol.
+    pub fn rules_for_local_service(&self, host: &HostPattern, port: u16) -> String {
+        let addresses = crate::LOOPBACK.iter().filter_map(|it| it.parse().ok()).collect();
+        guards::rules_for_host(self, host, &[port], true, addresses)
     }
 
     /// The same for a preset. `None` if this policy guards none of its hosts, so that its name will do.

@@ -248,7 +248,7 @@ impl fmt::Display for Explanation {
             write!(f, "\n  reason: {reason} ({detail})")?;
         }
         if let Some(rule) = &self.rule {
-            write!(f, "\n  rule: {rule}  {}", self.rule_text)?;
+            f.write_str(format!("\n  rule: {rule}  {}", self.rule_text).trim_end())?;
         }
         if let (Some(Reason::HostNotAllowed | Reason::PortNotAllowed), Some(port)) =
             (self.reason, self.port)

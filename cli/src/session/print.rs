@@ -126,7 +126,7 @@ pub(super) fn state(session: &Session) -> String {
 
 pub(super) fn allowed(session: &Session) -> String {
     let hosts: Vec<_> = allowances(session).collect();
-    format!("the hosts of {} are:\n  {}", session.id, hosts.join("\n  "))
+    format!("the hosts added to {} are:\n  {}", session.id, hosts.join("\n  "))
 }
 
 pub(super) fn caller(caller: &CallerStatus) -> String {

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use portcullis_api::session::{KeyHeader, Keys, OwnPolicy};
 use portcullis_config::{Config, Credential};
 use portcullis_files::read_text;
-use portcullis_policies::{Host, HostPattern};
+use portcullis_policies::{Host, HostPattern, LOOPBACK};
 use portcullis_scan::PLACEHOLDER;
 use secrecy::SecretString;
 use serde_json::Value;
@@ -159,8 +159,6 @@ impl Additions {
         Ok(())
     }
 }
-
-const LOOPBACK: [&str; 2] = ["127.0.0.0/8", "::1/128"];
 
 /// For a host as `--allow` takes it.
 pub fn is_of_this_host(allowed: &str) -> bool {

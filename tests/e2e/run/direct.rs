@@ -47,6 +47,17 @@ pub(super) fn what_is_local_stays_local_and_localhost_can_be_the_hosts(runtime: 
 }
 
 #[test]
+fn a_proposal_keeps_a_service_of_this_host() {
+    let origin = Origin::http("localhost");
+    let project = Project::new(Runtime::Bwrap);
+    let script = format!("curl -sSfo /dev/null {}", origin.url("/"));
+    let allow = format!("--allow=localhost:{}", origin.port());
+    project.portcullis(&["run", &allow, "--learn=learned.toml"]).shell(&script).run().exits(0);
+    project.portcullis(&["run", "--policy=learned.toml"]).shell(&script).run().exits(0);
+    assert_eq!(origin.requests().len(), 2);
+}
+
+#[test]
 fn an_ordinary_users_connection_to_any_port_or_address_is_an_event() {
     let project = Project::new(Runtime::Bwrap);
     let script = format!(

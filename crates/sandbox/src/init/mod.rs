@@ -224,7 +224,7 @@ fn signal_all(signal: Signal) {
 fn failure_to_run(program: &str, error: &std::io::Error) -> (u8, String) {
     let (status, hint) = match error.kind() {
         ErrorKind::PermissionDenied => {
-            (126, "; only --profile build runs programs from a writable folder")
+            (126, "; it needs chmod +x, and in a writable folder --profile build")
         }
         ErrorKind::NotFound if program.contains('/') => {
             (127, "; --work and --mount show the host's files")

@@ -7,6 +7,7 @@ use portcullis_policies::{HostPattern, Policy, Reason};
 
 use super::text;
 use crate::RunOptions;
+use crate::additions::is_local;
 use crate::gate::SessionRules;
 use crate::options::split_port;
 
@@ -21,8 +22,11 @@ pub(super) fn write(
     let mut text = rules.as_file()?;
     for host in allowed {
         let (host, port) = split_port(host).map_err(anyhow::Error::msg)?;
-        let ports = port.map_or(vec![80, 443], |port| vec![port]);
-        text += &rules.base.rules_for_host(&host, &ports, false);
+        text += &match port {
+            Some(port) if is_local(&host) => rules.base.rules_for_local_service(&host, port),
+            Some(port) => rules.base.rules_for_host(&host, &[port], false),
+            None => rules.base.rules_for_host(&host, &[80, 443], false),
+        };
     }
     if !missing.0.is_empty() {
         text += "\n# The sandbox chose the hosts below. Uncomment only those that you trust.\n";
