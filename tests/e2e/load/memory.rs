@@ -6,27 +6,34 @@ use h2::{RecvStream, SendStream};
 use super::peers::*;
 use crate::harness::*;
 
-/// Opens 20 downloads of 1 MiB each, and reads none of them.
-async fn stall(client: &H2Client, origin: &mut H2Origin) -> Vec<(RecvStream, SendStream<Bytes>)> {
+type Download = (RecvStream, SendStream<Bytes>);
+
+/// Opens `count` downloads of `size` bytes each, and reads none of them.
+async fn stall(
+    client: &H2Client,
+    origin: &mut H2Origin,
+    count: usize,
+    size: usize,
+) -> Vec<Download> {
     let mut stalled = Vec::new();
-    for _ in 0..20 {
+    for _ in 0..count {
         let response = client.get("/").await;
         let (_, answer) = origin.answer().await;
         stalled.push((soon(response).await.unwrap().into_body(), answer));
     }
     for (_, answer) in &mut stalled {
         // It may be cut already, which its reader will see.
-        let _ = answer.send_data(vec![7; 1 << 20].into(), true);
+        let _ = answer.send_data(vec![7; size].into(), true);
     }
     stalled
 }
 
 /// How many of them arrive. None may arrive in part.
-async fn count_whole(stalled: Vec<(RecvStream, SendStream<Bytes>)>) -> usize {
+async fn count_whole(stalled: Vec<Download>, size: usize) -> usize {
     let mut whole = 0;
     for (body, _answer) in stalled {
         if let Ok(body) = read_all(body).await {
-            assert_eq!(body.len(), 1 << 20);
+            assert_eq!(body.len(), size);
             whole += 1;
         }
     }
@@ -40,27 +47,30 @@ async fn downloads_that_are_read_one_by_one_are_slowed_to_fit_and_none_is_cut() 
     let _first = client.get("/").await;
     let mut origin = peers.h2_origin(100).await;
     let _open = origin.answer().await;
-    assert_eq!(count_whole(stall(&client, &mut origin).await).await, 20);
+    let stalled = stall(&client, &mut origin, 20, 1 << 20).await;
+    assert_eq!(count_whole(stalled, 1 << 20).await, 20);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn stalled_streams_are_cut_at_the_limit_which_is_named_and_a_quiet_one_stays() {
-    let peers = Peers::start("limits.memory_per_caller = '256 KiB'").await;
+    // More than the two sockets can hold between them, so cutting streams is always enough.
+    let peers = Peers::start("limits.memory_per_caller = '1 MiB'").await;
     // So small that its socket never blocks, which would make the connection the largest holder.
-    let client = peers.h2_client_with_window(4096).await;
+    let client = peers.h2_client_with_window(1024).await;
     let quiet = client.get("/").await;
     let mut origin = peers.h2_origin(100).await;
     let (_, mut events) = origin.answer().await;
     let quiet = soon(quiet).await.unwrap().into_body();
 
-    let stalled = stall(&client, &mut origin).await;
+    // Even at the smallest window, 16 KiB, they hold more than the limit.
+    let stalled = stall(&client, &mut origin, 90, 32 << 10).await;
     let cut = peers.gate.event(json!({"reason": "rate_limited"}));
     assert_fields(&cut, json!({"session": peers.session.field("id")}));
     assert_contains(cut["detail"].as_str().unwrap(), &["memory_per_caller"]);
     events.send_data("event".into(), true).unwrap();
     assert_eq!(read_all(quiet).await.unwrap(), b"event");
-    let whole = count_whole(stalled).await;
-    assert!((1..20).contains(&whole), "{whole} of 20 were kept");
+    let whole = count_whole(stalled, 32 << 10).await;
+    assert!((1..90).contains(&whole), "{whole} of 90 were kept");
 }
 
 #[tokio::test(flavor = "multi_thread")]
