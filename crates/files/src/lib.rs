@@ -16,6 +16,7 @@ mod source;
 mod store;
 mod syntax_error;
 mod text;
+mod throwaway;
 mod units;
 mod user_state;
 
@@ -28,5 +29,6 @@ pub use secret::read_secret;
 pub use source::{Location, Source};
 pub use store::{Damaged, NotStored, Store};
 pub use text::{decode, read_text};
+pub use throwaway::mark_throwaway;
 pub use units::{Period, Size};
 pub use user_state::{user_state_dir, xdg_state_dir};

@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::reserve::Reserve;
+use crate::throwaway::is_throwaway;
 use crate::write_atomically;
 
 const VERSION: u32 = 1;
@@ -56,7 +57,8 @@ impl<T: Serialize + DeserializeOwned> Store<T> {
     /// Also keeps room on the disk for [`Self::put_or_void`].
     pub fn open_with_reserve(folder: PathBuf) -> anyhow::Result<Self> {
         let store = Self::open(folder.clone())?;
-        Ok(Self { reserve: Some(Mutex::new(Reserve::new(folder))), ..store })
+        let reserve = (!is_throwaway(&folder)).then(|| Mutex::new(Reserve::new(folder)));
+        Ok(Self { reserve, ..store })
     }
 
     /// Every record with its key, for a start. A damaged one is `None`, and is logged with `remedy`,
@@ -127,7 +129,7 @@ impl<T: Serialize + DeserializeOwned> Store<T> {
     /// Failing that it leaves an empty file, which takes no room, and on which a start fails closed.
     pub fn put_or_void(&self, key: &str, record: &T) -> Result<(), NotStored> {
         let Err(cause) = self.put(key, record) else { return Ok(()) };
-        if self.put_in_reserve(key, record).is_ok() {
+        if is_throwaway(&self.folder) || self.put_in_reserve(key, record).is_ok() {
             return Ok(());
         }
         Err(NotStored { cause, is_voided: self.void(key).is_ok() })
@@ -161,6 +163,9 @@ impl<T: Serialize + DeserializeOwned> Store<T> {
     }
 
     pub fn sync(&self) -> io::Result<()> {
+        if is_throwaway(&self.folder) {
+            return Ok(());
+        }
         File::open(&self.folder)?.sync_all()
     }
 

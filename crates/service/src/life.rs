@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::generation::Generation;
 use crate::handover::{Greeting, Handover, Mailbox, door, sockets};
-use crate::{Context, Successor, socket_owner, state_dir};
+use crate::{Context, Successor, private, socket_owner, state_dir};
 
 const LAST_WRITES: Duration = Duration::from_secs(2);
 
@@ -70,6 +70,10 @@ pub fn run<S: Service>(mut launch: Launch) -> anyhow::Result<()> {
     let config = (launch.load)()?;
     state_dir::prepare(&config.fixed)?;
     note_gate(&config);
+    if config.fixed.mode == Mode::Private {
+        let slot = config.fixed.state_dir.clone();
+        portcullis_files::mark_throwaway(move |path| private::is_cleared(&slot, path));
+    }
     prepare_process()?;
     // Counted first, since a cgroup's quota is in files that a confined process cannot read.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);

@@ -17,6 +17,7 @@ use crate::supervised::Supervised;
 
 pub use deliver::{deliver_alerts, start_deliverer};
 pub use slot::Slot;
+pub(crate) use slot::is_cleared;
 
 const KEPT_VARIABLES: [&str; 10] = [
     "HOME",
@@ -73,9 +74,9 @@ impl Private {
                 }
             })
         };
-        // They start side by side, and the proxy is ready once it has linked.
-        let mut mediator = spawn("mediator")?;
+        // They start side by side, the slower first. The proxy is ready once it has linked.
         let mut proxy = spawn("proxy")?;
+        let mut mediator = spawn("mediator")?;
         for service in [&mut mediator, &mut proxy] {
             let started = service.ready().await;
             started.with_context(|| fs::read_to_string(sockets.join("log")).unwrap_or_default())?;

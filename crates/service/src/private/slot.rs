@@ -87,6 +87,15 @@ impl Slot {
     }
 }
 
+/// Whether [`Slot::clear`] deletes this before another service starts in the slot.
+pub(crate) fn is_cleared(slot: &Path, path: &Path) -> bool {
+    let is_below = |service: &str| {
+        let Ok(rest) = path.strip_prefix(slot.join(service)) else { return false };
+        rest.iter().next().is_some_and(|name| !Audit::STATE_FILES.iter().any(|it| name == *it))
+    };
+    SERVICES.into_iter().any(is_below)
+}
+
 /// A slot's part of a log's budget. However many slots there are, the parts add up to less than the whole.
 pub(super) fn share(slot: &Path, budget: Size) -> Size {
     let number = slot.file_name().and_then(|name| name.to_str()?.parse().ok());
@@ -143,5 +152,20 @@ mod tests {
         drop(first);
         assert_eq!(Slot::claim(state.path()).unwrap().folder(), folder);
         assert_eq!(files.map(|file| folder.join(file).exists()), [true, true, false, false]);
+    }
+
+    #[test]
+    fn nothing_that_outlasts_a_run_is_taken_for_cleared() {
+        let slot = Path::new("/state/private/0");
+        for kept in Audit::STATE_FILES {
+            assert!(!is_cleared(slot, &slot.join("proxy").join(kept)));
+            assert!(!is_cleared(slot, &slot.join("mediator").join(kept).join("record.json")));
+        }
+        for kept in ["audit/proxy/head.json", "proxy", "/state/proxy/ca/ca.json"] {
+            assert!(!is_cleared(slot, &slot.join(kept)), "{kept}");
+        }
+        for cleared in ["proxy/ca/ca.json", "mediator/sessions"] {
+            assert!(is_cleared(slot, &slot.join(cleared)), "{cleared}");
+        }
     }
 }
