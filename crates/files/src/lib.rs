@@ -25,6 +25,7 @@ pub use certificates::read_certificates;
 pub use nearest::nearest;
 pub use open::{open_file, open_files_with, refusing_pipes};
 pub use problem::{Invalid, Problem};
+pub use render::is_unprintable;
 pub use secret::read_secret;
 pub use source::{Location, Source};
 pub use store::{Damaged, NotStored, Store};

@@ -39,11 +39,14 @@ pub(crate) fn problem(problem: &Problem) -> Result<String, Error> {
     emit_into_string(&Config::default(), excerpt, &diagnostic)
 }
 
-/// Puts a space for each character that could drive a terminal, break a line or reorder text.
+/// Whether it could drive a terminal, break a line, reorder text or hide in it.
+pub fn is_unprintable(c: char) -> bool {
+    let is_mark = matches!(c, '\u{200b}' | '\u{200e}' | '\u{200f}');
+    c.is_control() || is_mark || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 pub(crate) fn printable(text: &str) -> String {
-    let is_unsafe =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.replace(is_unsafe, " ")
+    text.replace(is_unprintable, " ")
 }
 
 impl Excerpt {

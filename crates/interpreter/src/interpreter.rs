@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use portcullis_api::{ClientError, SessionId};
-use portcullis_sandbox::{Publish, RunRecord};
+use portcullis_sandbox::{Publish, RunRecord, TIMED_OUT};
 use serde::Serialize;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep_until};
@@ -27,8 +27,6 @@ const FILE_TIMEOUT: Duration = Duration::from_secs(30);
 const GRACE_PERIOD: Duration = Duration::from_secs(30);
 const MAX_ENTRIES: usize = 10_000;
 const MAX_MESSAGE: usize = 2000;
-/// As `timeout(1)` reports it.
-const TIMED_OUT: u8 = 124;
 const KILLED: u8 = 137;
 
 pub(crate) struct Interpreter {

@@ -73,7 +73,5 @@ fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()
 
 /// For a message that may reach a terminal or a log.
 fn printable(text: &str) -> String {
-    let is_bidi = |it| matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let plain = |it: char| if it.is_control() && it != '\n' || is_bidi(it) { '?' } else { it };
-    text.replace('\r', "").chars().map(plain).collect()
+    text.replace('\r', "").replace(|it| it != '\n' && portcullis_files::is_unprintable(it), "?")
 }

@@ -61,7 +61,7 @@ pub use runtime::choice::{Fallback, strongest_runtime};
 pub use runtime::namespace::hold_namespace;
 pub use runtime::stage::stage;
 pub use signals::exit_code;
-pub use supervisor::supervise;
+pub use supervisor::{TIMED_OUT, supervise};
 pub use work::{accept, diff, is_same_file, redo, shell_quote, undo};
 pub use work::{is_dependency, is_secret, is_secret_folder, overlaps_login};
 

@@ -39,7 +39,7 @@ use crate::work::Work;
 use crate::{RunOptions, RuntimeName, environment, known_hosts, print_note, remote, trust};
 
 /// As `timeout(1)` reports it.
-const TIMED_OUT: u8 = 124;
+pub const TIMED_OUT: u8 = 124;
 /// How long a command that was asked to end may take to do so.
 pub(crate) const GRACE_PERIOD: Duration = Duration::from_secs(5);
 /// An engine may have to pull its image first.

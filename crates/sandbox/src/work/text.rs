@@ -74,8 +74,7 @@ pub(crate) fn escape_for_terminal(bytes: &[u8], kept: &str) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         for it in chunk.valid().chars() {
-            let is_invisible = matches!(it, '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-            if (it.is_control() || is_invisible) && !kept.contains(it) {
+            if portcullis_files::is_unprintable(it) && !kept.contains(it) {
                 text.extend(it.escape_default());
             } else {
                 text.push(it);
