@@ -30,3 +30,18 @@ pub(super) fn plain(regex: &str) -> Option<HostPattern> {
     let pattern: HostPattern = text.parse().ok()?;
     (name.split(r"\.").all(is_label) && pattern.to_string() == text).then_some(pattern)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_for_the_empty_text_or_a_path_matches_no_host() {
+        for regex in ["^$", "^()$", r".*example\.com\x2fads.*"] {
+            assert!(!can_match(regex), "{regex}");
+        }
+        for regex in [".*", "^a?$", r"^EXAMPLE\.com$", "^::1$"] {
+            assert!(can_match(regex), "{regex}");
+        }
+    }
+}
