@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use http::{Request, Response, StatusCode, Version, response};
+use http::{Response, StatusCode, Version, request, response};
 use hyper::body::Body as _;
 use hyper::upgrade::Upgraded;
 use portcullis_config::Credential;
@@ -54,16 +54,17 @@ impl Forwarder {
     pub(crate) async fn forward(
         &self,
         flow: Flow,
-        request: Request<Inbound>,
+        mut head: request::Parts,
+        body: Inbound,
         inspection: Option<Box<Inspection>>,
     ) -> Result<Forwarded, Rejection> {
-        let client_version = request.version();
-        let received = self.round_trip(&flow, request, inspection).await;
-        let (flow, received) = flow.require(received)?;
-        let Some(Received { head, body, origin, upgraded, filters, search, messages }) = received
-        else {
+        if heads::is_last_hop(&mut head) {
             return Ok(Forwarded { response: Response::new(Body::whole("")), websocket: None });
-        };
+        }
+        let client_version = head.version;
+        let received = self.round_trip(&flow, head, body, inspection).await;
+        let (flow, received) = flow.require(received)?;
+        let Received { head, body, origin, upgraded, filters, search, messages } = received;
         flow.start_relaying(Some(head.status.as_u16()));
         let (body, websocket) = match upgraded {
             Some(origin) => {
@@ -77,17 +78,13 @@ impl Forwarder {
         Ok(Forwarded { response: Response::from_parts(head, body), websocket })
     }
 
-    /// `None` for a request that `Max-Forwards` ends here.
     async fn round_trip(
         &self,
         flow: &Flow,
-        request: Request<Inbound>,
+        mut head: request::Parts,
+        body: Inbound,
         inspection: Option<Box<Inspection>>,
-    ) -> Result<Option<Received>, Refusal> {
-        let (mut head, body) = request.into_parts();
-        if heads::is_last_hop(&mut head) {
-            return Ok(None);
-        }
+    ) -> Result<Received, Refusal> {
         let transport = match flow.action.leaves_over_tls() {
             true => Transport::Tls { offer_h2: head.version == Version::HTTP_2 },
             false => Transport::Plain,
@@ -138,7 +135,7 @@ impl Forwarder {
             }
             None => {}
         }
-        Ok(Some(Received { head, body, origin, upgraded, filters, search, messages }))
+        Ok(Received { head, body, origin, upgraded, filters, search, messages })
     }
 
     /// Keeps a tunnel's connection for the first request inside it. A parent is asked anew for each.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{Request, request};
+use http::request;
 use tokio::time::timeout;
 
 use super::request::Handled;
@@ -28,8 +28,7 @@ pub(super) async fn forward(
     let rejection = match flow.require(checked) {
         Ok((flow, ())) => {
             flow.set_decided();
-            let request = Request::from_parts(head, body);
-            match forwarder.forward(flow, request, Some(inspection.into())).await {
+            match forwarder.forward(flow, head, body, Some(inspection.into())).await {
                 Ok(forwarded) => return Ok(forwarded.into()),
                 Err(rejection) if shape.is_heard_only_at_the_end() => return Err(rejection),
                 Err(rejection) => rejection,

@@ -99,7 +99,7 @@ async fn serve(
             Some(inspection) => {
                 Box::pin(api::forward(client, forwarder, flow, inspection, head, body)).await?
             }
-            None => forwarder.forward(flow, Request::from_parts(head, body), None).await?.into(),
+            None => forwarder.forward(flow, head, body, None).await?.into(),
         },
     })
 }

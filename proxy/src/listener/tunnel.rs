@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use portcullis_policies::Target;
-use tokio::io::AsyncReadExt;
 
 use super::sniff::{self, Protocol};
 use super::tls::Wire;
@@ -12,7 +11,7 @@ use super::{Client, Scope, intercept};
 use crate::account::{Caller, Flow};
 use crate::exchange::relay;
 use crate::refusal::{NOT_WEB, Refusal, Rejection};
-use crate::upstream::{Dialer, Origin, OriginSocket};
+use crate::upstream::{Dialer, Origin};
 
 /// Where a granted CONNECT leads.
 pub(super) enum Tunnel {
@@ -68,11 +67,7 @@ impl Tunnel {
                         relay::splice(bare, early, origin, &flow, &client.proxy.pipes).await
                     }
                     Wire::Right(tls) => {
-                        let (from_origin, to_origin) =
-                            tokio::io::split(OriginSocket::for_tunnel(origin.stream, &flow));
-                        let from_origin = AsyncReadExt::chain(&*origin.early, from_origin);
-                        let origin = tokio::io::join(from_origin, to_origin);
-                        Box::pin(relay::copy(tls, &early, origin, &flow)).await;
+                        Box::pin(relay::copy_tunnel(tls, &early, origin, &flow)).await
                     }
                 }
             }

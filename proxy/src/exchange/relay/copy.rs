@@ -10,6 +10,19 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio_util::io::InspectReader;
 
 use crate::account::Flow;
+use crate::upstream::{Origin, OriginSocket};
+
+/// [`copy`], for a tunnel that has just been connected.
+pub(crate) async fn copy_tunnel(
+    client: impl AsyncRead + AsyncWrite + Unpin,
+    early: &[u8],
+    origin: Origin,
+    flow: &Flow,
+) {
+    let (from_origin, to_origin) = tokio::io::split(OriginSocket::for_tunnel(origin.stream, flow));
+    let from_origin = AsyncReadExt::chain(&*origin.early, from_origin);
+    copy(client, early, tokio::io::join(from_origin, to_origin), flow).await;
+}
 
 /// Relays until both directions have ended, or either fails. `early` goes to the origin first.
 pub(crate) async fn copy(

@@ -20,7 +20,7 @@ use crate::transfer::Socket;
 use crate::upstream::{Origin, OriginSocket};
 use pipes::{PIPE_SIZE, Pipe};
 
-pub(crate) use copy::copy;
+pub(crate) use copy::{copy, copy_tunnel};
 pub(crate) use pipes::Pipes;
 
 /// Up to this size a read and a write are cheaper than two splices. A read that fills it starts splicing.
