@@ -20,7 +20,7 @@ use crate::wire;
 /// The message goes to the sandbox. Text of its own in here has been through `Event::untrusted`.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum TokenError {
-    #[error("{0}; send credential, and if you like scope and ttl (seconds), as JSON or a form")]
+    #[error("{0}")]
     Malformed(String),
     #[error("the body is over the token_request_size limit of {limit}")]
     TooLarge { limit: Size },

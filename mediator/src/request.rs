@@ -9,6 +9,8 @@ use portcullis_service::http::{BodyError, read_body};
 
 use crate::error::TokenError;
 
+const USAGE: &str = "send credential, and if you like scope and ttl (seconds), as JSON or a form";
+
 pub(crate) async fn read_token_request(
     body: Body,
     limits: &Limits,
@@ -36,8 +38,9 @@ fn parse(body: &[u8]) -> Result<TokenRequest, TokenError> {
         Some(b'{') => serde_json::from_slice(body).map_err(|error| error.to_string()),
         _ => serde_urlencoded::from_bytes(body).map_err(|error| error.to_string()),
     };
-    match parsed.map_err(|why| TokenError::Malformed(Event::untrusted(&why)))? {
-        TokenRequest { ttl: Some(0), .. } => Err(TokenError::Malformed("ttl is zero".to_owned())),
+    let malformed = |why: &str| TokenError::Malformed(format!("{why}; {USAGE}"));
+    match parsed.map_err(|why| malformed(&Event::untrusted(&why)))? {
+        TokenRequest { ttl: Some(0), .. } => Err(malformed("ttl is zero")),
         request => Ok(request),
     }
 }
