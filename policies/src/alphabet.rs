@@ -2,13 +2,14 @@
 
 use regex_syntax::hir::{Class, Hir, HirKind};
 
+use crate::host_shape;
+
 const NAME: &[u8] = b"abcdefghijklmnopqrstuvwxyz0123456789-_.";
 const IPV6: &[u8] = b"abcdef0123456789:";
 
-/// False if it matches only the empty text, or needs a character that no host has.
+/// False if it needs a character that no host has, or an empty label.
 pub fn can_match_a_host(hir: &Hir) -> bool {
-    let is_empty = hir.properties().maximum_len() == Some(0);
-    !is_empty && (can_match_within(hir, NAME) || can_match_within(hir, IPV6))
+    host_shape::fits(hir) && (can_match_within(hir, NAME) || can_match_within(hir, IPV6))
 }
 
 /// Whether it matches some text of these bytes. Its anchors are taken to hold.

@@ -36,7 +36,7 @@ pub(crate) struct AnyOf {
 pub struct HostRegex {
     pub(crate) text: Box<str>,
     pub(crate) required: Box<[AnyOf]>,
-    /// Whether it is empty, or needs a character that no host has.
+    /// Whether no host can match it.
     pub(crate) matches_nothing: bool,
     /// On first use, since most rules of a large policy never meet a host that could match.
     compiled: OnceLock<Option<Box<BoundedBacktracker>>>,
@@ -170,6 +170,9 @@ impl ast::Visitor for NoCapital {
     fn visit_pre(&mut self, ast: &Ast) -> Result<(), ()> {
         match ast {
             Ast::Literal(literal) if literal.c.is_ascii_uppercase() => Err(()),
+            // With the flag `u` come classes of capitals, and letters that fold into ASCII.
+            Ast::Flags(_) => Err(()),
+            Ast::Group(group) if group.flags().is_some_and(|it| !it.items.is_empty()) => Err(()),
             _ => Ok(()),
         }
     }
@@ -259,6 +262,13 @@ mod tests {
         for regex in ["", " ", "^$", r"a\.test, b\.test", r"\*\.test", r"a\stest", "(a b|c@d)"] {
             assert!(load(regex).unwrap_err().to_string().contains("matches no host"), "{regex}");
         }
+        for regex in [r"a\.test\.", r"\.a\.test$", r"a\.\.test", r"a^\.test", r"a$\.test", r".*[.]"]
+        {
+            assert!(load(regex).unwrap_err().to_string().contains("matches no host"), "{regex}");
+        }
+        for regex in [r"a\.test\.?", r".*\.a\.test$", r"(^|.*\.)a\.test", r"(a\.){3}test"] {
+            assert!(load(regex).is_ok(), "{regex}");
+        }
         for regex in [".*", r"a\.test|b c", r"a\.test ?", r"(?x) a \. test", "::1"] {
             assert!(load(regex).is_ok(), "{regex}");
         }
@@ -269,7 +279,10 @@ mod tests {
         for pattern in ["A", r"\x41", "[A]", "[0-_]", r"[\t-Z]", "[[:upper:]]", "(?x)[ 0 - Z ]"] {
             assert!(HostRegex::new(pattern).unwrap().matches("a"), "{pattern}");
         }
-        for pattern in ["[^A]", "[^0-_]", "[a-z--A]", "[[:^upper:]]"] {
+        for pattern in [r"(?u)\p{Lu}", r"(?u:[\p{Lu}])", r"(?u)\x{212A}"] {
+            assert!(HostRegex::new(pattern).unwrap().matches("k"), "{pattern}");
+        }
+        for pattern in [r"(?u)\P{Lu}", "[^A]", "[^0-_]", "[a-z--A]", "[[:^upper:]]"] {
             assert!(!HostRegex::new(pattern).unwrap().matches("a"), "{pattern}");
         }
     }

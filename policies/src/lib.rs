@@ -16,6 +16,7 @@ mod grant;
 mod guards;
 mod host;
 mod host_regex;
+mod host_shape;
 mod include;
 mod index;
 mod limits;

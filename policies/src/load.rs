@@ -168,7 +168,8 @@ fn deny(source: &Source, entry: Spanned<DenyEntry>, limit: Size) -> Result<Rule,
     let hosts = hosts(source, table, entry.host, entry.host_regex, limit)?;
     if matches!(hosts.get_ref(), HostMatcher::Regex(regex) if regex.matches_nothing) {
         let message = "this regex matches no host, so it would deny nothing\n\
-            a host has only letters, digits, dots, - and _; separate several with |";
+            it must match a whole host, like '.*\\.example\\.com', which has no dot at either end \
+            and only letters, digits, - and _ between its dots; separate several with |";
         return Err(source.error(hosts.span(), message));
     }
     let effect = Effect::Deny { alert: entry.alert.unwrap_or(true) };

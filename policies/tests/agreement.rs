@@ -55,8 +55,8 @@ fn rule() -> impl Strategy<Value = Rule> {
     let parts = (prop::bool::weighted(0.25), hosts, prop::option::of(select(PORTS)));
     parts.prop_map(|(deny, (key, regex), ports)| {
         let matcher = Regex::new(&format!("(?i-u)^(?:{regex})$")).unwrap();
-        // A deny that matches only the empty text does not load.
-        let deny = deny && !regex.replace(r"\b", "").replace('|', "").is_empty();
+        // A deny that can match no host does not load.
+        let deny = deny && Policy::parse(&Source::new("p", &format!("[[deny]]\n{key}"))).is_ok();
         Rule { deny, key, matcher, ports }
     })
 }
