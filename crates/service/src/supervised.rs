@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, anyhow, bail};
 use rustix::process::{Pid, Signal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
@@ -53,6 +53,14 @@ impl Supervised {
             bail!("the {} did not start", self.name);
         }
         Ok(())
+    }
+
+    /// Returns once it has ended, which it was not asked to.
+    pub(crate) async fn failure(&mut self) -> anyhow::Error {
+        match self.child.wait().await {
+            Ok(status) => anyhow!("the {} ended with {status}", self.name),
+            Err(error) => error.into(),
+        }
     }
 
     pub(crate) fn signal(&self, signal: Signal) {

@@ -11,6 +11,7 @@ mod limits;
 mod live;
 mod masks;
 mod presets;
+mod private_start;
 mod project;
 mod prompt;
 mod reach;

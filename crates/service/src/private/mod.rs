@@ -5,12 +5,15 @@ mod slot;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::Context as _;
+use anyhow::anyhow;
 use portcullis_config::{Config, MediatorConfig, Mode};
 use portcullis_files::{Period, Size};
 use portcullis_policies::PinnedPreset;
+use rustix::process::Signal;
 use tokio::process::Command;
+use tokio::time::timeout;
 use tracing::level_filters::LevelFilter;
 
 use crate::supervised::Supervised;
@@ -19,6 +22,7 @@ pub use deliver::{deliver_alerts, start_deliverer};
 pub use slot::Slot;
 pub(crate) use slot::is_cleared;
 
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 const KEPT_VARIABLES: [&str; 10] = [
     "HOME",
     "PATH",
@@ -75,13 +79,25 @@ impl Private {
             })
         };
         // They start side by side, the slower first. The proxy is ready once it has linked.
-        let mut proxy = spawn("proxy")?;
-        let mut mediator = spawn("mediator")?;
-        for service in [&mut mediator, &mut proxy] {
-            let started = service.ready().await;
-            started.with_context(|| fs::read_to_string(sockets.join("log")).unwrap_or_default())?;
+        let mut services = Self { proxy: spawn("proxy")?, mediator: spawn("mediator")? };
+        let error = match timeout(START_TIMEOUT, services.ready()).await {
+            Ok(Ok(())) => return Ok(services),
+            Ok(Err(error)) => error,
+            Err(_) => anyhow!("the gate did not start in {} s", START_TIMEOUT.as_secs()),
+        };
+        services.proxy.signal(Signal::KILL);
+        services.mediator.signal(Signal::KILL);
+        let log = fs::read_to_string(sockets.join("log")).unwrap_or_default();
+        Err(with_cause(error, &log))
+    }
+
+    async fn ready(&mut self) -> anyhow::Result<()> {
+        self.mediator.ready().await?;
+        tokio::select! {
+            ready = self.proxy.ready() => ready,
+            // The proxy would wait for it for ever.
+            error = self.mediator.failure() => Err(error),
         }
-        Ok(Self { proxy, mediator })
     }
 
     pub fn admin_socket(sockets: &Path) -> PathBuf {
@@ -123,6 +139,15 @@ impl PrivateFolders {
             ..MediatorConfig::default()
         };
         config
+    }
+}
+
+/// Adds what the services have said, but for their progress.
+fn with_cause(error: anyhow::Error, log: &str) -> anyhow::Error {
+    let said = Vec::from_iter(log.lines().filter(|line| !line.starts_with(" INFO "))).join("\n");
+    match said.strip_prefix("error: ").unwrap_or(&said).trim() {
+        "" => error,
+        cause => anyhow!("{error}: {cause}"),
     }
 }
 
