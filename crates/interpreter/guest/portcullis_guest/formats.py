@@ -14,6 +14,7 @@ MAX_TEXT = 1 << 20
 MAX_JSON = 1 << 20
 MAX_ROWS = 1000
 MAX_CELLS = 200_000
+MAX_CELL_DEPTH = 4
 MEDIA_TYPES = {
     "html": "text/html",
     "markdown": "text/markdown",
@@ -103,10 +104,16 @@ def as_table(value: Any) -> str | None:
     return table
 
 
-def as_cell(value: Any) -> object:
+def as_cell(value: Any, depth: int = MAX_CELL_DEPTH) -> object:
     """What JSON cannot hold becomes text, and a missing value None."""
     if is_instance(value, "numpy", "number") or is_instance(value, "numpy", "bool_"):
         value = value.item()
+    if is_instance(value, "numpy", "ndarray"):
+        value = value.tolist()
+    if depth and isinstance(value, list | tuple):
+        return [as_cell(it, depth - 1) for it in value]
+    if depth and isinstance(value, dict):
+        return {str(key): as_cell(it, depth - 1) for key, it in value.items()}
     if sys.modules["pandas"].isna(value) is True:
         return None
     if isinstance(value, str | int) or isinstance(value, float) and math.isfinite(value):

@@ -19,6 +19,8 @@ with secure_sandbox_for_agent(registries=True) as sbx:
     code = "pd.DataFrame({'a': [1.234567e-13], 'b': [1e999], 'c': pd.Timestamp(1)}, index=[2024])"
     rows = sbx.run_code(code).results[0].table.rows
     assert rows == [[2024, 1.234567e-13, "inf", "1970-01-01T00:00:00.000000001"]], rows
+    rows = sbx.run_code("pd.DataFrame({'a': [[1, None], {'b': (2.5,)}]})").results[0].table.rows
+    assert rows == [[[1, None]], [{"b": [2.5]}]], rows
 
     code = "import matplotlib.pyplot as plt\ntotals.plot.bar()\nplt.show()\nplt.plot([1, 2]);"
     plotted = sbx.run_code(code, timeout=120)
