@@ -29,6 +29,7 @@ SRT_SETTINGS = {
     "filesystem": {"denyRead": [], "allowWrite": [], "denyWrite": []},
 }
 REFUSED = 'curl --silent --output /dev/null --write-out %{http_code} --proxy "$HTTP_PROXY" http://unlisted.test/'
+ALLOWED = 'curl --silent --output /dev/null --write-out %{http_connect} --proxy "$HTTP_PROXY" https://api.openai.com/; true'
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,6 +48,10 @@ def run(binary: Path, args: argparse.Namespace) -> bool:
             _, answer = timed([*command, "sh", "-c", REFUSED], home, env)
             if answer != "403":
                 raise CannotRun(f"under {who}, an unlisted host got {answer!r}")
+        # A gate that refuses everything must not look fast. With no network, it grants only a tunnel.
+        _, answer = timed([*commands[US], "sh", "-c", ALLOWED], home, env)
+        if answer != "200":
+            raise CannotRun(f"under {US}, the allowed host got {answer!r}")
         rounds = [
             [timed([*command, "true"], home, env)[0] for command in commands.values()]
             for _ in range(WARM_UP + args.rounds)

@@ -60,6 +60,7 @@ HAPROXY = """
 global
     nbthread 1
     maxconn 8000
+    tune.bufsize {haproxy_buffer}
     log stdout format raw local0
 defaults
     mode http
@@ -113,6 +114,7 @@ def reverse_proxy(
         key=track.api_key,
         # Its default would pass a download on in pieces of 4 KiB.
         buffer="4k" if terms.preset else "64k",
+        haproxy_buffer=(16 if terms.preset else 64) << 10,
     )
     (folder / "config").write_text(config)
     libraries = ":".join(map(str, installed(name).glob("**/lib/*-linux-gnu*")))

@@ -140,7 +140,7 @@ ROWS = {
             "count": 1,
         },
         REVERSE,
-        (Target("cpu_ms", "at most", 1, "nginx"),),
+        (Target("cpu_ms", "at most", 1, "nginx"), Target("cpu_ms", "at most", 1, "haproxy")),
         Terms(inject=True),
         figure="cpu_ms",
     ),
