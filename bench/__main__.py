@@ -45,8 +45,9 @@ def main() -> int:
 
 
 def build_release() -> Path:
-    build = "cargo build --release --locked --workspace --message-format=json-render-diagnostics"
-    output = subprocess.check_output(build.split(), cwd=Path(__file__).parent.parent)
+    build = "cargo build --profile dist --locked --workspace --bin portcullis"
+    command = [*build.split(), "--message-format=json-render-diagnostics"]
+    output = subprocess.check_output(command, cwd=Path(__file__).parent.parent)
     for message in map(json.loads, output.splitlines()):
         if message.get("executable") and message["target"]["name"] == "portcullis":
             return Path(message["executable"])

@@ -13,12 +13,13 @@ use crate::harness::*;
 
 const ANALYSIS_TIME: Duration = Duration::from_secs(400);
 
-/// Optimising takes ten minutes on two cores, and shows nothing more about the packages.
+/// Optimising takes twenty minutes on two cores, and shows nothing more about the packages.
 static RELEASE: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("dist");
     let _ = fs::remove_dir_all(&folder);
     let mut build = Command::new(checkout().join("release/build"));
-    build.env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0").env("CARGO_PROFILE_RELEASE_LTO", "false");
+    build.env("CARGO_PROFILE_DIST_OPT_LEVEL", "0").env("CARGO_PROFILE_DIST_LTO", "false");
+    build.env("CARGO_PROFILE_DIST_CODEGEN_UNITS", "16");
     let path = format!("{}:{}/bin", std::env::var("PATH").unwrap(), installed().display());
     assert!(build.env("PATH", path).arg("--out").arg(&folder).status().unwrap().success());
     folder
