@@ -57,7 +57,9 @@ def same_settings(run: Sequence[str]) -> list[str]:
     """The flags that show as much of /etc as our sandbox sees."""
     mounts = subprocess.check_output([*run, "cat", "/proc/self/mounts"], text=True)
     shown = [line.split()[1] for line in mounts.splitlines()]
-    return [word for it in shown if it.startswith("/etc/") for word in ("--ro-bind", it, it)]
+    # Some are files that only the sandbox has.
+    of_host = [it for it in shown if it.startswith("/etc/") and Path(it).exists()]
+    return [word for it in of_host for word in ("--ro-bind", it, it)]
 
 
 def milliseconds(command: Sequence[str]) -> float:
