@@ -8,8 +8,10 @@
 use std::time::Duration;
 
 const TRIM_EVERY: Duration = Duration::from_secs(5);
-/// A block of this size has a mapping of its own, and a heap keeps no more than this free at its top.
+/// A block of this size has a mapping of its own.
 const LARGE: usize = 256 << 10;
+/// What a heap may keep free at its top. With less, a download makes it shrink and grow for each buffer.
+const FREE_TOP: usize = 512 << 10;
 
 /// Call this while the process has only one thread.
 pub(crate) fn bound(workers: usize) {
@@ -17,7 +19,7 @@ pub(crate) fn bound(workers: usize) {
     for (key, value) in [
         (libc::M_ARENA_MAX, workers + 1),
         (libc::M_MMAP_THRESHOLD, LARGE),
-        (libc::M_TRIM_THRESHOLD, LARGE),
+        (libc::M_TRIM_THRESHOLD, FREE_TOP),
     ] {
         // SAFETY: it takes no pointer, and refuses a value that is out of range. It changes settings
         // that `malloc` reads without a lock, but there is no other thread yet.

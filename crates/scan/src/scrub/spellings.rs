@@ -84,8 +84,11 @@ impl Spellings {
     /// False for most text, whose words are too short. Cut into pieces of half a spelling's length, a text
     /// that holds the spelling has one piece wholly within it.
     fn may_hold_one(&self, text: &[u8]) -> bool {
+        let is_used = |byte: &u8| self.alphabet[usize::from(*byte)];
+        // On binary data a branch for each byte is often mispredicted, and one for four rarely is.
+        let are_used = |four: &[u8; 4]| four.iter().fold(true, |all, byte| all & is_used(byte));
         let mut pieces = text.chunks_exact(self.shortest.div_ceil(2));
-        pieces.any(|piece| piece.iter().all(|&byte| self.alphabet[usize::from(byte)]))
+        pieces.any(|piece| piece.first_chunk().is_none_or(are_used) && piece.iter().all(is_used))
     }
 
     /// How many bytes at the end of `text` could begin a spelling. They are not compared with it: a
