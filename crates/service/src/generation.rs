@@ -80,6 +80,9 @@ impl Generation {
             }
             (asked, _) => {
                 service.stop();
+                if S::HAS_STREAMS {
+                    context.shutdown.wait_for_resets().await;
+                }
                 context.audit.close().await;
                 asked.map(|_| None)
             }

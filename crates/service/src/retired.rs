@@ -82,6 +82,9 @@ impl<S: Service> Retired<S> {
                 }
             }
             self.service.stop();
+            if S::HAS_STREAMS {
+                self.context.shutdown.wait_for_resets().await;
+            }
             self.context.audit.stop_forwarding();
             let _ = spawn_blocking(move || self.forwarder.join()).await;
             tracing::info!("the old {} has finished", S::NAME);

@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use portcullis_api::Peer;
@@ -10,6 +11,8 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::{Listener, Stream};
+
+const LAST_RESETS: Duration = Duration::from_secs(1);
 
 type Chore = Pin<Box<dyn Future<Output = ()> + Send>>;
 
@@ -99,6 +102,11 @@ impl Shutdown {
     pub(crate) async fn drain(&self) {
         self.asked.cancel();
         self.idle().await;
+    }
+
+    /// Lets the tasks whose streams have been cut reset them. An exit would close them as if whole.
+    pub(crate) async fn wait_for_resets(&self) {
+        let _ = tokio::time::timeout(LAST_RESETS, self.drain()).await;
     }
 
     pub(crate) async fn idle(&self) {

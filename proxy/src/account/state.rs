@@ -287,6 +287,7 @@ impl Account {
     pub(super) fn close(&self) {
         self.state.lock().flows.iter().for_each(|(_, flow)| flow.cut(self, "the proxy stopped"));
         self.withdraw_questions("the proxy stopped");
+        self.state.lock().connections.iter().for_each(|(_, it)| it.cancel.cancel());
         self.record_floods();
         self.recorder.finish(&self.accounting, &self.owner);
     }
