@@ -79,10 +79,7 @@ impl Generation {
                 Ok(Some((retire(context, service, mailbox.successor()).await?, handover)))
             }
             (asked, _) => {
-                service.stop();
-                if S::HAS_STREAMS {
-                    context.shutdown.wait_for_resets().await;
-                }
+                context.shutdown.stop(&*service).await;
                 context.audit.close().await;
                 asked.map(|_| None)
             }

@@ -53,7 +53,7 @@ pub(crate) async fn retire<S: Service>(
     let _ = timeout(LAST_REQUESTS, ready).await;
     if !S::HAS_STREAMS {
         let _ = timeout(SHORT_DRAIN, shutdown.drain()).await;
-        service.stop();
+        shutdown.stop(&*service).await;
     }
     let (retiring, heir) = (service.clone(), successor.clone());
     spawn_blocking(move || retiring.retire(heir)).await?;
@@ -81,10 +81,7 @@ impl<S: Service> Retired<S> {
                     () = supervised::orphaned() => {}
                 }
             }
-            self.service.stop();
-            if S::HAS_STREAMS {
-                self.context.shutdown.wait_for_resets().await;
-            }
+            self.context.shutdown.stop(&*self.service).await;
             self.context.audit.stop_forwarding();
             let _ = spawn_blocking(move || self.forwarder.join()).await;
             tracing::info!("the old {} has finished", S::NAME);

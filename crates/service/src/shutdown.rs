@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::{Listener, Stream};
+use crate::{Listener, Service, Stream};
 
 const LAST_RESETS: Duration = Duration::from_secs(1);
 
@@ -104,9 +104,13 @@ impl Shutdown {
         self.idle().await;
     }
 
-    /// Lets the tasks whose streams have been cut reset them. An exit would close them as if whole.
-    pub(crate) async fn wait_for_resets(&self) {
-        let _ = tokio::time::timeout(LAST_RESETS, self.drain()).await;
+    /// Stops the service, and lets the tasks whose streams that cuts reset them. An exit would close
+    /// them as if they were whole.
+    pub(crate) async fn stop<S: Service>(&self, service: &S) {
+        service.stop();
+        if S::HAS_STREAMS {
+            let _ = tokio::time::timeout(LAST_RESETS, self.drain()).await;
+        }
     }
 
     pub(crate) async fn idle(&self) {
